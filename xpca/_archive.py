@@ -1,0 +1,192 @@
+"""The saved-model format, which docs/scaling.md describes: an .npz of arrays and a JSON header."""
+
+import json
+import math
+import os
+import uuid
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ._backends import Array, to_host
+from ._fitted import Fitted
+from ._moments import Moments
+from ._rows import Names
+from ._stream import Stream
+
+VERSION = 1
+MODEL_SHAPES = {
+    "components": "kd",
+    "deviations": "k",
+    "shares": "k",
+    "null": "k",
+    "noise": "",
+    "mean": "d",
+    "mean_low": "d",
+    "scale": "d",
+}
+STREAM_SHAPES = {"shift": "d", "offset": "d", "unit": "d", "scatter": "dd", "error": "d"}
+FLOATS = ("float32", "float64")
+
+
+@dataclass(frozen=True)
+class Contents:
+    kind: str
+    params: dict[str, Any]
+    names: Names
+    output: str | None
+    fitted: Fitted | None
+    stream: Stream | None
+
+
+def write(path: str | os.PathLike[str], contents: Contents) -> None:
+    header: dict[str, Any] = {
+        "format": "xpca",
+        "version": VERSION,
+        "class": contents.kind,
+        "params": contents.params,
+        "feature_names": contents.names,
+        "output": contents.output,
+        "model": None,
+        "stream": None,
+    }
+    arrays = {}
+    if fitted := contents.fitted:
+        header["model"] = {"rows": fitted.rows, "weight": fitted.weight, "solver": fitted.solver}
+        arrays |= {name: to_host(getattr(fitted, name)) for name in MODEL_SHAPES}
+    if stream := contents.stream:
+        moments, dtype = stream.moments, "float32" if stream.single else "float64"
+        header["stream"] = {"rows": moments.rows, "weight": moments.weight, "dtype": dtype}
+        arrays |= {name: to_host(getattr(moments, name)).astype(float) for name in STREAM_SHAPES}
+
+    target = Path(path).resolve()
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            np.savez(file, header=json.dumps(header, default=_encode), **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read(path: str | os.PathLike[str]) -> Contents:
+    with open(path, "rb") as file, blaming(path):
+        if not zipfile.is_zipfile(file):
+            raise ValueError("it is not an .npz file, or it has been cut short")
+        file.seek(0)
+        with np.load(file, allow_pickle=False) as arrays:
+            return _parse(arrays)
+
+
+@contextmanager
+def blaming(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Turn whatever a bad file causes into a ValueError that names it."""
+    prefix = f"Cannot load {os.fspath(path)}"
+    try:
+        yield
+    except KeyError as error:
+        raise ValueError(f"{prefix}: an entry is missing ({error.args[0]}).") from error
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
+        raise ValueError(f"{prefix}: it is damaged ({error}).") from error
+    except (ValueError, TypeError, AttributeError) as error:
+        raise ValueError(f"{prefix}: {str(error).rstrip('.')}.") from error
+
+
+def _parse(arrays: Mapping[str, Array]) -> Contents:
+    header = json.loads(str(arrays["header"]), object_hook=_decode) if "header" in arrays else None
+    _require(isinstance(header, dict) and header.get("format") == "xpca", "it is no xpca model")
+    assert header is not None
+    version = header["version"]
+    _require(isinstance(version, int) and version >= 1, f"its version, {version!r}, is invalid")
+    _require(
+        version <= VERSION,
+        f"it has format version {version}, newer than this xpca's {VERSION}. Upgrade xpca",
+    )
+
+    names = header["feature_names"]
+    _require(
+        names is None or (isinstance(names, list) and all(isinstance(n, str) for n in names)),
+        "its feature names are not a list of text",
+    )
+    sizes = {"d": len(names)} if names else {}
+    fitted = stream = None
+    if model := header["model"]:
+        fields = _arrays(arrays, MODEL_SHAPES, sizes)
+        types = {str(value.dtype) for name, value in fields.items() if name != "null"}
+        _require(len(types) == 1, "its arrays differ in type")
+        _require(1 <= sizes["k"] <= sizes["d"], "it has an impossible number of components")
+        _require((fields["scale"] > 0).all(), "a scale is not positive")
+        _require((fields["deviations"] >= 0).all(), "a standard deviation is negative")
+        rows, weight = _counts(model)
+        _require(weight > 1, "its total weight is not above 1")
+        fitted = Fitted(**fields, rows=rows, weight=weight, solver=str(model["solver"]))
+    if seen := header["stream"]:
+        _require(seen["dtype"] in FLOATS, f"its type, {seen['dtype']!r}, is invalid")
+        fields = {k: v.astype(float) for k, v in _arrays(arrays, STREAM_SHAPES, sizes).items()}
+        _require((fields["unit"] > 0).all(), "a unit is not positive")
+        stream = Stream(Moments(*_counts(seen), **fields), np.empty(0, seen["dtype"]))
+    names = tuple(names) if names else None
+    return Contents(header["class"], header["params"], names, header["output"], fitted, stream)
+
+
+def _arrays(
+    arrays: Mapping[str, Array], shapes: dict[str, str], sizes: dict[str, int]
+) -> dict[str, Array]:
+    """The arrays that `shapes` names. `sizes` gathers k and d, which must agree throughout."""
+    found = {name: arrays[name] for name in shapes}
+    for name, array in found.items():
+        axes = shapes[name]
+        expected = tuple(sizes.setdefault(a, n) for a, n in zip(axes, array.shape, strict=False))
+        fits = array.ndim == len(axes) and array.shape == expected
+        _require(fits, f"the shape of {name}, {array.shape}, is inconsistent with the rest")
+        types = ("bool",) if name == "null" else FLOATS
+        _require(array.dtype.name in types, f"{name} has type {array.dtype}")
+        _require(np.isfinite(array).all(), f"{name} holds NaN or infinity")
+    return {name: array.astype(array.dtype.name, copy=False) for name, array in found.items()}
+
+
+def _counts(section: dict[str, Any]) -> tuple[int, float]:
+    rows, weight = section["rows"], section["weight"]
+    valid = isinstance(rows, int) and rows >= 0 and 0 <= weight < math.inf
+    _require(valid, "its row count or total weight is invalid")
+    return rows, float(weight)
+
+
+def _require(condition: Any, cause: str) -> None:
+    if not condition:
+        raise ValueError(cause)
+
+
+def _encode(value: Any) -> Any:
+    """Parameters that JSON lacks: NumPy's numbers, and generators by their state."""
+    if isinstance(value, np.random.Generator):
+        return {"Generator": value.bit_generator.state}
+    if isinstance(value, np.random.RandomState):
+        return {"RandomState": value.get_state(legacy=False)}
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    raise ValueError(f"Cannot save a parameter of type {type(value).__name__}.")
+
+
+def _decode(entry: dict[str, Any]) -> Any:
+    state = entry.get("Generator") or entry.get("RandomState")
+    if not state:
+        return entry
+    kinds = {kind.__name__: kind for kind in np.random.BitGenerator.__subclasses__()}
+    bits = kinds[state["bit_generator"]]()
+    if "Generator" in entry:
+        bits.state = state
+        return np.random.Generator(bits)
+    generator = np.random.RandomState(bits)
+    generator.set_state(state)
+    return generator

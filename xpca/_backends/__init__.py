@@ -1,0 +1,51 @@
+"""Finding the back end of an array. A library is imported only once its arrays turn up."""
+
+import sys
+from importlib import import_module
+from typing import Any
+
+import array_api_compat as compat
+
+from .numpy import HOST, is_stored
+from .portable import Array, Backend, DType
+
+__all__ = [
+    "HOST",
+    "Array",
+    "Backend",
+    "DType",
+    "backend_of",
+    "is_instance",
+    "is_stored",
+    "move",
+    "to_host",
+]
+
+
+def is_instance(x: Any, module: str, name: str) -> bool:
+    """`isinstance`, for a class whose module need not be imported or even installed."""
+    return isinstance(x, getattr(sys.modules.get(module), name, ()))
+
+
+def backend_of(x: Any) -> Backend:
+    """The back end that holds `x`; the host for whatever is no array."""
+    if isinstance(x, HOST.xp.ndarray | HOST.xp.generic):
+        return HOST
+    for library, name in (("torch", "Tensor"), ("cupy", "ndarray"), ("jax", "Array")):
+        if is_instance(x, library, name):
+            return import_module(f".{library}", __name__).backend_for(x)
+    if hasattr(x, "__array_namespace__"):
+        return Backend.on(compat.array_namespace(x), compat.device(x))
+    return HOST
+
+
+def to_host(x: Any) -> Array:
+    """`x` as a NumPy array. From a GPU this waits for the device, so keep it off hot loops."""
+    return backend_of(x).to_numpy(x)
+
+
+def move(x: Any, backend: Backend, dtype: DType = None) -> Array:
+    """`x`, from any library and device, as an array of `backend`."""
+    if backend_of(x).xp is not backend.xp:
+        x = to_host(x)
+    return backend.asarray(x, dtype)

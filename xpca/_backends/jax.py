@@ -1,0 +1,34 @@
+"""JAX: CPU arrays borrow NumPy's path, which spares a compilation for every block shape."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .numpy import HOST
+from .portable import Array, Backend, DType
+
+
+class JaxBackend(Backend):
+    def asarray(self, x: Any, dtype: DType = None) -> Array:
+        return jax.device_put(jnp.asarray(x, dtype), self.device)
+
+    def to_numpy(self, x: Array) -> Array:
+        return np.asarray(x)
+
+    def open(self, x: Array) -> tuple[Array, Backend]:
+        return (x, self) if self.gpu else HOST.open(x.__array__())
+
+    @contextmanager
+    def exact(self) -> Iterator[None]:
+        with super().exact(), jax.default_matmul_precision("highest"):
+            yield
+
+
+def backend_for(x: Array) -> JaxBackend:
+    first, *others = x.devices()
+    # Small arrays stay uncommitted beside a sharded one, so that JAX may place them.
+    return JaxBackend.on(jnp, None if others else first, gpu=first.platform != "cpu")

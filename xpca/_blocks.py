@@ -1,0 +1,139 @@
+"""A block of rows, dense or sparse, with the same few operations on either."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import iadd
+from typing import Any, Self
+
+from ._backends import Array, Backend, DType
+
+# Below this share of filled entries, a sparse product beats BLAS on the densified rows.
+SPARSE_PRODUCT_DENSITY = 0.04
+
+
+def total(terms: Any) -> Array:
+    """The sum of arrays that nothing else refers to, added in place."""
+    return reduce(iadd, terms)
+
+
+@dataclass(frozen=True)
+class Dense:
+    backend: Backend
+    values: Array  # (n, d)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.values.shape
+
+    def dense(self) -> Array:
+        return self.values
+
+    def map(self, function: Callable[[Array], Array]) -> "Dense":
+        return Dense(self.backend, function(self.values))
+
+    def minus(self, row: Array) -> "Dense":
+        return Dense(self.backend, self.values - row)
+
+    def scale_rows(self, factors: Array) -> "Dense":
+        return Dense(self.backend, self.values * factors[:, None])
+
+    def scale_columns(self, factors: Array) -> "Dense":
+        return Dense(self.backend, self.values * factors)
+
+    def times(self, vectors: Array) -> Array:
+        return self.values @ vectors
+
+    def transpose_times(self, vectors: Array) -> Array:
+        return (vectors.T @ self.values).T  # BLAS is quicker with the thin factor on the left
+
+    def column_sums(self) -> Array:
+        return self.backend.column_sums(self.values)
+
+    def scatter(self) -> Array:
+        return self.backend.scatter(self.values)
+
+
+@dataclass(frozen=True)
+class Sparse(ABC):
+    """Compressed sparse rows. A subclass supplies the products from its library."""
+
+    backend: Backend
+    values: Array  # (entries,)
+    columns: Array  # (entries,), ascending within each row
+    starts: Array  # (n + 1,), where each row begins
+    shape: tuple[int, int]
+
+    @property
+    def dtype(self) -> DType:
+        return self.values.dtype
+
+    @property
+    def density(self) -> float:
+        return self.values.shape[0] / max(1, self.shape[0] * self.shape[1])
+
+    def __getitem__(self, key: tuple[slice, slice]) -> Self:
+        """A run of whole rows, sharing this matrix's memory."""
+        start, stop, _ = key[0].indices(self.shape[0])
+        starts = self.starts[start : stop + 1]
+        first, last = int(starts[0]), int(starts[-1])
+        values, columns = self.values[first:last], self.columns[first:last]
+        shape = (stop - start, self.shape[1])
+        return type(self)(self.backend, values, columns, starts - first, shape)
+
+    def map(self, function: Callable[[Array], Array]) -> Self:
+        """Apply a function that leaves zero as zero."""
+        return replace(self, values=function(self.values))
+
+    def minus(self, row: Array) -> Self:
+        """Subtract `row` from every row. Each column where it is not zero fills up."""
+        xp, n = self.backend.xp, self.shape[0]
+        (filled,) = xp.nonzero(row)
+        if not filled.shape[0]:
+            return self
+        values, columns = xp.tile(-xp.take(row, filled), (n,)), xp.tile(filled, (n,))
+        starts = xp.arange(n + 1, device=self.backend.device) * filled.shape[0]
+        return self.plus(type(self)(self.backend, values, columns, starts, self.shape))
+
+    def scale_rows(self, factors: Array) -> Self:
+        lengths = self.starts[1:] - self.starts[:-1]
+        return self.map(lambda values: values * self.backend.xp.repeat(factors, lengths))
+
+    def scale_columns(self, factors: Array) -> Self:
+        return self.map(lambda values: values * self.backend.xp.take(factors, self.columns))
+
+    def column_sums(self) -> Array:
+        backend = self.backend
+        ones = backend.xp.ones((self.shape[0], 1), dtype=self.dtype, device=backend.device)
+        return backend.cast(self.transpose_times(ones)[:, 0], backend.wide)
+
+    def scatter(self) -> Array:
+        if self.density < SPARSE_PRODUCT_DENSITY:
+            return self.sparse_scatter()
+        n, d = self.shape
+        height = max(self.backend.block_size() // d, 2 * d)
+        pieces = (self[start : start + height, :].dense() for start in range(0, n, height))
+        return total(map(self.backend.scatter, pieces))
+
+    @abstractmethod
+    def dense(self) -> Array: ...
+
+    @abstractmethod
+    def plus(self, other: Self) -> Self: ...
+
+    @abstractmethod
+    def times(self, vectors: Array) -> Array: ...
+
+    @abstractmethod
+    def transpose_times(self, vectors: Array) -> Array: ...
+
+    @abstractmethod
+    def sparse_scatter(self) -> Array: ...
+
+    @property
+    @abstractmethod
+    def T(self) -> Self: ...
+
+
+Block = Dense | Sparse

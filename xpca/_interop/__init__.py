@@ -1,0 +1,1 @@
+"""Meeting other libraries. None is imported until the user's own code has brought it in."""

@@ -1,0 +1,123 @@
+"""Sparse matrices of SciPy, CuPy and PyTorch as `Sparse` blocks."""
+
+import sys
+import warnings
+from importlib import import_module
+from typing import Any, Self
+
+from .._backends import Array, backend_of, is_instance
+from .._blocks import Sparse
+
+
+def as_sparse(x: Any) -> Sparse | None:
+    """`x` in compressed rows, or None if it is not sparse. `x` itself is never changed."""
+    if is_instance(x, "torch", "Tensor"):
+        return None if x.layout == sys.modules["torch"].strided else _Torch.of(_two_axes(x))
+    for kind in (_SciPy, _CuPy):
+        module = sys.modules.get(kind.module)
+        if module and module.issparse(x):
+            return kind.of(_two_axes(x))
+    return None
+
+
+def _two_axes(x: Any) -> Any:
+    if x.ndim != 2:
+        raise ValueError(f"Sparse input must have two axes, not {x.ndim}. Reshape your data.")
+    return x
+
+
+class _SciPy(Sparse):
+    module = "scipy.sparse"
+
+    @classmethod
+    def of(cls, matrix: Any) -> Self:
+        matrix = matrix.tocsr()
+        if not matrix.has_canonical_format:
+            matrix = matrix.copy()
+            matrix.sum_duplicates()
+        arrays = matrix.data, matrix.indices, matrix.indptr
+        return cls(backend_of(matrix.data), *arrays, matrix.shape)
+
+    def _matrix(self, layout: str = "csr") -> Any:
+        """These arrays as a matrix; read as "csc", they are its transpose."""
+        shape = self.shape if layout == "csr" else self.shape[::-1]
+        # Filled in afterwards, because the constructor copies views of larger arrays.
+        matrix = getattr(import_module(self.module), f"{layout}_array")(shape, dtype=self.dtype)
+        matrix.data, matrix.indices, matrix.indptr = self.values, self.columns, self.starts
+        return matrix
+
+    def dense(self) -> Array:
+        return self._matrix().toarray()
+
+    def plus(self, other: Self) -> Self:
+        return self.of(self._matrix() + other._matrix())
+
+    def times(self, vectors: Array) -> Array:
+        return self._matrix() @ vectors
+
+    def transpose_times(self, vectors: Array) -> Array:
+        return self._matrix("csc") @ vectors
+
+    def sparse_scatter(self) -> Array:
+        return (self._matrix("csc") @ self._matrix()).toarray()
+
+    @property
+    def T(self) -> Self:
+        return self.of(self._matrix("csc"))
+
+
+class _CuPy(_SciPy):
+    module = "cupyx.scipy.sparse"
+
+    @classmethod
+    def of(cls, matrix: Any) -> Self:
+        with matrix.data.device:
+            return super().of(matrix)
+
+    def _matrix(self, layout: str = "csr") -> Any:
+        arrays = self.values, self.columns, self.starts
+        matrix = import_module(self.module).csr_matrix(arrays, shape=self.shape)
+        matrix.has_canonical_format = True  # or each product would check again
+        return matrix if layout == "csr" else matrix.T
+
+
+class _Torch(Sparse):
+    @classmethod
+    def of(cls, matrix: Any) -> Self:
+        if matrix.dense_dim():
+            raise ValueError("Sparse tensors with dense axes are not supported. Use to_dense().")
+        torch = sys.modules["torch"]
+        if matrix.requires_grad and torch.is_grad_enabled():
+            raise ValueError("Gradients do not flow through sparse input. Use detach().")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+            if matrix.layout != torch.sparse_csr:
+                matrix = matrix.to_sparse_coo().coalesce().to_sparse_csr()
+        arrays = matrix.values().detach(), matrix.col_indices(), matrix.crow_indices()
+        return cls(backend_of(matrix), *arrays, tuple(matrix.shape))
+
+    def _matrix(self) -> Any:
+        arrays = self.starts, self.columns, self.values
+        return sys.modules["torch"].sparse_csr_tensor(
+            *arrays, self.shape, device=self.backend.device, check_invariants=False
+        )
+
+    def dense(self) -> Array:
+        return self._matrix().to_dense()
+
+    def plus(self, other: Self) -> Self:
+        return self.of(self._matrix().to_sparse_coo() + other._matrix().to_sparse_coo())
+
+    def times(self, vectors: Array) -> Array:
+        return self._matrix() @ vectors
+
+    def transpose_times(self, vectors: Array) -> Array:
+        return self._matrix().t() @ vectors
+
+    def sparse_scatter(self) -> Array:
+        entries = self._matrix().to_sparse_coo()
+        return (entries.t() @ entries).to_dense()
+
+    @property
+    def T(self) -> Self:
+        return self.of(self._matrix().t())

@@ -1,0 +1,41 @@
+"""Factoring thin matrices with matrix products, which far outrun Householder reflections."""
+
+from ._backends import Array, Backend, DType, to_host
+
+
+def descending_eigh(matrix: Array, backend: Backend) -> tuple[Array, Array]:
+    """Eigenvalues, largest first and on the host, and their eigenvectors as columns."""
+    values, vectors = backend.eigh(matrix)
+    return to_host(values)[::-1].astype(float), backend.xp.flip(vectors, axis=1)
+
+
+def orthonormalize(vectors: Array, backend: Backend) -> Array:
+    """Orthonormal columns that span the columns of `vectors` (Stathopoulos and Wu's SVQB)."""
+    xp, dtype = backend.xp, vectors.dtype
+    for _ in range(3):
+        gram = backend.scatter(vectors)
+        lengths = xp.sqrt(xp.linalg.diagonal(gram))
+        lengths = xp.where(lengths > 0, lengths, 1.0)
+        values, rotation = backend.eigh(gram / lengths / lengths[:, None])
+        condition = float(values[-1] / values[0])
+        if not 0 < condition < 0.01 / backend.eps(dtype):
+            break  # the columns are dependent, to working precision
+        vectors = vectors @ backend.cast(rotation / xp.sqrt(values) / lengths[:, None], dtype)
+        if condition < 4:
+            return vectors
+    return xp.linalg.qr(vectors)[0]
+
+
+def thin_svd(matrix: Array, backend: Backend) -> tuple[Array, Array, Array]:
+    """`matrix = left * values @ right.T` for a tall matrix, with the values on the host."""
+    basis = orthonormalize(matrix, backend)
+    n = matrix.shape[0]
+    runs = (slice(i, min(i + 4096, n)) for i in range(0, n, 4096))  # one long sum rounds more
+    core = sum(backend.cast(basis[run, :].T @ matrix[run, :], backend.wide) for run in runs)
+    left, values, right = backend.svd(core)
+    left, right = backend.cast(left, matrix.dtype), backend.cast(right, matrix.dtype)
+    return basis @ left, to_host(values).astype(float), right.T
+
+
+def identity(size: int, backend: Backend, dtype: DType) -> Array:
+    return backend.xp.eye(size, dtype=dtype, device=backend.device)

@@ -1,0 +1,54 @@
+"""Eigenvectors of the n x n Gram matrix: the direct route for wide data."""
+
+from functools import partial
+
+from .._backends import Array, DType
+from .._blocks import total
+from .._centered import Centered
+from .._contract import Contract
+from .._linalg import descending_eigh, thin_svd
+from .._request import Request
+from .._rows import Rows
+from .._scaling import Scaling
+from .._scan import scan_columns
+from .._spectrum import Spectrum
+from . import select
+from .symmetric import leading_pairs, rounding
+
+
+def gram_eigh(rows: Rows, request: Request) -> Spectrum:
+    backend, (n, d) = rows.backend, rows.shape
+    contract = Contract.of(backend, rows.dtype)
+    scaling = scan_columns(rows, request)
+    count = partial(request.count, scaling=scaling, contract=contract)
+
+    # The eigenvectors only choose a subspace, and the data is then decomposed within it.
+    # Where rounding leaves the choice in doubt, the whole space is always right.
+    whole = request.needs_all or request.k == n
+    for dtype in [rows.dtype] if whole else select.precisions(rows, request, n):
+        columns = Centered.of(rows, scaling, dtype).transpose()
+        height = columns.rows.height(min(4 * n, 8192))
+        gram = columns.reduce(backend.scatter, total, height, least=32 * n)
+        if whole:
+            break
+        squares, left = leading_pairs(gram, backend, request, count, contract)
+        k = count(squares)
+        longest = float(backend.xp.max(backend.xp.linalg.diagonal(gram)))
+        error = rounding(squares, backend.scatter_error(dtype) * longest, gram, backend)
+        if error <= contract.allowance(squares[:k])[-1]:
+            return from_left_vectors(columns, scaling, left[:, :k], rows.dtype)
+
+    _, left = descending_eigh(gram, backend)
+    projection = columns.times(backend.cast(left, dtype))
+    if d >= n:
+        vectors, values, _ = thin_svd(projection, backend)
+    else:
+        _, values, vectors = thin_svd(projection.T, backend)
+    return Spectrum.truncated(scaling, values, vectors, count(values**2))
+
+
+def from_left_vectors(columns: Centered, scaling: Scaling, left: Array, dtype: DType) -> Spectrum:
+    """The best components within the span of some left singular vectors, from Z's transpose."""
+    backend = columns.backend
+    vectors, values, _ = thin_svd(columns.times(backend.cast(left, columns.dtype)), backend)
+    return Spectrum.leading(scaling, values, vectors, slack=32 * backend.eps(dtype) * scaling.total)

@@ -1,0 +1,99 @@
+"""The leading components by iteration, on the data's shorter side and without forming a matrix."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from .._backends import HOST, Array, DType, to_host
+from .._centered import Centered
+from .._contract import Contract
+from .._linalg import descending_eigh, orthonormalize, thin_svd
+from .._request import Request
+from .._rows import Rows
+from .._scaling import Scaling
+from .._scan import scan_columns
+from .._spectrum import Spectrum
+from . import select
+from .gram import from_left_vectors
+from .lanczos import SAFETY, Goal, Operator, Pairs, estimated_errors, lanczos
+
+
+def krylov(rows: Rows, request: Request, may_give_up: bool = False) -> Spectrum | None:
+    """None if `may_give_up` and a direct solver would be quicker than going on."""
+    backend, (n, d) = rows.backend, rows.shape
+    scaling = scan_columns(rows, request)
+    contract = Contract.of(backend, rows.dtype)
+    count = partial(request.count, scaling=scaling, contract=contract)
+    problem = select.Problem.of(rows, request)
+    width = min(n, d) if request.needs_all else select.block_width(request.k, rows.sparse)
+    patience = select.Patience(problem, scaling.total, count, may_give_up)
+    goal = Goal(count, contract, request.tol, width, patience)
+
+    def tall(dtype: DType) -> Centered:
+        data = Centered.of(rows, scaling, dtype)
+        return data if n >= d else data.transpose()
+
+    for dtype in [rows.dtype] if rows.dtype == backend.wide else [rows.dtype, backend.wide]:
+        data = tall(dtype)
+        operator = Operator(data.normal_times, min(n, d), backend, dtype)
+        with data.repeated_products():
+            pairs = lanczos(operator, goal, request.generator())
+            if may_give_up and not pairs.converged:
+                return None
+            noise, wanted = operator.noise(pairs.values[0]), pairs.values[: pairs.k]
+            allowed = max(contract.allowance(wanted)[-1], (request.tol or 0) * wanted[-1])
+            if noise <= allowed or not pairs.converged:
+                # Sparse kernels round more, so the last word goes to the widest type.
+                data = tall(backend.wide) if rows.sparse else data
+                spectrum = _extract(data, scaling, pairs, rows, n < d)
+                return spectrum if pairs.converged else replace(spectrum, blur=wanted[-1] or noise)
+            rounds = select.POLISH_ROUNDS if dtype != backend.wide or may_give_up else 50
+            spectrum = _polish(data, scaling, pairs, count, contract, rounds, n < d)
+        if not spectrum.blur:
+            break
+    return spectrum
+
+
+def _extract(data: Centered, scaling: Scaling, pairs: Pairs, rows: Rows, wide: bool) -> Spectrum:
+    """Measure the data along the Ritz vectors, which squares the error of their values."""
+    backend, contract = data.backend, Contract.of(rows.backend, rows.dtype)
+    vectors = backend.cast(pairs.vectors[:, : min(pairs.k, pairs.vectors.shape[1])], data.dtype)
+    vectors = orthonormalize(vectors, backend)
+    slack = contract.rtol * scaling.total / 2
+    if wide:
+        return replace(from_left_vectors(data, scaling, vectors, rows.dtype), slack=slack)
+    squares, rotation = descending_eigh(data.scatter_along(vectors), backend)
+    vectors = vectors @ backend.cast(rotation, data.dtype)
+    return Spectrum.leading(scaling, HOST.xp.sqrt(abs(squares)), vectors, slack)
+
+
+def _polish(
+    data: Centered,
+    scaling: Scaling,
+    pairs: Pairs,
+    count: Callable[[Array], int],
+    contract: Contract,
+    rounds: int,
+    wide: bool,
+) -> Spectrum:
+    """Subspace iteration with an SVD between the products, for components lost in squaring.
+
+    It converges at once where the spectrum falls steeply, as it does past the data's rank.
+    """
+    backend, xp = data.backend, data.backend.xp
+    image = data.times(pairs.vectors)
+    for _ in range(rounds):
+        left = orthonormalize(image, backend)
+        right, values, rotation = thin_svd(data.transpose_times(left), backend)
+        left, image = left @ rotation, data.times(right)
+        miss = image - left * backend.asarray(values, data.dtype)
+        residuals = to_host(xp.linalg.vector_norm(miss, axis=0))
+
+        k = min(count(values**2), values.shape[0])
+        errors = estimated_errors(values, residuals, k, (values.shape[0] - k) // 2)
+        settled = (SAFETY * errors <= contract.rtol * values[:k] + contract.floor(values[0])).all()
+        if settled:
+            break
+    vectors = (left if wide else right)[:, :k]
+    blur = 0.0 if settled else float((errors * (2 * values[:k] + errors)).max())
+    return Spectrum.leading(scaling, values[:k], vectors, contract.rtol * scaling.total / 2, blur)

@@ -1,0 +1,31 @@
+"""The table that `summary()` returns."""
+
+from itertools import accumulate
+
+HEADER = ("Component", "Std. deviation", "Share", "Cumulative")
+
+
+class Summary(str):
+    """Text that a prompt shows unquoted, and a notebook as a table."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        lines = (line.split() for line in self.splitlines()[1:])
+        body = "".join(_html_row("td", cells) for cells in lines)
+        return f"<table><thead>{_html_row('th', list(HEADER))}</thead><tbody>{body}</tbody></table>"
+
+
+def summarize(deviations: list[float], shares: list[float]) -> Summary:
+    columns = zip(deviations, shares, accumulate(shares), strict=True)
+    rows = [HEADER] + [
+        (f"PC{i}", f"{deviation:#.5g}".rstrip("."), f"{share:.2%}", f"{cumulative:.2%}")
+        for i, (deviation, share, cumulative) in enumerate(columns, start=1)
+    ]
+    a, b, c, d = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return Summary("\n".join(f"{w:<{a}}  {x:>{b}}  {y:>{c}}  {z:>{d}}" for w, x, y, z in rows))
+
+
+def _html_row(tag: str, cells: list[str]) -> str:
+    return f"<tr>{''.join(f'<{tag}>{cell}</{tag}>' for cell in cells)}</tr>"
