@@ -18,14 +18,14 @@ from ._plot import sample
 from ._plot.arrows import draw_arrows
 from ._plot.labels import read_labels
 from ._plot.points import draw_points, marker_area
-from ._plot.text import add_legend, add_notes, write
+from ._plot.text import BACKING, add_legend, add_notes, write
 
 __all__ = ["biplot", "reconstruction", "scores", "scree"]
 
 _MAX_POINTS = 20_000
 _MAX_PAIRS = 2_000  # of a point and its reconstruction, whose markers are larger
 _MAX_VALUES = 20_000_000  # reconstructed at once; sparse rows come back dense
-_MAX_BARS = 12  # that have room for their names
+_MAX_BARS = 10  # that have room for their names
 
 
 def reconstruction(pca: Model, X: Array, ax: Any = None) -> Any:
@@ -47,7 +47,7 @@ def reconstruction(pca: Model, X: Array, ax: Any = None) -> Any:
     ax, area = _axes(ax), marker_area(len(rows))
     clouds = [
         ax.scatter(*original.T, s=area, color="red", marker="^", linewidths=0),
-        ax.scatter(*restored.T, s=2 * area, color="green", marker="+", linewidths=1.2),
+        ax.scatter(*restored.T, s=2 * area, color="green", marker="+", linewidths=area / 25),
     ]
     kept = _percent(_host(pca.explained_variance_ratio_).sum())
     names = ["Original", f"Reconstructed ({k:,} PC{'s' * (k != 1)}, {kept})"]
@@ -71,7 +71,7 @@ def scree(pca: Model, ax: Any = None) -> Any:
         bars = ax.bar(numbers, shares, color="C0")
         ax.set_xticks(numbers, [f"PC{number}" for number in numbers])
         names = [_percent(share / 100) for share in shares]
-        ax.bar_label(bars, names, padding=4, fontsize="small", usetex=False)
+        ax.bar_label(bars, names, padding=5, fontsize="small", usetex=False, bbox=BACKING)
         (line,) = ax.plot(numbers, total, color="C1", marker="o", markersize=4)
     else:
         bars = ax.stairs(shares, np.arange(len(shares) + 1) + 0.5, color="C0", fill=True, lw=1)
@@ -83,7 +83,7 @@ def scree(pca: Model, ax: Any = None) -> Any:
     right.set_ylim(0, 108)
     ax.set_xlabel("Component")
     ax.set_ylabel("Share of variance (%)", usetex=False)
-    names = ["Each component", f"Cumulative ({_percent(total[-1:].sum() / 100)})"]
+    names = ["Each component", f"Cumulative ({_percent(total[-1] / 100)})"]
     add_legend(right, [bars, line], names, loc="best" if right is ax else "center right")
     return ax
 
@@ -134,9 +134,7 @@ def _draw_scores(
     X = sample.as_table(X)
     n = sample.count_rows(X)
     coded = None if labels is None else read_labels(labels, tuple(X.shape[:-1]))
-    # Labels that mostly differ from row to row have no rare classes to protect.
-    classes = coded.codes if coded and len(coded.values) < _MAX_POINTS else None
-    rows = sample.choose_rows(n, _MAX_POINTS, classes)
+    rows = sample.choose_rows(n, _MAX_POINTS, coded.codes if coded and coded.discrete else None)
     projected = sample.apply(pca.transform, sample.take_rows(X, rows), X)
     points = sample.host_columns(projected, components)
 
@@ -154,7 +152,7 @@ def _plain(pca: Model) -> Model:
         raise TypeError(
             f"Expected a fitted xpca.PCA or xpca.IncrementalPCA first, not {type(pca).__name__}."
         )
-    if not pca.n_components_:
+    if not pca.n_components_:  # this also raises NotFittedError
         raise ValueError("The model has no components to draw. Fit it with a larger n_components.")
     return copy.copy(pca).set_output(transform="default")
 
@@ -166,6 +164,7 @@ def _axes(ax: Any, dimensions: int = 2) -> Any:
             return figure.add_subplot()
         ax = figure.add_subplot(projection="3d")
         ax.set_box_aspect(None, zoom=0.9)  # or the layout cuts off the axis labels
+        ax.locator_params(nbins=5)
     if not isinstance(ax, import_extra("matplotlib.axes", "plot").Axes):
         raise TypeError(f"ax must be one matplotlib Axes, not {type(ax).__name__}.")
     if dimensions == 3 and ax.name != "3d":

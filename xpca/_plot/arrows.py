@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._backends import Array
-from .text import write
+from .text import BACKING, write
 
 MAX_ARROWS = 12
 COLOR = "0.15"
@@ -20,10 +20,11 @@ def draw_arrows(ax: Any, loadings: Array, names: list[str], points: Array) -> li
     ax.autoscale_view()
 
     arrow = {"arrowstyle": "-|>", "color": COLOR, "shrinkA": 0, "shrinkB": 0, "linewidth": 1}
+    shafts = ax.transData.transform(np.linspace(0, tips, 50).reshape(-1, 2))
     taken: list[Any] = []
     for feature, tip in zip(strongest, tips, strict=True):
         ax.annotate("", tip, (0, 0), arrowprops=arrow)
-        taken.append(_add_name(ax, names[feature], tip, taken))
+        taken.append(_add_name(ax, names[feature], tip, taken, shafts))
 
     which = f"the {len(tips)} strongest of {len(names):,} " if len(tips) < len(names) else ""
     return [f"Arrows: {which}loadings, times {stretch:g}"]
@@ -38,10 +39,8 @@ def _stretch(loadings: Array, points: Array) -> float:
     return float(f"{0.8 * np.min(reach[usable] / longest[usable]):.2g}")
 
 
-def _add_name(ax: Any, name: str, tip: Array, taken: list[Any]) -> Any:
+def _add_name(ax: Any, name: str, tip: Array, taken: list[Any], shafts: Array) -> Any:
     """Write `name` at the free spot nearest to `tip`, and return the box that it fills."""
-    from matplotlib.text import Text
-
     label = ax.annotate(
         "",
         tip,
@@ -51,25 +50,31 @@ def _add_name(ax: Any, name: str, tip: Array, taken: list[Any]) -> Any:
         verticalalignment="center",
         color=COLOR,
         fontsize="small",
-        bbox={"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 0.5},
-        arrowprops={"arrowstyle": "-", "color": "0.5", "linewidth": 0.5, "shrinkA": 0},
+        bbox=BACKING,
         zorder=4,
     )
     write(label, name)
-    ax.get_xlim(), ax.get_ylim()  # autoscaling is lazy, and the label's place depends on it
-    label.get_window_extent()
-    box, frame, pixel = Text.get_window_extent(label), ax.bbox, 72 / ax.figure.dpi
+    box, point = label.get_window_extent(), ax.figure.dpi / 72
+    shift = _free_shift(box, np.where(tip >= 0, 1, -1), taken, shafts, ax.bbox)
+    label.set_position(shift / point)
+    if abs(shift[1]) > box.height:  # too far from its arrow to go without a leader
+        leader = {"arrowstyle": "-", "color": COLOR, "linestyle": ":", "shrinkA": 0, "shrinkB": 0}
+        ax.annotate("", tip, shift / point, textcoords="offset points", arrowprops=leader, zorder=5)
+    return box.translated(*shift)
 
-    outward = np.where(tip >= 0, 1, -1)
-    dx = np.clip(3 * outward[0] / pixel, frame.x0 - box.x0 + 4, frame.x1 - box.x1 - 4)
-    steps = sorted(np.arange(-4 * MAX_ARROWS, 4 * MAX_ARROWS) / 2, key=lambda i: abs(i - 0.4))
-    shifts = np.multiply(steps, outward[1] * box.height * 1.3)
 
-    def trouble(dy: float) -> tuple[int, bool]:
-        spot = box.translated(dx, dy).padded(1 / pixel)
-        return spot.count_overlaps(taken), spot.y0 < frame.y0 or spot.y1 > frame.y1
+def _free_shift(box: Any, outward: Array, taken: list[Any], shafts: Array, frame: Any) -> Array:
+    """The least move, in pixels, that keeps `box` clear of those `taken` and inside `frame`.
 
-    dy = min(shifts, key=trouble)
-    label.set_position((dx * pixel, dy * pixel))
-    label.arrow_patch.set_visible(abs(dy) > box.height)
-    return box.translated(dx, dy)
+    It goes a little further if that uncovers the `shafts`, which are points along the arrows.
+    """
+    gap = box.height / 4
+    dx = np.clip(outward[0] * gap, frame.x0 + gap - box.x0, frame.x1 - gap - box.x1)
+
+    def trouble(dy: float) -> tuple[int, bool, float]:
+        spot = box.translated(dx, dy).padded(gap / 2)
+        outside = spot.y0 < frame.y0 or spot.y1 > frame.y1
+        detour = abs(dy - outward[1] * gap) + 6 * gap * bool(spot.count_contains(shafts))
+        return spot.count_overlaps(taken), outside, detour
+
+    return np.array([dx, min(gap * np.arange(-6 * MAX_ARROWS, 6 * MAX_ARROWS), key=trouble)])

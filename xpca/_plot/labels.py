@@ -1,6 +1,7 @@
 """Reading one label per row as classes, or as a quantity."""
 
 import math
+import re
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -11,13 +12,15 @@ from .._backends import Array, is_instance, to_host
 
 MAX_CLASSES = 20  # as many as a legend can list and a reader can tell apart
 MAX_FRACTIONS = 6  # a few fractions are settings, such as doses; more are measurements
+MAX_SORTED = 10_000  # more names than this are identifiers, and slow to put in order
 
 
 @dataclass(frozen=True)
 class Labels:
-    values: Array  # the distinct labels, in order
+    values: Array  # the distinct labels
     codes: Array  # (n,) each row's place in `values`, or len(values) if its label is missing
-    continuous: bool
+    continuous: bool  # drawn on a colour scale
+    discrete: bool  # each value may be a class, however many there are
     title: str
 
 
@@ -31,19 +34,23 @@ def read_labels(labels: Any, samples: tuple[int, ...]) -> Labels:
             f"labels has shape {given.shape}, but X's samples have shape {samples}. "
             "Give one label for each row."
         )
-    if np.ma.is_masked(labels):
+    if isinstance(labels, np.ma.MaskedArray):
         given = np.where(labels.mask, None, given)
 
-    values, codes = (_code_numbers if given.dtype.kind in "biuf" else _code_objects)(given.ravel())
-    numeric = values.dtype.kind in "iuf"
-    fractions = numeric and bool(np.any(values % 1))
+    code = _code_numbers if given.dtype.kind in "biufM" else _code_objects
+    values, codes = code(given.ravel())
+    categorical = str(getattr(labels, "dtype", "")) == "category"
+    numeric = values.dtype.kind in "iufM" and not categorical
+    fractions = values.dtype.kind == "f" and bool(np.any(values % 1))
     continuous = numeric and len(values) > (MAX_FRACTIONS if fractions else MAX_CLASSES)
     name = getattr(labels, "name", None)
     title = name if isinstance(name, str) and not is_instance(labels, "dask.array", "Array") else ""
-    return Labels(values, codes, continuous, title)
+    return Labels(values, codes, continuous, not (continuous and fractions), title)
 
 
 def class_name(value: Any) -> str:
+    if isinstance(value, np.datetime64):
+        return str(np.datetime_as_string(value, unit="auto"))
     if isinstance(value, float | np.floating):
         return str(value).removesuffix(".0")
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
@@ -58,17 +65,23 @@ def _code_numbers(given: Array) -> tuple[Array, Array]:
 
 
 def _code_objects(given: Array) -> tuple[Array, Array]:
-    if given.dtype.kind == "M":
-        given = np.where(np.isnat(given), None, np.datetime_as_string(given, unit="auto"))
     items = given.tolist()
     if items and hasattr(items[0], "item"):  # tensors are hashed by identity, not by value
         items = [item.item() if hasattr(item, "item") else item for item in items]
     distinct = [item for item in dict.fromkeys(items) if not _is_missing(item)]
     numeric = all(isinstance(item, Real) for item in distinct)
-    distinct.sort(key=float if numeric else str)
+    if numeric:
+        distinct.sort()
+    elif len(distinct) <= MAX_SORTED:
+        distinct.sort(key=_natural_order)
     places = {item: place for place, item in enumerate(distinct)}
     codes = np.array([places.get(item, len(places)) for item in items])
     return np.array(distinct) if numeric else np.fromiter(distinct, object), codes
+
+
+def _natural_order(item: Any) -> str:
+    """A key that puts "run 9" before "run 10"."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(item))
 
 
 def _is_missing(item: Any) -> bool:

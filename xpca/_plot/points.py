@@ -8,14 +8,17 @@ from .._backends import Array
 from .labels import MAX_CLASSES, Labels, class_name
 from .text import add_legend, write
 
+# Not the style's own cycle, which may be too short to keep the classes apart.
+COLORS = ["blue", "orange", "green", "red", "purple", "brown", "pink", "gray", "olive", "cyan"]
 MARKERS = "o^"  # the second takes over when the ten colours run out
+RARE = 100
 LEGEND_INSIDE = 6  # a longer legend would cover the points
 
 
 def draw_points(ax: Any, points: Array, labels: Labels | None, rows: Array) -> None:
     """Draw (m, 2) or (m, 3) `points`, which come from those `rows` of the labelled data."""
     if labels is None:
-        _scatter(ax, points, color="C0")
+        _scatter(ax, points, len(points), color="C0")
     elif labels.continuous:
         _draw_quantity(ax, points, labels, labels.codes[rows])
     else:
@@ -27,25 +30,37 @@ def marker_area(count: int) -> float:
     return float(np.clip(600 / np.sqrt(max(count, 1)), 4, 30))
 
 
-def _scatter(ax: Any, points: Array, **style: Any) -> Any:
+def _scatter(ax: Any, points: Array, crowd: int, **style: Any) -> Any:
+    """Draw `points` at the size that suits a plot of `crowd` points."""
     count = len(points)
-    style = {"alpha": np.interp(count, [300, 10_000], [0.85, 0.4]), **style}
+    if count <= RARE:  # a handful of specks would be lost in the crowd
+        crowd = min(crowd, 1_000)
     if points.shape[1] == 3:
         style["depthshade"] = False  # faded colours would not match the legend
     return ax.scatter(
-        *points.T, s=marker_area(count), linewidths=0, rasterized=count > 2_000, **style
+        *points.T,
+        s=marker_area(crowd),
+        alpha=np.interp(count, [300, 10_000], [0.85, 0.4]),
+        linewidths=0,
+        rasterized=count > 2_000,  # keeps PDF and SVG files small
+        **style,
     )
 
 
 def _draw_quantity(ax: Any, points: Array, labels: Labels, codes: Array) -> None:
+    from matplotlib import dates
+
     known = codes < len(labels.values)
     if not known.all():
-        missing = _scatter(ax, points[~known], color="0.75")
+        missing = _scatter(ax, points[~known], len(points), color="0.75")
         _add_key(ax, [missing], ["missing"], "")
-    low, high = labels.values[[0, -1]]
-    cloud = _scatter(ax, points[known], c=labels.values[codes[known]], vmin=low, vmax=high)
+    values, dated = labels.values[codes[known]], labels.values.dtype.kind == "M"
+    cloud = _scatter(ax, points[known], len(points), c=dates.date2num(values) if dated else values)
     bar = ax.figure.colorbar(cloud, ax=ax, pad=0.12 if points.shape[1] == 3 else 0.03)
     bar.solids.set_alpha(1)
+    if dated:
+        bar.locator = dates.AutoDateLocator()
+        bar.formatter = dates.ConciseDateFormatter(bar.locator)
     write(bar.ax.yaxis.label, labels.title)
 
 
@@ -54,7 +69,7 @@ def _draw_classes(ax: Any, points: Array, labels: Labels, codes: Array) -> None:
     sizes = np.bincount(labels.codes, minlength=count)[:count]
     named = np.sort(np.argsort(-sizes, kind="stable")[:MAX_CLASSES])
     groups = [
-        (class_name(labels.values[code]), codes == code, f"C{i % 10}", MARKERS[i // 10])
+        (class_name(labels.values[code]), codes == code, f"tab:{COLORS[i % 10]}", MARKERS[i // 10])
         for i, code in enumerate(named)
     ]
     if count > len(named):
@@ -65,18 +80,11 @@ def _draw_classes(ax: Any, points: Array, labels: Labels, codes: Array) -> None:
 
     # Small classes go on top, where large ones cannot bury them.
     clouds = [
-        _scatter(ax, points[inside], color=color, marker=marker, zorder=2 - inside.mean())
+        _scatter(
+            ax, points[inside], len(points), color=color, marker=marker, zorder=2 - inside.mean()
+        )
         for _, inside, color, marker in groups
     ]
-    # Classes of like size share a marker size; only a rare one in a crowd stands out.
-    for cloud, (_, inside, _, _) in zip(clouds, groups, strict=True):
-        cloud.set_sizes(
-            [
-                marker_area(len(points))
-                if inside.sum() > 100
-                else marker_area(min(len(points), 1_000))
-            ]
-        )
     _add_key(ax, clouds, [name for name, *_ in groups], labels.title)
 
 

@@ -48,7 +48,7 @@ def choose_rows(n: int, limit: int, classes: Array = None) -> Array:
     rank = np.empty(n, int)  # of each shuffled row within its class
     first = np.cumsum(sizes) - sizes
     rank[np.argsort(classes[shuffled], kind="stable")] = np.arange(n) - np.repeat(first, sizes)
-    quota = min(ROWS_PER_CLASS, math.ceil(limit / 2 / len(sizes)))
+    quota = min(ROWS_PER_CLASS, limit // 2 // len(sizes))  # at least half is drawn evenly
     return np.sort(np.concatenate([shuffled[rank < quota], shuffled[rank >= quota]])[:limit])
 
 

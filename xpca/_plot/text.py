@@ -4,6 +4,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
+BACKING = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
 MAX_LENGTH = 40
 FIRST_CJK = "\u2e80"
 CJK_FAMILIES = (
@@ -28,7 +29,9 @@ def write(artist: Any, words: str) -> None:
     if len(words) > MAX_LENGTH:
         half = MAX_LENGTH // 2  # names often differ only at the end, so the middle goes
         words = f"{words[:half]}…{words[1 - half :]}"
-    artist.set(text=words, parse_math=False, usetex=False)
+    artist.set(text=words, usetex=False)
+    if "$" in words:  # only then, so that an axis can still be given a formula later
+        artist.set_parse_math(False)
     if max(words, default="") >= FIRST_CJK:
         artist.set_fontfamily([*artist.get_fontfamily(), *cjk_families()])
 
@@ -56,7 +59,7 @@ def add_notes(ax: Any, notes: list[str]) -> None:
             color="0.3",
             fontsize="small",
             usetex=False,
-            bbox={"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1.5},
+            bbox=BACKING,
         )
 
 
