@@ -1,5 +1,7 @@
 """The errors and warnings that xpca raises."""
 
+import inspect
+import warnings
 from importlib import import_module
 from typing import Any
 
@@ -14,6 +16,18 @@ class AccuracyWarning(UserWarning):
 
 class TooLargeError(MemoryError, ValueError):
     """The work was refused before it began, because it cannot fit in memory."""
+
+
+def warn_unresolved(culprit: str, remedy: str) -> None:
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("xpca."):
+        level, frame = level + 1, frame.f_back  # point at the user's own line
+    warnings.warn(
+        f"{culprit} could not resolve the smallest of the requested components to the accuracy "
+        f"contract. {remedy}",
+        AccuracyWarning,
+        stacklevel=level,
+    )
 
 
 def import_extra(module: str, extra: str) -> Any:

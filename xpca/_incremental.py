@@ -7,18 +7,19 @@ from typing import Any, Self
 
 from . import _archive
 from ._backends import Array, backend_of
-from ._errors import TooLargeError
+from ._errors import TooLargeError, warn_unresolved
 from ._fitted import Fitted
 from ._input import Input, batch_data, check_columns, is_batches, read
 from ._interop import autograd
 from ._interop.sklearn import not_fitted, with_request
 from ._model import Model
 from ._parameters import read_batch_size, read_request
+from ._pca import fit_rows
 from ._progress import progress_bar
 from ._request import Request
 from ._rows import Names
 from ._scan import scan
-from ._solvers import select, warn_unresolved
+from ._solvers import select
 from ._solvers.covariance import from_moments
 from ._stream import Stream
 
@@ -78,17 +79,17 @@ class IncrementalPCA(Model):
             else:
                 fresh._add(X, sample_weight, bar)
                 fitted, resolved = fresh._solve()
-                if not resolved and fresh._stream and fresh._stream.single:
-                    fresh = self._emptied()  # an array can be read again, more precisely
-                    fresh._add(X, sample_weight, bar, precise=True)
-                    fitted, resolved = fresh._solve()
+                if not resolved:  # unlike a stream, an array can be read again
+                    with autograd.paused(X):
+                        data = read(X, sample_weight)
+                        fitted, resolved = fit_rows(data, self._request(), "auto", bar), True
         _warn_unless(resolved)
         self._stream, self._names, self._fitted = fresh._stream, fresh._names, fitted
         return self
 
     def fit_transform(self, X: Array, y: object = None, sample_weight: Array = None) -> Array:
         """`fit(X).transform(X)`, for an array."""
-        if is_batches(X) and not isinstance(X, list | tuple):
+        if is_batches(X):
             raise TypeError(
                 "fit_transform needs an array. Fit a stream, then transform each batch."
             )
@@ -168,16 +169,16 @@ class IncrementalPCA(Model):
             if bar is not None:
                 bar.update(added)
 
-    def _add(self, X: Array, sample_weight: Array, bar: Any = None, precise: bool = False) -> int:
+    def _add(self, X: Array, sample_weight: Array, bar: Any = None) -> int:
         request = self._request()
-        with autograd.paused():
+        with autograd.paused(X):
             data = read(X, sample_weight)
             n, d = data.rows.shape
             self._check_columns(d, data.rows.names)
             if self._stream is None:
                 _require_room(data, request)
             if n:
-                self._absorb(_summarize(data, request, bar, precise), data.rows.names)
+                self._absorb(_summarize(data, request, bar), data.rows.names)
         return n
 
     def _check_columns(self, count: int, names: Names) -> None:
@@ -197,16 +198,16 @@ class IncrementalPCA(Model):
         backend = moments.backend
         if moments.rows:
             request.check_shape(moments.rows, self.n_features_in_)
-        with backend.exact(), autograd.paused():
+        with backend.exact(), autograd.paused(like):
             dtype = backend.xp.float32 if self._seen.single else backend.wide
             spectrum = from_moments(moments, request, dtype)
             fitted = Fitted.of(spectrum, "covariance_eigh", backend_of(like), like.dtype)
         return fitted, not spectrum.blur
 
 
-def _summarize(data: Input, request: Request, bar: Any, precise: bool) -> Stream:
+def _summarize(data: Input, request: Request, bar: Any) -> Stream:
     rows = replace(data.rows, progress=bar)
-    wide = precise or select.stream_needs_precision(*rows.shape, request.k)
+    wide = select.stream_needs_precision(*rows.shape, request.k)
     with rows.backend.exact():
         moments = scan(
             rows, rows.backend.wide if wide else rows.dtype, products=True, every_column=True

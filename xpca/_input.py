@@ -105,16 +105,15 @@ def _name_differences(expected: tuple[str, ...], given: tuple[str, ...]) -> str:
 
 
 def _from_nested(X: Any) -> Array:
-    if isinstance(X, Sequence | str) or hasattr(X, "__array__"):
-        if isinstance(X, list | tuple) and any(hasattr(row, "mask") for row in X[:1]):
-            return HOST.xp.ma.asarray(X)
-        return HOST.asarray(X)
-    if isinstance(X, Iterable) and not isinstance(X, dict):
+    if is_batches(X):
         raise TypeError(
-            f"Expected an array, but got a {type(X).__name__}. "
-            "To fit on a stream of batches, use xpca.IncrementalPCA().fit(batches)."
+            f"Expected one array, but got a {type(X).__name__} of batches. Join them, or fit with "
+            "xpca.IncrementalPCA().fit(batches) and transform one batch at a time."
         )
-    raise TypeError(f"Expected an array, but got a {type(X).__name__}.")
+    if not (isinstance(X, Sequence) or hasattr(X, "__array__")):
+        raise TypeError(f"Expected an array, but got a {type(X).__name__}.")
+    masked = isinstance(X, Sequence) and any(hasattr(row, "mask") for row in X)
+    return HOST.xp.ma.asarray(X) if masked else HOST.asarray(X)
 
 
 def _require_table(shape: tuple[int, ...]) -> None:

@@ -26,6 +26,7 @@ def load(path: str | PathLike[str], *, like: Array = None) -> PCA | IncrementalP
             model._stream = contents.stream.to(home, contents.stream.single)
         else:
             raise ValueError(f"it holds no whole model of class {contents.kind!r}")
+        model._request()
         model.set_output(transform=contents.output)
     if fitted := contents.fitted:
         single = fitted.components.dtype == HOST.xp.float32

@@ -1,6 +1,7 @@
 """What any fitted model does: project, reconstruct, diagnose and save."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -11,15 +12,16 @@ from . import _archive, _density, _projection
 from ._backends import HOST, Array, backend_of, move, to_host
 from ._errors import import_extra
 from ._fitted import Fitted
-from ._input import check_columns, read
+from ._input import Input, check_columns, read
 from ._interop import autograd, dask
 from ._interop.sklearn import Transformer, not_fitted
 from ._projection import BlockMap
+from ._request import Request
 from ._rows import Names
 from ._summary import summarize
 
 
-class Model(Transformer):
+class Model(Transformer, ABC):
     """The base of both estimators. In shapes, d is features and k is components."""
 
     _kind: str  # the class name in saved files
@@ -34,7 +36,7 @@ class Model(Transformer):
 
     def inverse_transform(self, X: Array) -> Array:
         """Map (..., k) scores back to (..., d) data."""
-        return self._map(X, partial(_projection.from_scores, whiten=self.whiten), "d", scores=True)
+        return self._map(X, partial(_projection.from_scores, whiten=self.whiten), "d", takes="k")
 
     def reconstruct(self, X: Array) -> Array:
         """`inverse_transform(transform(X))`: the part of `X` that the components describe."""
@@ -79,6 +81,7 @@ class Model(Transformer):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model to a file that `xpca.load` opens anywhere."""
+        self._request()  # invalid parameters would make a file that cannot be loaded
         _archive.write(path, self._contents())
 
     def to_torch(self) -> Any:
@@ -172,6 +175,10 @@ class Model(Transformer):
             raise not_fitted(self)
         return self._fitted
 
+    @abstractmethod
+    def _request(self) -> Request:
+        """The parameters, checked."""
+
     def _contents(self) -> _archive.Contents:
         kind, output = type(self)._kind, self._output
         return _archive.Contents(kind, self.get_params(), self._names, output, self._model, None)
@@ -183,13 +190,21 @@ class Model(Transformer):
         return new
 
     def _map(
-        self, X: Array, prepare: Callable[[Fitted], BlockMap], gives: str = "", scores: bool = False
+        self, X: Array, prepare: Callable[[Fitted], BlockMap], gives: str = "", takes: str = "d"
     ) -> Array:
-        """Map each row of `X` to "k" values, "d" values, or by default a single one."""
-        model = self._model
+        """Map each row of `X`, which `takes` "d" or "k" values, to as many as it `gives`."""
+        model, names, owner = self._model, self._names, type(self).__name__
         k, d = model.components.shape
-        expects = (k, None) if scores else (d, self._names)
-        run = partial(_map_rows, model, prepare, expects, type(self).__name__, gives == "k")
+
+        def run(X: Array, first_row: int = 0) -> Array:
+            data = read(X, natively=autograd.flows(X, *vars(model).values()))
+            width = data.rows.shape[1]
+            if takes == "d":
+                check_columns(width, data.rows.names, d, names, owner)
+            elif width != k:
+                raise ValueError(f"X has {width} columns, but the model has {k} components.")
+            return _map_rows(model, prepare, data, first_row, stays_sparse=gives == "k")
+
         trailing = {"k": (k,), "d": (d,), "": ()}[gives]
         return dask.map_rows(run, X, trailing) if dask.is_dask(X) else run(X)
 
@@ -197,16 +212,11 @@ class Model(Transformer):
 def _map_rows(
     model: Fitted,
     prepare: Callable[[Fitted], BlockMap],
-    expects: tuple[int, Names],
-    owner: str,
+    data: Input,
+    first_row: int,
     stays_sparse: bool,
-    X: Array,
-    first_row: int = 0,
 ) -> Array:
-    data = read(X, natively=autograd.flows(X, *vars(model).values()))
-    rows, home = data.rows, data.home
-    check_columns(rows.shape[1], rows.names, *expects, owner)
-    backend, xp = rows.backend, rows.backend.xp
+    rows, backend, xp = data.rows, data.rows.backend, data.rows.backend.xp
     height = rows.sparse_height() if rows.sparse and stays_sparse else rows.height(256)
     with backend.exact():
         result = rows.map(prepare(model.to(backend, rows.dtype)), height)
@@ -214,4 +224,4 @@ def _map_rows(
         if not xp.all(xp.isfinite(result)):
             replace(rows, start=first_row).require_finite()
         result = xp.reshape(result, (*data.samples, *result.shape[1:]))
-    return result if home is backend else move(result, home)
+    return result if data.home is backend else move(result, data.home)

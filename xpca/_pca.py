@@ -64,9 +64,8 @@ class PCA(Model):
 
     def fit(self, X: Array, y: object = None, sample_weight: Array = None) -> Self:
         """Find the components of (..., d) data. A weight of 3 counts its row three times."""
-        request = read_request(self, self.tol, self.random_state)
-        solver = read_solver(self.svd_solver)
-        with autograd.paused():
+        request, solver = self._request(), read_solver(self.svd_solver)
+        with autograd.paused(X):
             data = read(X, sample_weight)
             with progress_bar(self.progress) as bar:
                 fitted = fit_rows(data, request, solver, bar)
@@ -89,6 +88,9 @@ class PCA(Model):
     def n_samples_(self) -> int:
         """The rows fitted, not counting those of weight zero."""
         return self._model.rows
+
+    def _request(self) -> Request:
+        return read_request(self, self.tol, self.random_state)
 
 
 def fit_rows(data: Input, request: Request, solver: str, progress: Any = None) -> Fitted:

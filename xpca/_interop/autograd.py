@@ -1,7 +1,8 @@
 """Asking whether gradients are wanted, without importing PyTorch."""
 
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -18,9 +19,14 @@ def flows(x: Any, *others: Any) -> bool:
     )
 
 
-def paused() -> AbstractContextManager[Any]:
-    torch = sys.modules.get("torch")
-    return torch.no_grad() if torch else nullcontext()
+@contextmanager
+def paused(x: Any) -> Iterator[None]:
+    """If `x` is a tensor, record nothing, and make tensors that a later graph may use."""
+    if not is_instance(x, "torch", "Tensor"):
+        yield
+        return
+    with sys.modules["torch"].inference_mode(False), sys.modules["torch"].no_grad():
+        yield
 
 
 def detach(model: Fitted) -> Fitted:

@@ -18,7 +18,7 @@ def is_frame(x: Any) -> bool:
 
 
 def to_array(native: Any) -> tuple[Array, Names]:
-    """The values, with NaN for missing ones, and the column names if they are all text."""
+    """The values, with NaN for missing ones, and the column names unless none is text."""
     nw = import_extra("narwhals", "frames")
     if is_instance(native, "pandas", "DataFrame") and (native.dtypes == "object").any():
         native = native.infer_objects()
@@ -34,10 +34,9 @@ def to_array(native: Any) -> tuple[Array, Names]:
     single = all(dtype == nw.Float32 for dtype in schema.values())
     if any(dtype != nw.Float64 for dtype in schema.values()) and not single:
         frame = frame.select(nw.all().cast(nw.Float64))
-    names = tuple(schema)
-    values = np.asarray(frame.to_numpy(), np.float32 if single else np.float64) if names else None
-    named = all(isinstance(name, str) for name in names)
-    return np.empty(frame.shape) if values is None else values, names if named else None
+    values = frame.to_numpy() if schema else np.empty(frame.shape)
+    names = tuple(map(str, schema)) if any(isinstance(name, str) for name in schema) else None
+    return np.asarray(values, np.float32 if single else np.float64), names
 
 
 def from_array(scores: Array, names: list[str], library: str, source: Any) -> Any:

@@ -72,7 +72,7 @@ class Transformer:
             target_tags=TargetTags(required=False),
             transformer_tags=TransformerTags(preserves_dtype=["float64", "float32"]),
             input_tags=InputTags(sparse=True, three_d_array=True),
-            array_api_support=True,
+            array_api_support=False,  # that tag promises to refuse arrays of another library
         )
 
     def __repr__(self) -> str:

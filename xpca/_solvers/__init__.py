@@ -1,13 +1,12 @@
 """From rows to their spectrum: choose a route, follow it, and vouch for the result."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 
 from .._backends import Array
 from .._blocks import total
 from .._centered import Centered
-from .._errors import AccuracyWarning, TooLargeError
+from .._errors import TooLargeError, warn_unresolved
 from .._request import Request
 from .._rows import Rows
 from .._spectrum import Spectrum
@@ -42,15 +41,6 @@ def solve(rows: Rows, request: Request, solver: str) -> tuple[Spectrum, str]:
         remedy = "Ask for fewer components" + ("." if solver == "auto" else ", or use 'auto'.")
         warn_unresolved(f"svd_solver={name!r}", remedy)
     return _with_sound_remainder(rows, spectrum), name
-
-
-def warn_unresolved(culprit: str, remedy: str) -> None:
-    warnings.warn(
-        f"{culprit} could not resolve the smallest of the requested components to the accuracy "
-        f"contract. {remedy}",
-        AccuracyWarning,
-        stacklevel=5,
-    )
 
 
 def _require_room(solver: str, problem: select.Problem, memory: float, forced: bool) -> None:

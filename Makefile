@@ -1,0 +1,35 @@
+PYTHON ?= python3
+VENV ?= .venv
+DEVICE ?= cuda
+BIN = $(VENV)/bin
+
+.PHONY: demo test lint benchmark gpu-check
+
+demo: $(VENV)/.demo
+	$(BIN)/python examples/iris.py --output iris.png
+
+test: $(VENV)/.test
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 8
+
+lint: $(VENV)/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: $(VENV)/.test
+	$(BIN)/python -m tests.benchmarks
+
+# Installs nothing. It uses the virtual environment if there is one, and else $(PYTHON).
+gpu-check:
+	$(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m tests.gpu_check --device $(DEVICE)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.demo: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e ".[plot]"
+	touch $@
+
+$(VENV)/.test: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e ".[test]"
+	touch $@

@@ -1,0 +1,78 @@
+"""Time xpca and each installed peer in turn, and print Markdown."""
+
+import argparse
+import os
+import sys
+import traceback
+
+os.environ["SCIPY_ARRAY_API"] = "1"  # scikit-learn's array API mode needs it before SciPy loads
+
+import torch
+
+from . import peers, report, workloads
+from .studies import STUDIES
+from .timing import race
+
+
+def parse():
+    parser = argparse.ArgumentParser("python -m tests.benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="WORKLOAD", help="default: every workload")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--gpu-workloads", action="store_true", help="even with --device cpu")
+    parser.add_argument("--scale", type=float, default=1, help="shrink rows and columns by this")
+    parser.add_argument("--no-other-peers", action="store_true", help="scikit-learn alone")
+    parser.add_argument("--chart", metavar="FILE.png", help="draw time against error")
+    parser.epilog = f"Workloads: {', '.join(workloads.CPU)}. Studies: {', '.join(STUDIES)}."
+    args = parser.parse_args()
+    args.gpu_workloads |= args.device != "cpu"
+    args.suite = workloads.GPU if args.gpu_workloads else workloads.CPU
+    if unknown := set(args.names) - {*args.suite, *STUDIES}:
+        parser.error(
+            f"unknown: {', '.join(unknown)}. Choose from {', '.join([*args.suite, *STUDIES])}"
+        )
+    if args.device != "cpu" and not torch.cuda.is_available():
+        parser.error("PyTorch finds no CUDA GPU")
+    return args
+
+
+def run_workload(name, args):
+    w = args.suite[name].shrunk(args.scale)
+    X = w.make(args.device)
+    expected = workloads.reference(X, w.k)
+    if args.gpu_workloads:
+        contenders, baselines = peers.on_gpu(X, w.k, expected), peers.GPU_BASELINES
+    else:
+        contenders, baselines = peers.on_cpu(name, X, w.k), [peers.BASELINE]
+        if not args.no_other_peers and name != "stream":
+            contenders |= peers.other_cpu_peers(X, w.k, expected)
+    results = race(
+        contenders, expected, args.device, "float64" if w.dtype == torch.float64 else "float32"
+    )
+    print(*report.result_lines(f"{name}: {w}", results, baselines), sep="\n", flush=True)
+    return results
+
+
+def main():
+    args = parse()
+    names, all_results, sound = args.names or list(args.suite), {}, True
+    print(report.machine(args.device), end="\n\n")
+    if set(names) & set(args.suite):
+        print(report.table(report.HEADER))
+    for name in sorted(names, key=lambda name: name in STUDIES):
+        try:
+            if name in STUDIES:
+                print(f"\n{STUDIES[name](args.scale)}", flush=True)
+            else:
+                results = all_results[name] = run_workload(name, args)
+                sound &= all(r.accurate for who, r in results.items() if who.startswith("xpca"))
+        except Exception as error:  # one case must not hide the rest
+            traceback.print_exc()
+            print(report.line([name, f"failed: {type(error).__name__}"]), flush=True)
+            sound = False
+    if args.chart and all_results:
+        report.chart(all_results, args.chart)
+    return 0 if sound else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

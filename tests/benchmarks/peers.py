@@ -1,0 +1,123 @@
+"""The contenders for a workload: xpca, and each installed peer that can take it."""
+
+from contextlib import suppress
+from importlib.util import find_spec
+
+import numpy as np
+import sklearn
+import sklearn.decomposition
+import torch
+
+import xpca
+
+from ..backends import PLACES
+from ..tensor_cores import fit_on_tensor_cores
+from .timing import judge
+
+BASELINE = "scikit-learn"
+GPU_BASELINES = ("plain torch", "scikit-learn, array API")
+
+
+def on_cpu(name, X, k):
+    array = X.numpy() if isinstance(X, torch.Tensor) else X
+    if name == "stream":
+        batches = [array[i : i + 4096] for i in range(0, len(array), 4096)]
+        return {
+            "xpca": lambda: xpca.IncrementalPCA(k).fit(batches),
+            BASELINE: lambda: sklearn.decomposition.IncrementalPCA(k, batch_size=4096).fit(array),
+        }
+
+    def fit(estimator, data):
+        pca = estimator(k)
+        (pca.fit_transform if name == "tiny" else pca.fit)(data)
+        return pca
+
+    contenders = {
+        "xpca": lambda: fit(xpca.PCA, array),
+        BASELINE: lambda: fit(sklearn.decomposition.PCA, array),
+    }
+    if array is X:
+        return contenders
+    contenders["xpca, torch"] = lambda: fit(xpca.PCA, X)
+    if name in ("skinny", "embeddings"):
+        contenders["bare X.T @ X"] = lambda: no_result(array.T @ array)
+    return contenders
+
+
+def other_cpu_peers(X, k, expected):
+    if not isinstance(X, torch.Tensor):
+        return {}
+    contenders = lowrank(X, k, expected)
+    if find_spec("torch_pca"):
+        import torch_pca
+
+        contenders["torch-pca"] = lambda: torch_pca.PCA(k).fit(X)
+    if find_spec("faiss") and min(X.shape) <= 1000:  # beyond that its eigensolver takes minutes
+        contenders["faiss"] = lambda: with_faiss(X.numpy(), k)
+    return contenders
+
+
+def on_gpu(X, k, expected):
+    contenders = {"xpca, torch": lambda: xpca.PCA(k).fit(X)}
+    if X.shape[0] >= X.shape[1]:
+        contenders["xpca, tensor cores"] = lambda: fit_on_tensor_cores(X, k)
+    contenders["plain torch"] = lambda: plain_torch(X.float(), k)
+    contenders["scikit-learn, array API"] = lambda: with_array_api(X.float(), k)
+    contenders["read X once"] = lambda: no_result(X.sum())
+    if X.dtype == torch.float32:
+        with suppress(torch.OutOfMemoryError):
+            contenders |= lowrank(X, k, expected)
+        if X.is_cuda and PLACES["cupy"].available():
+            import cupy
+
+            shared = cupy.from_dlpack(X)
+            contenders["xpca, CuPy"] = lambda: xpca.PCA(k).fit(shared)
+            if find_spec("cuml"):
+                import cuml
+
+                contenders["cuML"] = lambda: cuml.PCA(n_components=k).fit(shared)
+    return contenders
+
+
+def no_result(_):
+    return None
+
+
+def lowrank(X, k, expected):
+    """`torch.pca_lowrank` as it comes, and with the iterations that the contract takes."""
+
+    def run(q, niter):
+        torch.manual_seed(0)
+        return torch.pca_lowrank(X, q, niter=niter)[1][:k]
+
+    q, dtype = min(k + 10, *X.shape), np.float64 if X.dtype == torch.float64 else np.float32
+    tries = (2,) if q == min(X.shape) else (2, 4, 8, 12, 16, 24)
+    niter = next((i for i in tries if judge(run(q, i), expected, dtype)[1]), tries[-1])
+    return {
+        "pca_lowrank": lambda: run(k, 2),
+        f"pca_lowrank, q=k+10, niter={niter}": lambda: run(q, niter),
+    }
+
+
+def with_faiss(X, k):
+    import faiss
+
+    n, d = X.shape
+    pca = faiss.PCAMatrix(d, k)
+    pca.max_points_per_d = n
+    pca.train(X.astype("float32", copy=False))
+    return np.sqrt(np.abs(faiss.vector_to_array(pca.eigenvalues)[:k]))
+
+
+def plain_torch(X, k):
+    Z = X - X.mean(dim=0)
+    tall = len(Z) >= Z.shape[1]
+    squares, vectors = torch.linalg.eigh(Z.T @ Z if tall else Z @ Z.T)
+    if not tall:
+        torch.nn.functional.normalize(vectors[:, -k:].T @ Z)  # the components are part of the job
+    return squares.flip(0)[:k].sqrt()
+
+
+def with_array_api(X, k):
+    with sklearn.config_context(array_api_dispatch=True):
+        return sklearn.decomposition.PCA(k, power_iteration_normalizer="QR").fit(X)

@@ -1,0 +1,101 @@
+"""Timing contenders in turn, with their error and memory."""
+
+import ctypes
+import gc
+import math
+import statistics
+import sys
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from ..backends import to_numpy
+from ..reference import bound
+
+ROUNDS = 5
+SLOW = 6  # seconds past which one run has to do
+
+
+@dataclass
+class Result:
+    times: list = field(default_factory=list)
+    error: float = math.nan  # the largest relative error of a singular value
+    accurate: bool | None = None  # whether it meets the contract
+    megabytes: float = math.nan
+    solver: str = ""
+    failure: str = ""
+
+    @property
+    def seconds(self):
+        return statistics.median(self.times) if self.times else math.nan
+
+
+def race(contenders, expected, device="cpu", dtype=np.float32):
+    """Time each function, which returns a model or singular values, against `expected`."""
+    results = {name: first_run(run, expected, device, dtype) for name, run in contenders.items()}
+    quick = [name for name, result in results.items() if result.seconds < SLOW]
+    repeats = {name: max(1, min(200, int(0.05 / results[name].times.pop()))) for name in quick}
+    for _ in range(ROUNDS):
+        for name in quick:
+            if sum(results[name].times) < 2 * SLOW:
+                time.sleep(0.15)  # the last contender's idle threads spin for a while
+                runs = [timed(contenders[name], device)[0] for _ in range(repeats[name])]
+                results[name].times.append(statistics.median(runs))
+    return results
+
+
+def first_run(run, expected, device, dtype):
+    """The warm-up, which also gives the error and the memory."""
+    try:
+        peak = watch_memory(device)
+        seconds, outcome = timed(run, device)
+    except Exception as error:  # one contender must not hide the rest
+        return Result(failure=f"{type(error).__name__}: {error}".splitlines()[0][:120])
+    result = Result([seconds], megabytes=peak() / 1e6, solver=getattr(outcome, "solver_", ""))
+    if outcome is not None and expected is not None:
+        result.error, result.accurate = judge(outcome, expected, dtype)
+    return result
+
+
+def judge(outcome, expected, dtype=np.float32):
+    values = to_numpy(getattr(outcome, "singular_values_", outcome))[: len(expected)]
+    miss, resolvable = np.abs(values - expected), expected > 1e-6 * expected[0]
+    return (miss / expected)[resolvable].max(), bool((miss <= bound(expected, dtype)).all())
+
+
+def timed(run, device):
+    wait = torch.cuda.synchronize if device != "cpu" else lambda: None
+    wait()
+    start = time.perf_counter()
+    outcome = run()
+    wait()
+    return time.perf_counter() - start, outcome
+
+
+def watch_memory(device):
+    """A function that gives the peak bytes in use since now, beyond those in use now."""
+    gc.collect()
+    if device != "cpu":
+        pool = sys.modules["cupy"].get_default_memory_pool() if "cupy" in sys.modules else None
+        if pool is not None:
+            pool.free_all_blocks()
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+
+        def peak():
+            return torch.cuda.max_memory_allocated() + (0 if pool is None else pool.total_bytes())
+
+    elif sys.platform == "linux":
+        ctypes.CDLL(None).malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")  # resets the resident high-water mark
+
+        def peak():
+            return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+
+    else:
+        return lambda: math.nan
+    before = peak()
+    return lambda: peak() - before

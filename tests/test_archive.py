@@ -1,0 +1,143 @@
+"""Saved models."""
+
+import copy
+import json
+import pickle
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import xpca
+from xpca import PCA, IncrementalPCA
+
+from .backends import assert_beside, to_numpy
+from .conftest import ROOT
+from .reference import assert_contract
+
+both = pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model"
+
+
+@both
+def test_a_model_travels_between_devices(estimator, place, iris, path):
+    X = (iris + 1000).astype("float32")
+    pca = estimator(2, whiten=True, standardize=True).fit(place(X))
+    pca.save(path)
+    on_host, there = xpca.load(path), xpca.load(path, like=place(X))
+    assert type(on_host) is estimator
+    assert on_host.get_params() == pca.get_params()
+    assert isinstance(on_host.components_, np.ndarray)
+    assert_beside(there.components_, place(X))
+    for twin in on_host, there, copy.deepcopy(pca):
+        assert_array_equal(twin.transform(X), pca.transform(X))
+        assert twin.score(X) == pca.score(X)
+
+
+@both
+def test_pickle(estimator, place, iris):
+    if place.name.startswith("strict"):
+        pytest.skip("array-api-strict's arrays forget their device when pickled")
+    pca = estimator(2).fit(place(iris))
+    twin = pickle.loads(pickle.dumps(pca))
+    assert_beside(twin.components_, place(iris))
+    assert_array_equal(to_numpy(twin.components_), to_numpy(pca.components_))
+
+
+def test_a_loaded_stream_carries_on(place, iris, path):
+    X = iris.astype("float32")
+    IncrementalPCA(1).partial_fit(X[:1]).save(path)
+    pca = xpca.load(path, like=place(X)).partial_fit(place(X[1:]))
+    assert_beside(pca.components_, place(X))
+    assert_contract(pca, X)
+
+
+@pytest.mark.parametrize("generator", [np.random.default_rng, np.random.RandomState])
+def test_names_output_and_generators_are_kept(generator, iris, path):
+    frame = pd.DataFrame(iris, columns=["花萼", "a,b", "=c", 'd"\0'])
+    pca = PCA(np.int64(2), random_state=generator(5)).set_output(transform="pandas").fit(frame)
+    pca.save(path)
+    loaded = xpca.load(path)
+    assert list(loaded.feature_names_in_) == list(frame)
+    assert loaded.transform(frame).equals(pca.transform(frame))
+    assert loaded.random_state.random() == generator(5).random()
+
+
+def test_version_1_files_load(iris):
+    """The first is PCA(2, whiten=True) of iris; the second has seen its first 100 rows."""
+    pca = xpca.load(ROOT / "tests/data/pca-v1.npz")
+    assert repr(pca) == "PCA(n_components=2, whiten=True)"
+    assert pca.feature_names_in_[2] == "petal_length"
+    assert_contract(pca, iris)
+    assert_allclose(pca.transform(iris).std(axis=0, ddof=1), 1)
+    assert_allclose(pca.noise_variance_, (0.2796596**2 + 0.1543862**2) / 2, rtol=1e-6)
+    stream = xpca.load(ROOT / "tests/data/incremental-v1.npz")
+    assert_contract(stream, iris[:100])
+    assert_contract(stream.partial_fit(iris[100:]), iris)
+
+
+def refused(path, cause):
+    with pytest.raises(ValueError, match=f"{re.escape(str(path))}.*{cause}"):
+        xpca.load(path)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"version": 2}, "version 2.*Upgrade"),
+        ({"format": "other"}, "no xpca model"),
+        ({"class": "Other"}, "Other"),
+        ({"stream": None}, "no whole model"),
+        ({"params": {"colour": 1}}, "colour"),
+        ({"params": {"whiten": "maybe"}}, "whiten"),
+        ({"feature_names": ["a"]}, "inconsistent"),
+        ({"model": {"rows": -1, "weight": 5, "solver": ""}}, "row count"),
+        ({"mean": np.zeros(3)}, "shape of mean"),
+        ({"scatter": np.zeros((4, 3))}, "shape of scatter"),
+        ({"scale": np.zeros(4)}, "scale"),
+        ({"deviations": np.full(2, np.nan)}, "NaN"),
+        ({"components": np.zeros((2, 4), object)}, "pickle"),
+        ({"shares": None}, "missing.*shares"),
+    ],
+)
+def test_inconsistent_files(change, cause, iris, tmp_path):
+    path = tmp_path / "model.npz"
+    IncrementalPCA(2).fit(iris).save(path)
+    with np.load(path) as file:
+        arrays = dict(file)
+    header = json.loads(str(arrays.pop("header")))
+    (header if change.keys() <= header.keys() else arrays).update(change)
+    np.savez(path, header=json.dumps(header), **{k: v for k, v in arrays.items() if v is not None})
+    refused(path, cause)
+
+
+def test_cut_damaged_and_foreign_files(iris, tmp_path):
+    path, pca = tmp_path / "model.npz", PCA(2).fit(iris)
+    pca.save(path)
+    whole = path.read_bytes()
+    for content in whole[:-30], whole[:100], b"", b"a,b\n1,2\n", pickle.dumps(pca):
+        path.write_bytes(content)
+        refused(path, "not an .npz file, or it has been cut short")
+    path.write_bytes(whole.replace(pca.mean_.tobytes(), (pca.mean_ + 1).tobytes()))
+    refused(path, "damaged")
+    np.savez(path, X=iris)
+    refused(path, "no xpca model")
+
+
+def test_a_failed_save_leaves_the_old_file(iris, path, monkeypatch):
+    def full_disk(file, **arrays):
+        file.write(b"half")
+        raise OSError(28, "No space left on device")
+
+    PCA(2).fit(iris).save(path)
+    monkeypatch.setattr(np, "savez", full_disk)
+    with pytest.raises(OSError, match="No space.*model"):
+        PCA(1).fit(iris).save(path)
+    assert xpca.load(path).n_components_ == 2
+    assert list(path.parent.iterdir()) == [path]

@@ -1,0 +1,161 @@
+"""One contract for every solver, on every back end."""
+
+import warnings
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from xpca import PCA, AccuracyWarning
+
+from .backends import assert_beside, to_numpy
+from .reference import assert_contract, decaying, with_spectrum
+
+
+def one_hot(rng):
+    return np.hstack([np.eye(m)[rng.integers(m, size=900)] for m in (3, 7)])
+
+
+def twins(rng):
+    """A difference between two huge columns, which rounding would rank below a small column."""
+    a, b, c = rng.standard_normal((3, 3000))
+    return np.column_stack([1e4 * a, 1e4 * a + 3 * b, c])
+
+
+def with_constants(rng):
+    X = decaying(rng, 200, 8)
+    X[:, 1], X[:, 5] = 0, 2024.1
+    return X
+
+
+EASY = {
+    "tall": (lambda rng: decaying(rng, 300, 20), 5),
+    "wide": (lambda rng: decaying(rng, 30, 200), 5),
+    "all": (lambda rng: decaying(rng, 100, 12), None),
+    "noise": (lambda rng: rng.standard_normal((600, 100)), 5),
+    "large mean": (lambda rng: rng.standard_normal((1000, 3)) * [3, 2, 1] + 1e4, 3),
+    "large mean, wide": (lambda rng: decaying(rng, 20, 150, 1e3), 4),
+    "gps": (lambda rng: decaying(rng, 500, 2) * 0.02 + [48.8566, 2.3522], 2),
+    "tiny values": (lambda rng: decaying(rng, 200, 6) * 1e-25, 3),
+    "huge values": (lambda rng: decaying(rng, 200, 6) * 1e18, 3),
+    "huge values, wide": (lambda rng: decaying(rng, 12, 90) * 1e30, 3),
+    "one column": (lambda rng: decaying(rng, 50, 1), 1),
+    "two rows": (lambda rng: decaying(rng, 2, 5), 1),
+    "constant": (lambda rng: np.full((40, 3), 0.1), 2),
+}
+HARD = {
+    "condition 1e4": (lambda rng: with_spectrum(rng, 400, 20, np.logspace(0, -4, 20)), None),
+    "condition 1e12": (lambda rng: with_spectrum(rng, 400, 20, np.logspace(0, -12, 20)), None),
+    "steep, wide": (lambda rng: with_spectrum(rng, 90, 300, np.logspace(0, -30, 80)), 25),
+    "all, wide": (lambda rng: decaying(rng, 25, 120), None),
+    "rank 3": (lambda rng: with_spectrum(rng, 200, 90, [3, 2, 1], mean=1), 6),
+    "one hot": (one_hot, None),
+    "twins": (twins, 2),
+    "constant columns": (with_constants, None),
+}
+
+
+@pytest.mark.parametrize("case", EASY)
+def test_every_solver_meets_the_contract(place, dtype, solver, case, rng):
+    make, k = EASY[case]
+    X = make(rng).astype(dtype)[: 300 if solver == "gram_eigh" else None]
+    pca = PCA(k, svd_solver=solver).fit(place(X))
+    assert_beside(pca.components_, place(X))
+    assert to_numpy(pca.components_).dtype == dtype
+    assert_contract(pca, X)
+
+
+@pytest.mark.parametrize("case", HARD)
+def test_only_a_forced_solver_falls_short_and_then_it_warns(place, dtype, solver, case, rng):
+    make, k = HARD[case]
+    X = make(rng).astype(dtype)[: 300 if solver == "gram_eigh" else None]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", AccuracyWarning)
+        pca = PCA(k, svd_solver=solver).fit(place(X))
+    if caught:
+        assert solver == "covariance_eigh"
+    else:
+        assert_contract(pca, X)
+
+
+def test_auto_changes_route_where_the_forced_solver_warns(rng):
+    X = with_spectrum(rng, 4000, 20, np.logspace(0, -12, 20))
+    assert PCA(3).fit(X).solver_ == "covariance_eigh"
+    assert PCA().fit(X).solver_ == "full"
+    with pytest.warns(AccuracyWarning, match="covariance_eigh") as caught:
+        PCA(svd_solver="covariance_eigh").fit(X)
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize("center", [True, False])
+@pytest.mark.parametrize("standardize", [True, False])
+@pytest.mark.parametrize("shape", [(120, 70), (70, 120)])
+def test_options(place, solver, center, standardize, shape, rng):
+    X = (decaying(rng, *shape, mean=0.05) * rng.uniform(1, 9, shape[1])).astype("float32")
+    weights = rng.integers(0, 4, len(X)) / 2
+    pca = PCA(3, center=center, standardize=standardize, svd_solver=solver)
+    assert_contract(pca.fit(place(X), sample_weight=place(weights)), X, weights)
+
+
+@pytest.mark.parametrize("factor", [1e-200, 1e200])
+def test_float64_at_its_limits(solver, factor, rng):
+    X = decaying(rng, 80, 6) * factor
+    assert_contract(PCA(3, svd_solver=solver).fit(X), X)
+
+
+def test_standardizing_columns_of_wildly_different_size(place, solver, rng):
+    X = (decaying(rng, 100, 4) * [1e-25, 1, 1e18, 0]).astype("float32")
+    assert_contract(PCA(3, standardize=True, svd_solver=solver).fit(place(X)), X)
+
+
+@pytest.mark.parametrize("mean", [0, 1e3])
+@pytest.mark.parametrize("values", ["gaussian", "two-valued", "sorted"])
+@pytest.mark.parametrize(("n", "d"), [(300_001, 9), (9_001, 270)])
+def test_many_blocks(place, n, d, values, mean, rng):
+    """Repeated values round the same way each time, so their errors pile up."""
+    X = rng.standard_normal((n, d)) / np.arange(1, d + 1) ** 0.5
+    if values == "two-valued":
+        X = np.where(X > 0.1, 0.7, 0.1)
+    if values == "sorted":
+        X = X[np.argsort(X[:, 0])]
+    X = (X + mean).astype("float32")
+    assert_contract(PCA(5).fit(place(X)), X)
+
+
+tables = st.tuples(st.integers(0, 2**32), st.integers(8, 40), st.integers(4, 40)).map(
+    lambda drawn: decaying(np.random.default_rng(drawn[0]), *drawn[1:])
+)
+
+
+def assert_same_model(a, b, factor=1.0):
+    assert_allclose(a.components_, b.components_, atol=1e-7)
+    assert_allclose(a.singular_values_, b.singular_values_ * factor, rtol=1e-7)
+    assert_allclose(a.explained_variance_ratio_, b.explained_variance_ratio_, rtol=1e-7)
+    assert_allclose(a.noise_variance_, b.noise_variance_ * factor**2, rtol=1e-6)
+
+
+@given(X=tables, shift=st.floats(-1e6, 1e6))
+def test_a_shift_changes_nothing(solver, X, shift):
+    assert_same_model(*(PCA(3, svd_solver=solver).fit(data) for data in (X + shift, X)))
+
+
+@given(X=tables, power=st.integers(-100, 100))
+def test_a_scale_scales_only_the_values(solver, X, power):
+    a, b = (PCA(3, svd_solver=solver).fit(data) for data in (X * 10.0**power, X))
+    assert_same_model(a, b, 10.0**power)
+
+
+@given(X=tables, seed=st.integers(0, 99))
+def test_row_order_changes_nothing(solver, X, seed):
+    shuffled = np.random.default_rng(seed).permutation(X)
+    assert_same_model(*(PCA(3, svd_solver=solver).fit(data) for data in (shuffled, X)))
+
+
+@given(X=tables, seed=st.integers(0, 99), standardize=st.booleans())
+def test_weights_are_repeated_rows(solver, X, seed, standardize):
+    counts = np.random.default_rng(seed).permutation(np.arange(len(X)) % 4)
+    weighted, repeated = (PCA(3, standardize=standardize, svd_solver=solver) for _ in range(2))
+    weighted.fit(X, sample_weight=counts)
+    assert_same_model(weighted, repeated.fit(X.repeat(counts, axis=0)))

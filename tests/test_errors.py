@@ -1,0 +1,121 @@
+"""Bad input names its cause and leaves the model as it was."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from xpca import PCA, IncrementalPCA, NotFittedError
+
+GOOD = np.random.default_rng(0).standard_normal((10, 4))
+
+
+def masked():
+    X = np.ma.masked_array(GOOD)
+    X[6, 2] = np.ma.masked
+    return X
+
+
+@pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+@pytest.mark.parametrize(
+    ("X", "weights", "message"),
+    [
+        (GOOD[:, 0], None, r"X\.reshape\(-1, 1\)"),
+        (GOOD[:1], None, "n_samples=1"),
+        (GOOD[:0], None, "0 samples"),
+        (GOOD[:, :0], None, "0 feature"),
+        (GOOD[:, :1], None, "n_components=2 is more than"),
+        (GOOD + 1j, None, "Complex"),
+        (GOOD.astype(str), None, "Expected numbers"),
+        (masked(), None, "masked entry at row 6, column 2"),
+        (list(masked()), None, "masked entry at row 6, column 2"),
+        (np.where(GOOD > 0, 1.7e308, -1.7e308), None, "too large"),
+        (GOOD, np.ones(9), r"shape \(9,\)"),
+        (GOOD, np.arange(10) - 1.0, "-1.0 at row 0"),
+        (GOOD, [1, 1, np.nan] + [1] * 7, "nan at row 2"),
+        (GOOD, np.full(10, 0.05), "rescale"),
+        (GOOD, np.full(10, 0.1), "rescale"),
+        (GOOD, np.zeros(10), "weight is zero"),
+        (GOOD, np.ones(10) * 1j, "real numbers"),
+    ],
+)
+def test_bad_input(estimator, X, weights, message):
+    pca = estimator(2).fit(GOOD)
+    before = pca.transform(GOOD)
+    with pytest.raises(ValueError, match=message):
+        pca.fit(X, sample_weight=weights)
+    assert_array_equal(pca.transform(GOOD), before)
+
+
+def test_one_row():
+    with pytest.raises(ValueError, match="at least 2 rows"):
+        PCA().fit(GOOD[:1])
+
+
+@pytest.mark.parametrize(("value", "name"), [(np.nan, "NaN"), (-np.inf, "infinity")])
+def test_the_first_bad_value_is_named(place, solver, value, name):
+    X = GOOD.copy()
+    X[3, 2] = X[7, 0] = value
+    pca = PCA(2, svd_solver=solver).fit(place(GOOD))
+    for call in pca.fit, pca.transform, pca.reconstruct, pca.score, pca.hotelling_t2:
+        with pytest.raises(ValueError, match=f"{name} at row 3, column 2"):
+            call(place(X))
+
+
+def test_a_bad_value_in_a_late_block_or_a_row_of_weight_zero(rng):
+    X = rng.random((600_000, 8), dtype="float32")
+    X[412_345, 5] = X[599_999, 0] = np.nan
+    for weights in None, np.arange(len(X)) < 400_000:
+        with pytest.raises(ValueError, match="row 412345, column 5"):
+            PCA(2).fit(X, sample_weight=weights)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("n_components", value) for value in (0, -1, 1.0, 2.5, True, "all", np.nan, [2])]
+    + [("svd_solver", "fast"), ("tol", -1), ("random_state", 0.5), ("whiten", "no")],
+)
+def test_bad_parameters(name, value):
+    with pytest.raises(ValueError, match=f"{name} must be"):
+        PCA(**{name: value}).fit(GOOD)
+
+
+def test_mle_needs_tall_data():
+    with pytest.raises(ValueError, match="at least as many rows"):
+        PCA("mle").fit(GOOD.T)
+
+
+def test_wrong_width():
+    pca = PCA(2).fit(GOOD)
+    with pytest.raises(ValueError, match="X has 3 features, but PCA is expecting 4"):
+        pca.transform(GOOD[:, :3])
+    with pytest.raises(ValueError, match="4 columns, but the model has 2 components"):
+        pca.inverse_transform(GOOD)
+
+
+@pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+def test_not_fitted(estimator, tmp_path):
+    assert not hasattr(estimator(), "components_")
+    for call in lambda: estimator().transform(GOOD), lambda: estimator().save(tmp_path / "m"):
+        with pytest.raises(NotFittedError, match="Call fit"):
+            call()
+
+
+@pytest.mark.parametrize(
+    ("pca", "shape", "remedy"),
+    [
+        (PCA(2, svd_solver="covariance_eigh"), (50, 10**6), "'auto' or 'krylov'"),
+        (PCA(2, svd_solver="gram_eigh"), (10**6, 50), "'auto' or 'krylov'"),
+        (PCA(2, svd_solver="full"), (10**6, 10**6), "'auto' or 'krylov'"),
+        (PCA(), (10**6, 10**6), "small n_components"),
+        (IncrementalPCA(2), (50, 10**6), "Use PCA"),
+    ],
+)
+def test_what_cannot_fit_is_refused_before_any_value_is_read(pca, shape, remedy):
+    with pytest.raises(MemoryError, match=rf"about [\d,.]+ GB.*{remedy}"):
+        pca.fit(np.broadcast_to(np.nan, shape))
+
+
+def test_a_stream_is_pointed_to_incremental_pca():
+    for stream in iter([GOOD, GOOD]), [GOOD, GOOD[:3]]:
+        with pytest.raises(TypeError, match="IncrementalPCA"):
+            PCA().fit(stream)

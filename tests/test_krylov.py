@@ -1,0 +1,120 @@
+"""The iterative solver on the spectra that trouble it, and the choice between solvers."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from xpca import PCA, AccuracyWarning
+from xpca._solvers import select
+from xpca._solvers.select import Problem, route
+
+from .backends import to_numpy
+from .reference import assert_contract, decaying, prepared, with_spectrum
+
+INDEX = np.arange(1, 301)
+SPECTRA = {
+    "decaying": (INDEX**-0.5, 20),
+    "flat": (1 - INDEX / 3000, 10),
+    "steep": (0.5**INDEX, 30),
+    "rank 5": (np.arange(5, 0, -1), 20),
+    "repeated beyond the block": (np.r_[np.ones(70), 0.5 * INDEX[:200] ** -0.5], 75),
+    "nearly repeated": (np.r_[1 + 3e-4 * np.linspace(1, 0, 40), 0.3 / INDEX[:200]], 22),
+    "all equal": (np.ones(300), 40),
+    "one giant": (np.r_[3e3, INDEX[:-1] ** -0.5], 10),
+}
+
+
+@pytest.mark.parametrize("spectrum", SPECTRA)
+@pytest.mark.parametrize(("shape", "mean"), [((700, 400), 0.01), ((400, 700), 100)])
+def test_spectra(place, dtype, spectrum, shape, mean, rng):
+    values, k = SPECTRA[spectrum]
+    X = with_spectrum(rng, *shape, values, mean).astype(dtype)
+    assert_contract(PCA(k, svd_solver="krylov").fit(place(X)), X)
+
+
+def test_an_invariant_subspace_on_the_axes(rng):
+    X = np.zeros((300, 200))
+    X[:, :3] = rng.standard_normal((300, 3))
+    assert_contract(PCA(12, svd_solver="krylov").fit(X), X)
+
+
+def test_one_seed_gives_one_answer_everywhere(place, rng):
+    X = decaying(rng, 400, 300).astype("float32")
+    rough = PCA(5, svd_solver="krylov", tol=0.05, random_state=3)
+    expected = rough.fit(X).components_
+    assert_allclose(to_numpy(rough.fit(place(X)).components_), expected, atol=2e-5)
+    assert np.abs(rough.set_params(random_state=4).fit(X).components_ - expected).max() > 1e-4
+
+
+@pytest.mark.parametrize("seed", [None, 1, np.random.default_rng, np.random.RandomState])
+def test_seeds_repeat_and_global_state_is_left_alone(seed, rng):
+    X, state = decaying(rng, 200, 150), np.random.get_state()[1].copy()
+    fits = [
+        PCA(3, svd_solver=name, random_state=seed(1) if callable(seed) else seed).fit(X)
+        for name in ("randomized", "arpack")
+    ]
+    assert {pca.solver_ for pca in fits} == {"krylov"}
+    assert_array_equal(fits[0].components_, fits[1].components_)
+    assert_array_equal(np.random.get_state()[1], state)
+
+
+@pytest.mark.parametrize("tol", [1e-2, 1e-11])
+def test_tol_bounds_the_residual(tol, rng):
+    X = decaying(rng, 600, 400)
+    pca, Z = PCA(8, svd_solver="krylov", tol=tol).fit(X), prepared(X)
+    V, squares = pca.components_.T, pca.singular_values_**2
+    assert (np.linalg.norm(Z.T @ (Z @ V) - V * squares, axis=0) <= tol * squares).all()
+
+
+@pytest.mark.parametrize("solver", ["auto", "krylov", "covariance_eigh", "gram_eigh"])
+@pytest.mark.parametrize("fraction", [0.4, 0.9])
+def test_fractions_on_large_problems(solver, fraction, rng):
+    X = (rng.standard_normal((1300, 1200)) / np.arange(1, 1201) ** 0.6).astype("float32")
+    squares = np.linalg.svd(prepared(X), compute_uv=False) ** 2
+    pca = PCA(fraction, svd_solver=solver).fit(X)
+    assert pca.n_components_ == (np.cumsum(squares) / squares.sum() <= fraction).sum() + 1
+    assert_contract(pca, X)
+
+
+def test_running_out_of_steps_is_never_silent(monkeypatch, rng):
+    X = rng.standard_normal((500, 400))
+    monkeypatch.setattr(select, "MAX_STEPS", 2)
+    with pytest.warns(AccuracyWarning, match="krylov"):
+        assert PCA(40, svd_solver="krylov").fit(X).n_components_ == 40
+    monkeypatch.setattr(select, "route", lambda *_: ["krylov", "covariance_eigh"])
+    pca = PCA(40).fit(X)
+    assert pca.solver_ == "covariance_eigh"
+    assert_contract(pca, X)
+
+
+def test_auto_iterates_on_decay_and_gives_up_on_noise(rng):
+    noise = rng.standard_normal((3000, 2500), dtype="float32")
+    assert PCA(10).fit(noise / np.arange(1, 2501, dtype="float32") ** 0.5).solver_ == "krylov"
+    assert PCA(10).fit(noise).solver_ == "covariance_eigh"
+
+
+@pytest.mark.parametrize(
+    ("problem", "first"),
+    [
+        (Problem(150, 4, 2), "covariance_eigh"),
+        (Problem(2_000_000, 32, 8), "covariance_eigh"),
+        (Problem(100_000, 768, 64), "covariance_eigh"),
+        (Problem(3000, 1500, 1500), "covariance_eigh"),
+        (Problem(50, 100_000, 10), "gram_eigh"),
+        (Problem(8000, 6000, 20), "krylov"),
+        (Problem(20_000, 10_000, None), "krylov"),
+        (Problem(100_000, 3000, 10), "krylov"),
+        (Problem(100_000, 3000, 10, stored=True), "covariance_eigh"),
+        (Problem(1_000_000, 30_000, 50, density=0.001), "krylov"),
+        (Problem(4_000_000, 1024, 64, gpu=True), "covariance_eigh"),
+        (Problem(200_000, 8192, 50, gpu=True), "krylov"),
+    ],
+)
+def test_routes(problem, first):
+    assert route(problem, memory=24e9)[0] == first
+
+
+def test_a_route_leaves_out_what_cannot_run():
+    assert route(Problem(90_000, 9000, 900), memory=24e9)[-1] == "full"
+    assert route(Problem(90_000, 9000, 900), memory=1e9) == ["krylov"]
+    assert route(Problem(90_000, 30_000, 9000, gpu=True), memory=1e12) == ["krylov"]

@@ -1,0 +1,126 @@
+import warnings
+
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+
+from xpca import PCA, IncrementalPCA
+
+from . import backends
+from .backends import to_numpy
+from .reference import assert_contract, prepared
+from .test_pca import peak_bytes
+
+
+def tensor(place, layout):
+    def convert(X):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # torch calls its compressed layouts beta
+            return getattr(place(X), f"to_sparse_{layout}")()
+
+    return convert
+
+
+def on_cupy(layout):
+    def convert(X):
+        import cupyx.scipy.sparse
+
+        return getattr(cupyx.scipy.sparse, f"{layout}_matrix")(scipy.sparse.coo_matrix(X))
+
+    return convert
+
+
+FORMATS = {}
+for place in backends.selected():
+    for layout in "csr", "csc", "coo":
+        if place.name == "numpy":
+            for name in f"{layout}_array", f"{layout}_matrix":
+                FORMATS[name] = getattr(scipy.sparse, name)
+        elif place.name in ("torch", "cuda"):
+            FORMATS[f"{place.name}-{layout}"] = tensor(place, layout)
+        elif place.name == "cupy":
+            FORMATS[f"cupy-{layout}"] = on_cupy(layout)
+LIBRARIES = [name for name in FORMATS if name.endswith(("csr_array", "-csr"))]
+
+
+def counts(rng, n, d, rate=0.3):
+    return rng.poisson(rate / np.arange(1, d + 1) ** 0.5, (n, d)).astype("float32")
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_formats(kind, rng):
+    X = counts(rng, 300, 90)
+    pca = PCA(4, whiten=True).fit(FORMATS[kind](X))
+    assert_contract(pca, X)
+    for method in pca.transform, pca.reconstruct, pca.reconstruction_error, pca.score_samples:
+        assert_allclose(to_numpy(method(FORMATS[kind](X))), method(X), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", LIBRARIES)
+@pytest.mark.parametrize("shape", [(300, 90), (90, 300)])
+@pytest.mark.parametrize("options", [{}, {"standardize": True}, {"center": False}])
+@pytest.mark.parametrize("k", [4, 0.3])
+def test_options(kind, solver, shape, options, k, rng):
+    X, weights = counts(rng, *shape), rng.integers(0, 3, shape[0])
+    pca = PCA(k, svd_solver=solver, **options).fit(FORMATS[kind](X), sample_weight=weights)
+    assert_contract(pca, X, weights)
+
+
+@pytest.mark.parametrize("kind", LIBRARIES)
+@pytest.mark.parametrize("shape", [(300, 90), (90, 300)])
+@pytest.mark.parametrize(("dtype", "mean"), [("float32", 1e4), ("float64", 1.7e9)])
+def test_full_columns_with_large_means(kind, solver, shape, dtype, mean, rng):
+    X = counts(rng, *shape).astype(dtype)
+    X[:, 3] += mean
+    X[:, 7] = 2024.1
+    pca = PCA(4, svd_solver=solver).fit(FORMATS[kind](X))
+    assert_contract(pca, X)
+    expected = prepared(X) @ to_numpy(pca.components_).T
+    scores = to_numpy(pca.transform(FORMATS[kind](X)))
+    assert_allclose(scores, expected, atol=100 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("kind", LIBRARIES)
+@pytest.mark.parametrize("solver", ["krylov", "covariance_eigh"])
+def test_one_hot_rows_over_many_blocks(kind, solver, rng):
+    X = np.eye(70, dtype="float32")[rng.geometric(0.2, 60_000) % 70] * np.float32(0.7)
+    assert_contract(PCA(6, svd_solver=solver).fit(FORMATS[kind](X)), X)
+
+
+@pytest.mark.parametrize("kind", LIBRARIES)
+def test_batches(kind, rng):
+    X = counts(rng, 300, 40)
+    batches = [FORMATS[kind](X[:1]), FORMATS[kind](X[1:100]), X[100:]]
+    assert_contract(IncrementalPCA(4).fit(batches), X)
+
+
+@pytest.mark.parametrize("kind", LIBRARIES)
+def test_nan_is_located(kind, rng):
+    X = counts(rng, 50, 20)
+    pca = PCA(2).fit(X)
+    X[31, 4] = np.nan
+    for call in pca.fit, pca.transform:
+        with pytest.raises(ValueError, match="NaN at row 31, column 4"):
+            call(FORMATS[kind](X))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int16"])
+def test_integers_and_empty_matrices(dtype, solver, rng):
+    for X in counts(rng, 100, 20).astype(dtype), np.zeros((100, 20), dtype):
+        assert_contract(PCA(3, svd_solver=solver).fit(scipy.sparse.csr_array(X)), X)
+
+
+def test_duplicate_entries_add_up_and_the_input_is_untouched():
+    columns = np.array([1, 0, 1, 2, 0, 0])
+    X = scipy.sparse.csr_array((np.arange(1.0, 7), columns.copy(), [0, 3, 4, 6]), shape=(3, 3))
+    assert_contract(PCA(2, standardize=True).fit(X), X.toarray())
+    assert_array_equal(X.indices, columns)
+
+
+def test_nothing_is_densified_whole(rng):
+    X = scipy.sparse.random_array((100_000, 20_000), density=2e-4, format="csr", rng=rng)
+    X = (X @ scipy.sparse.diags_array(1 / np.arange(1, 20_001))).tocsr()
+    pca = PCA(5)
+    assert peak_bytes(lambda: pca.fit_transform(X)) < 500e6  # dense, X takes 16 GB
+    assert_allclose(pca.transform(X).var(axis=0, ddof=1), pca.explained_variance_, rtol=1e-8)
