@@ -9,7 +9,7 @@ from importlib.util import find_spec
 
 from .arguments import parse
 
-EXTRA = ("pyarrow", "charset_normalizer", "tqdm", "matplotlib")
+EXTRA = ("pyarrow", "polars", "chardet", "tqdm", "matplotlib")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -98,6 +98,7 @@ def _separator(text: str) -> str:
 
 def _encoding(name: str) -> str:
     try:
-        return codecs.lookup(name).name
-    except LookupError as error:
-        raise ArgumentTypeError(str(error)) from None
+        "".encode(name)
+    except LookupError:
+        raise ArgumentTypeError(f"{name!r} is no text encoding") from None
+    return codecs.lookup(name).name

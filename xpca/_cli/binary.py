@@ -17,17 +17,25 @@ def open_parquet(path: Path) -> Source:
     with pq.ParquetFile(path) as file:
         fields, rows = list(file.schema_arrow), file.metadata.num_rows
     check_width(len(fields))
-    header = [field.name for field in fields if _is_plain(field.type)]
-    notes = [f"Skipped {f.name}: its type is {f.type}" for f in fields if not _is_plain(f.type)]
+    header = [field.name for field in fields]
+    plain = [field.name for field in fields if _is_plain(field.type)]
+    unusable = {
+        name: f"of type {f.type}"
+        for name, f in zip(distinct(header), fields, strict=True)
+        if not _is_plain(f.type)
+    }
     if len(set(header)) < len(header):
         raise ValueError(f"{path} has two columns of the same name. Rename one.")
 
     def tables() -> Iterator[Any]:
         with pq.ParquetFile(path, buffer_size=2**16, pre_buffer=False) as file:
-            for batch in file.iter_batches(batch_height(len(header)), columns=header):
-                yield pa.table(list(map(_simplified, batch.columns)), distinct(header))
+            for batch in file.iter_batches(batch_height(len(header)), columns=plain):
+                found = dict(zip(plain, map(_simplified, batch.columns), strict=True))
+                yield pa.table(
+                    [found.get(n, pa.nulls(len(batch))) for n in header], distinct(header)
+                )
 
-    return Source(header, _sample(tables()), lambda *_: _batches(tables(), rows), notes)
+    return Source(header, _sample(tables()), lambda *_: _batches(tables(), rows), unusable=unusable)
 
 
 def open_npy(path: Path) -> Source:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from typing import Any
 
 import pyarrow as pa
@@ -11,11 +12,13 @@ _ABSENT = ("", "NA", "N/A", "#N/A", "<NA>", "NaN", "-NaN", "Null", "None", "?", 
 MISSING = frozenset(form for word in _ABSENT for form in (word, word.lower(), word.upper()))
 
 # Wider than what can be read, so that a column of "$1,200" or "5%" is refused, not taken for text.
+_MINUS = "\u2212"
 _GAPS = " '\u00a0\u202f\u2019"
 _DIGITS = rf"(?:\d+|\d{{1,3}}(?:[.,{_GAPS}]\d{{3}})+)(?:\.\d*|,\d+)?|[.,]\d+"
-_NUMBER = rf"(?i)^[-+\u2212(<>$€£¥]{{0,2}}(?:(?:{_DIGITS})(?:e[-+]?\d+|d[-+]\d+)?|inf) ?[%€)]?$"
-_NUMBER = _NUMBER.replace(r"\u2212", "\u2212")  # Arrow's regular expressions lack \u
+_UNIT = r"(?: ?[%€)]| ?°[cf]?| (?:[kcmµn]?[gm]|m?[ls]))?"
+_NUMBER = rf"(?i)^[-+{_MINUS}(<>$€£¥]{{0,2}}(?:(?:{_DIGITS})(?:e[-+]?\d+|d[-+]\d+)?|inf){_UNIT}$"
 _match_number = re.compile(_NUMBER).match
+_match_whole = re.compile(r"(-?\d{1,40})(?:[.,]0*)?").fullmatch
 
 
 def is_number(cell: str) -> bool:
@@ -41,8 +44,8 @@ def mostly_numbers(cells: Iterable[str]) -> bool:
 
 def whole_numbers(cells: Sequence[str]) -> list[int]:
     """The cells as integers, or nothing unless they all are."""
-    found = [re.fullmatch(r"(-?\d{1,40})(?:[.,]0*)?", cell) for cell in cells]
-    return [int(match[1]) for match in found if match] if all(found) else []
+    found = list(takewhile(bool, map(_match_whole, cells)))
+    return [int(match[1]) for match in found if match] if len(found) == len(cells) else []
 
 
 def to_numbers(cells: Any, decimal: str, grouped: bool) -> Any:
@@ -54,7 +57,7 @@ def to_numbers(cells: Any, decimal: str, grouped: bool) -> Any:
             cells, rf"^\D?[1-9]\d{{0,2}}({marks}\d{{3}})+([{decimal}]\d*)?$"
         )
         cells = pc.if_else(regular, pc.replace_substring_regex(cells, marks, ""), cells)
-    cells = pc.replace_substring(cells, "\u2212", "-")
+    cells = pc.replace_substring(cells, _MINUS, "-")
     readable = pc.match_substring_regex(
         cells, rf"^[-+]?(\d+[{decimal}]?\d*|[{decimal}]\d+)([eEdD][-+]?\d+)?$"
     )

@@ -18,7 +18,8 @@ _IDENTIFIER = re.compile(
 # These may also name a measurement, as in "body mass index", so the values must count the rows.
 _COUNTER = re.compile(
     r"(?i)(.*[\W_])?(row|row_?(name|num|number|id)s?|index|idx|no|nr|num|number|obs|observation|"
-    r"case|sample|subject|record|serial|seq|key|[a-z]*id|sno|i|n|x|\.\.\.1|#|№|序号|编号)\.?"
+    r"case|sample|subject|record|serial|seq|key|(user|sample|patient|subject|object)id|sno|i|n|(?-i:X)|"
+    r"\.\.\.1|#|№|序号|编号)\.?"
 )
 
 
@@ -58,28 +59,40 @@ def choose(
     return _plan(source, features, label, reasons, "")
 
 
-def match(source: Source, names: Sequence[str] | None, count: int, label: str | None) -> Plan:
+def match(source: Source, names: Sequence[str], count: int, label: str | None) -> Plan:
     """The plan that feeds a model of `count` columns, which may have `names`."""
-    absent = [name for name in names or [] if name not in source.sample]
-    if names and not absent:
-        return _plan(source, list(names), label, _not_features(source), "not in the model")
-    if names and source.header and not re.fullmatch(r"column\d+", absent[0]):
+    reasons, present = _not_features(source), list(source.sample)
+    absent = [name for name in names if name not in source.sample]
+    places = [name.removeprefix("column") for name in names if re.fullmatch(r"column\d+", name)]
+    if names and not absent and source.header:
+        features, doubtful = list(names), False
+    elif names and len(places) == count:  # fitted without a header, so the names are positions
+        if max(map(int, places)) > len(present):
+            raise ValueError(
+                f"The model needs {listed(names)}, but the file has {len(present)} columns."
+            )
+        features = [present[int(place) - 1] for place in places]
+        doubtful = bool(source.header) or any(reasons.get(name) == COUNTER for name in features)
+    elif names and source.header:
         raise ValueError(
             f"The file lacks the model's column{'s' * (len(absent) > 1)} {listed(absent)}. "
-            f"It has {listed(source.sample)}."
+            f"It has {listed(present)}."
         )
-    whole = len(source.sample) == count and not source.header
-    plan = choose(source, list(source.sample) if whole else None, None, label)
-    if len(plan.features) != count:
-        raise ValueError(
-            f"The model needs {count} columns{f' ({listed(names)})' if names else ''}, "
-            f"but the file has {len(plan.features)} of numbers, and no names to match them by."
+    else:
+        bare = len(present) == count and not source.header
+        features, doubtful = (
+            present if bare else choose(source, None, None, label).features,
+            bool(names),
         )
-    if names:
-        warnings.warn(
-            f"With no names to match, the columns are taken as {listed(names)}.", stacklevel=1
-        )
-    return plan
+        if len(features) != count:
+            raise ValueError(
+                f"The model needs {count} columns of numbers, but the file has {len(features)}, "
+                "and there are no names to match them by."
+            )
+    if doubtful:
+        message = f"Matched by position: {listed(features)} are taken as {listed(names)}."
+        warnings.warn(message, stacklevel=1)
+    return _plan(source, features, label, reasons, "not in the model")
 
 
 def listed(names: Iterable[str], most: int = 12) -> str:
@@ -116,9 +129,10 @@ def _find(source: Source, wanted: Iterable[str]) -> list[str]:
 
 
 def _not_features(source: Source) -> dict[str, str]:
-    headings = source.header or [None] * len(source.sample)
+    headings: Sequence[str | None] = source.header or [None for _ in source.sample]
     columns = zip(source.sample.items(), headings, strict=True)
-    return {name: why for (name, cells), heading in columns if (why := _reason(heading, cells))}
+    found = {name: why for (name, cells), heading in columns if (why := _reason(heading, cells))}
+    return found | source.unusable
 
 
 def _reason(heading: str | None, cells: Sequence[str]) -> str | None:

@@ -108,7 +108,8 @@ def _open(path: Path, options: Namespace) -> Source:
 
 
 def _read(source: Source, plan: Plan, options: Namespace, stack: ExitStack) -> Spool:
-    spool = Spool(plan, stack.enter_context(TemporaryFile()), stack.enter_context(TemporaryFile()))
+    file, kept_file = (stack.enter_context(TemporaryFile()) for _ in range(2))  # noqa: SIM115
+    spool = Spool(plan, file, kept_file)
     load(spool, source, options)
     if not spool.rows:
         raise ValueError("Every row has a missing value. Try --missing mean, or fewer columns.")

@@ -1,6 +1,7 @@
 """The picture that --plot draws."""
 
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +61,10 @@ def _points(spool: Spool) -> tuple[Any, Any]:
     for name in plan.ignored_as(LABEL) or plan.ignored_as(TEXT):
         cells = pa.concat_tables(tables)[name].cast(pa.string()).to_pylist()
         labels = [(cell or "").strip() for cell in cells]
-        if plan.ignored[name] == LABEL or len(set(labels)) <= min(MAX_GROUPS, len(X) - 1):
+        if len(set(labels)) <= min(MAX_GROUPS, len(X) - 1):
+            return X, labels
+        if plan.ignored[name] == LABEL:
+            with suppress(ValueError):
+                return X, np.array(labels, float)  # many numbers get a colour scale
             return X, labels
     return X, None

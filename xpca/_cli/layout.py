@@ -22,20 +22,23 @@ class Layout:
 
 
 def find_separator(text: str) -> str:
-    """The first separator that cuts most rows into the same several cells, some of them numbers."""
-    fits = {sep: _fit(text, sep) for sep in "\t;|, " if sep in text or sep == " "}
-    best = max(fits.values())
-    return next(sep for sep, fit in fits.items() if fit >= 0.7 * best) if best else ","
+    """Of the separators that cut most rows alike, the one that leaves most digits in numbers."""
+    check_width(max(line.count(sep) for line in text.split("\n") for sep in ",;\t|") + 1)
+    numbers = {sep: _numbers_by_row(text, sep) for sep in "\t;|, " if sep in text or sep == " "}
+    most = max(map(len, numbers.values()))
+    fitting = [sep for sep, rows in numbers.items() if len(rows) >= 0.7 * most > 0]
+    marks = [sep for sep in fitting if sep != " "] or fitting  # labels have spaces in them too
+    return max(marks, key=lambda sep: sum(map(len, numbers[sep])), default=",")
 
 
-def _fit(text: str, sep: str) -> int:
-    check_width(max(line.count(sep) for line in text.split("\n")) + 1 if sep != " " else 0)
+def _numbers_by_row(text: str, sep: str) -> list[str]:
+    """The numbers of each row, joined, for the rows of the usual length that have any."""
     rows = [cells for _, cells in records(text, sep) if len(cells) > 1]
     rows = [cells for cells in rows if any(map(is_number, cells))]
     if sep == ",":  # in "5,1 3,5" the commas are decimal marks
         rows = [r for r in rows if not (len(r) > 2 and re.fullmatch(r"\d+ +-?\d+", r[1]))]
-    widths = list(map(len, rows))
-    return widths.count(mode(widths)) if widths else 0
+    width = mode(map(len, rows)) if rows else 0
+    return ["".join(filter(is_number, cells)) for cells in rows if len(cells) == width]
 
 
 def find_table(text: str, sep: str, header: bool | None) -> Layout:
@@ -47,20 +50,21 @@ def find_table(text: str, sep: str, header: bool | None) -> Layout:
     width = mode(map(len, reversed(data)))
     used = sum(map(any, zip(*(cells for cells in data if len(cells) == width), strict=True)))
 
-    start = next((i for i in range(len(rows)) if _starts_table(rows[i : i + 2], width, used)), 0)
+    starts = (i for i in range(len(rows)) if _starts_table(rows[i : i + 2], width, used))
+    start = _header_after_gap(rows, width) or next(starts, 0)
     (top, head), body = rows[start], rows[start + 1 :]
     below = _columns(body, width)
     names = _as_names(head, below, width)
+    if len(names) != width:
+        raise misfit((top, head), width)
     if header is None:
         header = _is_header(top, names, below)
         if not header and start and sep != " ":
-            _refuse_misfit_header(rows[start - 1], width)
+            _refuse_misfit_header(rows[start - 1], width, sep)
     if not header:
         return Layout(None, _columns(rows[start:], width), top, top)
     if not below:
         raise ValueError("The file has a header, but no rows of data.")
-    if len(names) != width:
-        raise misfit((top, head), width)
     return Layout(names, below, top, body[0][0])
 
 
@@ -78,6 +82,16 @@ def _columns(rows: list[Record], width: int) -> Columns:
 
 def _is_comment(cells: list[str]) -> bool:
     return bool(re.match(r"#($|\s|#)|```|sep=", cells[0])) and cells[0] != "#" * (len(cells) > 1)
+
+
+def _header_after_gap(rows: list[Record], width: int) -> int:
+    """The index of a header that a blank row parts from details such as "Year,2020", or 0."""
+    for i, ((above, details), (line, cells)) in enumerate(pairwise(rows[:30]), start=1):
+        if sum(map(is_number, details)) > 1 or width == 1:
+            break
+        if line > above + 1 and len(cells) == width and all(map(is_text, cells)):
+            return i
+    return 0
 
 
 def _starts_table(rows: list[Record], width: int, used: int) -> bool:
@@ -104,13 +118,14 @@ def _as_names(cells: list[str], below: Columns, width: int) -> list[str]:
     if below and len(cells) == width - 1 and not any(map(is_number, cells)):
         if not any(below[-1]):  # the rows end in a separator
             return [*cells, ""]
-        if len(set(below[0])) == len(below[0]):  # R gives its row names no heading
+        if _names_rows(below[0]):  # R gives its row names no heading
             return ["", *cells]
     return cells if any(cells[width:]) else cells[:width]
 
 
-def _refuse_misfit_header(above: Record, width: int) -> None:
-    if sum(map(bool, above[1])) > 1 and not _is_comment(above[1]):
+def _refuse_misfit_header(above: Record, width: int, sep: str) -> None:
+    decimals = (width, sep) == (2, ",")  # it may be one column with decimal commas
+    if (decimals or sum(map(bool, above[1])) > 1) and not _is_comment(above[1]):
         raise ValueError(
             f"line {above[0]} may be a header, but it does not name the {width} columns below. "
             "Fix it, or give --sep; to skip it, give --no-header."
@@ -125,11 +140,14 @@ def _is_header(line: int, cells: list[str], below: Columns) -> bool:
     numbers = [(cell, column) for cell, column in pairs if is_number(cell)]
     if len(words) > len(numbers):
         return True
-    if not cells[0] and below and _names_rows(below[0]):
-        return True  # pandas and R leave the corner empty
+    corner = not cells[0] and below and _names_rows(below[0])  # as pandas and R leave it
+    if corner and whole_numbers(below[0])[:2] in ([0, 1], [1, 2]):
+        return True
     if words:
         column = cells.index(words[0]) + 1
         cause = f"it mixes numbers with text, such as {words[0][:40]!r} in column {column}"
+    elif corner:
+        cause = "it holds numbers, but its first cell is empty"
     elif _unlike_data(numbers):
         cause = "it holds numbers, but unlike those below"
     else:
@@ -144,9 +162,8 @@ def _is_gappy_row(cells: list[str], below: Columns) -> bool:
 
 
 def _names_rows(column: Sequence[str]) -> bool:
-    return len(set(column)) == len(column) and (
-        whole_numbers(column)[:2] in ([0, 1], [1, 2]) or not mostly_numbers(column)
-    )
+    no_measurement = bool(whole_numbers(column)) or not mostly_numbers(column)
+    return no_measurement and len(set(column)) == len(column)
 
 
 def _unlike_data(pairs: list[tuple[str, Sequence[str]]]) -> bool:
@@ -155,7 +172,8 @@ def _unlike_data(pairs: list[tuple[str, Sequence[str]]]) -> bool:
     columns = [[_value(c) for c in islice(filter(is_number, column), 100)] for _, column in pairs]
     if not columns or min(map(len, columns)) < 4:
         return False
-    if first == [0, 1] and not any(whole_numbers(column) for _, column in pairs):
+    rising = len(first) > 1 and all(a < b for a, b in pairwise(first))
+    if rising and all(c.isdigit() and not whole_numbers(column) for c, column in pairs):
         return True
     if _evenly_spaced(first) and not _evenly_spaced([column[0] for column in columns]):
         return True

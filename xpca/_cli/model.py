@@ -43,7 +43,7 @@ def mover(backend: str, device: str | None) -> Callable[[Any], Any] | None:
 
 
 def fit_model(spool: Spool, k: Any, options: Namespace, move: Callable[[Any], Any] | None) -> Any:
-    n, d = spool.rows, len(spool.plan.features)
+    n, d = spool.shape
     if n < 2:
         raise ValueError("PCA needs at least 2 rows, but there is only 1.")
     if isinstance(k, int) and k > min(n, d):
@@ -58,7 +58,7 @@ def fit_model(spool: Spool, k: Any, options: Namespace, move: Callable[[Any], An
     }
     if move and large and n > d:  # the device may not hold the table, but it holds d x d
         return IncrementalPCA(k, **settings).fit(map(move, spool.blocks()))
-    return PCA(k, **settings).fit(move(spool.matrix()) if move else spool.matrix())
+    return PCA(k, **settings).fit(move(spool[:]) if move else spool)
 
 
 def save_model(pca: Any, names: list[str], path: Path) -> None:

@@ -96,7 +96,7 @@ def write_text(path: Path, tables: Iterator[Any], numeric: Collection[str]) -> N
                     table = table.set_column(i, field, _defused(table[i], field.name in numeric))
                     if pc.any(pc.match_substring_regex(table[i], '[,;\t"\r\n]')).as_py():
                         quoting = "needed"
-            how = arrow_csv.WriteOptions(False, delimiter=sep, quoting_style=quoting)
+            how = arrow_csv.WriteOptions(include_header=False, delimiter=sep, quoting_style=quoting)
             arrow_csv.write_csv(table, file, how)
 
 

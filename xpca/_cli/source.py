@@ -1,11 +1,12 @@
 """Source: a table in a file, whatever its format."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 MAX_COLUMNS = 1_000_000
 SAMPLE_ROWS = 1000
+BATCH_CELLS, BATCH_ROWS = 2**20, 256
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Source:
     read: Callable[[list[str], list[str]], Iterator[Batch]]  # numeric columns, then others
     notes: Sequence[str] = ()  # what the user should know of how the file is read
     decimal: str = "."
+    unusable: dict[str, str] = field(default_factory=dict)  # columns that are not read, and why
 
 
 def distinct(names: Iterable[str]) -> list[str]:
@@ -40,10 +42,12 @@ def distinct(names: Iterable[str]) -> list[str]:
 
 
 def check_width(columns: int) -> None:
+    if not columns:
+        raise ValueError("The file has no rows of data.")
     if columns > MAX_COLUMNS:
         raise ValueError(f"The table has {columns:,} columns, and the limit is {MAX_COLUMNS:,}.")
 
 
 def batch_height(columns: int) -> int:
     """About a million cells, yet enough rows to repay the cost of each column."""
-    return max(2**20 // max(columns, 1), min(256, 2**24 // max(columns, 1)))
+    return max(BATCH_CELLS // columns, min(BATCH_ROWS, 16 * BATCH_CELLS // columns))

@@ -1,5 +1,7 @@
-"""Spool: the checked table in temporary files, so that text is parsed once and memory stays flat."""
+"""Spool: the checked table in temporary files, so text is parsed once and memory stays flat."""
 
+import re
+import warnings
 from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -25,19 +27,25 @@ class Spool:
     dropped: int = 0  # rows
     gaps: int = 0  # cells
     overlooked: list[str] = field(default_factory=list)  # numeric, though they did not start so
+    dtype = np.dtype(np.float64)
 
     @property
     def rows(self) -> int:
         return sum(self.heights)
 
-    def matrix(self) -> Any:
-        return np.memmap(self.file, np.float64, "r", shape=(self.rows, len(self.plan.features)))
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows, len(self.plan.features)
+
+    def __getitem__(self, key: Any) -> Any:
+        """Slice the features, as PCA does an HDF5 dataset. One lasting map would fill memory."""
+        return np.asarray(np.memmap(self.file, self.dtype, "r", shape=self.shape)[key])
 
     def blocks(self) -> Iterator[Any]:
         """The features, a writable block at a time. Its pages leave memory when it does."""
         start, width = 0, len(self.plan.features)
         for height in self.heights:
-            yield np.memmap(self.file, np.float64, "r+", start * width * 8, (height, width))
+            yield np.memmap(self.file, self.dtype, "r+", start * width * 8, (height, width))
             start += height
 
     def kept(self) -> Iterator[Any]:
@@ -48,7 +56,7 @@ class Spool:
 
     def append(self, values: Any, kept: Any) -> None:
         try:
-            self.file.write(values)
+            self.file.write(np.ascontiguousarray(values).data)
             self.file.flush()
             with pa.ipc.new_stream(self.kept_file, kept.schema) as stream:
                 stream.write(kept)
@@ -62,6 +70,7 @@ def load(spool: Spool, source: Source, options: Namespace) -> None:
     """Check every row of `source`, and add it to `spool`."""
     plan = spool.plan
     tallies = {name: np.zeros(2, int) for name in plan.ignored_as(TEXT, EMPTY)}
+    last = None
     with progress("Reading", 1.0) as bar:
         for batch in source.read(plan.features, plan.ignored_as(EMPTY) + plan.kept):
             values = _values(batch, plan.features, source.decimal, bool(options.decimal))
@@ -79,6 +88,9 @@ def load(spool: Spool, source: Source, options: Namespace) -> None:
             for name, tally in tallies.items():
                 tally += count_numbers(_trimmed(batch.table[name]))
             bar.update(batch.done - bar.n)
+            last = batch if len(batch.table) else last
+    if last:
+        _point_out_totals(last, plan.kept)
     spool.overlooked = [name for name, (n, filled) in tallies.items() if 2 * n >= filled > 0]
 
 
@@ -100,6 +112,15 @@ def progress(activity: str, total: float) -> Any:
     return tqdm(desc=activity, total=total, bar_format=look, disable=None, delay=0.5, leave=False)
 
 
+def _point_out_totals(batch: Batch, names: list[str]) -> None:
+    for name in names:
+        cell = (_trimmed(batch.table[name][-1:])[0].as_py() or "").lower()
+        if re.fullmatch(r"((grand )?totals?|sum|mean|average):?", cell):
+            place = batch.place(len(batch.table) - 1)
+            message = f"{place} is labelled {cell!r} and was used as data. Remove it if it is not."
+            warnings.warn(message, stacklevel=1)
+
+
 def _trimmed(column: Any) -> Any:
     return pc.utf8_trim_whitespace(column.cast(pa.string()))
 
@@ -111,7 +132,8 @@ def _values(batch: Batch, features: list[str], decimal: str, grouped: bool) -> A
         return np.empty((0, len(features)))
     if any(kind != pa.float64() for kind in table.schema.types):
         table = pa.table([_as_float(c, decimal, grouped) for c in table.columns], features)
-    return table.combine_chunks().to_batches()[0].to_tensor(null_to_nan=True).to_numpy()
+    parts = table.to_batches(1024)  # short enough to transpose within the cache
+    return np.concatenate([part.to_tensor(null_to_nan=True).to_numpy() for part in parts])
 
 
 def _as_float(column: Any, decimal: str, grouped: bool) -> Any:
@@ -127,13 +149,15 @@ def _refuse(batch: Batch, features: list[str], values: Any, options: Namespace) 
     if not bad.any():
         return
     row, column = divmod(int(bad.argmax()), len(features))
+    if np.isinf(values[row]).any():
+        column = int(np.isinf(values[row]).argmax())
     name = features[column]
     cell = str(batch.table[name][row].as_py()).strip()
     if np.isnan(values[row, column]):
         cause = "the value is missing. Fill it in, or give --missing drop or --missing mean."
     elif "inf" in cell.lower() and is_number(cell):
         cause = "the value is infinite. Fix the cell."
-    elif len(features) > 1 and np.isinf(values[row]).all() and not is_number(cell):
+    elif len(features) > 1 and not np.isfinite(values[row]).any() and not is_number(cell):
         cause = f"{cell[:40]!r} is not a number. Remove this row if it holds units or headings."
     else:
         cause = f"{cell[:40]!r} is not a number. Fix the cell"

@@ -1,0 +1,276 @@
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from xpca._cli import lines, source
+
+from .tables import KINDS, NAMES, X, assert_fits, rows, text, with_cell
+
+FRAME = pd.DataFrame(X, columns=NAMES).assign(kind=KINDS)
+HEADER = [*NAMES, "kind"]
+LONG = np.tile(X, (60, 1))  # longer than the sample that columns are judged by
+
+
+def saved(**options):
+    file = io.StringIO()
+    np.savetxt(file, X, **options)
+    return file.getvalue()
+
+
+def numbered(name, numbers):
+    return text([[str(n), *row] for n, row in zip(numbers, rows(), strict=False)], [name, *HEADER])
+
+
+NAMED = {
+    "plain": text(),
+    "Excel": "\ufeff" + text(end="\r\n"),
+    "old Mac": text(end="\r"),
+    "no last line end": text().rstrip(),
+    "UTF-16": text(sep="\t").encode("utf-16"),
+    "tabs": text(sep="\t"),
+    "bars": text(sep="|"),
+    "spaces": text(sep="   "),
+    "padded": text(sep=" , "),
+    "decimal comma": text(sep=";").replace(".", ","),
+    "quoted decimal comma": FRAME.to_csv(index=False, decimal=","),
+    "spaces and decimal comma": text(sep=" ").replace(".", ","),
+    "all quoted": FRAME.to_csv(index=False, quoting=1),
+    "space before quotes": text(with_cell(20, 3, '"a, b"'), sep=", "),
+    "inch mark": text(with_cell(3, 3, '5" pot')),
+    "line breaks in a cell": text(with_cell(3, 3, '"a' + '\n1,2,3,""b""' * 40 + '"')),
+    "labels with spaces": text([[*row[:3], "plot 7"] for row in rows()]),
+    "labels with semicolons": text([[*row[:3], "plot;7"] for row in rows()]),
+    "labels with tabs": text([[*row[:3], '"plot\t7\tb"'] for row in rows()]),
+    "year as a title": "2020\n\n" + text(),
+    "padded details": "Year,2020,,\nSite,7,,\n,,,\n" + text(),
+    "title": "Trees, by plot\n\n" + text(),
+    "padded title": "Trees,,,\n,,,\n" + text(),
+    "comments": "# made in 2020\n# a, b, c, d\n" + text(),
+    "details above": "Year,2020\nSite,7\n\n" + text(),
+    "separator line": "sep=;\n" + text(sep=";"),
+    "blank rows": text([*rows()[:5], [""], ["  "], [""] * 4, *rows()[5:], [""] * 4]),
+    "rows end in a separator": text([[*row, ""] for row in rows()]),
+    "header ends in a separator": text(header=[*HEADER, ""]),
+    "typographic minus": text().replace("-", "\u2212"),
+    "savetxt": saved(header=" ".join(NAMES)),
+    "savetxt with commas": saved(header=",".join(NAMES), delimiter=","),
+    "pandas index": FRAME.to_csv(),
+    "shuffled pandas index": FRAME.set_axis(np.arange(24) * 7 % 24).to_csv(),
+    "R write.csv": numbered('""', [f'"{i}"' for i in range(1, 25)]),
+    "R write.table": text([[f'"{i}"', *row] for i, row in enumerate(rows(), 1)], sep=" "),
+    "Id": numbered("Id", range(1, 25)),
+    "No.": numbered("No.", range(101, 125)),
+    "patient_id": numbered("patient_id", range(5000, 0, -37)),
+    "postal codes": numbered("zip", [f"{i * 731:05}" for i in range(24)]),
+}
+HEADERLESS = {
+    "commas": text(header=None),
+    "aligned": saved(fmt="%16.7e", newline="\r\n"),
+    "Fortran": saved(fmt="%.7e").replace("e", "D"),
+    "title": "Trees\n\n" + text(header=None),
+    "row numbers": text([[str(i), *row] for i, row in enumerate(rows())], None),
+}
+
+
+@pytest.mark.parametrize("kind", NAMED)
+def test_text_with_a_header(cli, chunking, kind):
+    result = cli.fit(NAMED[kind])
+    assert result["columns"] == NAMES
+    assert_fits(result)
+
+
+@pytest.mark.parametrize("kind", HEADERLESS)
+def test_text_without_a_header(cli, chunking, kind):
+    assert_fits(cli.fit(HEADERLESS[kind]))
+
+
+@pytest.mark.parametrize(
+    ("names", "encoding"),
+    [
+        (["花萼长度", "花萼宽度", "花瓣长度", "种类"], "gbk"),
+        (["длина листа", "ширина листа", "глубина", "вид"], "cp1251"),
+        (["a 👩\u200d💻", "b ✅", "c", "d"], "utf-8"),
+    ],
+)
+def test_encodings(cli, chunking, names, encoding):
+    content = text(header=names).encode(encoding)
+    assert cli.fit(content)["columns"] == names[:3]
+    assert cli.fit(content, f"--encoding {encoding}")["columns"] == names[:3]
+
+
+def test_a_guessed_encoding_is_stated_and_can_be_overridden(cli):
+    content = text(header=["Länge", "Größe", "Höhe", "Art"]).encode("cp1252")
+    assert_fits(cli.fit(content))
+    assert "--encoding" in cli("fit in.csv")
+    assert cli.fit(content, "--encoding cp1252")["columns"] == ["Länge", "Größe", "Höhe"]
+
+
+def test_a_late_byte_of_another_encoding_is_located(cli):
+    content = text(with_cell(20_000, 3, "café", np.tile(X, (900, 1)))).encode("cp1252")
+    assert "line 20002 is not utf-8" in cli.refusal(content)
+    assert cli.fit(content, "--encoding cp1252")["n_samples"] == 21_600
+
+
+@pytest.mark.parametrize("cell", ["about 1.5", "n/a", "", "inf", "#DIV/0!", "1e999", '"1,5"', "5%"])
+@pytest.mark.parametrize("row", [0, 3, 1400])
+def test_a_bad_cell_is_located(cli, chunking, cell, row):
+    assert f"line {row + 2}, column width:" in cli.refusal(text(with_cell(row, 1, cell, LONG)))
+
+
+def test_lines_are_counted_as_an_editor_does(cli, chunking):
+    body = with_cell(20, 2, "oops")
+    body[2][3] = '"one\n\nthree"'
+    content = "Title\n\n" + text([*body[:9], [""], [""] * 4, *body[9:]])
+    line = next(i for i, row in enumerate(content.split("\n"), 1) if "oops" in row)
+    assert f"line {line}, column depth: 'oops'" in cli.refusal(content.replace("\n", "\r\n"))
+
+
+@pytest.mark.parametrize("cells", [["1", "2", "3"], ["1", "2"], ["1", "2", "3", "oak", "5"]])
+@pytest.mark.parametrize("header", [HEADER, None])
+@pytest.mark.parametrize("row", [0, 20])
+def test_a_row_of_another_length_is_refused(cli, chunking, cells, header, row):
+    body = rows()
+    body[row] = cells
+    message = cli.refusal(text(body, header), "--missing drop")
+    assert f"line {row + 1 + bool(header)} has {len(cells)} cells" in message
+
+
+def test_an_open_quote_does_not_swallow_rows(cli, chunking):
+    body = with_cell(4, 3, '"oak')
+    assert "line 6: a quotation mark" in cli.refusal(text(body))
+    body[9][3] = '"elm'
+    assert "line 6: a quotation mark" in cli.refusal(text(body))
+
+
+@pytest.mark.parametrize("start", ["", "pending"])
+def test_a_column_whose_numbers_start_late_is_not_lost(cli, start):
+    body = rows(np.tile(X, (100, 1)))
+    for row in body[:1100]:
+        row[1] = start
+    assert "line 2, column width:" in cli.refusal(text(body))
+    assert cli.fit(text(body), "--exclude width")["columns"] == ["length", "depth"]
+
+
+@pytest.mark.parametrize("form", ["${}", "{}%", "{} cm"])
+def test_numbers_with_units_are_not_taken_for_text(cli, form):
+    body = [[form.format(row[0]), *row[1:]] for row in rows()]
+    assert "line 2, column length:" in cli.refusal(text(body))
+
+
+@pytest.mark.parametrize(
+    "header", [["0", "1", "2"], ["2001", "2002", "2005"], ["a", "7", "8"], ["2", "3", "5"]]
+)
+def test_a_doubtful_first_row_needs_an_option(cli, header):
+    content = text([row[:3] for row in rows()], header)
+    assert "--header or --no-header" in cli.refusal(content)
+    assert_fits(cli.fit(content, "--header"))
+
+
+def test_a_first_row_with_a_fault_is_not_taken_for_a_header(cli):
+    assert "line 1, column column2" in cli.refusal(text(with_cell(0, 1, "NA"), None))
+    unnamed = [[f"tree{i}" * bool(i), *row] for i, row in enumerate(rows())]
+    assert "--no-header" in cli.refusal(text(unnamed, None))
+    assert "'oops' in column 2" in cli.refusal(text(with_cell(0, 1, "oops"), None))
+    assert "line 1, column column1" in cli.refusal(text([["?", "?", "?", "oak"], *rows()], None))
+
+
+def test_a_header_that_does_not_fit_is_refused(cli):
+    assert "line 1" in cli.refusal(text().replace(".", ","))
+    assert "line 1" in cli.refusal(text(header=NAMES))
+    one_column = "x\n" + "".join(f"{x}\n" for x in X[:, 0]).replace(".", ",")
+    assert "line 1" in cli.refusal(one_column)
+    assert_fits(cli.fit(one_column, "--sep ;"), X[:, :1])
+
+
+def test_a_row_of_units_is_named(cli):
+    assert "line 2" in (message := cli.refusal(text([["cm", "cm", "mm", ""], *rows()])))
+    assert "units" in message
+
+
+def test_a_row_of_totals_is_pointed_out(cli, chunking):
+    cli.fit(text([*rows(), [*map(str, X.sum(axis=0)), "Total"]]))
+    assert "line 26" in cli.warnings
+
+
+@pytest.mark.parametrize("mark", [".", ","])
+def test_a_thousands_mark_needs_an_option(cli, mark):
+    data = np.abs(X * 1000).round() + 1001
+    content = text([[f"{x:,.0f}".replace(",", mark) for x in row] for row in data], NAMES, ";")
+    assert "--decimal" in cli.refusal(content)
+    assert_fits(cli.fit(content, f"--decimal {mark}"), data / 1000)
+    assert_fits(cli.fit(content, f"--decimal {'.' if mark == ',' else ','}"), data)
+
+
+def test_a_measurement_that_happens_to_count_is_used(cli):
+    for name in "year", "x", "acid":
+        assert cli.fit(numbered(name, range(1, 25)))["columns"] == [name, *NAMES]
+    assert cli.fit(numbered("mass index", range(90, 0, -2)))["columns"] == ["mass index", *NAMES]
+    assert cli.fit(NAMED["Id"], "--columns Id,3")["columns"] == ["Id", "width"]
+
+
+def test_repeated_names_are_told_apart(cli):
+    result = cli.fit(text(header=["x", "x", "x_2", "kind"]))
+    assert result["columns"] == ["x", "x_3", "x_2"]
+    assert_fits(result)
+
+
+@pytest.mark.parametrize("word", ["", "NA", " n/a ", "NaN", "?"])
+def test_missing_values(cli, chunking, word):
+    content = text(with_cell(5, 1, word))
+    assert_fits(cli.fit(content, "--missing drop"), rest := np.delete(X, 5, axis=0))
+    filled = X.copy()
+    filled[5, 1] = rest[:, 1].mean()
+    assert_fits(cli.fit(content, "--missing mean"), filled)
+
+
+def test_text_is_never_taken_for_a_missing_value(cli):
+    assert "line 7" in cli.refusal(text(with_cell(5, 1, "1.2.3")), "--missing mean")
+
+
+def test_parquet(cli, chunking):
+    frame = FRAME.assign(day=pd.date_range("2020", periods=24), tags=[[1]] * 24)
+    frame.astype({"kind": "category", "width": str}).iloc[::-1].to_parquet("in.pq", index=True)
+    result = json.loads(cli("fit in.pq --json -o out.csv"))
+    assert_fits(result)
+    assert result["ignored_columns"] == ["kind", "day", "tags", "__index_level_0__"]
+    assert pd.read_csv("out.csv")["kind"].tolist() == KINDS[::-1]
+
+    FRAME.assign(depth=FRAME["depth"].where(FRAME.index != 20)).to_parquet("in.pq")
+    assert "row 21, column depth" in cli.error("fit in.pq")
+
+
+@pytest.mark.parametrize("array", [X, np.asfortranarray(X), X.astype(">f4"), (X * 9).astype("i2")])
+def test_npy(cli, chunking, array):
+    np.save("in.npy", array)
+    assert_fits(json.loads(cli("fit in.npy --json")), array.astype(float))
+
+
+@pytest.mark.parametrize("array", [X[0], X * 1j, X.astype(object), X[:0]])
+def test_npy_that_is_no_table(cli, array):
+    np.save("in.npy", array)
+    assert "in.npy" in cli.error("fit in.npy")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "empty"),
+        (text([]), "no rows"),
+        (text(rows()[:1]), "at least 2 rows"),
+        (b"PK\x03\x04...", "workbook"),
+        (bytes(range(256)) * 4, "not text"),
+        (b"PAR1\x15 cut short", "in.csv"),
+    ],
+    ids=range(6),
+)
+def test_files_without_a_table(cli, content, cause):
+    assert cause in cli.refusal(content)
+
+
+def test_limits(cli, monkeypatch):
+    assert f"{source.MAX_COLUMNS:,}" in cli.refusal("1," * source.MAX_COLUMNS + "1\n")
+    monkeypatch.setattr(lines, "MAX_LINE", 100_000)
+    assert "line 26 is longer than the limit" in cli.refusal(text() + "1" * 300_000)
