@@ -68,6 +68,8 @@ class Spool:
 
 def load(spool: Spool, source: Source, options: Namespace) -> None:
     """Check every row of `source`, and add it to `spool`."""
+    # Once glibc has freed a block this large it reuses memory, rather than fault in each batch's.
+    np.empty(30 * 2**20, np.uint8)
     plan = spool.plan
     tallies = {name: np.zeros(2, int) for name in plan.ignored_as(TEXT, EMPTY)}
     last = None
