@@ -137,7 +137,7 @@ def test_a_failed_save_leaves_the_old_file(iris, path, monkeypatch):
 
     PCA(2).fit(iris).save(path)
     monkeypatch.setattr(np, "savez", full_disk)
-    with pytest.raises(OSError, match="No space.*model"):
+    with pytest.raises(OSError, match=r"No space.*model"):
         PCA(1).fit(iris).save(path)
     assert xpca.load(path).n_components_ == 2
     assert list(path.parent.iterdir()) == [path]

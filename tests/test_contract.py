@@ -124,6 +124,18 @@ def test_many_blocks(place, n, d, values, mean, rng):
     assert_contract(PCA(5).fit(place(X)), X)
 
 
+@pytest.mark.parametrize("shape", [(500, 500), (400, 3000)])
+def test_the_null_axis_of_flat_wide_data(shape, rng):
+    X = (rng.standard_normal(shape) + 1.5).astype("float32")
+    assert_contract(PCA(svd_solver="gram_eigh").fit(X), X)
+
+
+def test_a_tiny_component_holds_no_trace_of_the_largest(solver):
+    for seed in range(150 if solver in ("gram_eigh", "full") else 5):
+        X = with_spectrum(np.random.default_rng(seed), 5, 30, [1, 1, 0.1, 0.1])
+        assert_contract(PCA(4 if solver == "covariance_eigh" else 5, svd_solver=solver).fit(X), X)
+
+
 tables = st.tuples(st.integers(0, 2**32), st.integers(8, 40), st.integers(4, 40)).map(
     lambda drawn: decaying(np.random.default_rng(drawn[0]), *drawn[1:])
 )

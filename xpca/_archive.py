@@ -56,7 +56,7 @@ def write(path: str | os.PathLike[str], contents: Contents) -> None:
         "model": None,
         "stream": None,
     }
-    arrays = {}
+    arrays: dict[str, Array] = {}
     if fitted := contents.fitted:
         header["model"] = {"rows": fitted.rows, "weight": fitted.weight, "solver": fitted.solver}
         arrays |= {name: to_host(getattr(fitted, name)) for name in MODEL_SHAPES}

@@ -64,6 +64,10 @@ class Centered:
         terms = self.mean.T, self.mean_low.T, self.factor.T, root
         return Centered(self.rows.transpose(), *terms, self.scaled, self.deferred)
 
+    def carefully(self) -> "Centered":
+        """Centred before multiplying, if dense. A deferred mean leaves a trace on null axes."""
+        return replace(self, deferred=self.rows.sparse)
+
     def times(self, vectors: Array) -> Array:
         """`Z @ vectors`"""
         return self._products(lambda _, tile: tile.times(vectors), self._stack)

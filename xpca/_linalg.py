@@ -32,9 +32,25 @@ def thin_svd(matrix: Array, backend: Backend) -> tuple[Array, Array, Array]:
     n = matrix.shape[0]
     runs = (slice(i, min(i + 4096, n)) for i in range(0, n, 4096))  # one long sum rounds more
     core = sum(backend.cast(basis[run, :].T @ matrix[run, :], backend.wide) for run in runs)
-    left, values, right = backend.svd(core)
-    left, right = backend.cast(left, matrix.dtype), backend.cast(right, matrix.dtype)
-    return basis @ left, to_host(values).astype(float), right.T
+    left, values, right = small_svd(core, backend)
+    return basis @ backend.cast(left, matrix.dtype), values, backend.cast(right, matrix.dtype)
+
+
+def small_svd(matrix: Array, backend: Backend) -> tuple[Array, Array, Array]:
+    """`matrix = left * values @ right.T`, with the values on the host."""
+    xp = backend.xp
+    left, singular, right = backend.svd(matrix)
+    values, right = to_host(singular).astype(float), right.T
+
+    def sharpen(vectors: Array, image: Array) -> Array:
+        sharp = xp.linalg.qr(image)[0]
+        return xp.where(xp.sum(sharp * vectors, axis=0) < 0, -sharp, sharp)
+
+    # LAPACK stops with up to 50 eps of the largest vector left in the others, which on a tiny
+    # one is more than the contract allows. A step of orthogonal iteration takes it out.
+    if values[-1] < (1e-5 if matrix.dtype != xp.float32 else 0.2) * values[0]:
+        left, right = sharpen(left, matrix @ right), sharpen(right, matrix.T @ left)
+    return left, values, right
 
 
 def identity(size: int, backend: Backend, dtype: DType) -> Array:

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 
 from ._backends import Array, Backend, DType, backend_of, move
+
+ORDINARY = (2.0**-12, 2.0**20)  # norms whose fourth powers are safe in float32
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Moments:
     def backend(self) -> Backend:
         return backend_of(self.shift)
 
-    @property
+    @cached_property
     def norms(self) -> Array:
         """(d,) The length of each centred column."""
         xp = self.backend.xp
@@ -84,9 +86,9 @@ def merge_all(parts: Iterable[Moments]) -> Moments:
 
 
 def unit_for(norms: Array, backend: Backend) -> Array:
-    """Powers of two that bring `norms` to where even their fourth powers suit float32.
+    """Powers of two that bring `norms` into ORDINARY.
 
-    They are 2**32 apart, so that for ordinary data all are 1 and nothing needs scaling.
+    They are 2**32 apart, so that for most data all are 1 and nothing needs scaling.
     """
     xp = backend.xp
     steps = xp.round((xp.log2(xp.where(norms > 0, norms, 1.0)) - 4) / 32)

@@ -85,15 +85,12 @@ class Rows:
 
     def map(self, function: Callable[[Block], Array], height: int) -> Array:
         """Apply `function` to each block, and join the rows that it returns."""
-        xp, dtype = self.backend.xp, self.dtype
 
-        def join(lists: Iterable[list[Array]]) -> list[Array]:
-            return [piece for pieces in lists for piece in pieces]
+        def map_part(part: Rows) -> list[Array]:
+            return [function(block) for _, block in part.blocks(height, part.dtype)]
 
-        pieces = self.reduce(
-            lambda part: [function(b) for _, b in part.blocks(height, dtype)], join
-        )
-        return pieces[0] if len(pieces) == 1 else xp.concat(pieces, axis=0)
+        pieces = self.reduce(map_part, _joined)
+        return pieces[0] if len(pieces) == 1 else self.backend.xp.concat(pieces, axis=0)
 
     def part(self, start: int, stop: int) -> "Rows":
         """Some of the rows, in memory."""
@@ -118,9 +115,8 @@ class Rows:
 
     def require_finite(self) -> None:
         """Raise for the first NaN or infinity. This costs a pass, so call it on suspicion."""
-        found = self.reduce(_first_nonfinite, lambda parts: next(filter(None, parts), None))
-        if found:
-            row, column, value = found
+        if found := self.reduce(_first_nonfinite, _joined):
+            row, column, value = found[0]
             label = repr(self.names[column]) if self.names else column
             raise ValueError(
                 f"Input contains {'NaN' if math.isnan(value) else 'infinity'} at row {row}, "
@@ -128,15 +124,19 @@ class Rows:
             )
 
 
-def _first_nonfinite(part: Rows) -> tuple[int, int, float] | None:
+def _first_nonfinite(part: Rows) -> list[tuple[int, int, float]]:
     xp = part.backend.xp
     for where, block in part.blocks(part.height(), part.dtype):
         if not xp.all(xp.isfinite(block.values)):
             values = xp.reshape(block.dense(), (-1,))
             index = int(to_host(xp.nonzero(~xp.isfinite(values))[0][0]))
             row, column = divmod(index, part.shape[1])
-            return part.start + where.start + row, column, float(values[index])
-    return None
+            return [(part.start + where.start + row, column, float(values[index]))]
+    return []
+
+
+def _joined(lists: Iterable[list[T]]) -> list[T]:
+    return [item for items in lists for item in items]
 
 
 class Flattened:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from ._backends import Array
-from ._moments import Moments, unit_for
+from ._moments import ORDINARY, Moments, unit_for
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,7 @@ class Scaling:
     moments: Moments  # about the mean, or about zero if the data is not centred
     scale: Array  # (d,), ones unless standardizing
     unit: float  # a power of two that keeps Z's squares in range
+    factor: Array  # (d,), 1 / (scale * unit); zero for a constant column
     norms: Array  # (d,), of Z's columns; exactly zero for a constant one
     total: float  # Z's sum of squares
 
@@ -28,15 +29,12 @@ class Scaling:
         if not center:
             moments = moments.about_origin()
             norms = moments.norms
-        norms = norms / scale
-        unit = float(unit_for(xp.max(norms), backend))
-        norms = norms / unit
-        return cls(moments, scale, unit, norms, float(norms @ norms))
-
-    @property
-    def factor(self) -> Array:
-        """(d,) What multiplies each column; zero drops a constant one."""
-        return self.moments.backend.xp.where(self.norms > 0, 1 / self.scale / self.unit, 0.0)
+        norms, unit = norms / scale, 1.0
+        if not ORDINARY[0] < float(largest := xp.max(norms)) < ORDINARY[1]:
+            unit = float(unit_for(largest, backend))
+            norms = norms / unit
+        factor = xp.where(norms > 0, 1 / scale / unit, 0.0)
+        return cls(moments, scale, unit, factor, norms, float(norms @ norms))
 
     @property
     def reach(self) -> Array:

@@ -47,7 +47,7 @@ def _measure(part: Rows, dtype: DType, products: bool, every_column: bool) -> Mo
     if part.weights is not None:
         count, weight = int(xp.count_nonzero(part.weights)), float(xp.sum(part.weights))
 
-    shift = _provisional_mean(part, dtype, may_skip=products)
+    shift = _provisional_mean(part, dtype, may_skip=products and n * d > 2**16)
     sums, scatter = _accumulate(part, dtype, shift, None, products)
     unit = xp.ones(d, dtype=backend.wide, device=backend.device)
     if not _in_range(part, dtype, diagonal(scatter), every_column):
@@ -151,6 +151,6 @@ def _in_range(part: Rows, dtype: DType, squares: Array, every_column: bool) -> b
     xp = part.backend.xp
     info = xp.finfo(dtype)
     floor = float(info.smallest_normal) / float(info.eps) ** 2 * part.shape[0]
-    largest = xp.max(squares)
-    smallest = xp.min(squares) if every_column else largest
-    return bool((smallest > floor) & (largest < float(xp.finfo(squares.dtype).max) ** 0.75))
+    largest = float(xp.max(squares))
+    smallest = float(xp.min(squares)) if every_column else largest
+    return smallest > floor and largest < (1e28 if squares.dtype == xp.float32 else 1e230)

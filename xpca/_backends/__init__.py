@@ -6,7 +6,7 @@ from typing import Any
 
 import array_api_compat as compat
 
-from .numpy import HOST, is_stored
+from .numpy import HOST, NUMPY_TYPES, is_stored
 from .portable import Array, Backend, DType
 
 __all__ = [
@@ -29,7 +29,7 @@ def is_instance(x: Any, module: str, name: str) -> bool:
 
 def backend_of(x: Any) -> Backend:
     """The back end that holds `x`; the host for whatever is no array."""
-    if isinstance(x, HOST.xp.ndarray | HOST.xp.generic):
+    if isinstance(x, NUMPY_TYPES):
         return HOST
     for library, name in (("torch", "Tensor"), ("cupy", "ndarray"), ("jax", "Array")):
         if is_instance(x, library, name):

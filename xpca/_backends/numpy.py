@@ -14,6 +14,8 @@ from threadpoolctl import ThreadpoolController
 from .portable import SUM_RUN, Array, Backend, DType, T
 from .shared import SharedSetting
 
+NUMPY_TYPES = (np.ndarray, np.generic)
+
 
 class NumPyBackend(Backend):
     def asarray(self, x: Any, dtype: DType = None) -> Array:
@@ -69,6 +71,8 @@ class NumPyBackend(Backend):
                 yield pending.popleft().result()
 
     def column_sums(self, block: Array) -> Array:
+        if block.size <= 2**12:
+            return block.sum(axis=0, dtype=np.float64)
         ones = np.ones(SUM_RUN, block.dtype)
         return self.add_runs(block, SUM_RUN, lambda runs: ones[: runs.shape[1]] @ runs)
 
@@ -86,7 +90,7 @@ HOST = NumPyBackend(np, "cpu", np.float64)
 def is_stored(x: Any) -> bool:
     """Whether `x` gives NumPy arrays when sliced without being one, as h5py and Zarr do."""
     return (
-        not isinstance(x, np.ndarray | np.generic)
+        not isinstance(x, NUMPY_TYPES)
         and isinstance(getattr(x, "dtype", None), np.dtype)
         and hasattr(x, "shape")
         and hasattr(x, "__getitem__")
@@ -94,7 +98,7 @@ def is_stored(x: Any) -> bool:
 
 
 def _refuse_masked(x: Any) -> None:
-    if isinstance(x, np.ndarray) and np.any(getattr(x, "mask", False)):
+    if isinstance(x, np.ndarray) and hasattr(x, "mask") and x.mask.any():
         row, column = divmod(int(np.argmax(np.ma.getmask(x))), x.shape[-1])
         raise ValueError(
             f"Input has a masked entry at row {row}, column {column}. "

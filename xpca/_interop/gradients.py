@@ -51,7 +51,7 @@ class _Attach(torch.autograd.Function):
         return tuple(getattr(fit.model, name).clone() for name in OUTPUTS)
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Array) -> tuple[Array, Array, None]:
+    def backward(ctx: Any, *gradients: Array) -> tuple[Array, ...]:
         return (*_Backward.apply(*ctx.saved_tensors, ctx.fit, *gradients), None)
 
 

@@ -16,10 +16,10 @@ class Transformer:
     _weighted_methods: tuple[str, ...] = ("fit",)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _defaults(type(self))}
+        return {name: getattr(self, name) for name in _defaults(type(self).__init__)}
 
     def set_params(self, **params: Any) -> Self:
-        known = list(_defaults(type(self)))
+        known = list(_defaults(type(self).__init__))
         for name in params.keys() - known:
             raise ValueError(f"Invalid parameter {name!r} for {self}. Valid ones are {known}.")
         vars(self).update(params)
@@ -76,7 +76,7 @@ class Transformer:
         )
 
     def __repr__(self) -> str:
-        defaults = _defaults(type(self))
+        defaults = _defaults(type(self).__init__)
         params = ((name, repr(value)) for name, value in self.get_params().items())
         changed = (f"{name}={text}" for name, text in params if text != repr(defaults[name]))
         return f"{type(self).__name__}({', '.join(changed)})"
@@ -116,5 +116,6 @@ def _both(theirs: type) -> type[NotFittedError]:
 
 
 @cache
-def _defaults(cls: type) -> dict[str, Any]:
-    return {name: entry.default for name, entry in inspect.signature(cls).parameters.items()}
+def _defaults(init: Any) -> dict[str, Any]:
+    _, *parameters = inspect.signature(init).parameters.values()
+    return {parameter.name: parameter.default for parameter in parameters}

@@ -35,7 +35,7 @@ def read_labels(labels: Any, samples: tuple[int, ...]) -> Labels:
             "Give one label for each row."
         )
     if isinstance(labels, np.ma.MaskedArray):
-        given = np.where(labels.mask, None, given)
+        given = np.where(labels.mask, np.array(None), given)
 
     code = _code_numbers if given.dtype.kind in "biufM" else _code_objects
     values, codes = code(given.ravel())

@@ -25,7 +25,7 @@ def gram_eigh(rows: Rows, request: Request) -> Spectrum:
     # The eigenvectors only choose a subspace, and the data is then decomposed within it.
     # Where rounding leaves the choice in doubt, the whole space is always right.
     whole = request.needs_all or request.k == n
-    for dtype in [rows.dtype] if whole else select.precisions(rows, request, n):
+    for dtype in [rows.dtype] if whole and not rows.sparse else select.precisions(rows, request, n):
         columns = Centered.of(rows, scaling, dtype).transpose()
         height = columns.rows.height(min(4 * n, 8192))
         gram = columns.reduce(backend.scatter, total, height, least=32 * n)
@@ -39,7 +39,7 @@ def gram_eigh(rows: Rows, request: Request) -> Spectrum:
             return from_left_vectors(columns, scaling, left[:, :k], rows.dtype)
 
     _, left = descending_eigh(gram, backend)
-    projection = columns.times(backend.cast(left, dtype))
+    projection = columns.carefully().times(backend.cast(left, dtype))
     if d >= n:
         vectors, values, _ = thin_svd(projection, backend)
     else:

@@ -47,8 +47,10 @@ def krylov(rows: Rows, request: Request, may_give_up: bool = False) -> Spectrum 
                 data = tall(backend.wide) if rows.sparse else data
                 spectrum = _extract(data, scaling, pairs, rows, n < d)
                 return spectrum if pairs.converged else replace(spectrum, blur=wanted[-1] or noise)
+            if rows.sparse and dtype != backend.wide:
+                continue
             rounds = select.POLISH_ROUNDS if dtype != backend.wide or may_give_up else 50
-            spectrum = _polish(data, scaling, pairs, count, contract, rounds, n < d)
+            spectrum = _polish(data.carefully(), scaling, pairs, count, contract, rounds, n < d)
         if not spectrum.blur:
             break
     return spectrum
@@ -91,7 +93,9 @@ def _polish(
 
         k = min(count(values**2), values.shape[0])
         errors = estimated_errors(values, residuals, k, (values.shape[0] - k) // 2)
-        settled = (SAFETY * errors <= contract.rtol * values[:k] + contract.floor(values[0])).all()
+        errors = HOST.xp.minimum(SAFETY * errors, residuals[:k])
+        allowed = contract.rtol * values[:k] + contract.floor(values[0])
+        settled = right.shape[0] == right.shape[1] or (errors <= allowed).all()
         if settled:
             break
     vectors = (left if wide else right)[:, :k]

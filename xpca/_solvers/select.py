@@ -15,6 +15,7 @@ from .lanczos import basis_limit
 
 MAX_STEPS = 1000
 POLISH_ROUNDS = 3
+SMALL_SIDE = 128  # below it, a few blocks would span the whole space
 MAX_GPU_EIGH = 23_000  # cuSOLVER's syevd fails on matrices not much larger
 
 
@@ -64,7 +65,9 @@ def route(problem: Problem, memory: float) -> list[str]:
     direct = [solver for solver in direct if bytes_needed(solver, problem) <= memory]
     if not direct or (problem.gpu and problem.short > MAX_GPU_EIGH):
         return ["krylov"]
-    if problem.k is None:  # worth a short try, if one fits into a small share of the time
+    if problem.short < SMALL_SIDE:
+        iterate = False
+    elif problem.k is None:  # worth a short try, if one fits into a small share of the time
         iterate = _steps_within(problem, direct_seconds(problem) / 4) >= 8
     else:
         iterate = krylov_seconds(problem, expected_steps(problem)) < direct_seconds(problem)
@@ -117,6 +120,8 @@ def krylov_seconds(problem: Problem, steps: int) -> float:
 
 def steps_before_eigh(side: int, k: int | None, gpu: bool) -> int:
     """Lanczos steps worth spending on a formed matrix before a full eigh; 0 for none."""
+    if side < SMALL_SIDE:
+        return 0
     machine, width = GPU if gpu else CPU, block_width(k, sparse=False)
     budget = _eigh_seconds(machine, side)
     if k and 2 * _formed_seconds(machine, side, k) > budget:

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable
 from functools import partial, reduce
 
-from .._backends import Array, Backend, to_host
+from .._backends import Array, Backend
 from .._centered import Centered
 from .._contract import Contract
-from .._linalg import thin_svd
+from .._linalg import small_svd, thin_svd
 from .._request import Request
 from .._rows import Rows
 from .._scan import scan_columns
@@ -24,8 +24,7 @@ def full_svd(rows: Rows, request: Request) -> Spectrum:
     short = min(n, d)
     stack = partial(_pairwise, partial(_stacked_factor, backend))
     triangle = data.reduce(backend.qr_factor, stack, data.rows.height(8 * short), least=32 * short)
-    _, singular, right = backend.svd(triangle)
-    values, vectors = to_host(singular).astype(float), right.T
+    _, values, vectors = small_svd(triangle, backend)
     k = request.count(values**2, scaling, Contract.of(backend, rows.dtype))
     if n < d:
         vectors, _, _ = thin_svd(data.times(vectors[:, :k]), backend)
