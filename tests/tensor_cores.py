@@ -16,6 +16,6 @@ def fit_on_tensor_cores(X, k, sample_weight=None):
 
     X = X if isinstance(X, torch.Tensor) else torch.from_dlpack(X)
     data, pca = read(X, sample_weight, natively=True), PCA(k)
-    rows = replace(data.rows, backend=TensorCoreBackend(**vars(data.rows.backend)))
+    rows = replace(data.rows, backend=TensorCoreBackend.on_device_of(X))
     pca._fitted = fit_rows(replace(data, rows=rows), read_request(pca), "covariance_eigh")
     return pca

@@ -30,6 +30,11 @@ def test_kernels_agree_with_their_portable_twins(place, dtype, n, rng):
         with backend.exact():
             assert_allclose(to_numpy(backend.scatter(block)), exact.T @ exact, atol=atol * 4)
             assert_allclose(to_numpy(backend.column_sums(block)), exact.sum(axis=0), atol=atol)
+            for tall in block, block.T:
+                expected = to_numpy(tall) @ to_numpy(tall).T[:, :1]
+                assert_allclose(
+                    to_numpy(backend.multiply(tall, tall.T[:, :1])), expected, atol=atol * 4
+                )
             triangle = to_numpy(backend.qr_factor(block))
             assert_allclose(triangle.T @ triangle, exact.T @ exact, atol=atol * 8)
             left, values, right = map(to_numpy, backend.svd(block))

@@ -117,13 +117,12 @@ def test_tensor_cores_take_cupy_arrays(rng):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("values", ["gaussian", "two-valued"])
 def test_the_kernel_is_as_precise_as_it_reports(device, dtype, values, rng):
-    from xpca._backends import backend_of
     from xpca._backends.tensor_cores import TensorCoreBackend
 
     X = rng.standard_normal((30_000, 48))
     X = torch.from_numpy(X if values == "gaussian" else np.sign(X) * rng.uniform(1, 2, 48))
     X = X.to(device, dtype)
-    backend = TensorCoreBackend(**vars(backend_of(X)))
+    backend = TensorCoreBackend.on_device_of(X)
     exact = X.double().T @ X.double()
     lengths = exact.diagonal().sqrt()
     error = ((backend.scatter(X) - exact) / lengths / lengths[:, None]).abs().max()

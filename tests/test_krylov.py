@@ -96,7 +96,7 @@ def test_auto_iterates_on_decay_and_gives_up_on_noise(rng):
 @pytest.mark.parametrize(
     ("problem", "first"),
     [
-        (Problem(150, 4, 2), "covariance_eigh"),
+        (Problem(150, 4, 2), "full"),
         (Problem(2_000_000, 32, 8), "covariance_eigh"),
         (Problem(100_000, 768, 64), "covariance_eigh"),
         (Problem(3000, 1500, 1500), "covariance_eigh"),

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ._backends import Array, to_host
+from ._backends import HOST, Array, to_host
 from ._fitted import Fitted
 from ._moments import Moments
 from ._rows import Names
@@ -129,12 +129,14 @@ def _parse(arrays: Mapping[str, Array]) -> Contents:
         _require((fields["deviations"] >= 0).all(), "a standard deviation is negative")
         rows, weight = _counts(model)
         _require(weight > 1, "its total weight is not above 1")
-        fitted = Fitted(**fields, rows=rows, weight=weight, solver=str(model["solver"]))
+        fitted = Fitted(
+            **fields, rows=rows, weight=weight, solver=str(model["solver"]), like=HOST.empty
+        )
     if seen := header["stream"]:
         _require(seen["dtype"] in FLOATS, f"its type, {seen['dtype']!r}, is invalid")
         fields = {k: v.astype(float) for k, v in _arrays(arrays, STREAM_SHAPES, sizes).items()}
         _require((fields["unit"] > 0).all(), "a unit is not positive")
-        stream = Stream(Moments(*_counts(seen), **fields), np.empty(0, seen["dtype"]))
+        stream = Stream(Moments(*_counts(seen), **fields), seen["dtype"] == "float32", HOST.empty)
     names = tuple(names) if names else None
     return Contents(header["class"], header["params"], names, header["output"], fitted, stream)
 

@@ -10,7 +10,7 @@ from typing import Any, Self
 from ._backends import Array, Backend, DType
 
 # Below this share of filled entries, a sparse product beats BLAS on the densified rows.
-SPARSE_PRODUCT_DENSITY = 0.04
+SPARSE_PRODUCT_DENSITY = 0.03
 
 
 def total(terms: Any) -> Array:
@@ -43,10 +43,10 @@ class Dense:
         return Dense(self.backend, self.values * factors)
 
     def times(self, vectors: Array) -> Array:
-        return self.values @ vectors
+        return self.backend.multiply(self.values, vectors)
 
     def transpose_times(self, vectors: Array) -> Array:
-        return (vectors.T @ self.values).T  # BLAS is quicker with the thin factor on the left
+        return self.backend.multiply(self.values.T, vectors)
 
     def column_sums(self) -> Array:
         return self.backend.column_sums(self.values)
@@ -105,16 +105,20 @@ class Sparse(ABC):
 
     def column_sums(self) -> Array:
         backend = self.backend
-        ones = backend.xp.ones((self.shape[0], 1), dtype=self.dtype, device=backend.device)
-        return backend.cast(self.transpose_times(ones)[:, 0], backend.wide)
+        ones = backend.xp.ones((self.shape[0], 1), dtype=backend.wide, device=backend.device)
+        return self._widened().transpose_times(ones)[:, 0]
 
     def scatter(self) -> Array:
         if self.density < SPARSE_PRODUCT_DENSITY:
-            return self.sparse_scatter()
+            return self._widened().sparse_scatter()
         n, d = self.shape
-        height = max(self.backend.block_size() // d, 2 * d)
+        height = max(self.backend.block_size() // d, 4 * d)
         pieces = (self[start : start + height, :].dense() for start in range(0, n, height))
         return total(map(self.backend.scatter, pieces))
+
+    def _widened(self) -> Self:
+        """Sparse kernels add one term at a time, so their long sums need the widest type."""
+        return self.map(lambda values: self.backend.cast(values, self.backend.wide))
 
     @abstractmethod
     def dense(self) -> Array: ...

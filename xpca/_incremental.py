@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from . import _archive
-from ._backends import Array, backend_of
+from ._backends import Array
 from ._errors import TooLargeError, warn_unresolved
 from ._fitted import Fitted
 from ._input import Input, batch_data, check_columns, is_batches, read
@@ -199,9 +199,9 @@ class IncrementalPCA(Model):
         if moments.rows:
             request.check_shape(moments.rows, self.n_features_in_)
         with backend.exact(), autograd.paused(like):
-            dtype = backend.xp.float32 if self._seen.single else backend.wide
+            dtype = backend.precision(self._seen.single)
             spectrum = from_moments(moments, request, dtype)
-            fitted = Fitted.of(spectrum, "covariance_eigh", backend_of(like), like.dtype)
+            fitted = Fitted.of(spectrum, "covariance_eigh", dtype, like)
         return fitted, not spectrum.blur
 
 
@@ -212,7 +212,7 @@ def _summarize(data: Input, request: Request, bar: Any) -> Stream:
         moments = scan(
             rows, rows.backend.wide if wide else rows.dtype, products=True, every_column=True
         )
-    return Stream(moments, data.home.asarray([], data.dtype))
+    return Stream(moments, rows.dtype == rows.backend.xp.float32, data.home.empty)
 
 
 def _require_room(data: Input, request: Request) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ._backends import HOST, Array, Backend, DType, backend_of, is_stored, move, to_host
+from ._backends import HOST, Array, Backend, backend_of, is_stored, move, to_host
 from ._interop import dask, frames
 from ._interop.sparse import as_sparse
 from ._rows import Flattened, Names, Rows
@@ -17,7 +17,6 @@ class Input:
 
     rows: Rows
     home: Backend  # where the user's array lives; `rows` may be a view from another library
-    dtype: DType  # of results, in the home library
     samples: tuple[int, ...]  # the shape without the feature axis
 
 
@@ -26,17 +25,17 @@ def read(X: Any, sample_weight: Any = None, *, natively: bool = False) -> Input:
 
     `natively` keeps a tensor in its own library, so that gradients can flow.
     """
-    names = None
-    if frames.is_frame(X):
-        X, names = frames.to_array(X)
+    names, lazy = None, dask.is_dask(X)
+    if lazy:
+        X = dask.with_known_chunks(X)
     elif not hasattr(X, "shape"):
         X = _from_nested(X)
-    elif dask.is_dask(X):
-        X = dask.with_known_chunks(X)
+    elif frames.is_frame(X):
+        X, names = frames.to_array(X)
     shape = tuple(X.shape)
     _require_table(shape)
 
-    if dask.is_dask(X):
+    if lazy:
         rows = dask.as_rows(X)
         home = rows.backend
     elif (sparse := as_sparse(X)) is not None:
@@ -56,7 +55,7 @@ def read(X: Any, sample_weight: Any = None, *, natively: bool = False) -> Input:
         weights = _read_weights(sample_weight, shape[:-1], rows.backend)
         dtype = rows.backend.xp.float32 if single else rows.dtype
         rows = replace(rows, dtype=dtype, names=names, weights=weights)
-    return Input(rows, home, home.xp.float32 if single else home.wide, shape[:-1])
+    return Input(rows, home, shape[:-1])
 
 
 def is_batches(X: Any) -> bool:

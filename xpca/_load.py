@@ -1,9 +1,10 @@
 """Opening a saved model."""
 
+from dataclasses import replace
 from os import PathLike
 
 from . import _archive
-from ._backends import HOST, Array, backend_of
+from ._backends import Array, backend_of
 from ._incremental import IncrementalPCA
 from ._pca import PCA
 
@@ -23,13 +24,13 @@ def load(path: str | PathLike[str], *, like: Array = None) -> PCA | IncrementalP
             model = PCA(**contents.params)
         elif contents.kind == IncrementalPCA._kind and contents.stream:
             model = IncrementalPCA(**contents.params)
-            model._stream = contents.stream.to(home, contents.stream.single)
+            model._stream = contents.stream.to(home)
         else:
             raise ValueError(f"it holds no whole model of class {contents.kind!r}")
         model._request()
         model.set_output(transform=contents.output)
     if fitted := contents.fitted:
-        single = fitted.components.dtype == HOST.xp.float32
-        model._fitted = fitted.to(home, home.xp.float32 if single else home.wide)
+        worker, single = home.worker(), fitted.single or home.wide == home.xp.float32
+        model._fitted = replace(fitted.to(worker, worker.precision(single)), like=home.empty)
     model._names = contents.names
     return model

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from os import PathLike
@@ -67,12 +67,12 @@ class Model(Transformer, ABC):
     def get_covariance(self) -> Array:
         """The (d, d) covariance of the probabilistic PCA model, in the data's own units."""
         with self._model.backend.exact():
-            return _density.covariance(self._model)
+            return self._model.publish(_density.covariance(self._model))
 
     def get_precision(self) -> Array:
         """The inverse of `get_covariance()`."""
         with self._model.backend.exact():
-            return _density.precision(self._model)
+            return self._model.publish(_density.precision(self._model))
 
     def summary(self) -> str:
         """A table of each component's standard deviation, share and cumulative share."""
@@ -89,56 +89,56 @@ class Model(Transformer, ABC):
         import_extra("torch", "torch")
         from ._interop.torch import to_module
 
-        return to_module(self._model, self.whiten)
+        return to_module(self._model.at_home(), self.whiten)
 
     @property
     def components_(self) -> Array:
         """(k, d) The principal axes, by decreasing variance."""
-        return self._model.components
+        return self._model.publish(self._model.components)
 
     @components_.setter
     def components_(self, value: Array) -> None:
-        self._fitted = replace(self._model, components=self._like(self.components_, value))
+        self._fitted = replace(self._model, components=self._like(self._model.components, value))
 
     @property
     def mean_(self) -> Array:
         """(d,) The column means; zeros with `center=False`."""
-        return self._model.mean
+        return self._model.publish(self._model.mean)
 
     @mean_.setter
     def mean_(self, value: Array) -> None:
-        mean = self._like(self.mean_, value)
+        mean = self._like(self._model.mean, value)
         self._fitted = replace(self._model, mean=mean, mean_low=mean * 0)
 
     @property
     def scale_(self) -> Array:
         """(d,) What each column is divided by; ones unless `standardize`."""
-        return self._model.scale
+        return self._model.publish(self._model.scale)
 
     @property
     def explained_variance_(self) -> Array:
         """(k,) The variance along each component, with divisor n - 1."""
-        return self._model.deviations**2
+        return self._model.publish(self._model.deviations**2)
 
     @property
     def explained_variance_ratio_(self) -> Array:
         """(k,) Each component's share of the total variance."""
-        return self._model.shares
+        return self._model.publish(self._model.shares)
 
     @property
     def singular_values_(self) -> Array:
         """(k,) The singular values of the centred data."""
-        return self._model.deviations * math.sqrt(self._model.weight - 1)
+        return self._model.publish(self._model.deviations * math.sqrt(self._model.weight - 1))
 
     @property
     def loadings_(self) -> Array:
         """(d, k) The components times their standard deviations."""
-        return self._model.components.T * self._model.deviations
+        return self._model.publish(self._model.components.T * self._model.deviations)
 
     @property
     def noise_variance_(self) -> Array:
         """The mean variance of the discarded components."""
-        return self._model.noise**2
+        return self._model.publish(self._model.noise**2)
 
     @property
     def n_components_(self) -> int:
@@ -150,10 +150,17 @@ class Model(Transformer, ABC):
 
     @property
     def feature_names_in_(self) -> Array:
-        """The column names, if the model was fitted on a data frame."""
+        """The column names, from a data frame or by assignment."""
         if not self._names:
             raise AttributeError("feature_names_in_ exists only after fitting on named columns.")
         return HOST.asarray(self._names, object)
+
+    @feature_names_in_.setter
+    def feature_names_in_(self, names: Iterable[str]) -> None:
+        names = tuple(map(str, names))
+        if len(names) != self.n_features_in_:
+            raise ValueError(f"Expected {self.n_features_in_} names, but got {len(names)}.")
+        self._names = names
 
     @property
     def solver_(self) -> str:

@@ -51,7 +51,8 @@ class Moments:
         scatter = outer(between / unit, like=self.scatter)
         scatter += a.scatter
         scatter += b.scatter
-        shift, offset = split_sum(self.shift, self.offset + apart * (other.weight / weight))
+        offset = self.offset + apart * (other.weight / weight)
+        shift, offset = split_sum(self.shift, offset, self.backend, offset.dtype)
         error = a.error + b.error + self.backend.eps(unit.dtype) * (between / unit) ** 2
         return Moments(self.rows + other.rows, weight, shift, offset, unit, scatter, error)
 
@@ -67,7 +68,7 @@ class Moments:
     def to(self, backend: Backend) -> "Moments":
         if backend == self.backend:
             return self
-        mean = move_split(self.shift, self.offset, backend, backend.wide)
+        mean = split_sum(self.shift, self.offset, backend, backend.wide)
         arrays = (move(x, backend, backend.wide) for x in (self.unit, self.scatter, self.error))
         return Moments(self.rows, self.weight, *mean, *arrays)
 
@@ -96,22 +97,13 @@ def unit_for(norms: Array, backend: Backend) -> Array:
     return 2.0 ** (32 * xp.where(xp.abs(steps) > limit, xp.sign(steps) * limit, steps))
 
 
-def split_sum(a: Array, b: Array) -> tuple[Array, Array]:
-    """`a + b` rounded, and what the rounding lost (Knuth's two-sum)."""
-    rounded = a + b
-    from_b = rounded - a
-    return rounded, (a - (rounded - from_b)) + (b - from_b)
-
-
-def move_split(high: Array, low: Array, backend: Backend, dtype: DType) -> tuple[Array, Array]:
-    """`high + low` as two arrays of `dtype` on `backend`: rounded, and the remainder."""
+def split_sum(high: Array, low: Array, backend: Backend, dtype: DType) -> tuple[Array, Array]:
+    """`high + low` as two arrays of `dtype` on `backend`: rounded, and what rounding took."""
     source = backend_of(high)
-    if dtype == backend.xp.float32 and high.dtype != source.xp.float32:
-        rounded = source.cast(high + low, source.xp.float32)
-        high, low = rounded, (high - source.cast(rounded, high.dtype)) + low
-    else:
-        high, low = split_sum(high, low)
-    return move(high, backend, dtype), move(low, backend, dtype)
+    rounded = high + low
+    if dtype == backend.xp.float32:
+        rounded = source.cast(source.cast(rounded, source.xp.float32), high.dtype)
+    return move(rounded, backend, dtype), move((high - rounded) + low, backend, dtype)
 
 
 def diagonal(scatter: Array) -> Array:

@@ -74,9 +74,10 @@ class PCA(Model):
             from ._interop.gradients import attach
 
             def fit_all(X: Array, weights: Array) -> Fitted:
-                return fit_rows(read(X, weights), replace(request, n_components=None), "auto")
+                everything = replace(request, n_components=None)
+                return fit_rows(read(X, weights), everything, "auto").at_home()
 
-            fitted = attach(fitted, X, sample_weight, request, fit_all)
+            fitted = attach(fitted.at_home(), X, sample_weight, request, fit_all)
         self._fitted, self._names = fitted, data.rows.names
         return self
 
@@ -99,4 +100,4 @@ def fit_rows(data: Input, request: Request, solver: str, progress: Any = None) -
     with rows.backend.exact():
         if rows.weights is not None and (count := rows.backend.xp.count_nonzero(rows.weights)):
             request.check_shape(int(count), rows.shape[1])
-        return Fitted.of(*solve(rows, request, solver), data.home, data.dtype)
+        return Fitted.of(*solve(rows, request, solver), rows.dtype, data.home.empty)

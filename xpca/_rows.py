@@ -62,7 +62,13 @@ class Rows:
             if self.progress is not None:
                 self.progress.update(where.stop - start)
 
-    def reduce(self, summarize: Callable[["Rows"], T], fold: Fold[T], least: float = 1) -> T:
+    def threads(self, least: int) -> int:
+        """Threads to run: one for each core if each can have `least` rows, or else just one."""
+        n, d = self.shape
+        workers = self.backend.workers() if n * d >= THREADED_SIZE else 1
+        return workers if workers * least <= n else 1
+
+    def reduce(self, summarize: Callable[["Rows"], T], fold: Fold[T], least: int = 1) -> T:
         """Summarize parts that fit in memory, and fold the summaries, which come in order.
 
         Parts run in threads, if each thread can have `least` rows.
@@ -70,8 +76,8 @@ class Rows:
         n, d = self.shape
         if self.progress is not None:
             self.progress.reset(total=n)
-        workers = self.backend.workers() if n * d >= THREADED_SIZE else 1
-        threaded = 1 < workers <= n / least
+        workers = self.threads(least)
+        threaded = workers > 1
         if not n or not (threaded or self.stored):
             return summarize(self.part(0, 0) if self.stored else self)
 

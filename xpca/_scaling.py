@@ -22,18 +22,16 @@ class Scaling:
     def of(cls, moments: Moments, center: bool, standardize: bool) -> "Scaling":
         _require_spread(moments)
         backend, xp = moments.backend, moments.backend.xp
-        norms = moments.norms
-        scale = xp.ones_like(norms)
+        spread = moments.norms
+        moments = moments if center else moments.about_origin()
+        norms, scale, unit = moments.norms, xp.ones_like(spread), 1.0
         if standardize:
-            scale = xp.where(norms > 0, norms / math.sqrt(moments.weight - 1), scale)
-        if not center:
-            moments = moments.about_origin()
-            norms = moments.norms
-        norms, unit = norms / scale, 1.0
+            scale = xp.where(spread > 0, spread / math.sqrt(moments.weight - 1), scale)
+            norms = norms / scale
+        factor = xp.sign(norms) / scale
         if not ORDINARY[0] < float(largest := xp.max(norms)) < ORDINARY[1]:
             unit = float(unit_for(largest, backend))
-            norms = norms / unit
-        factor = xp.where(norms > 0, 1 / scale / unit, 0.0)
+            norms, factor = norms / unit, factor / unit
         return cls(moments, scale, unit, factor, norms, float(norms @ norms))
 
     @property

@@ -20,8 +20,6 @@ def scan(rows: Rows, dtype: DType, *, products: bool, every_column: bool) -> Mom
     Without `products`, only the diagonal of the scatter is formed. `every_column` asks for
     care even over columns that are negligible beside the others, as standardizing needs.
     """
-    if rows.sparse:
-        dtype = rows.backend.wide  # sparse kernels add one term at a time, and so round more
     measure = partial(_measure, dtype=dtype, products=products, every_column=every_column)
     # A thread keeps its own d x d sums, which only many rows repay. BLAS threads do the rest.
     moments = rows.reduce(measure, merge_all, least=32 * rows.shape[1] if products else 1)
@@ -47,10 +45,12 @@ def _measure(part: Rows, dtype: DType, products: bool, every_column: bool) -> Mo
     if part.weights is not None:
         count, weight = int(xp.count_nonzero(part.weights)), float(xp.sum(part.weights))
 
-    shift = _provisional_mean(part, dtype, may_skip=products and n * d > 2**16)
+    shift = _provisional_mean(
+        part, dtype, may_skip=n * d > 2**16 and (products or not every_column)
+    )
     sums, scatter = _accumulate(part, dtype, shift, None, products)
     unit = xp.ones(d, dtype=backend.wide, device=backend.device)
-    if not _in_range(part, dtype, diagonal(scatter), every_column):
+    if not in_range(part, dtype, diagonal(scatter), every_column):
         blocks = part.blocks(_height(part, False), dtype)
         sizes = total(_shifted(part, *b, shift, None).map(xp.abs).column_sums() for b in blocks)
         unit = backend.cast(unit_for(backend.cast(sizes / n, dtype), backend), backend.wide)
@@ -86,7 +86,7 @@ def _provisional_mean(part: Rows, dtype: DType, may_skip: bool) -> Array:
     if part.sparse:  # only columns that are nearly full can have a large mean
         return xp.where(ratio > 4, mean, 0.0)
     precise = backend.scatter_error(dtype, _source(part, None)) <= 64 * backend.eps(dtype)
-    return None if precise and (xp.max(ratio) < 6) & (xp.mean(ratio) < 1.5) else mean
+    return None if precise and (xp.max(ratio) < 8) & (xp.mean(ratio) < 1.5) else mean
 
 
 def _sample(part: Rows, dtype: DType) -> Array:
@@ -113,7 +113,7 @@ def _accumulate(
 ) -> tuple[Array, Array]:
     """The weighted sums of `(rows - shift) / unit` and of its products."""
     height = _height(part, products)
-    if part.shape[1] >= 256 and _source(part, shift) == dtype and unit is None:
+    if products and part.shape[1] >= 256 and _source(part, shift) == dtype and unit is None:
         height = max(height, VIEW_HEIGHT)  # nothing is copied, so the cache sets no limit
 
     sums = scatter = 0.0
@@ -146,7 +146,7 @@ def _weighted(part: Rows, where: slice, block: Block) -> Block:
     return block.scale_rows(backend.cast(roots, backend.working_dtype(block.values.dtype)))
 
 
-def _in_range(part: Rows, dtype: DType, squares: Array, every_column: bool) -> bool:
+def in_range(part: Rows, dtype: DType, squares: Array, every_column: bool) -> bool:
     """Whether the sums of squares are clear of overflow, and of underflow that matters."""
     xp = part.backend.xp
     info = xp.finfo(dtype)

@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass, replace
 
-from ._backends import Array, Backend, backend_of
+from ._backends import Array, Backend
 from ._moments import Moments
 
 
 @dataclass(frozen=True)
 class Stream:
     moments: Moments
-    like: Array  # an empty array of the library, device and type that results take
+    single: bool  # whether results are float32
+    like: Array  # an empty array of the user's library and device
 
     def merge(self, other: "Stream") -> "Stream":
         """Both streams, in the place and type of this one."""
@@ -17,11 +18,6 @@ class Stream:
         with backend.exact():
             return replace(self, moments=self.moments.merge(other.moments.to(backend)))
 
-    def to(self, home: Backend, single: bool) -> "Stream":
-        """This stream with its results on `home`, in float32 if `single`."""
-        like = home.asarray([], home.xp.float32 if single else home.wide)
-        return Stream(self.moments.to(home.open(like[None, :])[1]), like)
-
-    @property
-    def single(self) -> bool:
-        return self.like.dtype == backend_of(self.like).xp.float32
+    def to(self, home: Backend) -> "Stream":
+        single = self.single or home.wide == home.xp.float32
+        return Stream(self.moments.to(home.worker()), single, home.empty)

@@ -1,6 +1,7 @@
 """Finding the back end of an array. A library is imported only once its arrays turn up."""
 
 import sys
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -33,10 +34,15 @@ def backend_of(x: Any) -> Backend:
         return HOST
     for library, name in (("torch", "Tensor"), ("cupy", "ndarray"), ("jax", "Array")):
         if is_instance(x, library, name):
-            return import_module(f".{library}", __name__).backend_for(x)
+            return _module(library).backend_for(x)
     if hasattr(x, "__array_namespace__"):
         return Backend.on(compat.array_namespace(x), compat.device(x))
     return HOST
+
+
+@cache
+def _module(library: str) -> Any:
+    return import_module(f".{library}", __name__)
 
 
 def to_host(x: Any) -> Array:
@@ -46,6 +52,6 @@ def to_host(x: Any) -> Array:
 
 def move(x: Any, backend: Backend, dtype: DType = None) -> Array:
     """`x`, from any library and device, as an array of `backend`."""
-    if backend_of(x).xp is not backend.xp:
-        x = to_host(x)
+    if (source := backend_of(x)).xp is not backend.xp:
+        x = source.to_numpy(x)
     return backend.asarray(x, dtype)

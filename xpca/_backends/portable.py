@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import import_module
 from typing import Any, Self, TypeVar
 
@@ -54,6 +55,15 @@ class Backend:
         """As `open`, but staying in this library."""
         return x, self
 
+    @cached_property
+    def empty(self) -> Array:
+        """An array that stands for this library and device. Unlike a device, it pickles."""
+        return self.asarray(np.empty((0, 1), np.float32))
+
+    def worker(self) -> "Backend":
+        """The back end that `open` chooses for arrays of this one."""
+        return self.open(self.empty)[1]
+
     def working_dtype(self, dtype: DType) -> DType:
         """The type of the results for input of `dtype`; None unless that is a real number."""
         if self.xp.isdtype(dtype, ("bool", "integral")):
@@ -61,6 +71,9 @@ class Backend:
         if self.xp.isdtype(dtype, "real floating"):
             return self.xp.float32 if self.xp.finfo(dtype).bits <= 32 else self.xp.float64
         return None
+
+    def precision(self, single: bool) -> DType:
+        return self.xp.float32 if single else self.wide
 
     def cast(self, x: Array, dtype: DType) -> Array:
         return x if x.dtype == dtype else self.xp.astype(x, dtype)
@@ -100,6 +113,9 @@ class Backend:
     def operand(self, block: Array, dtype: DType) -> Array:
         """A block of input in a type that the kernels below take."""
         return self.cast(block, dtype)
+
+    def multiply(self, block: Array, thin: Array) -> Array:
+        return block @ thin
 
     def column_sums(self, block: Array) -> Array:
         """The column sums of `block`, in the widest type."""

@@ -5,10 +5,12 @@ real hardware, whose sums round differently from the emulation below. The GPU te
 benchmark opt in by handing it to the covariance solver.
 """
 
+from typing import Self
+
 import torch
 
 from .portable import PRODUCT_RUN, SUM_RUN, Array, DType
-from .torch import TorchBackend
+from .torch import TorchBackend, backend_for
 
 HALF = (torch.float16, torch.bfloat16)
 # Two bfloat16 parts hold 16 bits of each factor, and the product of the low parts is left out.
@@ -16,6 +18,11 @@ SPLIT_ERROR = 2.0**-15
 
 
 class TensorCoreBackend(TorchBackend):
+    @classmethod
+    def on_device_of(cls, x: Array) -> Self:
+        plain = backend_for(x)
+        return cls(plain.xp, plain.device, plain.wide, plain.gpu)
+
     def operand(self, block: Array, dtype: DType) -> Array:
         return block if block.dtype in HALF and dtype == torch.float32 else block.to(dtype)
 

@@ -21,18 +21,20 @@ class TorchBackend(Backend):
             x = np.asarray(x)
             shareable = x.flags.writeable and x.dtype.isnative and min(x.strides, default=0) >= 0
             x = torch.from_numpy(x if shareable else x.astype(x.dtype.newbyteorder("="), "C"))
+        if dtype in (None, x.dtype) and x.device == self.device:
+            return x
         return x.to(dtype=dtype).to(self.device)  # in this order: MPS cannot receive float64
 
     def to_numpy(self, x: Array) -> Array:
         return (x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True)
 
     def open(self, x: Array) -> tuple[Array, Backend]:
-        if self.device.type != "cpu":
+        if not x.is_cpu:
             return self.open_natively(x)
         if x.dtype == torch.bfloat16:
             bits, _ = HOST.open(x.detach().view(torch.uint16).numpy())
             return _BFloat16(bits), HOST
-        return HOST.open(x.numpy(force=True))
+        return HOST.open((x.detach() if x.requires_grad else x).numpy())
 
     def open_natively(self, x: Array) -> tuple[Array, Backend]:
         with suppress(RuntimeError):  # raised where flattening would need a copy

@@ -1,14 +1,11 @@
 """Fitting on the chosen back end, and saving with the columns' names."""
 
-import json
 import sys
 from argparse import Namespace
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from .. import PCA, IncrementalPCA
 from .spool import Spool
@@ -50,6 +47,8 @@ def fit_model(spool: Spool, k: Any, options: Namespace, move: Callable[[Any], An
         raise ValueError(
             f"-k {k} is too many for {n:,} rows of {d:,} columns. Give at most {min(n, d)}."
         )
+    if k == "mle" and n < d:
+        raise ValueError(f"-k mle needs at least as many rows as columns, not {n:,} for {d:,}.")
     large = n * d * 8 > LARGE
     settings = {
         "standardize": options.standardize,
@@ -62,10 +61,5 @@ def fit_model(spool: Spool, k: Any, options: Namespace, move: Callable[[Any], An
 
 
 def save_model(pca: Any, names: list[str], path: Path) -> None:
-    """A model fitted on an array has no names, so put them in the saved file's header."""
+    pca.feature_names_in_ = names
     pca.set_params(progress=False).save(path)
-    with np.load(path) as archive:
-        entries = dict(archive)
-    entries["header"] = json.dumps(json.loads(str(entries["header"])) | {"feature_names": names})
-    with open(path, "wb") as file:
-        np.savez(file, **entries)

@@ -21,8 +21,8 @@ def flows(x: Any, *others: Any) -> bool:
 
 @contextmanager
 def paused(x: Any) -> Iterator[None]:
-    """If `x` is a tensor, record nothing, and make tensors that a later graph may use."""
-    if not is_instance(x, "torch", "Tensor"):
+    """Record nothing about a tensor `x`, and on a GPU make tensors that a later graph may use."""
+    if not is_instance(x, "torch", "Tensor") or (x.is_cpu and not x.requires_grad):
         yield
         return
     with sys.modules["torch"].inference_mode(False), sys.modules["torch"].no_grad():

@@ -61,7 +61,10 @@ class _DaskRows(Rows):
     def transpose(self) -> Rows:
         return replace(self, array=_whole_rows(self.array.T), weights=None)
 
-    def reduce(self, summarize: Callable[[Rows], T], fold: Fold[T], least: float = 1) -> T:
+    def threads(self, least: int) -> int:
+        return 1  # the scheduler has its own
+
+    def reduce(self, summarize: Callable[[Rows], T], fold: Fold[T], least: int = 1) -> T:
         from dask import delayed
 
         template = Rows(None, self.backend, self.dtype, names=self.names)

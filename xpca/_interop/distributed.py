@@ -21,7 +21,7 @@ def merge_ranks(model: "IncrementalPCA", group: Any) -> "IncrementalPCA":
     for rank in dist.get_process_group_ranks(group or dist.group.WORLD):
         message = [None]
         if rank == dist.get_rank() and own:
-            message = [(own.to(HOST, own.single), model._names)]  # type: ignore[list-item]
+            message = [(own.to(HOST), model._names)]  # type: ignore[list-item]
         dist.broadcast_object_list(message, src=rank, group=group)
         if message[0]:
             stream, names = message[0]
@@ -31,5 +31,5 @@ def merge_ranks(model: "IncrementalPCA", group: Any) -> "IncrementalPCA":
     if merged._stream:
         device = "cuda" if dist.get_backend(group) == "nccl" else "cpu"
         like = own.like if own else torch.empty(0, device=device)
-        merged._stream = merged._stream.to(backend_of(like), merged._stream.single)
+        merged._stream = merged._stream.to(backend_of(like))
     return merged

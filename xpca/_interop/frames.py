@@ -14,7 +14,7 @@ CLASSES = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"
 
 
 def is_frame(x: Any) -> bool:
-    return not isinstance(x, np.ndarray) and any(is_instance(x, *kind) for kind in CLASSES)
+    return hasattr(type(x), "columns") and any(is_instance(x, *kind) for kind in CLASSES)
 
 
 def to_array(native: Any) -> tuple[Array, Names]:

@@ -13,7 +13,7 @@ def as_sparse(x: Any) -> Sparse | None:
     """`x` in compressed rows, or None if it is not sparse. `x` itself is never changed."""
     if is_instance(x, "torch", "Tensor"):
         return None if x.layout == sys.modules["torch"].strided else _Torch.of(_two_axes(x))
-    for kind in (_SciPy, _CuPy):
+    for kind in (_SciPy, _CuPy) if hasattr(x, "tocsr") else ():
         module = sys.modules.get(kind.module)
         if module and module.issparse(x):
             return kind.of(_two_axes(x))

@@ -25,10 +25,13 @@ def gram_eigh(rows: Rows, request: Request) -> Spectrum:
     # The eigenvectors only choose a subspace, and the data is then decomposed within it.
     # Where rounding leaves the choice in doubt, the whole space is always right.
     whole = request.needs_all or request.k == n
-    for dtype in [rows.dtype] if whole and not rows.sparse else select.precisions(rows, request, n):
+    dtypes = select.precisions(rows, request, n)
+    if whole and not rows.sparse:
+        dtypes = [rows.dtype]
+    for dtype in dtypes[-1:] if rows.sparse else dtypes:  # sparse kernels round more
         columns = Centered.of(rows, scaling, dtype).transpose()
         height = columns.rows.height(min(4 * n, 8192))
-        gram = columns.reduce(backend.scatter, total, height, least=32 * n)
+        gram = columns.reduce(backend.scatter, total, height, least=16 * n)
         if whole:
             break
         squares, left = leading_pairs(gram, backend, request, count, contract)

@@ -41,8 +41,11 @@ def krylov(rows: Rows, request: Request, may_give_up: bool = False) -> Spectrum 
             if may_give_up and not pairs.converged:
                 return None
             noise, wanted = operator.noise(pairs.values[0]), pairs.values[: pairs.k]
-            allowed = max(contract.allowance(wanted)[-1], (request.tol or 0) * wanted[-1])
-            if noise <= allowed or not pairs.converged:
+            allowed = HOST.xp.maximum(contract.allowance(wanted), (request.tol or 0) * wanted)
+            if pairs.converged and noise <= allowed[-1] and _sums_are_short(rows):
+                vectors, slack = pairs.vectors[:, : pairs.k], contract.rtol * scaling.total / 2
+                return Spectrum.leading(scaling, HOST.xp.sqrt(abs(wanted)), vectors, slack)
+            if not pairs.converged or (_after_extraction(pairs, noise) <= allowed).all():
                 # Sparse kernels round more, so the last word goes to the widest type.
                 data = tall(backend.wide) if rows.sparse else data
                 spectrum = _extract(data, scaling, pairs, rows, n < d)
@@ -54,6 +57,19 @@ def krylov(rows: Rows, request: Request, may_give_up: bool = False) -> Spectrum 
         if not spectrum.blur:
             break
     return spectrum
+
+
+def _sums_are_short(rows: Rows) -> bool:
+    """Whether the Ritz pairs are the answer as they stand: tall data in small dense blocks."""
+    return rows.shape[0] >= rows.shape[1] and not rows.sparse and not rows.backend.gpu
+
+
+def _after_extraction(pairs: Pairs, noise: float) -> Array:
+    """What is left of rounding `noise` once the data is measured along the vectors."""
+    residuals, reach = HOST.xp.full_like(pairs.values, noise), (len(pairs.values) - pairs.k) // 2
+    return HOST.xp.minimum(
+        noise, 2 * SAFETY * estimated_errors(pairs.values, residuals, pairs.k, reach)
+    )
 
 
 def _extract(data: Centered, scaling: Scaling, pairs: Pairs, rows: Rows, wide: bool) -> Spectrum:

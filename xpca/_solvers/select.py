@@ -28,7 +28,7 @@ class Machine:
     step: float  # fixed seconds in a Lanczos step
 
 
-CPU = Machine(flops=1.2e11, stream=2.5e9, sparse=3e9, eigh=(1.3e-10, 1.3e-7), step=1e-3)
+CPU = Machine(flops=1e11, stream=2e9, sparse=2.7e9, eigh=(1.5e-10, 1.4e-7), step=1e-3)
 # From an H100's published rates, not from measurement.
 GPU = Machine(flops=5e13, stream=6e11, sparse=2e11, eigh=(1.5e-12, 1e-8), step=5e-3)
 
@@ -61,6 +61,8 @@ class Problem:
 
 def route(problem: Problem, memory: float) -> list[str]:
     """The solvers for "auto" to try, in order, until one meets the contract."""
+    if is_tiny(problem.n, problem.d):
+        return ["full"]
     direct = ["covariance_eigh", "full"] if problem.n >= problem.d else ["gram_eigh"]
     direct = [solver for solver in direct if bytes_needed(solver, problem) <= memory]
     if not direct or (problem.gpu and problem.short > MAX_GPU_EIGH):
@@ -72,6 +74,11 @@ def route(problem: Problem, memory: float) -> list[str]:
     else:
         iterate = krylov_seconds(problem, expected_steps(problem)) < direct_seconds(problem)
     return ["krylov", *direct] if iterate else direct
+
+
+def is_tiny(n: int, d: int) -> bool:
+    """Whether an SVD takes less time than the fixed costs of any other solver."""
+    return n * d * min(n, d) <= 40_000
 
 
 def bytes_needed(solver: str, problem: Problem) -> float:
@@ -100,9 +107,9 @@ def expected_steps(problem: Problem) -> int:
 def direct_seconds(problem: Problem) -> float:
     machine, side, long = problem.machine, problem.short, max(problem.n, problem.d)
     flops = machine.flops / (2 if problem.gpu else 1)  # only NumPy has the symmetric product
-    product = long * side**2 / flops * (2 if problem.double or problem.density else 1)
+    product = long * side**2 / flops * (2 if problem.double else 1)
     if problem.density is not None and problem.n >= problem.d:
-        product *= min(1, problem.density / SPARSE_PRODUCT_DENSITY) ** 2
+        product *= 1.3 * min(1, problem.density / SPARSE_PRODUCT_DENSITY) ** 2
     passes = 1 if problem.n >= problem.d else 4
     handling = passes * _pass_seconds(problem, 0) + 8 * side**2 / machine.stream
     solve = _eigh_seconds(machine, side)
@@ -138,8 +145,9 @@ def precisions(rows: Rows, request: Request, side: int) -> list[DType]:
     """The types in which to form a matrix of this `side`, until one resolves the components."""
     wide, (n, d) = rows.backend.wide, rows.shape
     # Starting in the widest type costs little beside a full eigh, or when all is small.
-    cheap = n * d * side < 2e7 or (request.needs_all and n * d < 8 * side**2)
-    return [wide] if rows.dtype == wide or rows.sparse or cheap else [rows.dtype, wide]
+    many = request.needs_all or 4 * (request.k or 0) > side
+    cheap = n * d * side < 2e7 or (many and n * d < 8 * side**2)
+    return [wide] if rows.dtype == wide or cheap else [rows.dtype, wide]
 
 
 def stream_needs_precision(n: int, d: int, k: int | None) -> bool:
@@ -164,19 +172,18 @@ class Patience:
         if problem.k is None:
             return spent < direct / (4 if self.count(values) > len(values) // 2 else 1)
         expected = expected_steps(problem)
-        if self._flat(values):
+        if steps > 1 and self._flat(values):
             expected *= 5
         remaining = krylov_seconds(problem, max(expected, steps * 3 // 2)) - spent
         return remaining < direct
 
     def _flat(self, values: Array) -> bool:
         """Whether the last wanted value is in a bulk of noise, where iteration is slow."""
-        k, n, d = self.problem.k or 0, self.problem.n, self.problem.d
-        if len(values) < 2 * k + 8 or self.problem.short <= k:
-            return False
-        mean = (self.total - values[:k].sum()) / (self.problem.short - k)
+        k, n, d = self.problem.k or 1, self.problem.n, self.problem.d
+        last = k if len(values) >= 2 * k + 8 else min(k, len(values) // 8)  # of those to trust
+        mean = (self.total - values[:last].sum()) / (self.problem.short - last)
         edge = (1 + math.sqrt(min(n, d) / max(n, d))) ** 2  # Marchenko and Pastur
-        return bool(values[k - 1] < 1.1 * edge * mean)
+        return bool(values[last - 1] < 1.1 * edge * mean)
 
 
 def _expected_steps(k: int, sparse: bool, tight: bool) -> int:
@@ -190,11 +197,9 @@ def _pass_seconds(problem: Problem, width: int) -> float:
     if problem.density is not None:
         return size * problem.density * (8 + width) / machine.sparse
     reading = size / machine.stream * (8 if problem.stored else 1)
-    return (
-        reading
-        + size * width / machine.flops * 1.4
-        + max(problem.n, problem.d) * width / machine.stream * 4
-    )
+    writing = 4 * max(problem.n, problem.d) * width / machine.stream
+    slowdown = 1 if problem.n >= problem.d else 1.25  # wide data is read across its rows
+    return slowdown * (reading + 2 * size * width / machine.flops + writing)
 
 
 def _eigh_seconds(machine: Machine, side: int) -> float:
@@ -203,7 +208,7 @@ def _eigh_seconds(machine: Machine, side: int) -> float:
 
 
 def _formed_step_seconds(machine: Machine, side: int, width: int) -> float:
-    return 2 * side**2 * (1 / machine.stream + 1.4 * width / machine.flops)
+    return 2 * side**2 * (1 / machine.stream + 2 * width / machine.flops)
 
 
 def _formed_seconds(machine: Machine, side: int, k: int) -> float:
