@@ -32,6 +32,23 @@ def test_spectra(place, dtype, spectrum, shape, mean, rng):
     assert_contract(PCA(k, svd_solver="krylov").fit(place(X)), X)
 
 
+@pytest.mark.parametrize("d", [16, 300])
+@pytest.mark.parametrize("giant", np.logspace(1, 7, 13))
+def test_a_giant_component_above_close_ones(d, giant, rng):
+    """Rounding at the giant's scale mixes the last wanted vector with the next one."""
+    X = with_spectrum(rng, 600, d, np.r_[giant, 1, 0.99999, 0.999, 0.5 / INDEX[: d - 4]])
+    for data in X, X.astype("float32"):
+        assert_contract(PCA(2, svd_solver="krylov").fit(data), data)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_an_outlier_above_low_rank_data(seed):
+    X = with_spectrum(np.random.default_rng(seed), 500, 400, 1 / INDEX[:20])
+    X[0] *= 1e4
+    X = X.astype("float32")
+    assert_contract(PCA(3, standardize=True, svd_solver="krylov").fit(X), X)
+
+
 def test_an_invariant_subspace_on_the_axes(rng):
     X = np.zeros((300, 200))
     X[:, :3] = rng.standard_normal((300, 3))

@@ -20,9 +20,10 @@ def orthonormalize(vectors: Array, backend: Backend) -> Array:
         condition = float(values[-1] / values[0])
         if not 0 < condition < 0.01 / backend.eps(dtype):
             break  # the columns are dependent, to working precision
-        vectors = vectors @ backend.cast(rotation / xp.sqrt(values) / lengths[:, None], dtype)
-        if condition < 4:
-            return vectors
+        change = rotation / xp.sqrt(values) / lengths[:, None]
+        if condition < 4:  # turned back, so that large columns are not mixed into small ones
+            return vectors @ backend.cast(change @ rotation.T, dtype)
+        vectors = vectors @ backend.cast(change, dtype)
     return xp.linalg.qr(vectors)[0]
 
 

@@ -2,14 +2,12 @@
 
 from functools import partial
 
-from .._backends import Array, DType
 from .._blocks import total
 from .._centered import Centered
 from .._contract import Contract
 from .._linalg import descending_eigh, thin_svd
 from .._request import Request
 from .._rows import Rows
-from .._scaling import Scaling
 from .._scan import scan_columns
 from .._spectrum import Spectrum
 from . import select
@@ -39,7 +37,8 @@ def gram_eigh(rows: Rows, request: Request) -> Spectrum:
         longest = float(backend.xp.max(backend.xp.linalg.diagonal(gram)))
         error = rounding(squares, backend.scatter_error(dtype) * longest, gram, backend)
         if error <= contract.allowance(squares[:k])[-1]:
-            return from_left_vectors(columns, scaling, left[:, :k], rows.dtype)
+            vectors, values, _ = thin_svd(columns.times(backend.cast(left[:, :k], dtype)), backend)
+            return Spectrum.leading(scaling, values, vectors, 32 * contract.eps * scaling.total)
 
     _, left = descending_eigh(gram, backend)
     projection = columns.carefully().times(backend.cast(left, dtype))
@@ -48,10 +47,3 @@ def gram_eigh(rows: Rows, request: Request) -> Spectrum:
     else:
         _, values, vectors = thin_svd(projection.T, backend)
     return Spectrum.truncated(scaling, values, vectors, count(values**2))
-
-
-def from_left_vectors(columns: Centered, scaling: Scaling, left: Array, dtype: DType) -> Spectrum:
-    """The best components within the span of some left singular vectors, from Z's transpose."""
-    backend = columns.backend
-    vectors, values, _ = thin_svd(columns.times(backend.cast(left, columns.dtype)), backend)
-    return Spectrum.leading(scaling, values, vectors, slack=32 * backend.eps(dtype) * scaling.total)

@@ -14,7 +14,6 @@ from .._scaling import Scaling
 from .._scan import scan_columns
 from .._spectrum import Spectrum
 from . import select
-from .gram import from_left_vectors
 from .lanczos import SAFETY, Goal, Operator, Pairs, estimated_errors, lanczos
 
 
@@ -43,17 +42,16 @@ def krylov(rows: Rows, request: Request, may_give_up: bool = False) -> Spectrum 
             noise, wanted = operator.noise(pairs.values[0]), pairs.values[: pairs.k]
             allowed = HOST.xp.maximum(contract.allowance(wanted), (request.tol or 0) * wanted)
             if pairs.converged and noise <= allowed[-1] and _sums_are_short(rows):
-                vectors, slack = pairs.vectors[:, : pairs.k], contract.rtol * scaling.total / 2
-                return Spectrum.leading(scaling, HOST.xp.sqrt(abs(wanted)), vectors, slack)
+                return _leading(scaling, abs(wanted) ** 0.5, pairs.vectors, rows)
             if not pairs.converged or (_after_extraction(pairs, noise) <= allowed).all():
                 # Sparse kernels round more, so the last word goes to the widest type.
                 data = tall(backend.wide) if rows.sparse else data
-                spectrum = _extract(data, scaling, pairs, rows, n < d)
+                spectrum = _extract(data, scaling, pairs, noise > allowed[-1], rows)
                 return spectrum if pairs.converged else replace(spectrum, blur=wanted[-1] or noise)
             if rows.sparse and dtype != backend.wide:
                 continue
             rounds = select.POLISH_ROUNDS if dtype != backend.wide or may_give_up else 50
-            spectrum = _polish(data.carefully(), scaling, pairs, count, contract, rounds, n < d)
+            spectrum = _polish(data.carefully(), scaling, pairs, count, rounds, rows)
         if not spectrum.blur:
             break
     return spectrum
@@ -65,24 +63,33 @@ def _sums_are_short(rows: Rows) -> bool:
 
 
 def _after_extraction(pairs: Pairs, noise: float) -> Array:
-    """What is left of rounding `noise` once the data is measured along the vectors."""
-    residuals, reach = HOST.xp.full_like(pairs.values, noise), (len(pairs.values) - pairs.k) // 2
-    return HOST.xp.minimum(
-        noise, 2 * SAFETY * estimated_errors(pairs.values, residuals, pairs.k, reach)
-    )
+    """What is left of rounding `noise` once the data is measured along all the Ritz vectors."""
+    gaps = pairs.values[: pairs.k] - pairs.values[-1] - noise
+    return noise * HOST.xp.where(gaps > 2 * SAFETY * noise, 2 * SAFETY * noise / gaps, 1.0)
 
 
-def _extract(data: Centered, scaling: Scaling, pairs: Pairs, rows: Rows, wide: bool) -> Spectrum:
-    """Measure the data along the Ritz vectors, which squares the error of their values."""
-    backend, contract = data.backend, Contract.of(rows.backend, rows.dtype)
-    vectors = backend.cast(pairs.vectors[:, : min(pairs.k, pairs.vectors.shape[1])], data.dtype)
-    vectors = orthonormalize(vectors, backend)
-    slack = contract.rtol * scaling.total / 2
-    if wide:
-        return replace(from_left_vectors(data, scaling, vectors, rows.dtype), slack=slack)
-    squares, rotation = descending_eigh(data.scatter_along(vectors), backend)
-    vectors = vectors @ backend.cast(rotation, data.dtype)
-    return Spectrum.leading(scaling, HOST.xp.sqrt(abs(squares)), vectors, slack)
+def _extract(data: Centered, scaling: Scaling, pairs: Pairs, spare: bool, rows: Rows) -> Spectrum:
+    """Measure the data along the Ritz vectors, which squares the error of their values.
+
+    With the `spare` vectors too, this also undoes any mixing of the wanted ones with them.
+    """
+    backend, k = data.backend, min(pairs.k, pairs.vectors.shape[1])
+    vectors = pairs.vectors if spare else pairs.vectors[:, :k]
+    vectors = orthonormalize(backend.cast(vectors, data.dtype), backend)
+    if rows.shape[0] < rows.shape[1]:
+        vectors, values, _ = thin_svd(data.times(vectors), backend)
+    elif spare and rows.dtype == backend.wide:  # squaring again would bring the noise back
+        _, values, rotation = thin_svd(data.times(vectors), backend)
+        vectors = vectors @ rotation
+    else:
+        squares, rotation = descending_eigh(data.scatter_along(vectors), backend)
+        vectors, values = vectors @ backend.cast(rotation, data.dtype), abs(squares) ** 0.5
+    return _leading(scaling, values[:k], vectors, rows)
+
+
+def _leading(scaling: Scaling, values: Array, vectors: Array, rows: Rows) -> Spectrum:
+    slack = Contract.of(rows.backend, rows.dtype).rtol * scaling.total / 2
+    return Spectrum.leading(scaling, values, vectors[:, : values.shape[0]], slack)
 
 
 def _polish(
@@ -90,15 +97,14 @@ def _polish(
     scaling: Scaling,
     pairs: Pairs,
     count: Callable[[Array], int],
-    contract: Contract,
     rounds: int,
-    wide: bool,
+    rows: Rows,
 ) -> Spectrum:
     """Subspace iteration with an SVD between the products, for components lost in squaring.
 
     It converges at once where the spectrum falls steeply, as it does past the data's rank.
     """
-    backend, xp = data.backend, data.backend.xp
+    backend, xp, contract = data.backend, data.backend.xp, Contract.of(rows.backend, rows.dtype)
     image = data.times(pairs.vectors)
     for _ in range(rounds):
         left = orthonormalize(image, backend)
@@ -109,11 +115,11 @@ def _polish(
 
         k = min(count(values**2), values.shape[0])
         errors = estimated_errors(values, residuals, k, (values.shape[0] - k) // 2)
-        errors = HOST.xp.minimum(SAFETY * errors, residuals[:k])
+        errors = HOST.xp.minimum(SAFETY * errors, 2 * residuals[:k])
         allowed = contract.rtol * values[:k] + contract.floor(values[0])
         settled = right.shape[0] == right.shape[1] or (errors <= allowed).all()
         if settled:
             break
-    vectors = (left if wide else right)[:, :k]
-    blur = 0.0 if settled else float((errors * (2 * values[:k] + errors)).max())
-    return Spectrum.leading(scaling, values[:k], vectors, contract.rtol * scaling.total / 2, blur)
+    spectrum = _leading(scaling, values[:k], left if rows.shape[0] < rows.shape[1] else right, rows)
+    blur = float((errors * (2 * values[:k] + errors)).max())
+    return spectrum if settled else replace(spectrum, blur=blur)

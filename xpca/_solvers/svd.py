@@ -18,7 +18,7 @@ from . import select
 
 def full_svd(rows: Rows, request: Request) -> Spectrum:
     backend, (n, d) = rows.backend, rows.shape
-    plain = rows.weights is None and not (rows.sparse or rows.stored)
+    plain = rows.weights is None and rows.progress is None and not (rows.sparse or rows.stored)
     if plain and select.is_tiny(n, d) and (spectrum := _at_once(rows, request)):
         return spectrum
     scaling = scan_columns(rows, request, backend.wide)
