@@ -27,6 +27,7 @@ def run(arguments, seconds, **variables):
 def run_tests():
     workers = min(8, os.cpu_count() or 1)
     options = ["-q", "--tb=line", "-rf", "-n", str(workers), "-k", "cuda or cupy"]
+    options.append("--continue-on-collection-errors")
     files = [f"tests/test_{name}.py" for name in [*SUITES.split(), "backends", "out_of_core"]]
     places = {"XPCA_ONLY": "cuda,cupy", "XPCA_REQUIRE": "cuda,cupy", "OMP_NUM_THREADS": "2"}
     passed, output = run(["pytest", *options, *files], TEST_SECONDS, **places)

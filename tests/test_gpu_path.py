@@ -66,7 +66,7 @@ def test_host_reads_do_not_grow_with_the_rows(like_a_gpu, solver, weighted):
         weights = torch.ones(4, n) if weighted else None
         return reads(lambda: PCA(3, svd_solver=solver).fit(X, None, weights).transform(X))
 
-    assert 0 < count(1000) == count(20_000) < 30
+    assert 0 < count(2000) == count(40_000) < 30
 
 
 def test_host_reads_are_few_in_each_krylov_step(like_a_gpu, monkeypatch):

@@ -1,6 +1,7 @@
 """Fitted: everything that a fit leaves behind."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ._backends import Array, Backend, DType, backend_of, move
@@ -58,9 +59,10 @@ class Fitted:
     def single(self) -> bool:
         return self.components.dtype == self.backend.xp.float32
 
-    def publish(self, x: Array) -> Array:
-        """`x` in the user's library and on their device."""
-        return move(x, backend_of(self.like))
+    def publish(self, derive: Callable[["Fitted"], Array]) -> Array:
+        """An array derived from this model, in the user's library and on their device."""
+        with self.backend.exact():
+            return move(derive(self), backend_of(self.like))
 
     def at_home(self) -> "Fitted":
         """With every array in the user's library."""
@@ -72,7 +74,8 @@ class Fitted:
             return self
         names = "components", "deviations", "shares", "noise", "scale"
         arrays = {name: move(getattr(self, name), backend, dtype) for name in names}
-        mean, low = split_sum(self.mean, self.mean_low, backend, dtype)
+        with self.backend.exact():
+            mean, low = split_sum(self.mean, self.mean_low, backend, dtype)
         return replace(self, **arrays, null=move(self.null, backend), mean=mean, mean_low=low)
 
 

@@ -52,7 +52,8 @@ def read(X: Any, sample_weight: Any = None, *, natively: bool = False) -> Input:
     _require_real(rows)
     single = rows.dtype == rows.backend.xp.float32 or home.wide == home.xp.float32
     if single or names or sample_weight is not None:
-        weights = _read_weights(sample_weight, shape[:-1], rows.backend)
+        with rows.backend.exact():
+            weights = _read_weights(sample_weight, shape[:-1], rows.backend)
         dtype = rows.backend.xp.float32 if single else rows.dtype
         rows = replace(rows, dtype=dtype, names=names, weights=weights)
     return Input(rows, home, shape[:-1])

@@ -66,13 +66,11 @@ class Model(Transformer, ABC):
 
     def get_covariance(self) -> Array:
         """The (d, d) covariance of the probabilistic PCA model, in the data's own units."""
-        with self._model.backend.exact():
-            return self._model.publish(_density.covariance(self._model))
+        return self._model.publish(_density.covariance)
 
     def get_precision(self) -> Array:
         """The inverse of `get_covariance()`."""
-        with self._model.backend.exact():
-            return self._model.publish(_density.precision(self._model))
+        return self._model.publish(_density.precision)
 
     def summary(self) -> str:
         """A table of each component's standard deviation, share and cumulative share."""
@@ -94,7 +92,7 @@ class Model(Transformer, ABC):
     @property
     def components_(self) -> Array:
         """(k, d) The principal axes, by decreasing variance."""
-        return self._model.publish(self._model.components)
+        return self._model.publish(lambda m: m.components)
 
     @components_.setter
     def components_(self, value: Array) -> None:
@@ -103,7 +101,7 @@ class Model(Transformer, ABC):
     @property
     def mean_(self) -> Array:
         """(d,) The column means; zeros with `center=False`."""
-        return self._model.publish(self._model.mean)
+        return self._model.publish(lambda m: m.mean)
 
     @mean_.setter
     def mean_(self, value: Array) -> None:
@@ -113,32 +111,32 @@ class Model(Transformer, ABC):
     @property
     def scale_(self) -> Array:
         """(d,) What each column is divided by; ones unless `standardize`."""
-        return self._model.publish(self._model.scale)
+        return self._model.publish(lambda m: m.scale)
 
     @property
     def explained_variance_(self) -> Array:
         """(k,) The variance along each component, with divisor n - 1."""
-        return self._model.publish(self._model.deviations**2)
+        return self._model.publish(lambda m: m.deviations**2)
 
     @property
     def explained_variance_ratio_(self) -> Array:
         """(k,) Each component's share of the total variance."""
-        return self._model.publish(self._model.shares)
+        return self._model.publish(lambda m: m.shares)
 
     @property
     def singular_values_(self) -> Array:
         """(k,) The singular values of the centred data."""
-        return self._model.publish(self._model.deviations * math.sqrt(self._model.weight - 1))
+        return self._model.publish(lambda m: m.deviations * math.sqrt(m.weight - 1))
 
     @property
     def loadings_(self) -> Array:
         """(d, k) The components times their standard deviations."""
-        return self._model.publish(self._model.components.T * self._model.deviations)
+        return self._model.publish(lambda m: m.components.T * m.deviations)
 
     @property
     def noise_variance_(self) -> Array:
         """The mean variance of the discarded components."""
-        return self._model.publish(self._model.noise**2)
+        return self._model.publish(lambda m: m.noise**2)
 
     @property
     def n_components_(self) -> int:

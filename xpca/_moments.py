@@ -68,7 +68,8 @@ class Moments:
     def to(self, backend: Backend) -> "Moments":
         if backend == self.backend:
             return self
-        mean = split_sum(self.shift, self.offset, backend, backend.wide)
+        with self.backend.exact():
+            mean = split_sum(self.shift, self.offset, backend, backend.wide)
         arrays = (move(x, backend, backend.wide) for x in (self.unit, self.scatter, self.error))
         return Moments(self.rows, self.weight, *mean, *arrays)
 

@@ -95,7 +95,10 @@ class Backend:
 
     def block_size(self) -> int:
         """Elements to work on at a time: what a CPU keeps in cache, or enough to fill a GPU."""
-        return int(max(2**20, min(self.memory() / 256, 2**28))) if self.gpu else 2**18
+        if not self.gpu:
+            return 2**18
+        # A power of two, so that small changes in free memory leave the rounding as it was.
+        return 1 << int(math.log2(max(2**20, min(self.memory() / 256, 2**28))))
 
     def workers(self) -> int:
         """Items that `map` works on at once."""

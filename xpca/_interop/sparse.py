@@ -80,6 +80,10 @@ class _CuPy(_SciPy):
         matrix.has_canonical_format = True  # or each product would check again
         return matrix if layout == "csr" else matrix.T
 
+    def scale_rows(self, factors: Array) -> Self:
+        # Not every CuPy 14 can `repeat` by an array of counts.
+        return self.map(lambda values: values * factors[self._matrix().tocoo().row])
+
 
 class _Torch(Sparse):
     @classmethod
