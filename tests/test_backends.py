@@ -11,7 +11,7 @@ import threadpoolctl
 from numpy.testing import assert_allclose, assert_array_equal
 
 from xpca import PCA, IncrementalPCA
-from xpca._backends import Backend, backend_of
+from xpca._backends import HOST, Backend, backend_of
 
 from . import backends
 from .backends import assert_beside, to_numpy
@@ -81,6 +81,22 @@ def test_overlapping_fits_restore_the_blas_threads(rng):
         assert threadpoolctl.threadpool_info() == before
     for pca in fits:
         assert_array_equal(pca.components_, fits[0].components_)
+
+
+@pytest.mark.parametrize("d", [2, 8, 500])
+def test_a_product_of_repeated_values_rounds_no_more_than_reported(place, d, rng):
+    X = (rng.choice([-1, 1], (5000, d)) * rng.uniform(1, 2, d)).astype("float32")
+    block = place(X)
+    backend, exact = backend_of(block), X.T.astype(float) @ X
+    lengths = np.sqrt(np.diag(exact))
+    error = abs(to_numpy(backend.scatter(block)) - exact) / np.outer(lengths, lengths)
+    assert error.max() <= backend.scatter_error(block.dtype, d)
+
+
+def test_a_thread_of_ours_does_not_claim_every_core_again():
+    with threadpoolctl.threadpool_limits(2):
+        assert list(HOST.map(lambda _: HOST.workers(), range(3))) == [1, 1, 1]
+        assert HOST.workers() == 2
 
 
 def test_importing_and_fitting_loads_no_optional_library():

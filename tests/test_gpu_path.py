@@ -126,8 +126,10 @@ def test_the_kernel_is_as_precise_as_it_reports(device, dtype, values, rng):
     exact = X.double().T @ X.double()
     lengths = exact.diagonal().sqrt()
     error = ((backend.scatter(X) - exact) / lengths / lengths[:, None]).abs().max()
-    reported = backend.scatter_error(torch.float32, dtype)
-    assert reported / 1000 < error <= reported
+    reported = backend.scatter_error(torch.float32, 48, dtype)
+    assert error <= reported
+    if values == "gaussian":  # sums of equal short products can be exact
+        assert error > reported / 1000
     assert_allclose(to_numpy(backend.column_sums(X)), to_numpy(X.double().sum(0)), atol=1e-3)
 
 

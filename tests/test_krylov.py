@@ -105,9 +105,9 @@ def test_running_out_of_steps_is_never_silent(monkeypatch, rng):
 
 
 def test_auto_iterates_on_decay_and_gives_up_on_noise(rng):
-    noise = rng.standard_normal((3000, 2500), dtype="float32")
-    assert PCA(10).fit(noise / np.arange(1, 2501, dtype="float32") ** 0.5).solver_ == "krylov"
-    assert PCA(10).fit(noise).solver_ == "covariance_eigh"
+    noise = rng.standard_normal((6000, 2000), dtype="float32")
+    assert PCA(30).fit(noise / np.arange(1, 2001, dtype="float32") ** 0.5).solver_ == "krylov"
+    assert PCA(30).fit(noise).solver_ == "covariance_eigh"
 
 
 @pytest.mark.parametrize(

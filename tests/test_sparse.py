@@ -6,6 +6,8 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 from xpca import PCA, IncrementalPCA
+from xpca._blocks import scatter_costs
+from xpca._interop.sparse import as_sparse
 
 from . import backends
 from .backends import to_numpy
@@ -86,6 +88,23 @@ def test_full_columns_with_large_means(kind, solver, shape, dtype, mean, rng):
 def test_one_hot_rows_over_many_blocks(kind, solver, rng):
     X = np.eye(70, dtype="float32")[rng.geometric(0.2, 60_000) % 70] * np.float32(0.7)
     assert_contract(PCA(6, svd_solver=solver).fit(FORMATS[kind](X)), X)
+
+
+@pytest.mark.parametrize("kind", LIBRARIES)
+@pytest.mark.parametrize(("density", "way"), [(0.005, "sparse"), (0.05, "panels"), (0.2, "dense")])
+def test_each_way_to_the_scatter(kind, density, way, rng):
+    n, d = 2100, 1030
+    X = (rng.random((n, d)) < density) * np.float32(0.7)  # repeated values round the worst
+    X[:, 500] = 0.7
+    block = as_sparse(FORMATS[kind](X))
+    costs = scatter_costs(block.density, d, gpu=False)
+    assert min(costs, key=costs.get) == way
+
+    expected = X.T.astype(float) @ X
+    lengths = np.sqrt(np.diag(expected))
+    allowed = block.backend.scatter_error(block.dtype, d) * np.outer(lengths, lengths)
+    assert (abs(to_numpy(block.scatter()) - expected) <= allowed).all()
+    assert_contract(PCA(5, svd_solver="covariance_eigh").fit(FORMATS[kind](X)), X)
 
 
 @pytest.mark.parametrize("kind", LIBRARIES)

@@ -8,9 +8,17 @@ from operator import iadd
 from typing import Any, Self
 
 from ._backends import Array, Backend, DType
+from ._backends.portable import PRODUCT_RUN
 
-# Below this share of filled entries, a sparse product beats BLAS on the densified rows.
-SPARSE_PRODUCT_DENSITY = 0.03
+PANEL_WIDTH = 256
+
+
+def scatter_costs(density: float, d: int, gpu: bool) -> dict[str, float]:
+    """The ways to form a sparse block's scatter, and their times beside densifying it."""
+    costs = {"dense": 1.0, "sparse": (density / 0.03) ** 2}
+    if d >= 4 * PANEL_WIDTH and not gpu:
+        costs["panels"] = 0.15 + 9 * density
+    return costs
 
 
 def total(terms: Any) -> Array:
@@ -109,12 +117,32 @@ class Sparse(ABC):
         return self._widened().transpose_times(ones)[:, 0]
 
     def scatter(self) -> Array:
-        if self.density < SPARSE_PRODUCT_DENSITY:
-            return self._widened().sparse_scatter()
         n, d = self.shape
+        costs = scatter_costs(self.density, d, self.backend.gpu)
+        way = min(costs, key=costs.__getitem__)
+        if way == "sparse":
+            return self._widened().sparse_scatter()
+        if way == "panels":
+            return self._scatter_by_panels()
         height = max(self.backend.block_size() // d, 4 * d)
         pieces = (self[start : start + height, :].dense() for start in range(0, n, height))
         return total(map(self.backend.scatter, pieces))
+
+    def _scatter_by_panels(self) -> Array:
+        """One triangle, from sparse columns times dense panels that stay in cache."""
+        backend, (n, d) = self.backend, self.shape
+        tops, lefts = range(0, n, PRODUCT_RUN), range(0, d, PANEL_WIDTH)
+        pieces = list(backend.map(lambda top: self[top : top + PRODUCT_RUN, :].T, tops))
+
+        def panel(left: int) -> Array:
+            terms = (p[left:, :].times(p[left : left + PANEL_WIDTH, :].dense().T) for p in pieces)
+            return reduce(iadd, terms, backend.cast(next(terms), backend.wide))
+
+        scatter = backend.xp.empty((d, d), dtype=backend.wide, device=backend.device)
+        for left, sums in zip(lefts, backend.map(panel, lefts), strict=True):
+            scatter[left:, left : left + PANEL_WIDTH] = sums
+            scatter[left : left + PANEL_WIDTH, left:] = sums.T
+        return scatter
 
     def _widened(self) -> Self:
         """Sparse kernels add one term at a time, so their long sums need the widest type."""

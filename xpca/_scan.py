@@ -57,7 +57,7 @@ def _measure(part: Rows, dtype: DType, products: bool, every_column: bool) -> Mo
         if xp.all(xp.isfinite(sizes)) and xp.any(unit != 1):
             sums, scatter = _accumulate(part, dtype, shift, backend.cast(unit, dtype), products)
 
-    error = backend.scatter_error(dtype, _source(part, shift)) * diagonal(scatter)
+    error = backend.scatter_error(dtype, part.shape[1], _source(part, shift)) * diagonal(scatter)
     offset = sums / (weight or 1.0)
     scatter -= outer(offset * math.sqrt(weight), like=scatter)
     shift = xp.zeros_like(unit) if shift is None else backend.cast(shift, backend.wide)
@@ -85,7 +85,8 @@ def _provisional_mean(part: Rows, dtype: DType, may_skip: bool) -> Array:
     ratio = xp.where(mean == 0, 0.0, xp.abs(mean) / spread)
     if part.sparse:  # only columns that are nearly full can have a large mean
         return xp.where(ratio > 4, mean, 0.0)
-    precise = backend.scatter_error(dtype, _source(part, None)) <= 64 * backend.eps(dtype)
+    error = backend.scatter_error(dtype, part.shape[1], _source(part, None))
+    precise = error <= 64 * backend.eps(dtype)
     return None if precise and (xp.max(ratio) < 8) & (xp.mean(ratio) < 1.5) else mean
 
 
@@ -126,7 +127,7 @@ def _accumulate(
 
 def _height(part: Rows, products: bool) -> int:
     if part.sparse:
-        return part.sparse_height()
+        return max(part.sparse_height(), 16 * part.shape[1] if products else 0)
     return part.height(min(4 * part.shape[1], 8192) if products else 32)
 
 

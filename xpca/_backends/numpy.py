@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -15,6 +16,7 @@ from .portable import SUM_RUN, Array, Backend, DType, T
 from .shared import SharedSetting
 
 NUMPY_TYPES = (np.ndarray, np.generic)
+_IN_POOL = ContextVar("in_pool", default=False)  # such a thread has one core, not all
 
 
 class NumPyBackend(Backend):
@@ -50,7 +52,7 @@ class NumPyBackend(Backend):
         return block.astype(dtype, copy=block.itemsize not in block.strides)
 
     def workers(self) -> int:
-        return _ONE_BLAS_THREAD.value or _blas_threads()
+        return 1 if _IN_POOL.get() else _ONE_BLAS_THREAD.value or _blas_threads()
 
     def own_threads(self) -> AbstractContextManager[Any]:
         return _ONE_BLAS_THREAD
@@ -61,7 +63,8 @@ class NumPyBackend(Backend):
                 return function(item)
 
         workers = self.workers()
-        with self.own_threads(), ThreadPoolExecutor(workers) as pool:
+        pool = ThreadPoolExecutor(workers, initializer=_IN_POOL.set, initargs=(True,))
+        with self.own_threads(), pool:
             pending: deque[Future[T]] = deque()  # kept short, so that results do not pile up
             for item in items:
                 pending.append(pool.submit(run, item))
@@ -83,6 +86,9 @@ class NumPyBackend(Backend):
     def scatter(self, block: Array) -> Array:
         # NumPy calls syrk for this product, which halves the work and sums in runs itself.
         return (block.T @ block).astype(np.float64, copy=False)
+
+    def scatter_error(self, dtype: DType, side: int, source: DType = None) -> float:
+        return super().scatter_error(dtype, 0)  # BLAS's runs do not grow with the side
 
     def qr_factor(self, matrix: Array) -> Array:
         return np.linalg.qr(matrix, mode="r")

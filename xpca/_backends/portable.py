@@ -18,7 +18,7 @@ T = TypeVar("T")
 # Rounding in a long sum grows with its length, and linearly when values repeat. So sums run
 # in the input's precision only this far, and the runs are added in the widest precision.
 SUM_RUN = 64
-PRODUCT_RUN = 1024
+PRODUCT_RUN = 384  # about what BLAS uses
 
 
 @dataclass(frozen=True)
@@ -128,9 +128,9 @@ class Backend:
         """`block.T @ block`, in the widest type."""
         return self.add_runs(block, max(PRODUCT_RUN, block.shape[1]), lambda runs: runs.mT @ runs)
 
-    def scatter_error(self, dtype: DType, source: DType = None) -> float:
+    def scatter_error(self, dtype: DType, side: int, source: DType = None) -> float:
         """Rounding in `scatter`, relative to the diagonal, on `dtype` made from `source`."""
-        return 32 * self.eps(dtype)
+        return max(PRODUCT_RUN, side) / 6 * self.eps(dtype)  # of a run of equal terms
 
     def add_runs(self, block: Array, length: int, kernel: Callable[[Array], Array]) -> Array:
         """Apply `kernel` to a stack of runs of `length` rows, and add up what it returns."""

@@ -40,10 +40,10 @@ class TensorCoreBackend(TorchBackend):
         lopsided = self.add_runs(block, length, _split_product)
         return (lopsided + lopsided.T) / 2
 
-    def scatter_error(self, dtype: DType, source: DType = None) -> float:
+    def scatter_error(self, dtype: DType, side: int, source: DType = None) -> float:
         if dtype == torch.float64:
-            return super().scatter_error(dtype)
-        summing = 2 * super().scatter_error(dtype)  # the hardware truncates where IEEE rounds
+            return super().scatter_error(dtype, side)
+        summing = max(64, side / 16) * self.eps(dtype)  # the hardware truncates once in 16 terms
         return summing if source in HALF else summing + SPLIT_ERROR
 
 

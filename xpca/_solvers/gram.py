@@ -28,14 +28,14 @@ def gram_eigh(rows: Rows, request: Request) -> Spectrum:
         dtypes = [rows.dtype]
     for dtype in dtypes[-1:] if rows.sparse else dtypes:  # sparse kernels round more
         columns = Centered.of(rows, scaling, dtype).transpose()
-        height = columns.rows.height(min(4 * n, 8192))
+        height = columns.rows.height(min(8 * n, 8192))
         gram = columns.reduce(backend.scatter, total, height, least=16 * n)
         if whole:
             break
         squares, left = leading_pairs(gram, backend, request, count, contract)
         k = count(squares)
         longest = float(backend.xp.max(backend.xp.linalg.diagonal(gram)))
-        error = rounding(squares, backend.scatter_error(dtype) * longest, gram, backend)
+        error = rounding(squares, backend.scatter_error(dtype, n) * longest, gram, backend)
         if error <= contract.allowance(squares[:k])[-1]:
             vectors, values, _ = thin_svd(columns.times(backend.cast(left[:, :k], dtype)), backend)
             return Spectrum.leading(scaling, values, vectors, 32 * contract.eps * scaling.total)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from .._backends import Array, DType
-from .._blocks import SPARSE_PRODUCT_DENSITY
+from .._blocks import scatter_costs
 from .._request import Request
 from .._rows import Rows
 from .lanczos import basis_limit
@@ -109,7 +109,7 @@ def direct_seconds(problem: Problem) -> float:
     flops = machine.flops / (2 if problem.gpu else 1)  # only NumPy has the symmetric product
     product = long * side**2 / flops * (2 if problem.double else 1)
     if problem.density is not None and problem.n >= problem.d:
-        product *= 1.3 * min(1, problem.density / SPARSE_PRODUCT_DENSITY) ** 2
+        product *= 1.3 * min(scatter_costs(problem.density, side, problem.gpu).values())
     passes = 1 if problem.n >= problem.d else 4
     handling = passes * _pass_seconds(problem, 0) + 8 * side**2 / machine.stream
     solve = _eigh_seconds(machine, side)
@@ -120,7 +120,9 @@ def direct_seconds(problem: Problem) -> float:
 
 def krylov_seconds(problem: Problem, steps: int) -> float:
     k, width = problem.k, block_width(problem.k, problem.density is not None)
-    step = 2 * _pass_seconds(problem, width)
+    # On a CPU, a dense tile is still in cache for the second product.
+    fused = problem.density is None and not problem.gpu
+    step = _pass_seconds(problem, 2 * width) if fused else 2 * _pass_seconds(problem, width)
     iteration = _lanczos_seconds(problem.machine, problem.short, k, width, steps, step)
     return 2 * _pass_seconds(problem, 0) + iteration + _pass_seconds(problem, k or width)
 
@@ -198,8 +200,7 @@ def _pass_seconds(problem: Problem, width: int) -> float:
         return size * problem.density * (8 + width) / machine.sparse
     reading = size / machine.stream * (8 if problem.stored else 1)
     writing = 4 * max(problem.n, problem.d) * width / machine.stream
-    slowdown = 1 if problem.n >= problem.d else 1.25  # wide data is read across its rows
-    return slowdown * (reading + 2 * size * width / machine.flops + writing)
+    return reading + 2 * size * width / machine.flops + writing
 
 
 def _eigh_seconds(machine: Machine, side: int) -> float:
