@@ -22,7 +22,7 @@ def prepared(X, weights=None, center=True, standardize=False):
 
 
 def bound(reference, dtype):
-    rtol = 5e-5 if dtype == np.float32 else 1e-8
+    rtol = 5e-5 if np.dtype(dtype) == np.float32 else 1e-8
     return rtol * reference + 20 * float(np.finfo(dtype).eps) * reference[0]
 
 

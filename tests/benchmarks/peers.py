@@ -91,7 +91,7 @@ def lowrank(X, k, expected):
         return torch.pca_lowrank(X, q, niter=niter)[1][:k]
 
     q, dtype = min(k + 10, *X.shape), np.float64 if X.dtype == torch.float64 else np.float32
-    tries = (2,) if q == min(X.shape) else (2, 4, 8, 12, 16, 24)
+    tries = (2,) if q == min(X.shape) else (2, 4, 8, 12, 16, 24, 32, 48)
     niter = next((i for i in tries if judge(run(q, i), expected, dtype)[1]), tries[-1])
     return {
         "pca_lowrank": lambda: run(k, 2),

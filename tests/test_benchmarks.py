@@ -1,0 +1,24 @@
+"""The benchmark's verdicts, which decide whether a time counts."""
+
+import numpy as np
+import pytest
+
+pytest.importorskip("torch")
+
+from .benchmarks.timing import judge
+
+
+@pytest.mark.parametrize("spell", [str, np.dtype])
+@pytest.mark.parametrize(
+    ("dtype", "miss", "accurate"),
+    [
+        ("float32", 4e-5, True),
+        ("float32", 6e-5, False),
+        ("float64", 9e-9, True),
+        ("float64", 2e-8, False),
+    ],
+)
+def test_a_result_is_judged_by_the_contract_of_its_type(spell, dtype, miss, accurate):
+    expected = np.array([3.0, 2.0])
+    verdict = judge(expected * (1 + miss), expected, spell(dtype))
+    assert verdict == (pytest.approx(miss), accurate)
