@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from xpca import PCA, AccuracyWarning
+from xpca._backends import HOST
 
 from .backends import assert_beside, to_numpy
 from .reference import assert_contract, decaying, with_spectrum
@@ -122,6 +123,28 @@ def test_many_blocks(place, n, d, values, mean, rng):
         X = X[np.argsort(X[:, 0])]
     X = (X + mean).astype("float32")
     assert_contract(PCA(5).fit(place(X)), X)
+
+
+@pytest.mark.parametrize("share", [0.017, 0.024, 0.038])
+@pytest.mark.parametrize("sizes", [(1.0209181, 1.0450577), (1.0370611, 1.0484905)])
+def test_two_valued_columns_that_nearly_agree(share, sizes, rng):
+    """These sizes round badly, and the second component is near what float32 can resolve."""
+    X = np.zeros((400_000, 8), "float32")
+    X[:, :2] = rng.choice([-1, 1], (len(X), 1)) * sizes
+    X[rng.random(len(X)) < share, 1] *= -1
+    assert_contract(PCA(2).fit(X), X)
+
+
+@pytest.mark.parametrize(("variance", "passes"), [(1, 1), (1.2, 2)])
+def test_a_column_s_rounding_counts_only_where_it_is_kept(variance, passes, monkeypatch, rng):
+    types, scatter = set(), type(HOST).scatter
+    monkeypatch.setattr(
+        type(HOST), "scatter", lambda self, x: types.add(x.dtype) or scatter(self, x)
+    )
+    X = rng.standard_normal((60_000, 100), dtype="float32")
+    X[:, 0] = rng.choice([-1, 1], len(X)) * variance**0.5 + 5.5
+    assert_contract(PCA(3).fit(X), X)
+    assert len(types) == passes
 
 
 @pytest.mark.parametrize("shape", [(500, 500), (400, 3000)])

@@ -11,7 +11,6 @@ from ._rows import Rows
 from ._scaling import Scaling
 
 SAMPLE_ROWS = 64
-VIEW_HEIGHT = 2**16  # most rows given to one product
 
 
 def scan(rows: Rows, dtype: DType, *, products: bool, every_column: bool) -> Moments:
@@ -115,13 +114,14 @@ def _accumulate(
     """The weighted sums of `(rows - shift) / unit` and of its products."""
     height = _height(part, products)
     if products and part.shape[1] >= 256 and _source(part, shift) == dtype and unit is None:
-        height = max(height, VIEW_HEIGHT)  # nothing is copied, so the cache sets no limit
+        height = max(height, 2**16)  # nothing is copied, so the cache sets no limit
 
     sums = scatter = 0.0
     for where, raw in part.blocks(height, dtype):
         block = _shifted(part, where, raw, shift, unit)
         scatter += block.scatter() if products else block.map(lambda x: x * x).column_sums()
         sums += _weighted(part, where, block).column_sums()
+        del block  # so that the next one can take its place in memory
     return sums, scatter
 
 

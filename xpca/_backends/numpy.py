@@ -16,6 +16,7 @@ from .portable import SUM_RUN, Array, Backend, DType, T
 from .shared import SharedSetting
 
 NUMPY_TYPES = (np.ndarray, np.generic)
+BLAS_RUN = 2**16  # beyond so many rows, the sum of BLAS's own runs rounds too much
 _IN_POOL = ContextVar("in_pool", default=False)  # such a thread has one core, not all
 
 
@@ -85,7 +86,7 @@ class NumPyBackend(Backend):
 
     def scatter(self, block: Array) -> Array:
         # NumPy calls syrk for this product, which halves the work and sums in runs itself.
-        return (block.T @ block).astype(np.float64, copy=False)
+        return self.add_runs(block, BLAS_RUN, lambda runs: runs.mT @ runs)
 
     def scatter_error(self, dtype: DType, side: int, source: DType = None) -> float:
         return super().scatter_error(dtype, 0)  # BLAS's runs do not grow with the side

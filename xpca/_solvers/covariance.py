@@ -50,10 +50,28 @@ def from_moments(moments: Moments, request: Request, dtype: DType) -> Spectrum:
 
     k = count(squares)
     judged = min(matrix.shape[0], squares.shape[0] if request.needs_all else k, moments.rows)
+    allowed = contract.allowance(squares[:judged])[-1]
     error = rounding(squares, float(errors.max()), matrix, backend)
-    blur = 0.0 if error <= contract.allowance(squares[:judged])[-1] else error
+    if error > allowed and len(squares) == len(errors):
+        error = rounding(
+            squares, _error_reaching(judged, squares, vectors, errors), matrix, backend
+        )
+    blur = 0.0 if error <= allowed else error
     values = HOST.xp.sqrt(HOST.xp.maximum(squares[:k], 0.0))
     return Spectrum.leading(scaling, values, vectors[:, :k], float(errors.sum()) + error, blur)
+
+
+def _error_reaching(k: int, squares: Array, vectors: Array, errors: Array) -> float:
+    """How much of the columns' `errors` can reach the first `k` of all the eigenpairs.
+
+    Pairs near enough to change places count in full. The rest add at most an eighth.
+    """
+    worst = float(errors.max())
+    near = int((squares >= squares[k - 1] - 10 * worst).sum())
+    if 2 * near > len(squares):
+        return worst
+    axes = to_host(vectors[:, :near])
+    return min(worst, 1.125 * float(HOST.eigh((axes.T * errors) @ axes)[0][-1]))
 
 
 def _with_null_axes(
