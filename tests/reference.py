@@ -26,6 +26,14 @@ def bound(reference, dtype):
     return rtol * reference + 20 * float(np.finfo(dtype).eps) * reference[0]
 
 
+def scatter_miss(scatter, X):
+    """The largest error in `scatter` as `X.T @ X`, relative to the diagonal."""
+    X = np.asarray(X, np.float64)
+    exact = X.T @ X
+    lengths = np.sqrt(np.diag(exact))
+    return (abs(to_numpy(scatter) - exact) / np.outer(lengths, lengths)).max()
+
+
 def assert_contract(pca, X, weights=None):
     Z = prepared(X, weights, pca.center, pca.standardize)
     values, components = to_numpy(pca.singular_values_), to_numpy(pca.components_)

@@ -16,7 +16,7 @@ from xpca._backends import HOST, Backend, backend_of
 from . import backends
 from .backends import assert_beside, to_numpy
 from .conftest import ROOT
-from .reference import assert_contract, decaying
+from .reference import assert_contract, decaying, scatter_miss
 
 PORTABLE = Backend.on(np, "cpu")
 
@@ -87,10 +87,8 @@ def test_overlapping_fits_restore_the_blas_threads(rng):
 def test_a_product_of_repeated_values_rounds_no_more_than_reported(place, d, rng):
     X = (rng.choice([-1, 1], (5000, d)) * rng.uniform(1, 2, d)).astype("float32")
     block = place(X)
-    backend, exact = backend_of(block), X.T.astype(float) @ X
-    lengths = np.sqrt(np.diag(exact))
-    error = abs(to_numpy(backend.scatter(block)) - exact) / np.outer(lengths, lengths)
-    assert error.max() <= backend.scatter_error(block.dtype, d)
+    backend = backend_of(block)
+    assert scatter_miss(backend.scatter(block), X) <= backend.scatter_error(block.dtype, d)
 
 
 def test_a_thread_of_ours_does_not_claim_every_core_again():

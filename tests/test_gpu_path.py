@@ -8,7 +8,7 @@ from xpca import PCA
 
 from . import backends
 from .backends import to_numpy
-from .reference import assert_contract, decaying
+from .reference import assert_contract, decaying, scatter_miss
 from .tensor_cores import fit_on_tensor_cores
 
 torch = pytest.importorskip("torch")
@@ -123,12 +123,10 @@ def test_the_kernel_is_as_precise_as_it_reports(device, dtype, values, rng):
     X = torch.from_numpy(X if values == "gaussian" else np.sign(X) * rng.uniform(1, 2, 48))
     X = X.to(device, dtype)
     backend = TensorCoreBackend.on_device_of(X)
-    exact = X.double().T @ X.double()
-    lengths = exact.diagonal().sqrt()
-    error = ((backend.scatter(X) - exact) / lengths / lengths[:, None]).abs().max()
+    error = scatter_miss(backend.scatter(X), to_numpy(X.double()))
     reported = backend.scatter_error(torch.float32, 48, dtype)
     assert error <= reported
-    if values == "gaussian":  # sums of equal short products can be exact
+    if (values, dtype) != ("two-valued", torch.bfloat16):  # those sums can be exact
         assert error > reported / 1000
     assert_allclose(to_numpy(backend.column_sums(X)), to_numpy(X.double().sum(0)), atol=1e-3)
 

@@ -11,7 +11,7 @@ from xpca._interop.sparse import as_sparse
 
 from . import backends
 from .backends import to_numpy
-from .reference import assert_contract, prepared
+from .reference import assert_contract, prepared, scatter_miss
 from .test_pca import peak_bytes
 
 
@@ -100,10 +100,7 @@ def test_each_way_to_the_scatter(kind, density, way, rng):
     costs = scatter_costs(block.density, d, gpu=False)
     assert min(costs, key=costs.get) == way
 
-    expected = X.T.astype(float) @ X
-    lengths = np.sqrt(np.diag(expected))
-    allowed = block.backend.scatter_error(block.dtype, d) * np.outer(lengths, lengths)
-    assert (abs(to_numpy(block.scatter()) - expected) <= allowed).all()
+    assert scatter_miss(block.scatter(), X) <= block.backend.scatter_error(block.dtype, d)
     assert_contract(PCA(5, svd_solver="covariance_eigh").fit(FORMATS[kind](X)), X)
 
 

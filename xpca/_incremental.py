@@ -13,7 +13,7 @@ from ._input import Input, batch_data, check_columns, is_batches, read
 from ._interop import autograd
 from ._interop.sklearn import not_fitted, with_request
 from ._model import Model
-from ._parameters import read_batch_size, read_request
+from ._parameters import check_batch_size, read_request
 from ._pca import fit_rows
 from ._progress import progress_bar
 from ._request import Request
@@ -154,7 +154,7 @@ class IncrementalPCA(Model):
         return fresh
 
     def _request(self) -> Request:
-        read_batch_size(self.batch_size)
+        check_batch_size(self.batch_size)
         return read_request(self)
 
     def _add_each(self, batches: Iterable[Array], sample_weight: Array, bar: Any) -> None:

@@ -33,10 +33,9 @@ def read_solver(name: Any) -> str:
     return SOLVER_ALIASES.get(name, name)
 
 
-def read_batch_size(size: Any) -> int | None:
+def check_batch_size(size: Any) -> None:
     valid = size is None or (_is_integer(size) and size > 0)
     _require(valid, "batch_size", size, "None or a positive integer")
-    return size
 
 
 def _read_n_components(value: Any) -> int | float | str | None:

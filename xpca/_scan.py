@@ -11,6 +11,7 @@ from ._rows import Rows
 from ._scaling import Scaling
 
 SAMPLE_ROWS = 64
+VIEW_HEIGHT = 2**16  # rows in a block that is multiplied where it lies
 
 
 def scan(rows: Rows, dtype: DType, *, products: bool, every_column: bool) -> Moments:
@@ -114,7 +115,7 @@ def _accumulate(
     """The weighted sums of `(rows - shift) / unit` and of its products."""
     height = _height(part, products)
     if products and part.shape[1] >= 256 and _source(part, shift) == dtype and unit is None:
-        height = max(height, 2**16)  # nothing is copied, so the cache sets no limit
+        height = max(height, VIEW_HEIGHT)  # nothing is copied, so the cache sets no limit
 
     sums = scatter = 0.0
     for where, raw in part.blocks(height, dtype):

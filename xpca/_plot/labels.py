@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import Array, is_instance, to_host
+from .._backends import Array, to_host
+from .._interop.dask import is_dask
 
 MAX_CLASSES = 20  # as many as a legend can list and a reader can tell apart
 MAX_FRACTIONS = 6  # a few fractions are settings, such as doses; more are measurements
@@ -44,7 +45,7 @@ def read_labels(labels: Any, samples: tuple[int, ...]) -> Labels:
     fractions = values.dtype.kind == "f" and bool(np.any(values % 1))
     continuous = numeric and len(values) > (MAX_FRACTIONS if fractions else MAX_CLASSES)
     name = getattr(labels, "name", None)
-    title = name if isinstance(name, str) and not is_instance(labels, "dask.array", "Array") else ""
+    title = name if isinstance(name, str) and not is_dask(labels) else ""
     return Labels(values, codes, continuous, not (continuous and fractions), title)
 
 

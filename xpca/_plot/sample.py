@@ -8,6 +8,7 @@ import numpy as np
 
 from .._backends import HOST, Array, backend_of, is_instance, to_host
 from .._errors import import_extra
+from .._interop.dask import is_dask, with_known_chunks
 from .._interop.frames import is_frame
 
 ROWS_PER_CLASS = 100  # a sample keeps this many of each class, if there is room
@@ -17,8 +18,8 @@ def as_table(X: Any) -> Any:
     """`X` as something with a known shape of two axes or more."""
     if not hasattr(X, "shape"):
         X = np.asarray(X)
-    elif is_instance(X, "dask.array", "Array") and math.isnan(math.prod(X.shape)):
-        X = X.copy().compute_chunk_sizes()
+    elif is_dask(X):
+        X = with_known_chunks(X)
     if len(X.shape) < 2:
         raise ValueError(
             f"X must hold rows of features, but has shape {tuple(X.shape)}. "
