@@ -1,0 +1,78 @@
+"""The five steps of PCA, for any array library and device. Start reading here.
+
+>>> import numpy as np
+>>> X = np.array([[0.0, 0.0], [3.0, 4.0], [6.0, 8.0]])
+>>> centered, mean = center(X)
+>>> variances, axes = eigh(covariance(centered))
+>>> scores = project(centered, axes[:1, :])
+>>> scores.round(6)
+array([[-5.],
+       [ 0.],
+       [ 5.]])
+>>> reconstruct(scores, axes[:1, :], mean).round(6) + 0
+array([[0., 0.],
+       [3., 4.],
+       [6., 8.]])
+
+The steps are the plain mathematics, in the precision of their real or complex input, and the
+leading axes of an (..., n, d) array index independent problems. They check nothing: neither the
+input nor the accuracy of the result. `xpca.PCA` and `xpca.pca` call them and add the checks.
+"""
+
+from typing import Any
+
+from array_api_compat import array_namespace
+
+__all__ = ["center", "covariance", "eigh", "project", "reconstruct"]
+
+_Array = Any  # no static type spans the array libraries; docstrings give the shapes
+
+
+def center(X: _Array) -> tuple[_Array, _Array]:
+    """The (..., n, d) rows less their mean, and that (..., d) mean."""
+    mean = array_namespace(X).mean(X, axis=-2)
+    return X - mean[..., None, :], mean
+
+
+def covariance(centered: _Array, *, divisor: float | None = None) -> _Array:
+    """The (..., d, d) covariance of centred rows. The divisor is n - 1 unless it is given."""
+    products = _adjoint(centered) @ centered
+    divisor = centered.shape[-2] - 1 if divisor is None else divisor
+    return products if divisor == 1 else products / divisor
+
+
+def eigh(C: _Array) -> tuple[_Array, _Array]:
+    """The (..., d) variances of a covariance, largest first, and its (..., d, d) axes as rows.
+
+    The largest loading of each axis is real and positive.
+    """
+    xp = array_namespace(C)
+    variances, columns = xp.linalg.eigh(C)
+    return xp.flip(variances, axis=-1), _with_standard_signs(xp.flip(_adjoint(columns), axis=-2))
+
+
+def project(centered: _Array, axes: _Array) -> _Array:
+    """The (..., n, k) scores of centred rows along (..., k, d) axes."""
+    return centered @ _adjoint(axes)
+
+
+def reconstruct(scores: _Array, axes: _Array, mean: _Array) -> _Array:
+    """The (..., n, d) rows that the scores stand for."""
+    return scores @ axes + mean[..., None, :]
+
+
+def _adjoint(matrix: _Array) -> _Array:
+    """The transpose, conjugated if it is complex."""
+    is_complex = "complex" in str(matrix.dtype)
+    return array_namespace(matrix).conj(matrix.mT) if is_complex else matrix.mT
+
+
+def _with_standard_signs(axes: _Array) -> _Array:
+    """Make each row's largest loading positive. Of near ties the first, which rounding spares."""
+    xp = array_namespace(axes)
+    sizes = xp.abs(axes)
+    tie = 1 - float(xp.finfo(axes.dtype).eps) ** 0.5
+    largest = sizes >= tie * xp.max(sizes, axis=-1, keepdims=True)
+    first = xp.argmax(xp.astype(largest, xp.int8), axis=-1, keepdims=True)
+    leading = xp.take_along_axis(axes, first, axis=-1)
+    return axes * (xp.abs(leading) / leading) + 0.0  # adding zero turns -0.0 into 0.0
