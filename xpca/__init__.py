@@ -1,10 +1,19 @@
 """Fast, accurate PCA that runs where your array lives."""
 
-from . import plot, steps
+from . import plot, stats, steps
 from ._errors import AccuracyWarning, NotFittedError
-from ._incremental import IncrementalPCA
-from ._load import load
-from ._pca import PCA
+from ._estimators.incremental import IncrementalPCA
+from ._estimators.load import load
+from ._estimators.pca import PCA
 
-__all__ = ["PCA", "AccuracyWarning", "IncrementalPCA", "NotFittedError", "load", "plot", "steps"]
+__all__ = [
+    "PCA",
+    "AccuracyWarning",
+    "IncrementalPCA",
+    "NotFittedError",
+    "load",
+    "plot",
+    "stats",
+    "steps",
+]
 __version__ = "0.1.0"

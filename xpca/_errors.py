@@ -18,15 +18,19 @@ class TooLargeError(MemoryError, ValueError):
     """The work was refused before it began, because it cannot fit in memory."""
 
 
-def warn_unresolved(culprit: str, remedy: str) -> None:
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn, pointing at the user's own line."""
     level, frame = 1, inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").startswith("xpca."):
-        level, frame = level + 1, frame.f_back  # point at the user's own line
-    warnings.warn(
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, category, stacklevel=level)
+
+
+def warn_unresolved(culprit: str, remedy: str) -> None:
+    warn(
         f"{culprit} could not resolve the smallest of the requested components to the accuracy "
         f"contract. {remedy}",
         AccuracyWarning,
-        stacklevel=level,
     )
 
 

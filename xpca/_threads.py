@@ -1,7 +1,7 @@
 """Mapping on threads, in bounded memory."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -9,7 +9,9 @@ S = TypeVar("S")
 T = TypeVar("T")
 
 
-def map_ahead(function: Callable[[S], T], items: Iterable[S], threads: int) -> Iterator[T]:
+def map_ahead(
+    function: Callable[[S], T], items: Iterable[S], threads: int
+) -> Generator[T, None, None]:
     """`map` on threads. Unlike `Executor.map`, it holds only a few items and results at a time."""
     pending: deque[Future[T]] = deque()
     with ThreadPoolExecutor(threads) as pool:

@@ -7,20 +7,13 @@ from typing import Any
 
 import array_api_compat as compat
 
-from .numpy import HOST, NUMPY_TYPES, is_stored
-from .portable import Array, Backend, DType
+from .base import Array, Backend, DType
+from .numpy import HOST, NUMPY_TYPES
 
-__all__ = [
-    "HOST",
-    "Array",
-    "Backend",
-    "DType",
-    "backend_of",
-    "is_instance",
-    "is_stored",
-    "move",
-    "to_host",
-]
+__all__ = ["HOST", "Array", "Backend", "DType", "backend_of", "floats", "is_instance", "move", "to_host"]
+
+# Each library's array class. The module of the same name here gives `backend_for(array)`.
+LIBRARIES = {"torch": "Tensor", "cupy": "ndarray", "jax": "Array"}
 
 
 def is_instance(x: Any, module: str, name: str) -> bool:
@@ -32,7 +25,7 @@ def backend_of(x: Any) -> Backend:
     """The back end that holds `x`; the host for whatever is no array."""
     if isinstance(x, NUMPY_TYPES):
         return HOST
-    for library, name in (("torch", "Tensor"), ("cupy", "ndarray"), ("jax", "Array")):
+    for library, name in LIBRARIES.items():
         if is_instance(x, library, name):
             return _module(library).backend_for(x)
     if hasattr(x, "__array_namespace__"):
@@ -55,3 +48,10 @@ def move(x: Any, backend: Backend, dtype: DType = None) -> Array:
     if (source := backend_of(x)).xp is not backend.xp:
         x = source.to_numpy(x)
     return backend.asarray(x, dtype)
+
+
+def floats(backend: Backend, *scalars: Array) -> list[float]:
+    """The values of several 0-d arrays, for one wait on a GPU."""
+    if not backend.gpu:
+        return [float(scalar) for scalar in scalars]
+    return to_host(backend.xp.stack([backend.cast(x, backend.widest) for x in scalars])).tolist()

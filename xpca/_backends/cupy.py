@@ -1,17 +1,24 @@
-"""CuPy: work on the array's own device, and hear of cuSOLVER's failures."""
+"""CuPy: work on the array's own device, and borrow PyTorch's path for large arrays."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import array_api_compat.cupy as xp
 import cupy
 import cupyx
 
-from .portable import Array, Backend, DType
+from .base import Array, Backend, DType
+from .numpy import eps_of
 from .shared import SharedSetting
+from .triangle import by_panels
 
-_COMPUTE_TYPE_DEFAULT = 1
+COMPUTE_TYPE_DEFAULT = 1  # CuPy's name for full precision
+WORTH_IMPORTING_TORCH = 2**22  # elements; a smaller fit is all launches and eigh
+RUN = 2048  # terms that a product adds in one run
 
 
 class CuPyBackend(Backend):
@@ -20,10 +27,25 @@ class CuPyBackend(Backend):
             return cupy.asarray(x, dtype)
 
     def to_numpy(self, x: Array) -> Array:
-        return cupy.asnumpy(x)
+        with self.device:
+            return cupy.asnumpy(x)
 
     def open(self, x: Array) -> tuple[Array, Backend]:
-        return (x.reshape(-1, x.shape[-1]) if x.size and x.flags.c_contiguous else x), self
+        """CuPy has no half-precision product with float32 sums, and PyTorch has."""
+        shareable = x.dtype.name.startswith(("float", "bfloat")) and min(x.strides) > 0
+        if x.size < WORTH_IMPORTING_TORCH or not shareable or not _torch_with_cuda():
+            return x, self
+        from .torch import backend_for
+
+        with self.device:
+            tensor = import_module("torch").from_dlpack(x)  # it orders the two streams
+        return tensor, backend_for(tensor)
+
+    def flatten(self, x: Array) -> Array:
+        return x.reshape(-1, x.shape[-1]) if x.size and x.flags.c_contiguous else x
+
+    def eps(self, dtype: DType) -> float:
+        return eps_of(dtype)
 
     @contextmanager
     def exact(self) -> Iterator[None]:
@@ -32,7 +54,12 @@ class CuPyBackend(Backend):
 
     def memory(self) -> float:
         with self.device:
-            return self.device.mem_info[0] + cupy.get_default_memory_pool().free_bytes()
+            pool = cupy.get_default_memory_pool()
+            free = self.device.mem_info[0] + pool.free_bytes()
+            return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
+
+    def scatter(self, block: Array) -> Array:
+        return by_panels(block, _transpose_times, self)
 
     def qr_factor(self, matrix: Array) -> Array:
         return cupy.linalg.qr(matrix, mode="r")
@@ -42,11 +69,27 @@ def backend_for(x: Array) -> CuPyBackend:
     return CuPyBackend(xp, x.device, cupy.float64, gpu=True)
 
 
+def _transpose_times(a: Array, b: Array) -> Array:
+    """`a.T @ b`, as a batch of runs that are added in float64."""
+    n = a.shape[0]
+    if n <= RUN:
+        return a.T @ b
+    whole = n - n % RUN
+    left, right = (x[:whole].reshape(-1, RUN, x.shape[1]) for x in (a, b))
+    total = (left.transpose(0, 2, 1) @ right).sum(axis=0, dtype=cupy.float64)
+    return total if whole == n else total + _transpose_times(a[whole:], b[whole:])
+
+
+@cache
+def _torch_with_cuda() -> bool:
+    return bool(find_spec("torch")) and import_module("torch").cuda.is_available()
+
+
 @contextmanager
 def _ieee_products() -> Iterator[None]:
     # CUPY_TF32 is read once into this setting, for which there is no public switch.
     before = cupy._core.get_compute_type(cupy.float32)
-    cupy._core.set_compute_type(cupy.float32, _COMPUTE_TYPE_DEFAULT)
+    cupy._core.set_compute_type(cupy.float32, COMPUTE_TYPE_DEFAULT)
     try:
         yield
     finally:

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .base import Array, Backend, DType
 from .numpy import HOST
-from .portable import Array, Backend, DType
 
 
 class JaxBackend(Backend):
@@ -20,12 +20,16 @@ class JaxBackend(Backend):
         return np.asarray(x)
 
     def open(self, x: Array) -> tuple[Array, Backend]:
-        return (x, self) if self.gpu else HOST.open(x.__array__())
+        return (x, self) if self.gpu else (np.asarray(x), HOST)
 
     @contextmanager
     def exact(self) -> Iterator[None]:
         with super().exact(), jax.default_matmul_precision("highest"):
             yield
+
+    def memory(self) -> float:
+        usage = (self.device or jax.devices()[0]).memory_stats()  # None on a CPU
+        return usage["bytes_limit"] - usage["bytes_in_use"] if usage else super().memory()
 
 
 def backend_for(x: Array) -> JaxBackend:

@@ -1,23 +1,28 @@
 """NumPy: the symmetric BLAS product, and a thread for each core."""
 
+import math
 import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import closing, contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
+from threading import RLock
 from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from .portable import SUM_RUN, Array, Backend, DType, T
-from .shared import SharedSetting
+from .. import steps
+from .._threads import map_ahead
+from .base import SUM_RUN, Array, Backend, DType
 
 NUMPY_TYPES = (np.ndarray, np.generic)
 BLAS_RUN = 2**16  # beyond so many rows, the sum of BLAS's own runs rounds too much
+SMALL_SUM = 2**12  # elements that `sum` adds before a call to BLAS would have begun
+
 _IN_POOL = ContextVar("in_pool", default=False)  # such a thread has one core, not all
+_ALL_CORES = RLock()
+_BLAS_THREADS_BEFORE: list[int] = []  # while `own_threads` holds BLAS to one
 
 
 class NumPyBackend(Backend):
@@ -27,69 +32,69 @@ class NumPyBackend(Backend):
     def to_numpy(self, x: Array) -> Array:
         return np.asarray(x)
 
-    def open(self, x: Any) -> tuple[Array, Backend]:
-        if is_stored(x):
-            return x, self
-        _refuse_masked(x)
-        x = np.asarray(x)
-        if x.dtype == object:
-            x = x.astype(np.float64)
-        if x.ndim > 2 and x.size and x.flags.c_contiguous:
-            x = x.reshape(-1, x.shape[-1])
-        return x, self
-
-    def working_dtype(self, dtype: DType) -> DType:
-        if dtype.kind in "biu":
-            return np.float64
-        if dtype.kind == "f" or dtype.name == "bfloat16":
-            return np.float32 if dtype.itemsize <= 4 else np.float64
-        return None
+    def flatten(self, x: Array) -> Array:
+        return x.reshape(-1, x.shape[-1]) if x.size and x.flags.c_contiguous else x
 
     def cast(self, x: Array, dtype: DType) -> Array:
-        return x.astype(dtype, copy=False)
+        # BLAS also needs adjacent elements along one axis.
+        return x.astype(dtype, copy=x.ndim == 2 and x.itemsize not in x.strides)
 
-    def operand(self, block: Array, dtype: DType) -> Array:
-        # BLAS needs adjacent elements along one axis.
-        return block.astype(dtype, copy=block.itemsize not in block.strides)
+    def eps(self, dtype: DType) -> float:
+        return eps_of(dtype)
 
-    def workers(self) -> int:
-        return 1 if _IN_POOL.get() else _ONE_BLAS_THREAD.value or _blas_threads()
+    def threads(self) -> int:
+        """The caller's limit on BLAS's threads, such as OMP_NUM_THREADS, is ours too."""
+        if _IN_POOL.get():
+            return 1
+        counts = [library.num_threads for library in _blas().lib_controllers]
+        return max([min(counts, default=os.cpu_count() or 1), *_BLAS_THREADS_BEFORE])
 
-    def own_threads(self) -> AbstractContextManager[Any]:
-        return _ONE_BLAS_THREAD
+    @contextmanager
+    def own_threads(self) -> Iterator[None]:
+        # Only the thread that set BLAS's limit can lift it, so fits take turns. Each of them
+        # would fill every core anyway.
+        with _ALL_CORES:
+            held = len(_BLAS_THREADS_BEFORE)
+            try:
+                _BLAS_THREADS_BEFORE.append(self.threads())
+                with _blas().limit(limits=1):
+                    yield
+            finally:
+                del _BLAS_THREADS_BEFORE[held:]
 
-    def map(self, function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
-        def run(item: Any) -> T:
-            with self.exact():
+    def map(
+        self, function: Callable[[Any], Any], items: Iterable[Any], fold: Callable[..., Any] = list
+    ) -> Any:
+        def run(item: Any) -> Any:
+            _IN_POOL.set(True)
+            with self.exact(), _blas().limit(limits=1):  # MKL's limit holds for one thread only
                 return function(item)
 
-        workers = self.workers()
-        pool = ThreadPoolExecutor(workers, initializer=_IN_POOL.set, initargs=(True,))
-        with self.own_threads(), pool:
-            pending: deque[Future[T]] = deque()  # kept short, so that results do not pile up
-            for item in items:
-                pending.append(pool.submit(run, item))
-                if len(pending) > workers:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
+        if (threads := self.threads()) == 1:
+            return fold(map(function, items))
+        with self.own_threads(), closing(map_ahead(run, items, threads)) as results:
+            return fold(results)
 
     def multiply(self, block: Array, thin: Array) -> Array:
         # OpenBLAS is up to 1.6 times quicker when it takes the large factor row by row.
-        return (thin.T @ block.T).T if block.strides[0] < block.strides[1] else block @ thin
+        if block.strides[0] < block.strides[1]:
+            return steps.project(thin.T, block).T
+        return super().multiply(block, thin)
 
     def column_sums(self, block: Array) -> Array:
-        if block.size <= 2**12:
+        n, d = block.shape
+        if block.size <= SMALL_SUM:
             return block.sum(axis=0, dtype=np.float64)
-        ones = np.ones(SUM_RUN, block.dtype)
-        return self.add_runs(block, SUM_RUN, lambda runs: ones[: runs.shape[1]] @ runs)
+        ones, whole = np.ones(SUM_RUN, block.dtype), n - n % SUM_RUN
+        if not block.flags.c_contiguous:
+            return self._add_runs(block, SUM_RUN, lambda runs: ones[: runs.shape[-2]] @ runs)
+        # One call to BLAS, however narrow the rows: each run takes rows that lie far apart.
+        runs = (ones @ block[:whole].reshape(SUM_RUN, -1)).reshape(-1, d)
+        return runs.sum(axis=0, dtype=np.float64) + ones[: n - whole] @ block[whole:]
 
     def scatter(self, block: Array) -> Array:
         # NumPy calls syrk for this product, which halves the work and sums in runs itself.
-        return self.add_runs(block, BLAS_RUN, lambda runs: runs.mT @ runs)
-
-    def scatter_error(self, dtype: DType, side: int, source: DType = None) -> float:
-        return super().scatter_error(dtype, 0)  # BLAS's runs do not grow with the side
+        return self._add_runs(block, BLAS_RUN, partial(steps.covariance, divisor=1))
 
     def qr_factor(self, matrix: Array) -> Array:
         return np.linalg.qr(matrix, mode="r")
@@ -98,41 +103,17 @@ class NumPyBackend(Backend):
 HOST = NumPyBackend(np, "cpu", np.float64)
 
 
-def is_stored(x: Any) -> bool:
-    """Whether `x` gives NumPy arrays when sliced without being one, as h5py and Zarr do."""
-    return (
-        not isinstance(x, NUMPY_TYPES)
-        and isinstance(getattr(x, "dtype", None), np.dtype)
-        and hasattr(x, "shape")
-        and hasattr(x, "__getitem__")
-    )
-
-
-def _refuse_masked(x: Any) -> None:
-    if isinstance(x, np.ndarray) and hasattr(x, "mask") and x.mask.any():
-        row, column = divmod(int(np.argmax(np.ma.getmask(x))), x.shape[-1])
-        raise ValueError(
-            f"Input has a masked entry at row {row}, column {column}. "
-            "Fill the masked entries or drop their rows."
-        )
+@cache
+def eps_of(dtype: DType) -> float:
+    """`Backend.eps` for NumPy's types, which CuPy shares."""
+    dtype = np.dtype(dtype)
+    if dtype.name == "bfloat16":  # from ml_dtypes, and unknown to `finfo`
+        return 2.0**-7
+    if dtype.kind == "f":
+        return float(np.finfo(dtype).eps)
+    return 0.0 if dtype.kind in "biu" else math.nan
 
 
 @cache
 def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
-
-
-def _blas_threads() -> int:
-    """The caller's limit on threads, such as OMP_NUM_THREADS, is ours too."""
-    counts = [library.num_threads for library in _blas().lib_controllers]
-    return min(counts, default=os.cpu_count() or 1)
-
-
-@contextmanager
-def _one_blas_thread() -> Iterator[int]:
-    threads = _blas_threads()
-    with _blas().limit(limits=1):
-        yield threads
-
-
-_ONE_BLAS_THREAD = SharedSetting(_one_blas_thread)

@@ -17,12 +17,11 @@ class SharedSetting:
         self._stack = ExitStack()
         self._lock = Lock()
         self._users = 0
-        self.value: Any = None  # what the context gave, while it is held
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._users:
-                self.value = self._stack.enter_context(self._context())
+                self._stack.enter_context(self._context())
             self._users += 1
 
     def __exit__(self, *exception: object) -> None:
@@ -30,4 +29,3 @@ class SharedSetting:
             self._users -= 1
             if not self._users:
                 self._stack.close()
-                self.value = None

@@ -1,4 +1,4 @@
-"""PyTorch: CPU tensors borrow NumPy's path, and the caller's fast-math settings are set aside."""
+"""PyTorch: CPU tensors borrow NumPy's path, and CUDA tensors get kernels that suit a GPU."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -9,9 +9,16 @@ import array_api_compat.torch as xp
 import numpy as np
 import torch
 
+from .base import Array, Backend, DType
 from .numpy import HOST
-from .portable import Array, Backend, DType
 from .shared import SharedSetting
+from .triangle import by_panels
+
+HALF = (torch.float16, torch.bfloat16)
+# Terms that a GPU's product adds in one run. Tensor cores lose about 1e-9 of a sum for each
+# term, and shorter runs would spend more time on adding up the runs than on multiplying.
+RUN = 2048
+REDUCTION_RUN = 1024  # a GPU adds these as a tree, so they may be longer than SUM_RUN
 
 
 class TorchBackend(Backend):
@@ -23,23 +30,25 @@ class TorchBackend(Backend):
             x = torch.from_numpy(x if shareable else x.astype(x.dtype.newbyteorder("="), "C"))
         if dtype in (None, x.dtype) and x.device == self.device:
             return x
-        return x.to(dtype=dtype).to(self.device)  # in this order: MPS cannot receive float64
+        if self.widest == torch.float32:  # MPS neither receives float64 nor converts to it
+            return x.to(dtype=dtype).to(self.device)
+        return x.to(self.device).to(dtype=dtype)
 
     def to_numpy(self, x: Array) -> Array:
         return (x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True)
 
     def open(self, x: Array) -> tuple[Array, Backend]:
-        if not x.is_cpu:
-            return self.open_natively(x)
+        if self.gpu:
+            return x, self
         if x.dtype == torch.bfloat16:
-            bits, _ = HOST.open(x.detach().view(torch.uint16).numpy())
-            return _BFloat16(bits), HOST
-        return HOST.open((x.detach() if x.requires_grad else x).numpy())
+            bits = x.detach().resolve_neg().view(torch.uint16).numpy()
+            return _BFloat16(HOST.flatten(bits)), HOST
+        return x.numpy(force=True), HOST
 
-    def open_natively(self, x: Array) -> tuple[Array, Backend]:
-        with suppress(RuntimeError):  # raised where flattening would need a copy
-            x = x.view(-1, x.shape[-1])
-        return x, self
+    def flatten(self, x: Array) -> Array:
+        with suppress(RuntimeError):  # raised where it would need a copy
+            return x.view(-1, x.shape[-1])
+        return x
 
     @contextmanager
     def exact(self) -> Iterator[None]:
@@ -51,32 +60,50 @@ class TorchBackend(Backend):
             yield
 
     def memory(self) -> float:
-        if self.device.type == "cuda":
-            free, _ = torch.cuda.mem_get_info(self.device)
-            reserved = torch.cuda.memory_reserved(self.device)
-            return free + reserved - torch.cuda.memory_allocated(self.device)
         if self.device.type == "mps":
             return max(0, torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory())
         return super().memory()
-
-    def svd(self, matrix: Array) -> tuple[Array, Array, Array]:
-        driver = "gesvd" if matrix.is_cuda else None  # the default, Jacobi, is less precise
-        return torch.linalg.svd(matrix, full_matrices=False, driver=driver)
 
     def qr_factor(self, matrix: Array) -> Array:
         return torch.linalg.qr(matrix, mode="r").R
 
 
-class MPSBackend(TorchBackend):
-    """Apple's GPUs have no eigh or SVD, so those small matrices visit the host."""
+class CudaBackend(TorchBackend):
+    def memory(self) -> float:
+        free, total = torch.cuda.mem_get_info(self.device)
+        allowed = total * torch.cuda.get_per_process_memory_fraction(self.device)
+        reachable = min(allowed, free + torch.cuda.memory_reserved(self.device))
+        return max(0, reachable - torch.cuda.memory_allocated(self.device))
 
-    def eigh(self, matrix: Array) -> tuple[Array, Array]:
-        values, vectors = HOST.eigh(self.to_numpy(matrix))
-        return self.asarray(values), self.asarray(vectors)
+    def capability(self) -> tuple[int, int] | None:
+        return None if torch.version.hip else torch.cuda.get_device_capability(self.device)
+
+    def multiply(self, block: Array, thin: Array) -> Array:
+        return _transpose_times(block.T, thin)
+
+    def column_sums(self, block: Array) -> Array:
+        dtype = torch.promote_types(block.dtype, torch.float32)
+        return self._add_runs(block, REDUCTION_RUN, lambda runs: runs.sum(dim=-2, dtype=dtype))
+
+    def column_moments(self, block: Array) -> tuple[Array, Array]:
+        def in_one_read(runs: Array) -> Array:
+            variances, means = torch.var_mean(runs, dim=-2, correction=0)
+            return torch.stack([means, variances + means * means], dim=-2) * runs.shape[-2]
+
+        def squares(runs: Array) -> Array:
+            return torch.linalg.vector_norm(runs, dim=-2, dtype=torch.float32) ** 2
+
+        if block.dtype in HALF:  # `var_mean` would round its results to that type
+            return self.column_sums(block), self._add_runs(block, REDUCTION_RUN, squares)
+        return self._add_runs(block, REDUCTION_RUN, in_one_read).unbind()
+
+    def scatter(self, block: Array) -> Array:
+        """A block in half precision goes to the tensor cores."""
+        return by_panels(block, _transpose_times, self)
 
     def svd(self, matrix: Array) -> tuple[Array, Array, Array]:
-        left, values, right = HOST.svd(self.to_numpy(matrix))
-        return self.asarray(left), self.asarray(values), self.asarray(right)
+        # The default driver, Jacobi's method, is less precise.
+        return torch.linalg.svd(matrix, full_matrices=False, driver="gesvd")
 
 
 def backend_for(x: Array) -> TorchBackend:
@@ -85,9 +112,20 @@ def backend_for(x: Array) -> TorchBackend:
 
 @cache
 def _backend_on(device: Any) -> TorchBackend:
-    if device.type == "mps":
-        return MPSBackend(xp, device, torch.float32, gpu=True)
-    return TorchBackend(xp, device, torch.float64, gpu=device.type != "cpu")
+    kind = CudaBackend if device.type == "cuda" else TorchBackend
+    widest = torch.float32 if device.type == "mps" else torch.float64
+    return kind(xp, device, widest, gpu=device.type != "cpu")
+
+
+def _transpose_times(a: Array, b: Array) -> Array:
+    """`a.T @ b` in at least float32, as a batch of runs. That also fills the GPU if it is small."""
+    n, options = a.shape[0], {"out_dtype": torch.float32} if a.dtype in HALF else {}
+    if n <= RUN:
+        return torch.mm(a.T, b, **options)
+    whole = n - n % RUN
+    left, right = (x[:whole].unflatten(0, (-1, RUN)) for x in (a, b))
+    total = torch.bmm(left.mT, right, **options).sum(dim=0)
+    return total if whole == n else total + _transpose_times(a[whole:], b[whole:])
 
 
 class _BFloat16:
@@ -104,16 +142,23 @@ class _BFloat16:
 
 @contextmanager
 def _ieee_products() -> Iterator[None]:
-    # Only `fp32_precision` is safe to read: the older getters raise once it has been set.
+    """Torch has an older switch and newer ones, and its getters raise if they disagree."""
     switches = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)
-    lowered = [(s, s.fp32_precision) for s in switches if s.fp32_precision not in ("ieee", "none")]
+    before = [switch.fp32_precision for switch in switches]
+    if {*before} <= {"ieee", "none"}:
+        yield
+        return
+    older = "highest"
+    with suppress(RuntimeError):  # the caller has used the newer switches
+        older = torch.get_float32_matmul_precision()
     try:
-        for switch, _ in lowered:
-            switch.fp32_precision = "ieee"
+        torch.set_float32_matmul_precision("highest")  # this sets all of them
         yield
     finally:
-        for switch, precision in lowered:
-            switch.fp32_precision = "none"  # an inherited value must go on being inherited
+        torch.set_float32_matmul_precision(older)
+        for switch, precision in zip(switches, before, strict=True):
+            if switch.fp32_precision != precision:
+                switch.fp32_precision = "none"  # an inherited value must go on being inherited
             if switch.fp32_precision != precision:
                 switch.fp32_precision = precision
 

@@ -1,91 +1,53 @@
-"""Eigenvectors of the d x d scatter matrix: one pass, and the fastest route for tall data."""
+"""Eigenvectors of the d x d scatter matrix: the fastest route for tall data."""
 
 from functools import partial
 
-from .._backends import HOST, Array, Backend, DType, to_host
-from .._contract import Contract
-from .._linalg import identity
-from .._moments import Moments
-from .._request import Request
-from .._rows import Rows
-from .._scaling import Scaling
-from .._scan import scan
-from .._spectrum import Spectrum
-from . import select
-from .symmetric import leading_pairs, rounding
+from .._backends import DType
+from .._backends.numpy import BLAS_RUN
+from .._data.moments import Moments
+from .._data.rows import Rows
+from .._data.scaling import Scaling
+from .._data.scan import scan
+from . import symmetric
+from .contract import Contract
+from .costs import Problem, measure_seconds, pass_seconds
+from .eigenpairs import Eigenpairs
+from .request import Request
+
+SQUARES = True
 
 
-def covariance_eigh(rows: Rows, request: Request) -> Spectrum:
-    for dtype in select.precisions(rows, request, rows.shape[1]):
-        moments = scan(rows, dtype, products=True, every_column=request.standardize)
-        spectrum = from_moments(moments, request, rows.dtype)
-        if not spectrum.blur:
-            break
-    return spectrum
+def run(rows: Rows, request: Request, problem: Problem, dtype: DType, _: float) -> Eigenpairs:
+    moments = scan(rows, dtype, products=True, every_column=request.options.rescales)
+    return from_moments(moments, request, problem, Contract.of(rows.backend, rows.dtype))
 
 
-def from_moments(moments: Moments, request: Request, dtype: DType) -> Spectrum:
-    """The spectrum of rows of type `dtype`, from their moments alone."""
-    backend, xp = moments.backend, moments.backend.xp
-    contract = Contract.of(backend, dtype)
-    scaling = Scaling.of(moments, request.center, request.standardize)
-    moments, count = scaling.moments, partial(request.count, scaling=scaling, contract=contract)
-    ratio = moments.unit * scaling.factor
-    matrix = moments.scatter * ratio
-    matrix *= ratio[:, None]
-    errors = to_host(moments.error * ratio * ratio)
-
-    # Constant columns are known null axes. Left in, they would only come out as rounding.
-    varies = to_host(scaling.norms > 0)
-    if varies.all() or not varies.any():
-        squares, vectors = leading_pairs(matrix, backend, request, count, contract)
-    else:
-        live = backend.asarray(HOST.xp.nonzero(varies)[0])
-        matrix = xp.take(xp.take(matrix, live, axis=0), live, axis=1)
-        size = matrix.shape[0]
-        squares, vectors = leading_pairs(
-            matrix, backend, request, lambda values: min(count(values), size), contract
-        )
-        squares, vectors = _with_null_axes(squares, vectors, varies, backend)
-
-    k = count(squares)
-    judged = min(matrix.shape[0], squares.shape[0] if request.needs_all else k, moments.rows)
-    allowed = contract.allowance(squares[:judged])[-1]
-    error = rounding(squares, float(errors.max()), matrix, backend)
-    if error > allowed and len(squares) == len(errors):
-        error = rounding(
-            squares, _error_reaching(judged, squares, vectors, errors), matrix, backend
-        )
-    blur = 0.0 if error <= allowed else error
-    values = HOST.xp.sqrt(HOST.xp.maximum(squares[:k], 0.0))
-    return Spectrum.leading(scaling, values, vectors[:, :k], float(errors.sum()) + error, blur)
+def from_moments(
+    moments: Moments, request: Request, problem: Problem, contract: Contract
+) -> Eigenpairs:
+    backend, scaling = moments.backend, Scaling.of(moments, request.options)
+    count = partial(request.count, scaling=scaling, contract=contract)
+    matrix, rounding = scaling.scatter(), scaling.error
+    values, vectors, convergence = symmetric.leading_pairs(
+        matrix, backend, problem, request, count, contract
+    )
+    # The classical bound: one rounding for each term of the longest sum, and for each row of eigh.
+    bound = (min(moments.rows, BLAS_RUN) + problem.d) * scaling.total_error
+    return Eigenpairs(scaling, values, vectors, False, matrix, rounding, bound, convergence)
 
 
-def _error_reaching(k: int, squares: Array, vectors: Array, errors: Array) -> float:
-    """How much of the columns' `errors` can reach the first `k` of all the eigenpairs.
-
-    Pairs near enough to change places count in full. The rest add at most an eighth.
-    """
-    worst = float(errors.max())
-    near = int((squares >= squares[k - 1] - 10 * worst).sum())
-    if 2 * near > len(squares):
-        return worst
-    axes = to_host(vectors[:, :near])
-    return min(worst, 1.125 * float(HOST.eigh((axes.T * errors) @ axes)[0][-1]))
+def precisions(problem: Problem) -> list[int]:
+    return problem.precisions(tensor_cores=True)
 
 
-def _with_null_axes(
-    squares: Array, vectors: Array, varies: Array, backend: Backend
-) -> tuple[Array, Array]:
-    """Eigenpairs over the columns that vary, as eigenpairs over all the columns."""
-    xp, host = backend.xp, HOST.xp
-    (live, found), dead = vectors.shape, int((~varies).sum())
+def seconds(problem: Problem, bits: int) -> float:
+    passes = pass_seconds(problem, 0, bits) + measure_seconds(problem, bits)
+    return passes + symmetric.seconds(problem, problem.d, bits)
 
-    def zeros(*shape: int) -> Array:
-        return xp.zeros(shape, dtype=vectors.dtype, device=backend.device)
 
-    top = xp.concat([vectors, zeros(live, dead)], axis=1)
-    bottom = xp.concat([zeros(dead, found), identity(dead, backend, vectors.dtype)], axis=1)
-    places = backend.asarray(host.argsort(host.argsort(~varies, stable=True)))
-    squares = host.concat([host.maximum(squares, 0.0), host.zeros(dead)])
-    return squares, xp.take(xp.concat([top, bottom], axis=0), places, axis=0)
+def memory(problem: Problem, bits: int) -> float:
+    return symmetric.memory(problem, problem.d)
+
+
+def side(problem: Problem) -> int:
+    return problem.d

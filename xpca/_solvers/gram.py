@@ -2,48 +2,50 @@
 
 from functools import partial
 
-from .._blocks import total
-from .._centered import Centered
-from .._contract import Contract
-from .._linalg import descending_eigh, thin_svd
-from .._request import Request
-from .._rows import Rows
-from .._scan import scan_columns
-from .._spectrum import Spectrum
-from . import select
-from .symmetric import leading_pairs, rounding
+from .._backends import Array, DType
+from .._data.centered import Centered
+from .._data.rows import Rows, total
+from .._data.scan import MOST_PRODUCT_ROWS, scan_columns
+from . import symmetric
+from .contract import Contract
+from .costs import TYPICAL_K, Problem, pass_seconds
+from .eigenpairs import SPARE, Eigenpairs
+from .request import Request
+
+SQUARES = True
+BLOCK_COLUMNS = 8  # times n: the columns in a block that outweigh adding its n x n product
 
 
-def gram_eigh(rows: Rows, request: Request) -> Spectrum:
-    backend, (n, d) = rows.backend, rows.shape
-    contract = Contract.of(backend, rows.dtype)
-    scaling = scan_columns(rows, request)
+def run(rows: Rows, request: Request, problem: Problem, dtype: DType, _: float) -> Eigenpairs:
+    backend, n = rows.backend, problem.n
+    contract, scaling = Contract.of(backend, rows.dtype), scan_columns(rows, request.options)
+
+    def product(block: Array) -> Array:
+        return backend.scatter(backend.cast(block, dtype))
+
+    centering_type = dtype if dtype == backend.widest else rows.dtype
+    columns = Centered.of(rows, scaling, centering_type).transpose()
+    height = min(BLOCK_COLUMNS * n, MOST_PRODUCT_ROWS)
+    gram = columns.reduce(product, total, height, least=2 * BLOCK_COLUMNS * n)
     count = partial(request.count, scaling=scaling, contract=contract)
+    values, vectors, _ = symmetric.leading_pairs(gram, backend, problem, request, count, contract)
+    return Eigenpairs(scaling, values, vectors, transposed=True, matrix=gram)
 
-    # The eigenvectors only choose a subspace, and the data is then decomposed within it.
-    # Where rounding leaves the choice in doubt, the whole space is always right.
-    whole = request.needs_all or request.k == n
-    dtypes = select.precisions(rows, request, n)
-    if whole and not rows.sparse:
-        dtypes = [rows.dtype]
-    for dtype in dtypes[-1:] if rows.sparse else dtypes:  # sparse kernels round more
-        columns = Centered.of(rows, scaling, dtype).transpose()
-        height = columns.rows.height(min(8 * n, 8192))
-        gram = columns.reduce(backend.scatter, total, height, least=16 * n)
-        if whole:
-            break
-        squares, left = leading_pairs(gram, backend, request, count, contract)
-        k = count(squares)
-        longest = float(backend.xp.max(backend.xp.linalg.diagonal(gram)))
-        error = rounding(squares, backend.scatter_error(dtype, n) * longest, gram, backend)
-        if error <= contract.allowance(squares[:k])[-1]:
-            vectors, values, _ = thin_svd(columns.times(backend.cast(left[:, :k], dtype)), backend)
-            return Spectrum.leading(scaling, values, vectors, 32 * contract.eps * scaling.total)
 
-    _, left = descending_eigh(gram, backend)
-    projection = columns.carefully().times(backend.cast(left, dtype))
-    if d >= n:
-        vectors, values, _ = thin_svd(projection, backend)
-    else:
-        _, values, vectors = thin_svd(projection.T, backend)
-    return Spectrum.truncated(scaling, values, vectors, count(values**2))
+def precisions(problem: Problem) -> list[int]:
+    return problem.precisions(tensor_cores=True)
+
+
+def seconds(problem: Problem, bits: int) -> float:
+    dense = problem._replace(costs=problem.costs._replace(scatter=1))  # blocks are centred first
+    polish = pass_seconds(problem, (problem.k or TYPICAL_K) + SPARE, problem.bits)
+    passes = 3 * problem.machine.step + 3 * pass_seconds(problem, 0, bits) + polish
+    return passes + symmetric.seconds(dense, problem.n, bits)
+
+
+def memory(problem: Problem, bits: int) -> float:
+    return symmetric.memory(problem, problem.n) + 8 * 2 * (problem.k or 1) * problem.d
+
+
+def side(problem: Problem) -> int:
+    return problem.n

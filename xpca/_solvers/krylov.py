@@ -1,125 +1,116 @@
 """The leading components by iteration, on the data's shorter side and without forming a matrix."""
 
-from collections.abc import Callable
-from dataclasses import replace
+import math
 from functools import partial
 
-from .._backends import HOST, Array, DType, to_host
-from .._centered import Centered
-from .._contract import Contract
-from .._linalg import descending_eigh, orthonormalize, thin_svd
-from .._request import Request
-from .._rows import Rows
-from .._scaling import Scaling
-from .._scan import scan_columns
-from .._spectrum import Spectrum
-from . import select
-from .lanczos import SAFETY, Goal, Operator, Pairs, estimated_errors, lanczos
+from .._backends import Array, DType, move
+from .._data.centered import Centered
+from .._data.rows import Rows
+from .._data.scan import scan_columns
+from .contract import Contract
+from .costs import TYPICAL_K, Problem, measure_seconds, pass_seconds
+from .eigenpairs import SPARE, Eigenpairs
+from .lanczos import (
+    SMALL_SIDE,
+    Goal,
+    Operator,
+    RitzPairs,
+    basis_limit,
+    block_width,
+    expected_steps,
+    lanczos,
+    upkeep_seconds,
+)
+from .request import Request
+
+SQUARES = True
+MAX_STEPS = 1000
+FRACTION_RISK = 4  # a fraction may need many components, so it is worth only a short try
+FLAT_SLOWDOWN = 5  # in the steps, for a value inside a bulk of noise
+NEAR_THE_BULK = 1.1  # times its edge
 
 
-def krylov(rows: Rows, request: Request, may_give_up: bool = False) -> Spectrum | None:
-    """None if `may_give_up` and a direct solver would be quicker than going on."""
-    backend, (n, d) = rows.backend, rows.shape
-    scaling = scan_columns(rows, request)
-    contract = Contract.of(backend, rows.dtype)
+def run(
+    rows: Rows, request: Request, problem: Problem, dtype: DType, rival: float
+) -> Eigenpairs | None:
+    """None if a solver that takes `rival` seconds would be quicker than going on."""
+    backend, transposed = rows.backend, problem.n < problem.d
+    scaling = scan_columns(rows, request.options)
+    data = Centered.of(rows, scaling, dtype)
+    data = data.transpose() if transposed else data
+
+    contract, bits = Contract.of(backend, rows.dtype), backend.xp.finfo(dtype).bits
     count = partial(request.count, scaling=scaling, contract=contract)
-    problem = select.Problem.of(rows, request)
-    width = min(n, d) if request.needs_all else select.block_width(request.k, rows.sparse)
-    patience = select.Patience(problem, scaling.total, count, may_give_up)
-    goal = Goal(count, contract, request.tol, width, patience)
-
-    def tall(dtype: DType) -> Centered:
-        data = Centered.of(rows, scaling, dtype)
-        return data if n >= d else data.transpose()
-
-    for dtype in [rows.dtype] if rows.dtype == backend.wide else [rows.dtype, backend.wide]:
-        data = tall(dtype)
-        operator = Operator(data.normal_times, min(n, d), backend, dtype)
-        with data.repeated_products():
-            pairs = lanczos(operator, goal, request.generator())
-            if may_give_up and not pairs.converged:
+    width = problem.short if request.needs_all else _width(problem)
+    checks = range(1, MAX_STEPS + 1)
+    goal = Goal(count, contract._replace(eps=backend.eps(dtype)), request.tol, width, checks)
+    operator = Operator(data.normal_times, problem.short, backend, dtype)
+    with data.repeated_products():
+        for pairs in lanczos(operator, goal, request.generator()):
+            if not pairs.converged and _seconds_left(pairs, problem, bits, scaling.total) > rival:
                 return None
-            noise, wanted = operator.noise(pairs.values[0]), pairs.values[: pairs.k]
-            allowed = HOST.xp.maximum(contract.allowance(wanted), (request.tol or 0) * wanted)
-            if pairs.converged and noise <= allowed[-1] and _sums_are_short(rows):
-                return _leading(scaling, abs(wanted) ** 0.5, pairs.vectors, rows)
-            if not pairs.converged or (_after_extraction(pairs, noise) <= allowed).all():
-                # Sparse kernels round more, so the last word goes to the widest type.
-                data = tall(backend.wide) if rows.sparse else data
-                spectrum = _extract(data, scaling, pairs, noise > allowed[-1], rows)
-                return spectrum if pairs.converged else replace(spectrum, blur=wanted[-1] or noise)
-            if rows.sparse and dtype != backend.wide:
-                continue
-            rounds = select.POLISH_ROUNDS if dtype != backend.wide or may_give_up else 50
-            spectrum = _polish(data.carefully(), scaling, pairs, count, rounds, rows)
-        if not spectrum.blur:
-            break
-    return spectrum
+        kept = min(pairs.k + SPARE, len(pairs.values))
+        vectors = move(pairs.vectors(kept), backend, backend.widest)
+    rounding = None if transposed else backend.eps(dtype) * scaling.norms**2
+    values, errors = pairs.values[:kept], pairs.errors[:kept]
+    return Eigenpairs(scaling, values, vectors, transposed, None, rounding, math.inf, errors)
 
 
-def _sums_are_short(rows: Rows) -> bool:
-    """Whether the Ritz pairs are the answer as they stand: tall data in small dense blocks."""
-    return rows.shape[0] >= rows.shape[1] and not rows.sparse and not rows.backend.gpu
+def precisions(problem: Problem) -> list[int]:
+    return problem.precisions(tensor_cores=False)
 
 
-def _after_extraction(pairs: Pairs, noise: float) -> Array:
-    """What is left of rounding `noise` once the data is measured along all the Ritz vectors."""
-    gaps = pairs.values[: pairs.k] - pairs.values[-1] - noise
-    return noise * HOST.xp.where(gaps > 2 * SAFETY * noise, 2 * SAFETY * noise / gaps, 1.0)
+def seconds(problem: Problem, bits: int) -> float:
+    if problem.short < SMALL_SIDE or 3 * (problem.k or 0) > problem.short:
+        return math.inf  # it would form the whole matrix, slowly
+    passes = 2 * pass_seconds(problem, 0, problem.bits) + measure_seconds(problem, 32)
+    total = passes + _steps_seconds(problem, bits, _expected_steps(problem))
+    return total if problem.k else FRACTION_RISK * total
 
 
-def _extract(data: Centered, scaling: Scaling, pairs: Pairs, spare: bool, rows: Rows) -> Spectrum:
-    """Measure the data along the Ritz vectors, which squares the error of their values.
-
-    With the `spare` vectors too, this also undoes any mixing of the wanted ones with them.
-    """
-    backend, k = data.backend, min(pairs.k, pairs.vectors.shape[1])
-    vectors = pairs.vectors if spare else pairs.vectors[:, :k]
-    vectors = orthonormalize(backend.cast(vectors, data.dtype), backend)
-    if rows.shape[0] < rows.shape[1]:
-        vectors, values, _ = thin_svd(data.times(vectors), backend)
-    elif spare and rows.dtype == backend.wide:  # squaring again would bring the noise back
-        _, values, rotation = thin_svd(data.times(vectors), backend)
-        vectors = vectors @ rotation
-    else:
-        squares, rotation = descending_eigh(data.scatter_along(vectors), backend)
-        vectors, values = vectors @ backend.cast(rotation, data.dtype), abs(squares) ** 0.5
-    return _leading(scaling, values[:k], vectors, rows)
+def memory(problem: Problem, bits: int) -> float:
+    """The basis and its copy, the projected problem, and the results in float64."""
+    k = problem.k or 1
+    basis = min(problem.short, basis_limit(k, _width(problem)))
+    return bits / 8 * 2 * basis * problem.short + 8 * (4 * basis**2 + 3 * (k + SPARE) * problem.d)
 
 
-def _leading(scaling: Scaling, values: Array, vectors: Array, rows: Rows) -> Spectrum:
-    slack = Contract.of(rows.backend, rows.dtype).rtol * scaling.total / 2
-    return Spectrum.leading(scaling, values, vectors[:, : values.shape[0]], slack)
+def side(problem: Problem) -> int:
+    return min(problem.short, basis_limit(problem.k or 1, _width(problem)))
 
 
-def _polish(
-    data: Centered,
-    scaling: Scaling,
-    pairs: Pairs,
-    count: Callable[[Array], int],
-    rounds: int,
-    rows: Rows,
-) -> Spectrum:
-    """Subspace iteration with an SVD between the products, for components lost in squaring.
+def _width(problem: Problem) -> int:
+    return block_width(problem.k, reading_dominates=problem.costs.read >= problem.costs.multiply)
 
-    It converges at once where the spectrum falls steeply, as it does past the data's rank.
-    """
-    backend, xp, contract = data.backend, data.backend.xp, Contract.of(rows.backend, rows.dtype)
-    image = data.times(pairs.vectors)
-    for _ in range(rounds):
-        left = orthonormalize(image, backend)
-        right, values, rotation = thin_svd(data.transpose_times(left), backend)
-        left, image = left @ rotation, data.times(right)
-        miss = image - left * backend.asarray(values, data.dtype)
-        residuals = to_host(xp.linalg.vector_norm(miss, axis=0))
 
-        k = min(count(values**2), values.shape[0])
-        errors = estimated_errors(values, residuals, k, (values.shape[0] - k) // 2)
-        errors = HOST.xp.minimum(SAFETY * errors, 2 * residuals[:k])
-        allowed = contract.rtol * values[:k] + contract.floor(values[0])
-        settled = right.shape[0] == right.shape[1] or (errors <= allowed).all()
-        if settled:
-            break
-    spectrum = _leading(scaling, values[:k], left if rows.shape[0] < rows.shape[1] else right, rows)
-    blur = float((errors * (2 * values[:k] + errors)).max())
-    return spectrum if settled else replace(spectrum, blur=blur)
+def _expected_steps(problem: Problem) -> int:
+    return expected_steps(problem.k, _width(problem), tight=problem.bits == 64)
+
+
+def _steps_seconds(problem: Problem, bits: int, steps: int) -> float:
+    width = _width(problem)
+    held = min(steps * width, basis_limit(problem.k or TYPICAL_K, width))
+    upkeep = sum(upkeep_seconds(problem.machine, problem.short, width, 2 * held // 3))  # on average
+    # On a CPU, a dense tile is still in cache for the second product.
+    fused = problem.costs.multiply == 1 and math.isinf(problem.machine.largest_eigh)
+    reads = 1 if fused else 2
+    return steps * (upkeep + reads * pass_seconds(problem, 2 * width // reads, bits))
+
+
+def _seconds_left(pairs: RitzPairs, problem: Problem, bits: int, total: float) -> float:
+    spent = _steps_seconds(problem, bits, pairs.steps)
+    if problem.k is None:  # how long it will take cannot be known, so limit what is spent
+        return spent * (FRACTION_RISK if 2 * pairs.k > len(pairs.values) else 1)
+    expected = _expected_steps(problem)
+    if pairs.steps > 1 and _in_noise(pairs.values, problem, total):
+        expected *= FLAT_SLOWDOWN
+    return _steps_seconds(problem, bits, max(expected, pairs.steps * 3 // 2)) - spent
+
+
+def _in_noise(values: Array, problem: Problem, total: float) -> bool:
+    """Whether the last wanted value is in a bulk of noise, where iteration is slow."""
+    k, ratio = problem.k or 1, problem.short / max(problem.n, problem.d)
+    trusted = k if len(values) >= 2 * k + SPARE // 2 else min(k, len(values) // 8)
+    mean = (total - values[:trusted].sum()) / (problem.short - trusted)
+    edge = mean * (1 + math.sqrt(ratio)) ** 2  # Marchenko and Pastur
+    return bool(values[trusted - 1] < NEAR_THE_BULK * edge)

@@ -1,26 +1,26 @@
 """Leading eigenpairs of a positive semidefinite operator, by thick-restart block Lanczos."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from .._backends import HOST, Array, Backend, DType, to_host
-from .._contract import Contract
-from .._linalg import descending_eigh, identity, orthonormalize
+from .._backends import HOST, Array, Backend, DType, backend_of, move, to_host
+from .contract import Contract
+from .costs import TYPICAL_K, Machine, eigh_seconds
+from .linalg import eigh, orthonormalize
 
 SAFETY = 4  # an estimated error must be this many times smaller than the contract allows
+SMALL_SIDE = 128  # below it, a few blocks would span the whole space
+BLOCKS_HELD = 8  # beside 2k vectors, before a restart
 
 
 @dataclass(frozen=True)
 class Operator:
     times: Callable[[Array], Array]
-    size: int
+    side: int
     backend: Backend
     dtype: DType
-
-    def noise(self, largest: float) -> float:
-        """What rounding in the products may do to an eigenvalue."""
-        return 4 * self.backend.eps(self.dtype) * abs(largest)
 
 
 @dataclass(frozen=True)
@@ -29,127 +29,128 @@ class Goal:
     contract: Contract
     tol: float | None  # a relative residual to reach, in place of the contract
     width: int  # vectors multiplied at a time
-    patience: Callable[[int, Array], bool]  # whether to go on after so many steps, at these values
+    checks: range  # the steps after which to solve the projected problem, which may be dear
 
 
-@dataclass(frozen=True)
-class Pairs:
-    """The `k` wanted eigenpairs, and up to a block of rougher ones after them."""
+class RitzPairs(NamedTuple):
+    """The `k` wanted pairs, and up to a block of rougher ones after them."""
 
+    steps: int
     k: int
-    values: Array  # descending, on the host
-    vectors: Array  # columns
+    values: Array  # of the whole basis, descending, on the host
+    errors: Array  # how far each may lie below its eigenvalue
     converged: bool
+    vectors: Callable[[int], Array]  # the first so many, as columns
+
+
+def lanczos(operator: Operator, goal: Goal, generator: Any) -> Iterator[RitzPairs]:
+    """The pairs at each check, until they have converged. The caller may stop sooner."""
+    backend, xp, width, side = operator.backend, operator.backend.xp, goal.width, operator.side
+    if side <= 4 * width:
+        yield _all_pairs(operator, goal)
+        return
+    start = backend.asarray(generator.random((side, width)) - 0.5, operator.dtype)
+    basis = block = orthonormalize(start, backend).vectors
+    projected = HOST.xp.zeros((0, 0))  # basis.T @ A @ basis
+    limit = basis_limit(0, width)
+    for steps in range(1, goal.checks.stop):
+        block, coupling, remainder = orthonormalize(operator.times(block), backend, basis)
+        projected, held = _bordered(projected, coupling), basis.shape[1]
+        if steps in goal.checks or held + width > min(limit, side - width):
+            values, rotation = _ritz(projected, backend)
+            k = goal.count(values)
+            # Only the newest block leaves the basis, so this is each pair's whole residual.
+            newest = rotation[-width:, :]
+            residuals = abs(((remainder @ newest) * newest).sum(axis=0)) ** 0.5
+            pairs = _judged(steps, k, values, residuals, goal, backend, _rotate(basis, rotation))
+            if pairs.converged and _may_hide_copies(goal, k, values, residuals):
+                wider = replace(goal, width=k, checks=range(1, goal.checks.stop))
+                yield from lanczos(operator, wider, generator)
+                return
+            yield pairs
+            kept, limit = min(held, k + width), basis_limit(k, width)
+            if pairs.converged:
+                return
+            if kept + 2 * width > side:
+                yield _all_pairs(operator, goal)
+                return
+            if held + width > min(limit, side - width):
+                basis, projected = pairs.vectors(kept), HOST.xp.diag(values[:kept])
+        basis = xp.concat([basis, block], axis=1)
 
 
 def basis_limit(k: int, width: int) -> int:
     """Vectors held before a restart."""
-    return 2 * k + 8 * width
+    return 2 * k + BLOCKS_HELD * width
 
 
-def lanczos(operator: Operator, goal: Goal, generator: Any) -> Pairs:
-    backend, xp, width = operator.backend, operator.backend.xp, goal.width
-    if operator.size <= 4 * width:
-        return _all_pairs(operator, goal)
-
-    def random_block() -> Array:
-        return backend.asarray(generator.standard_normal((operator.size, width)), operator.dtype)
-
-    basis = block = orthonormalize(random_block(), backend)
-    projected = xp.zeros((0, 0), dtype=backend.wide, device=backend.device)  # basis.T @ A @ basis
-    steps = 0
-    while True:
-        steps += 1
-        image = operator.times(block)
-        coupling = basis.T @ image
-        remainder = image - basis @ coupling
-        projected = _bordered(projected, backend.cast(coupling, backend.wide), xp)
-        values, rotation = descending_eigh(projected, backend)
-
-        k, held = goal.count(values), basis.shape[1]
-        ritz = backend.cast(rotation[:, : min(k + width, held)], operator.dtype)
-        if k + width // 2 < held:
-            # Only the newest block leaves the basis, so this is each pair's whole residual.
-            residuals = to_host(xp.linalg.vector_norm(remainder @ ritz[-width:, :], axis=0))
-            if _settled(operator, goal, k, values, residuals):
-                if _may_hide_copies(operator, goal, k, values, residuals):
-                    return lanczos(operator, replace(goal, width=k), generator)
-                return Pairs(k, values[: ritz.shape[1]], basis @ ritz, converged=True)
-        if not goal.patience(steps, values):
-            return Pairs(k, values[: ritz.shape[1]], basis @ ritz, converged=False)
-        if min(held, k + width) + 2 * width > operator.size:
-            return _all_pairs(operator, goal)
-
-        block = _next_block(remainder, basis, random_block, backend)
-        if held + width > min(basis_limit(k, width), operator.size - width):
-            basis, kept = basis @ ritz, ritz.shape[1]
-            kept_values = backend.asarray(values[:kept].copy(), backend.wide)
-            projected = identity(kept, backend, backend.wide) * kept_values
-        basis = xp.concat([basis, block], axis=1)
+def block_width(k: int | None, reading_dominates: bool) -> int:
+    """Narrow blocks need fewer products in all; wide ones need fewer reads of the operator."""
+    k = k or TYPICAL_K
+    return max(32 if reading_dominates and k > 24 else 16, k // 64 * 16)
 
 
-def estimated_errors(values: Array, residuals: Array, k: int, reach: int) -> Array:
-    """How far the first `k` Ritz values may lie below their eigenvalues.
+def expected_steps(k: int | None, width: int, *, tight: bool) -> int:
+    """Fitted to spectra that decay as real data's tends to, like 1 / i."""
+    return math.ceil((4 + 2.8 * (k or TYPICAL_K) / width) * (1.4 if tight else 1))
 
-    The error is at most the residual, and about residual**2 / gap. The gap is to the part of
-    the spectrum that the block has not captured, taken to begin `reach` places further down.
+
+def upkeep_seconds(machine: Machine, side: int, width: int, held: int) -> tuple[float, float]:
+    """Beside its product, what a step takes with `held` vectors, and what a check takes."""
+    return machine.step + 12 * side * held * width / machine.rate(32), eigh_seconds(machine, held)
+
+
+def _judged(
+    steps: int, k: int, values: Array, residuals: Array, goal: Goal, backend: Backend, vectors: Any
+) -> RitzPairs:
+    """An error is at most the residual, and about residual**2 / gap.
+
+    The gap is to the part of the spectrum that the block has not captured, which is taken to
+    begin half a block further down.
     """
-    xp = HOST.xp
-    gaps = values[:k] - (values[reach : k + reach] + residuals[reach : k + reach])
-    return residuals[:k] * xp.where(gaps > residuals[:k], residuals[:k] / gaps, 1.0)
-
-
-def _settled(operator: Operator, goal: Goal, k: int, values: Array, residuals: Array) -> bool:
+    xp, down = HOST.xp, goal.width // 2
+    gaps = xp.zeros_like(values)
+    gaps[:-down] = values[:-down] - (values[down:] + residuals[down:])
+    errors = residuals * xp.where(gaps > residuals, residuals / gaps, 1.0)
     if goal.tol:
         good = residuals[:k] <= goal.tol * values[:k]
     else:
-        errors = estimated_errors(values, residuals, k, goal.width // 2)
-        good = SAFETY * errors <= goal.contract.allowance(values[:k])
-    return bool((good | (residuals[:k] <= operator.noise(values[0]) / 2)).all())
+        good = SAFETY * errors[:k] <= goal.contract.allowed(values[:k])
+    # The projected problem resolves nothing smaller than this.
+    good |= residuals[:k] <= 2 * backend.eps(backend.widest) * abs(values[0])
+    return RitzPairs(steps, k, values, errors, k + down < len(values) and good.all(), vectors)
 
 
-def _may_hide_copies(
-    operator: Operator, goal: Goal, k: int, values: Array, residuals: Array
-) -> bool:
+def _may_hide_copies(goal: Goal, k: int, values: Array, residuals: Array) -> bool:
     """Whether a whole block of values coincide: more copies than that would go unseen."""
-    allowed = goal.contract.allowance(values[:k]) + operator.noise(values[0])
+    allowed = goal.contract.allowed(values[:k])
     return any(
-        values[i] - values[end - 1] <= 8 * residuals[i:end].max() + 2 * allowed[i]
+        values[i] - values[end - 1] <= 2 * (SAFETY * residuals[i:end].max() + allowed[i])
         and values[i] - values[k - 1] > allowed[k - 1] / 2
         for i, end in enumerate(range(goal.width, k))
     )
 
 
-def _next_block(
-    remainder: Array, basis: Array, random_block: Callable[[], Array], backend: Backend
-) -> Array:
-    """Orthonormal columns that span `remainder` and are orthogonal to `basis`."""
-    eps, block = backend.eps(basis.dtype), remainder
-    for _ in range(10):
-        block = orthonormalize(block, backend)
-        overlap = basis.T @ block
-        block = block - basis @ overlap
-        lost = float(backend.xp.sum(overlap * overlap))
-        if lost <= eps:
-            return block
-        if lost > 0.25:  # the iteration has run dry in some direction, so give it a new one
-            block = block + random_block() * (eps / basis.shape[0] ** 0.5)
-    raise ArithmeticError("The Krylov basis could not be extended. Use another svd_solver.")
+def _ritz(projected: Array, backend: Backend) -> tuple[Array, Array]:
+    values, rotation = eigh(projected, backend)
+    return values, to_host(rotation)
 
 
-def _bordered(matrix: Array, columns: Array, xp: Any) -> Array:
+def _rotate(basis: Array, rotation: Array) -> Callable[[int], Array]:
+    return lambda count: basis @ move(rotation[:, :count], backend_of(basis), basis.dtype)
+
+
+def _bordered(matrix: Array, columns: Array) -> Array:
     """A symmetric `matrix` grown by new last `columns`, and the rows that mirror them."""
-    size = matrix.shape[0]
-    side, corner = columns[:size, :], columns[size:, :]
-    top = xp.concat([matrix, side], axis=1)
-    return xp.concat([top, xp.concat([side.T, (corner + corner.T) / 2], axis=1)], axis=0)
+    side, corner = columns[: len(matrix)], columns[len(matrix) :]
+    return HOST.xp.block([[matrix, side], [side.T, (corner + corner.T) / 2]])
 
 
-def _all_pairs(operator: Operator, goal: Goal) -> Pairs:
+def _all_pairs(operator: Operator, goal: Goal) -> RitzPairs:
     """The answer when a basis would span the whole space anyway."""
     backend = operator.backend
-    matrix = operator.times(identity(operator.size, backend, operator.dtype))
-    values, vectors = descending_eigh(backend.cast(matrix + matrix.T, backend.wide) / 2, backend)
-    k = min(goal.count(values), operator.size)
-    kept = min(k + goal.width, operator.size)
-    return Pairs(k, values[:kept], backend.cast(vectors[:, :kept], operator.dtype), converged=True)
+    identity = backend.xp.eye(operator.side, dtype=operator.dtype, device=backend.device)
+    matrix = backend.cast(operator.times(identity), backend.widest)
+    values, vectors = eigh((matrix + matrix.T) / 2, backend)
+    k = min(goal.count(values), operator.side)
+    return RitzPairs(0, k, values, values * 0, True, lambda count: vectors[:, :count])

@@ -3,69 +3,69 @@
 from collections.abc import Callable, Iterable
 from functools import partial, reduce
 
-from .._backends import Array, Backend
-from .._centered import Centered
-from .._contract import Contract
-from .._linalg import small_svd, thin_svd
-from .._moments import Moments
-from .._request import Request
-from .._rows import Rows
-from .._scaling import Scaling
-from .._scan import in_range, scan_columns
-from .._spectrum import Spectrum
-from . import select
+from .._backends import Array, Backend, DType, backend_of, move
+from .._data.centered import Centered
+from .._data.rows import Rows
+from .._data.scan import scan_columns
+from .contract import Contract
+from .costs import Problem, eigh_seconds, pass_seconds
+from .eigenpairs import Eigenpairs
+from .linalg import svd, where_to_factor
+from .request import Request
+
+SQUARES = False
+BLOCK_ROWS = 8  # times the side: the rows in a block that outweigh merging its triangle
+ROUNDINGS = 8  # of the largest singular value, that a QR and an SVD leave in each
+QR_SLOWDOWN = 10  # against a symmetric product, on the same rows
+SVD_SLOWDOWN = 3  # against eigh
 
 
-def full_svd(rows: Rows, request: Request) -> Spectrum:
-    backend, (n, d) = rows.backend, rows.shape
-    plain = rows.weights is None and rows.progress is None and not (rows.sparse or rows.stored)
-    if plain and select.is_tiny(n, d) and (spectrum := _at_once(rows, request)):
-        return spectrum
-    scaling = scan_columns(rows, request, backend.wide)
-    data = Centered.of(rows, scaling, backend.wide)
-    if n < d:
-        data = data.transpose()
+def run(rows: Rows, request: Request, problem: Problem, dtype: DType, _: float) -> Eigenpairs:
+    backend, short, transposed = rows.backend, problem.short, problem.n < problem.d
+    scaling = scan_columns(rows, request.options, dtype)
+    data = Centered.of(rows, scaling, dtype, exactly=True)
+    data = data.transpose() if transposed else data
 
     # A blocked QR leaves a small triangle with the same singular values and right vectors.
-    short = min(n, d)
-    stack = partial(_pairwise, partial(_stacked_factor, backend))
-    triangle = data.reduce(backend.qr_factor, stack, data.rows.height(8 * short), least=32 * short)
-    _, values, vectors = small_svd(triangle, backend)
+    factor = partial(_triangle, backend)
+    stack = partial(_pairwise, partial(_stacked_triangle, backend))
+    triangle = data.reduce(factor, stack, BLOCK_ROWS * short, least=4 * BLOCK_ROWS * short)
+    values, vectors = svd(triangle, backend)
+
     k = request.count(values**2, scaling, Contract.of(backend, rows.dtype))
-    if n < d:
-        vectors, _, _ = thin_svd(data.times(vectors[:, :k]), backend)
-    return Spectrum.truncated(scaling, values, vectors, k)
+    error = ROUNDINGS * backend.eps(dtype) * values[0]
+    vectors, bound = move(vectors[:, :k], backend, dtype), error * (2 * values[:k] + error)
+    return Eigenpairs(scaling, values[:k] ** 2, vectors, transposed, bound=bound)
 
 
-def _at_once(rows: Rows, request: Request) -> Spectrum | None:
-    """The textbook steps, for input so small that setting up blocks would take longer.
-
-    None if the values call for more care: NaN, infinity or extreme magnitudes.
-    """
-    backend, xp, (n, d) = rows.backend, rows.backend.xp, rows.shape
-    X = backend.cast(rows.array, backend.wide)
-    ones = xp.ones(n + d, dtype=backend.wide, device=backend.device)
-    shift = ones[:n] @ X / n
-    Z = X - shift
-    offset = ones[:n] @ Z / n
-    Z -= offset
-    squares = ones[:n] @ (Z * Z)
-    moments = Moments(n, float(n), shift, offset, ones[n:], squares, squares * 0)
-    scaling = Scaling.of(moments, request.center, request.standardize)
-    if scaling.unit != 1 or not scaling.total > 0:
-        return None
-    Z = Z if request.center else X
-    if request.standardize:
-        if not in_range(rows, backend.wide, squares, every_column=True):
-            return None
-        Z = Z / scaling.scale
-    _, values, vectors = small_svd(Z, backend)
-    k = request.count(values**2, scaling, Contract.of(backend, rows.dtype))
-    return Spectrum.truncated(scaling, values, vectors, k)
+def precisions(problem: Problem) -> list[int]:
+    return [problem.widest]
 
 
-def _stacked_factor(backend: Backend, top: Array, bottom: Array) -> Array:
-    return backend.qr_factor(backend.xp.concat([top, bottom], axis=0))
+def seconds(problem: Problem, bits: int) -> float:
+    machine = problem.machine
+    factoring = QR_SLOWDOWN * problem.n * problem.d * problem.short / machine.rate(bits)
+    passes = 5 * (machine.step + pass_seconds(problem, 0, bits))
+    return passes + factoring + SVD_SLOWDOWN * eigh_seconds(machine, problem.short)
+
+
+def memory(problem: Problem, bits: int) -> float:
+    return 8 * ((BLOCK_ROWS + 4) * problem.short**2 + (problem.k or 1) * problem.d)
+
+
+def side(problem: Problem) -> int:
+    return 0  # no eigh, and so no limit on it
+
+
+def _triangle(backend: Backend, block: Array) -> Array:
+    # MPS goes to the host here, and must: its QR would allocate rows x rows.
+    block = where_to_factor(block, backend)
+    return backend_of(block).qr_factor(block)
+
+
+def _stacked_triangle(backend: Backend, *triangles: Array) -> Array:
+    place = backend_of(triangles[0])
+    return _triangle(backend, place.xp.concat([move(x, place) for x in triangles], axis=0))
 
 
 def _pairwise(merge: Callable[[Array, Array], Array], items: Iterable[Array]) -> Array:

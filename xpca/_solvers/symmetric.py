@@ -1,41 +1,73 @@
-"""The wanted eigenpairs of a covariance or Gram matrix that has been formed."""
+"""The wanted eigenpairs of a covariance or Gram matrix that has been formed, and their cost."""
 
+import math
 from collections.abc import Callable
+from functools import lru_cache
 
-from .._backends import Array, Backend
-from .._contract import Contract
-from .._linalg import descending_eigh
-from .._request import Request
-from . import select
-from .lanczos import Goal, Operator, lanczos
+from .._backends import Array, Backend, move
+from .contract import Contract
+from .costs import MANY, Machine, Problem, eigh_seconds
+from .eigenpairs import count_to_keep
+from .lanczos import SMALL_SIDE, Goal, Operator, block_width, expected_steps, lanczos, upkeep_seconds
+from .linalg import eigh
+from .request import Request
+
+CACHED_SIDE = 1024  # up to which a matrix stays in a CPU's cache from one step to the next
+FRACTION_BUDGET = 0.25  # of an eigh, to spend on finding out whether a fraction needs few pairs
+RISK = 0.1  # that many components in float32 turn out to need the product again
 
 
 def leading_pairs(
     matrix: Array,
     backend: Backend,
+    problem: Problem,
     request: Request,
     count: Callable[[Array], int],
     contract: Contract,
-) -> tuple[Array, Array]:
-    """Descending eigenvalues on the host, and their vectors: `count` of them, or else all."""
-    size = matrix.shape[0]
-    steps = 0 if request.needs_all else select.steps_before_eigh(size, request.k, backend.gpu)
-    if steps:
+) -> tuple[Array, Array, Array | float]:
+    """`Eigenpairs.values`, `vectors` and `convergence`, by Lanczos if that beats a full eigh."""
+    side = matrix.shape[0]
+    width, checks, _ = _plan(problem.machine, side, problem.k)
+    if checks:
         # Steps are cheap here, so go on until the residual alone proves the contract.
-        goal = Goal(
-            count,
-            contract,
-            tol=contract.rtol / 5,
-            width=select.block_width(request.k, sparse=False),
-            patience=lambda taken, _: taken < steps,
-        )
-        operator = Operator(lambda vectors: matrix @ vectors, size, backend, matrix.dtype)
-        pairs = lanczos(operator, goal, request.generator())
-        if pairs.converged:
-            return pairs.values[: pairs.k], pairs.vectors[:, : pairs.k]
-    return descending_eigh(matrix, backend)
+        goal = Goal(count, contract, contract.rtol, width, checks)
+        operator = Operator(lambda vectors: matrix @ vectors, side, backend, matrix.dtype)
+        for pairs in lanczos(operator, goal, request.generator()):
+            if pairs.converged:
+                kept = min(count_to_keep(pairs.k, side), len(pairs.values))
+                vectors = move(pairs.vectors(kept), backend, backend.widest)
+                return pairs.values[:kept], vectors, pairs.errors[:kept]
+    values, vectors = eigh(matrix, backend)
+    kept = count_to_keep(count(values), side)
+    return values[:kept], move(vectors[:, :kept], backend, backend.widest), 0.0
 
 
-def rounding(values: Array, product_error: float, matrix: Array, backend: Backend) -> float:
-    """How far any eigenvalue may be off, from forming the matrix and from solving it."""
-    return product_error + 8 * backend.eps(matrix.dtype) * abs(float(values[0]))
+def seconds(problem: Problem, side: int, bits: int) -> float:
+    """To form the matrix of this `side` and solve it, without the passes over the data."""
+    machine = problem.machine
+    product = problem.n * problem.d * side * problem.costs.scatter / machine.rate(bits)
+    handling = 8 * side**2 / machine.stream  # adding it up and centring it, in float64
+    total = product + handling + _plan(machine, side, problem.k)[2]
+    many = MANY * (problem.k or 0) > side
+    return total * (1 + RISK) if many and bits < problem.widest else total
+
+
+def memory(problem: Problem, side: int) -> float:
+    """The matrix in float64, with its copies and LAPACK's workspace; more for many vectors."""
+    k = problem.k or 1
+    return 8 * ((6 if 8 * k > side else 4) * side**2 + k * problem.d)
+
+
+@lru_cache
+def _plan(machine: Machine, side: int, k: int | None) -> tuple[int, range, float]:
+    """Lanczos's block width, its checks before it gives way to eigh, and the likely seconds."""
+    width = block_width(k, reading_dominates=side > CACHED_SIDE or bool(machine.rate(16)))
+    direct, steps = eigh_seconds(machine, side), expected_steps(k, width, tight=False)
+    upkeep, check = upkeep_seconds(machine, side, width, min(side, steps * width))
+    step = upkeep + 2 * side**2 * (1 / machine.stream + width / machine.rate(64))
+    likely, budget = steps * step + 2 * check, direct * (1 if k else FRACTION_BUDGET)
+    if side < SMALL_SIDE or likely > budget or 2 * steps * width > side + (k or 0) * 3:
+        return width, range(0), direct
+    stride = min(math.ceil(check / step), steps // 3)
+    most = int((budget - check) / (step + check / stride))
+    return width, range(steps, max(most, steps + 2 * stride) + 1, stride), likely if k else direct

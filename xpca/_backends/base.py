@@ -1,0 +1,138 @@
+"""A back end for any array API library. The other files override what their library does better."""
+
+import math
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import cached_property, partial
+from importlib import import_module
+from typing import Any, Self
+
+import numpy as np
+
+from .. import steps
+from .memory import host_memory
+
+Array = Any  # no static type spans the array libraries; docstrings give the shapes
+DType = Any
+
+# Rounding in a long sum grows with its length, and linearly when values repeat. So sums run
+# in the input's precision only this far, and the runs are added in the widest precision.
+SUM_RUN = 64
+PRODUCT_RUN = 384  # about what BLAS uses
+
+
+@dataclass(frozen=True)
+class Backend:
+    """An array library and one of its devices."""
+
+    xp: Any
+    device: Any
+    widest: DType  # the widest floating type on the device
+    gpu: bool = False
+
+    @classmethod
+    def on(cls, xp: Any, device: Any, gpu: bool = False) -> Self:
+        floats = xp.__array_namespace_info__().dtypes(device=device, kind="real floating")
+        return cls(xp, device, floats.get("float64", xp.float32), gpu)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (type(self), self.xp.__name__, self.device, self.widest, self.gpu)
+
+    # Conversion
+
+    def asarray(self, x: Any, dtype: DType = None) -> Array:
+        """Numbers, a NumPy array or an array of this library, as an array on this device."""
+        return self.xp.asarray(x, dtype=dtype, device=self.device)
+
+    def to_numpy(self, x: Array) -> Array:
+        return np.from_dlpack(x, device="cpu")
+
+    def open(self, x: Array) -> tuple[Array, "Backend"]:
+        """A view of `x` in the library that works on it fastest, and that view's back end."""
+        return x, self
+
+    def flatten(self, x: Array) -> Array:
+        """(..., d) `x` as (n, d) if that needs no copy, and otherwise `x`."""
+        return x
+
+    def cast(self, x: Array, dtype: DType) -> Array:
+        return x if x.dtype == dtype else self.xp.astype(x, dtype)
+
+    @cached_property
+    def empty(self) -> Array:
+        """An array that stands for this library and device. Unlike a device, it pickles."""
+        return self.asarray(np.empty((0, 1), np.float32))
+
+    def eps(self, dtype: DType) -> float:
+        """The machine epsilon of `dtype`: 0 for integers, and NaN for what is no real number."""
+        if self.xp.isdtype(dtype, "real floating"):
+            return float(self.xp.finfo(dtype).eps)
+        return 0.0 if self.xp.isdtype(dtype, ("bool", "integral")) else math.nan
+
+    # Settings
+
+    def exact(self) -> AbstractContextManager[Any]:
+        """A context in which this device computes in full precision and reports failures."""
+        return np.errstate(all="ignore")  # results are checked for NaN, with better messages
+
+    def memory(self) -> float:
+        """Bytes that the device could provide."""
+        return math.inf if self.gpu else host_memory()
+
+    def capability(self) -> tuple[int, int] | None:
+        """The CUDA compute capability, if `scatter` can use tensor cores where there are any."""
+        return None
+
+    def threads(self) -> int:
+        """Items that `map` works on at once."""
+        return 1
+
+    def own_threads(self) -> AbstractContextManager[Any]:
+        """A context in which the library leaves the cores to `map`."""
+        return nullcontext()
+
+    def map(
+        self, function: Callable[[Any], Any], items: Iterable[Any], fold: Callable[..., Any] = list
+    ) -> Any:
+        """`fold(map(function, items))`, on threads if they help."""
+        return fold(map(function, items))
+
+    # Kernels
+
+    def multiply(self, block: Array, thin: Array) -> Array:
+        return steps.project(block, thin.T)
+
+    def column_sums(self, block: Array) -> Array:
+        """The column sums of `block`, in the widest type."""
+        return self._add_runs(block, SUM_RUN, partial(self.xp.sum, axis=-2))
+
+    def column_moments(self, block: Array) -> tuple[Array, Array]:
+        """The column sums of `block` and of its squares, in the widest type."""
+        return self.column_sums(block), self.column_sums(block * block)
+
+    def scatter(self, block: Array) -> Array:
+        """`block.T @ block`, in the widest type."""
+        run = max(PRODUCT_RUN, block.shape[1])  # so that the products take no more than the block
+        return self._add_runs(block, run, partial(steps.covariance, divisor=1))
+
+    def svd(self, matrix: Array) -> tuple[Array, Array, Array]:
+        return self.xp.linalg.svd(matrix, full_matrices=False)
+
+    def qr_factor(self, matrix: Array) -> Array:
+        """The triangular factor of a QR decomposition."""
+        return self.xp.linalg.qr(matrix)[1]
+
+    def _add_runs(self, block: Array, length: int, kernel: Callable[[Array], Array]) -> Array:
+        """Apply `kernel` to a stack of runs of `length` rows, and add up what it returns."""
+        xp, (n, d) = self.xp, block.shape
+        if n <= length:
+            return self.cast(kernel(block), self.widest)
+        whole = n - n % length
+        runs = xp.reshape(block[:whole, :], (whole // length, length, d))
+        total = xp.sum(kernel(runs), axis=0, dtype=self.widest)
+        return total + self._add_runs(block[whole:, :], length, kernel) if whole < n else total
+
+
+def _restore(cls: type[Backend], namespace: str, *fields: Any) -> Backend:
+    return cls(import_module(namespace), *fields)

@@ -1,0 +1,83 @@
+"""From the user's data to `Rows`. Its form is checked here, and its values by the first pass."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from .._backends import Array, backend_of
+from . import dask, dense, frames, sparse_formats, stored
+from .batches import from_nested
+from .rows import Rows
+from .weights import with_weights
+
+# Each gives the `Rows` of an array, or None if that is not its kind. The first to answer wins.
+CONTAINERS: list[Callable[[Any], Rows | None]] = [
+    dask.open_rows,
+    sparse_formats.open_rows,
+    stored.open_rows,
+    dense.open_rows,
+]
+EPS32 = 2.0**-23
+
+
+def read(
+    X: Any, sample_weight: Any = None, *, natively: bool = False, allow_empty: bool = False
+) -> Rows:
+    """The rows of `X`. `natively` keeps an array in its own library, so that gradients flow."""
+    table = frames.unwrap(X)
+    array = table.values if hasattr(table.values, "shape") else from_nested(table.values)
+    array = dask.with_known_chunks(array)
+    shape = dense.shape_of(array)
+    _require_table(shape, allow_empty)
+
+    origin, view = backend_of(array), array
+    if not natively and not sparse_formats.is_sparse(array):
+        view, _ = origin.open(array)
+    rows = next(rows for open_rows in CONTAINERS if (rows := open_rows(view)))
+    origin = rows.backend if dask.is_dask(array) or hasattr(array, "tocsr") else origin
+
+    eps = rows.input_eps if view is array else origin.eps(array.dtype)
+    _require_real(eps, rows)
+    single = eps >= EPS32 or origin.widest == origin.xp.float32
+    rows = replace(
+        rows,
+        dtype=rows.backend.xp.float32 if single else rows.backend.widest,
+        input_eps=eps if table.eps is None else table.eps,
+        origin=origin,
+        samples=shape[:-1],
+        names=table.names,
+    )
+    if sample_weight is None:
+        return rows
+    frames.check_index(X, sample_weight)
+    return with_weights(rows, sample_weight)
+
+
+def map_rows(run: Callable[..., Array], X: Any, trailing: tuple[int, ...]) -> Array:
+    """`run(X)`, which turns each row into an array of shape `trailing`; lazily if `X` is lazy."""
+    table = frames.unwrap(X)
+    if not dask.is_dask(table.values):
+        return run(table)
+
+    def run_chunk(chunk: Array, first_row: int = 0) -> Array:
+        return run(table._replace(values=chunk), first_row)
+
+    return dask.map_rows(run_chunk, table.values, trailing)
+
+
+def _require_table(shape: tuple[int, ...], allow_empty: bool) -> None:
+    if len(shape) < 2:
+        raise ValueError(
+            f"Expected rows of features, but got a {len(shape)}-D array of shape {shape}. Reshape "
+            "your data: X.reshape(-1, 1) if it is one feature, X.reshape(1, -1) if one sample."
+        )
+    if not shape[-1] and not allow_empty:
+        raise ValueError(f"Found 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
+
+
+def _require_real(eps: float, rows: Rows) -> None:
+    if math.isnan(eps):
+        if "complex" in str(rows.array.dtype):
+            raise ValueError("Complex data not supported by the estimators. Use xpca.pca(X).")
+        raise ValueError(f"Expected numbers, but got type {rows.array.dtype}. Convert it first.")

@@ -1,0 +1,33 @@
+"""Telling a stream of batches from one array written as nested lists."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from .._backends import HOST, Array
+
+
+def is_batches(X: Any) -> bool:
+    if hasattr(X, "shape") or hasattr(X, "__array__") or isinstance(X, str | bytes | dict):
+        return False
+    if isinstance(X, Sequence):
+        return bool(X) and len(getattr(batch_data(X[0]), "shape", ())) >= 2
+    return isinstance(X, Iterable)
+
+
+def batch_data(batch: Any) -> Any:
+    """The `x` of an `[x, y]` batch, or else the batch itself."""
+    if isinstance(batch, list | tuple) and batch and len(getattr(batch[0], "shape", ())) >= 2:
+        return batch[0]
+    return batch
+
+
+def from_nested(X: Any) -> Array:
+    if is_batches(X):
+        raise TypeError(
+            f"Expected one array, but got a {type(X).__name__} of batches. Join them, or fit with "
+            "xpca.IncrementalPCA().fit(batches) and transform one batch at a time."
+        )
+    if not (isinstance(X, Sequence) or hasattr(X, "__array__")):
+        raise TypeError(f"Expected an array, but got a {type(X).__name__}.")
+    masked = isinstance(X, Sequence) and any(hasattr(row, "mask") for row in X)
+    return HOST.xp.ma.asarray(X) if masked else HOST.asarray(X)

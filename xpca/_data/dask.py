@@ -1,0 +1,136 @@
+"""Dask arrays: summaries are tree-reduced on the workers, and maps stay lazy."""
+
+import math
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate
+from typing import Any, TypeVar
+
+from .._backends import Array, Backend, backend_of, is_instance
+from . import sparse_formats
+from .rows import Costs, Fold, Rows, block_size_for
+from .sparse import sparse_costs
+from .stored import READ_COST, opened
+
+T = TypeVar("T")
+FAN_IN = 4  # summaries that one task merges
+TYPICAL_DENSITY = 0.05  # of sparse chunks, which it would take a pass to count
+
+
+def is_dask(x: Any) -> bool:
+    return is_instance(x, "dask.array", "Array")
+
+
+def with_known_chunks(x: Any) -> Any:
+    """`x` itself, unless filtering has left its shape unknown. Finding that costs a pass."""
+    return x.copy().compute_chunk_sizes() if is_dask(x) and math.isnan(math.prod(x.shape)) else x
+
+
+def open_rows(x: Any) -> Rows | None:
+    if not is_dask(x):
+        return None
+    backend, array = _chunk_backend(x), _whole_rows(x).reshape(-1, x.shape[-1])
+    size = block_size_for(math.prod(x.shape), backend)
+    return _DaskRows(array, backend, backend.eps(x.dtype), size)
+
+
+def map_rows(run: Callable[..., Array], x: Any, trailing: tuple[int, ...]) -> Any:
+    """Lazily apply `run`, which turns each row into an array of shape `trailing`."""
+    # An empty block shows the result's type, and raises now for the wrong columns.
+    empty = _chunk_backend(x).xp.zeros((0,) * (x.ndim - 1) + x.shape[-1:], dtype=x.dtype)
+    meta, x = run(empty), _whole_rows(x)
+    return x.map_blocks(
+        partial(_run_block, run),
+        chunks=(*x.chunks[:-1], *((size,) for size in trailing)),
+        drop_axis=[] if trailing else [x.ndim - 1],
+        meta=meta,
+    )
+
+
+def _chunk_backend(x: Any) -> Backend:
+    return backend_of(x._meta.tocsr().data if sparse_formats.is_sparse(x._meta) else x._meta)
+
+
+def _run_block(run: Callable[..., Array], block: Array, block_info: Any = None) -> Array:
+    start = block_info[0]["array-location"][0][0]
+    return run(block, 0 if math.isnan(start) else start * math.prod(block.shape[1:-1]))
+
+
+def _whole_rows(x: Any) -> Any:
+    """`x` chunked along its first axis only."""
+    if all(count == 1 for count in x.numblocks[1:]):
+        return x
+    first = x.chunks[0] if math.isnan(x.shape[0]) else "auto"
+    return x.rechunk((first, *[-1] * (x.ndim - 1)))
+
+
+class _DaskRows(Rows):
+    @property
+    def sparse(self) -> bool:  # type: ignore[override]
+        return sparse_formats.is_sparse(self.array._meta)
+
+    def costs(self) -> Costs:
+        costs = Costs()
+        if self.sparse:
+            costs = sparse_costs(TYPICAL_DENSITY, self.shape[1], self.backend.gpu)
+        return costs._replace(read=costs.read * READ_COST)
+
+    def transposed_array(self) -> Array:
+        return _whole_rows(self.array.T)
+
+    def threads(self, least: int) -> int:
+        return 1  # the scheduler has its own
+
+    def reduce(self, summarize: Callable[[Rows], T], fold: Fold[T], least: int = 1) -> T:
+        from dask import delayed
+
+        work = delayed(partial(_summarize_chunk, summarize), traverse=False)
+        # Each task gets its own weights and no bar, and the chunk takes the place of `array`.
+        outline = Rows(**vars(self) | {"array": _NoValues(), "progress": None})
+        sizes = self.array.chunks[0]
+        chunks = zip(self.array.to_delayed().ravel(), accumulate(sizes), sizes, strict=True)
+        tasks = [
+            work(chunk, delayed(outline.part(end - size, end), traverse=False))
+            for chunk, end, size in chunks
+            if size
+        ]
+        # Dask may run a task again, so a fold must not add into its inputs in place.
+        combine = delayed(partial(_fold_copies, fold, self.backend), traverse=False)
+        while len(tasks) > 1:
+            tasks = [combine(*tasks[i : i + FAN_IN]) for i in range(0, len(tasks), FAN_IN)]
+        with self._reporting():
+            return tasks[0].compute()
+
+    def _reporting(self) -> Any:
+        """Advance the progress bar as tasks finish, under Dask's local schedulers."""
+        if self.progress is None:
+            return nullcontext()
+        from dask.callbacks import Callback
+
+        bar, n = self.progress, self.shape[0]
+
+        def advance(key: Any, result: Any, graph: Any, state: Any, worker: Any) -> None:
+            done = len(state["finished"])
+            left = sum(len(state[stage]) for stage in ("ready", "waiting", "running"))
+            bar.update(n * done // (done + left) - bar.n)
+
+        bar.reset(total=n)
+        return Callback(posttask=advance)
+
+
+class _NoValues:
+    def __getitem__(self, key: Any) -> None:
+        return None
+
+
+def _summarize_chunk(summarize: Callable[[Rows], T], chunk: Array, outline: Rows) -> T:
+    part = opened(replace(outline, array=chunk))
+    with part.backend.exact():
+        return summarize(part)
+
+
+def _fold_copies(fold: Fold[T], backend: Any, first: T, *others: T) -> T:
+    with backend.exact():
+        return fold([first.copy() if hasattr(first, "shape") else first, *others])  # type: ignore[attr-defined]

@@ -1,0 +1,81 @@
+"""Dense arrays in memory."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from .._backends import HOST, Array, Backend, DType, backend_of
+from .rows import Rows, block_size_for
+
+
+@dataclass(frozen=True)
+class Dense:
+    backend: Backend
+    values: Array  # (n, d)
+
+    def dense(self) -> Array:
+        return self.values
+
+    def map(self, function: Callable[[Array], Array]) -> "Dense":
+        return Dense(self.backend, function(self.values))
+
+    def minus(self, term: Array) -> "Dense":
+        return Dense(self.backend, self.values - term)
+
+    def scaled(self, term: Array) -> "Dense":
+        return Dense(self.backend, self.values * term)
+
+    def where(self, term: Array) -> "Dense":
+        return Dense(self.backend, self.backend.xp.where(term, self.values, 0.0))
+
+    def times(self, vectors: Array) -> Array:
+        return self.backend.multiply(self.values, vectors)
+
+    def transpose_times(self, vectors: Array) -> Array:
+        return self.backend.multiply(self.values.T, vectors)
+
+    def column_sums(self) -> Array:
+        return self.backend.column_sums(self.values)
+
+    def column_moments(self) -> tuple[Array, Array]:
+        return self.backend.column_moments(self.values)
+
+    def scatter(self) -> Array:
+        return self.backend.scatter(self.values)
+
+
+class DenseRows(Rows):
+    def block(self, where: slice, dtype: DType) -> Dense:
+        whole = where.stop - where.start == self.shape[0]
+        values = self.array if whole else self.array[where, :]
+        return Dense(self.backend, self.backend.cast(values, dtype))
+
+
+def open_rows(x: Any) -> DenseRows:
+    backend, x = backend_of(x), plain(x)
+    x = backend.flatten(x) if x.ndim > 2 else x
+    return DenseRows(x, backend, backend.eps(x.dtype), block_size_for(math.prod(x.shape), backend))
+
+
+def shape_of(x: Any) -> tuple[int, ...]:
+    if getattr(x, "is_nested", False):
+        raise ValueError(
+            "A nested tensor has no single shape. Join its sequences with torch.cat(X.unbind()), "
+            "or pad them and give the mask as sample_weight."
+        )
+    return tuple(x.shape)
+
+
+def plain(x: Any) -> Array:
+    """`x` as an array of numbers, with no mask."""
+    if backend_of(x) is not HOST:
+        return x
+    if hasattr(x, "mask") and HOST.xp.ma.is_masked(x):
+        row, column = divmod(int(HOST.xp.argmax(x.mask)), x.shape[-1])
+        raise ValueError(
+            f"Input has a masked entry at row {row}, column {column}. "
+            'Fill the masked entries, drop their rows, or use PCA(missing="impute").'
+        )
+    x = HOST.asarray(x)
+    return x.astype(float) if x.dtype == object else x

@@ -1,0 +1,212 @@
+"""One pass over the rows, to their moments."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+from .. import steps
+from .._backends import Array, DType, floats, to_host
+from .centering import LARGE_MEAN, are_small
+from .moments import Moments, diagonal, merge_all, outer, unit_for
+from .rows import Block, Rows, total
+from .scaling import Options, Scaling
+
+SAMPLE_ROWS = 64  # enough to place a mean to an eighth of a deviation
+SAMPLE_SIZE = 2**19  # elements, which limits the sample of very long rows
+THREAD_ROWS = 32  # times d: the rows that repay a thread its own d x d sums
+PRODUCT_ROWS = 4  # times d: the rows in a block that outweigh adding its d x d product
+MOST_PRODUCT_ROWS = 8192  # past which a copied block would take more memory than it saves time
+VIEW_ROWS = 2**16  # in a block that is multiplied where it lies, so that no cache sets a limit
+VIEW_WIDTH = 256  # columns below which the sums would gain more from a block in cache
+HEADROOM = 0.75  # of a type's range of exponents, which leaves room to merge and to multiply
+
+
+def scan(rows: Rows, dtype: DType, *, products: bool, every_column: bool) -> Moments:
+    """The moments of `rows`, multiplying in `dtype`. Half precision means tensor cores.
+
+    Without `products`, only the diagonal of the scatter is formed. `every_column` asks for
+    care even over columns that are negligible beside the others, as standardizing needs.
+    """
+    backend, xp = rows.backend, rows.backend.xp
+    moments = summarize(rows, dtype, products)
+    if in_range(moments, _adding_type(rows, dtype), every_column):
+        return moments
+
+    sizes = rows.reduce(partial(_mean_sizes, n=rows.shape[0]), total)
+    if xp.all(xp.isfinite(sizes)):
+        unit = backend.cast(unit_for(backend.cast(sizes, rows.dtype), backend), backend.widest)
+        if xp.any(unit != 1):
+            moments = summarize(rows, dtype, products, unit)
+    if not xp.all(xp.isfinite(moments.norms)):  # a NaN anywhere in a column ends up here
+        rows.require_finite()
+        raise ValueError("Input is too large in magnitude for its type. Scale it down first.")
+    return moments
+
+
+def scan_columns(rows: Rows, options: Options, dtype: DType = None) -> Scaling:
+    """The means and scales that solvers need before they can multiply."""
+    dtype = rows.dtype if dtype is None else dtype
+    return Scaling.of(scan(rows, dtype, products=False, every_column=options.rescales), options)
+
+
+def summarize(
+    rows: Rows, dtype: DType, products: bool, unit: Array = None, *, may_wait: bool = True
+) -> Moments:
+    """`scan` without its checks. Unweighted dense rows then need no wait for the device."""
+    one_part = partial(_summarize_part, dtype=dtype, products=products, unit=unit, may_wait=may_wait)
+    return rows.reduce(one_part, merge_all, least=THREAD_ROWS * rows.shape[1] if products else 1)
+
+
+def in_range(moments: Moments, dtype: DType, columns: Array | bool) -> Array:
+    """Whether sums in `dtype` were clear of overflow, and of underflow in the marked `columns`."""
+    xp, info = moments.backend.xp, moments.backend.xp.finfo(dtype)
+    squares = diagonal(moments.scatter)
+    floor = float(info.smallest_normal) / float(info.eps) ** 2 * moments.rows
+    largest = xp.max(squares)
+    sound = largest > floor
+    if columns is not False:
+        sound &= ~xp.any((squares <= floor) & columns)
+    # The means count too: a merge, or `center=False`, squares them.
+    largest = largest + moments.weight * (moments.shift @ moments.shift)
+    return sound & (largest < float(xp.finfo(squares.dtype).max) ** HEADROOM)
+
+
+def _summarize_part(part: Rows, dtype: DType, products: bool, unit: Array, may_wait: bool) -> Moments:
+    backend, xp, (n, d) = part.backend, part.backend.xp, part.shape
+    count, weight = float(n), float(n)
+    if part.weights is not None:
+        count, weight = floats(backend, xp.count_nonzero(part.weights), xp.sum(part.weights))
+    elif products and unit is None and _is_one_small_block(part, dtype):
+        return _summarize_whole(part, dtype)
+
+    shift = _provisional_mean(part, dtype, may_wait)
+    sums, scatter = _accumulate(part, dtype, shift, unit, products)
+    error = backend.eps(_rounding_type(part, dtype)) * diagonal(scatter)
+    offset = sums / (weight or 1.0)
+    scatter -= outer(offset * math.sqrt(weight), like=scatter)
+    offset = offset if unit is None else offset * unit
+    shift = xp.zeros_like(offset) if shift is None else backend.cast(shift, backend.widest)
+    return Moments(int(count), weight, shift, offset, scatter, error, unit)
+
+
+def _is_one_small_block(part: Rows, dtype: DType) -> bool:
+    return not part.sparse and dtype == part.backend.widest and part.shape[0] <= part.height() // 2
+
+
+def _summarize_whole(part: Rows, dtype: DType) -> Moments:
+    """The textbook steps."""
+    backend, n = part.backend, part.shape[0]
+    ((_, block),) = part.blocks(n, dtype)
+    first = block.values[0, :] + 0.0  # measured from it, a constant column is exactly zero
+    centered, offset = steps.center(block.values - first)
+    scatter = backend.scatter(centered)
+    return Moments(n, float(n), first, offset, scatter, backend.eps(dtype) * diagonal(scatter))
+
+
+def _provisional_mean(part: Rows, dtype: DType, may_wait: bool) -> Array:
+    """What to subtract before multiplying, so that the true mean cancels no digits later.
+
+    It is exact for a constant column. None means that the mean is too small to matter.
+    """
+    backend, xp, (n, d) = part.backend, part.backend.xp, part.shape
+    sample = _sample(part, _adding_type(part, dtype))
+    centered, offset = steps.center(sample - sample[0, :])
+    mean = sample[0, :] + offset
+    sizes = xp.where(mean == 0, 0.0, abs(mean) / xp.mean(abs(centered), axis=0))
+    if part.sparse:
+        return xp.where(sizes > LARGE_MEAN, mean, 0.0)
+    # Asking waits for the device, which only the copy of a large part is worth.
+    worth_asking = n * d > part.block_size // 4 and sample.shape[0] >= SAMPLE_ROWS
+    if may_wait and worth_asking and are_small(sizes, backend):
+        return None
+    if dtype == sample.dtype:
+        return mean
+    # Half-precision values lose nothing to a shift of their own type that lies near them.
+    return backend.cast(backend.cast(xp.where(sizes > LARGE_MEAN, mean, 0.0), dtype), mean.dtype)
+
+
+def _sample(part: Rows, dtype: DType) -> Array:
+    """A few rows, spread evenly over the weight."""
+    backend, xp, (n, d) = part.backend, part.backend.xp, part.shape
+    count = min(n, SAMPLE_ROWS, max(SAMPLE_ROWS // 8, SAMPLE_SIZE // d))
+    if part.weights is None and not part.sparse:
+        return backend.cast(part.array[:: n // count, :], dtype)
+
+    picks = [i * n // count for i in range(count)]
+    if part.weights is not None:
+        running = xp.cumulative_sum(part.weights)
+        levels = (xp.arange(count, dtype=running.dtype, device=backend.device) + 0.5) / count
+        picks = to_host(xp.searchsorted(running, levels * running[-1])).tolist()
+    rows = xp.concat([part.block(slice(i, i + 1), dtype).dense() for i in picks], axis=0)
+    return xp.where(xp.isfinite(rows), rows, 0.0)  # every weight may be zero, over NaN
+
+
+def _accumulate(
+    part: Rows, dtype: DType, shift: Array, unit: Array, products: bool
+) -> tuple[Array, Array]:
+    """The weighted sums of `(rows - shift) / unit` and of its products."""
+    backend, d, adding = part.backend, part.shape[1], _adding_type(part, dtype)
+    as_it_lies = part.array.dtype == dtype and shift is None and unit is part.weights is None
+    least = min(PRODUCT_ROWS * d, MOST_PRODUCT_ROWS) if products else SAMPLE_ROWS
+    if products and as_it_lies and d >= VIEW_WIDTH and not backend.gpu:
+        least = VIEW_ROWS
+
+    sums = squares = scatter = None
+    for where, block in part.blocks(part.height(least), dtype if as_it_lies else adding):
+        block = block if shift is None else block.minus(shift[None, :])
+        block = _weighted(block, part, where)
+        block = block if unit is None else block.scaled(backend.cast(1 / unit, adding)[None, :])
+        if products:
+            rounded = block.map(partial(backend.cast, dtype=dtype))
+            scatter = _add(scatter, rounded.scatter())
+        plain_sums = None
+        if not products or dtype != adding:
+            plain_sums, block_squares = block.column_moments()
+            squares = _add(squares, block_squares)
+        if plain_sums is None or part.weights is not None:
+            plain_sums = _weighted(block, part, where).column_sums()
+        sums = _add(sums, plain_sums)
+        block = rounded = None  # so that the next ones can take their place in memory
+    if scatter is None or squares is None:
+        return sums, squares if scatter is None else scatter
+    return sums, _with_diagonal(scatter, squares, part)
+
+
+def _with_diagonal(scatter: Array, squares: Array, part: Rows) -> Array:
+    """Rescale a product from tensor cores to the exact diagonal, which takes out their bias."""
+    xp, rough = part.backend.xp, diagonal(scatter)
+    ratio = xp.sqrt(squares / xp.where(rough > 0, rough, 1.0))
+    scatter *= ratio
+    scatter *= ratio[:, None]
+    return scatter
+
+
+def _mean_sizes(part: Rows, n: int) -> Array:
+    part = replace(part, progress=None)
+    blocks = part.blocks(part.height(), part.backend.widest)
+    return total(_weighted(b, part, where).map(abs).column_sums() / n for where, b in blocks)
+
+
+def _weighted(block: Block, part: Rows, where: slice) -> Block:
+    """`block` times the square roots of its weights."""
+    if part.weights is None:
+        return block
+    roots = part.backend.xp.sqrt(part.weights[where])
+    return block.scaled(part.backend.cast(roots, block.values.dtype)[:, None])
+
+
+def _adding_type(rows: Rows, dtype: DType) -> DType:
+    """Tensor cores multiply in half precision, but add in float32."""
+    return dtype if dtype == rows.backend.widest else rows.backend.xp.float32
+
+
+def _rounding_type(part: Rows, dtype: DType) -> DType:
+    """The type that sets the product's rounding. Input in half precision multiplies exactly."""
+    return _adding_type(part, dtype) if part.array.dtype == dtype else dtype
+
+
+def _add(total: Array, term: Array) -> Array:
+    if total is None:
+        return term
+    total += term
+    return total

@@ -1,0 +1,176 @@
+"""Sparse matrices in memory. sparse_formats.py supplies the products from each library."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import iadd
+from typing import Self
+
+from .._backends import Array, Backend, DType
+from .._backends.base import PRODUCT_RUN
+from .rows import CPU_BLOCK, GPU_BLOCKS, Costs, Rows, total
+
+SPARSE_HEIGHT = 2**14  # rows that outweigh the dense vectors which go with a block
+PANEL_WIDTH = 256  # columns of a dense panel that stays in cache
+
+# Measured times for a stored entry, as multiples of those for an element of a dense array.
+READ_COST = 6
+MULTIPLY_COST = {"cpu": 18, "gpu": 125}
+BREAK_EVEN_DENSITY = 0.03  # where a sparse-by-sparse scatter is as quick as a dense one
+PANEL_COSTS = (0.15, 9)  # to make the panels, and to multiply by them
+DENSIFYING_COST = 1.3
+
+
+def scatter_costs(density: float, d: int, gpu: bool) -> dict[str, float]:
+    """The ways to form a sparse block's scatter, and their times beside a dense block's."""
+    if gpu:  # cuSPARSE's sparse-by-sparse product fails, or gives zeros, past about 1e9 terms
+        return {"dense": DENSIFYING_COST}
+    costs = {"dense": 1.0, "sparse": (density / BREAK_EVEN_DENSITY) ** 2}
+    if d >= 4 * PANEL_WIDTH:
+        costs["panels"] = PANEL_COSTS[0] + PANEL_COSTS[1] * density
+    return {way: DENSIFYING_COST * cost for way, cost in costs.items()}
+
+
+def sparse_costs(density: float, d: int, gpu: bool) -> Costs:
+    multiply = MULTIPLY_COST["gpu" if gpu else "cpu"] * density
+    return Costs(READ_COST * density, multiply, min(scatter_costs(density, d, gpu).values()))
+
+
+class SparseRows(Rows):
+    sparse = True
+
+    def costs(self) -> Costs:
+        return sparse_costs(self.array.density, self.shape[1], self.backend.gpu)
+
+    def height(self, least: int = 1) -> int:
+        n, d = self.shape
+        if self.backend.gpu:  # one block, so that its transpose is formed once for all passes
+            return max(n, 1)
+        return max(SPARSE_HEIGHT, d, 4 * min(least, 4 * d))
+
+    def part_height(self, threads: int) -> int | None:
+        return None if threads == 1 else -(-self.shape[0] // threads)
+
+    def block(self, where: slice, dtype: DType) -> "Sparse":
+        whole = where.stop - where.start == self.shape[0]
+        return (self.array if whole else self.array[where, :]).astype(dtype)
+
+
+@dataclass(frozen=True)
+class Sparse(ABC):
+    """Compressed sparse rows."""
+
+    backend: Backend
+    values: Array  # (entries,)
+    columns: Array  # (entries,), ascending within each row
+    starts: Array  # (n + 1,), where each row begins
+    shape: tuple[int, int]
+
+    @property
+    def dtype(self) -> DType:
+        return self.values.dtype
+
+    @property
+    def density(self) -> float:
+        return self.values.shape[0] / max(1, self.shape[0] * self.shape[1])
+
+    def __getitem__(self, key: tuple[slice, slice]) -> Self:
+        """A run of whole rows, sharing this matrix's memory."""
+        start, stop, _ = key[0].indices(self.shape[0])
+        starts = self.starts[start : stop + 1]
+        first, last = int(starts[0]), int(starts[-1])
+        values, columns = self.values[first:last], self.columns[first:last]
+        shape = (stop - start, self.shape[1])
+        return type(self)(self.backend, values, columns, starts - first, shape)
+
+    def map(self, function: Callable[[Array], Array]) -> Self:
+        """Apply a function that leaves zero as zero."""
+        values = function(self.values)
+        return self if values is self.values else replace(self, values=values)
+
+    def astype(self, dtype: DType) -> Self:
+        return self.map(lambda values: self.backend.cast(values, dtype))
+
+    def minus(self, term: Array) -> Self:
+        """Each row or column where `term` is not zero fills up."""
+        if term.shape != (1, self.shape[1]):
+            return self.T.minus(term.T).T
+        xp, n = self.backend.xp, self.shape[0]
+        (filled,) = xp.nonzero(term[0, :])
+        if not filled.shape[0]:
+            return self
+        values, columns = xp.tile(-xp.take(term[0, :], filled), (n,)), xp.tile(filled, (n,))
+        starts = xp.arange(n + 1, device=self.backend.device) * filled.shape[0]
+        return self.plus(type(self)(self.backend, values, columns, starts, self.shape))
+
+    def scaled(self, term: Array) -> Self:
+        return self.map(lambda values: values * self._at_entries(term))
+
+    def where(self, term: Array) -> Self:
+        return self.map(lambda values: self.backend.xp.where(self._at_entries(term), values, 0.0))
+
+    def column_sums(self) -> Array:
+        backend = self.backend
+        ones = backend.xp.ones((self.shape[0], 1), dtype=backend.widest, device=backend.device)
+        # Sparse kernels add one term at a time, so their long sums need the widest type.
+        return self.astype(backend.widest).transpose_times(ones)[:, 0]
+
+    def column_moments(self) -> tuple[Array, Array]:
+        return self.column_sums(), self.map(lambda values: values * values).column_sums()
+
+    def scatter(self) -> Array:
+        backend, (n, d) = self.backend, self.shape
+        costs = scatter_costs(self.density, d, backend.gpu)
+        way = min(costs, key=costs.__getitem__)
+        if way == "sparse":
+            return self.astype(backend.widest).sparse_scatter()
+        if way == "panels":
+            return self._scatter_by_panels()
+        height = max((4 * GPU_BLOCKS[0] if backend.gpu else CPU_BLOCK) // d, 4 * d)
+        pieces = (self[start : start + height, :].dense() for start in range(0, n, height))
+        return total(map(backend.scatter, pieces))
+
+    def _scatter_by_panels(self) -> Array:
+        """One triangle, from sparse columns times dense panels that stay in cache."""
+        backend, (n, d) = self.backend, self.shape
+        tops, lefts = range(0, n, PRODUCT_RUN), range(0, d, PANEL_WIDTH)
+        pieces = backend.map(lambda top: self[top : top + PRODUCT_RUN, :].T, tops)
+        scatter = backend.xp.empty((d, d), dtype=backend.widest, device=backend.device)
+
+        def fill(left: int) -> None:
+            terms = (p[left:, :].times(p[left : left + PANEL_WIDTH, :].dense().T) for p in pieces)
+            sums = reduce(iadd, terms, backend.cast(next(terms), backend.widest))
+            scatter[left:, left : left + PANEL_WIDTH] = sums
+            scatter[left : left + PANEL_WIDTH, left:] = sums.T
+
+        backend.map(fill, lefts)
+        return scatter
+
+    def _at_entries(self, term: Array) -> Array:
+        """The value of a single row or column at each stored entry."""
+        if term.shape == (1, self.shape[1]):
+            return self.backend.xp.take(term[0, :], self.columns)
+        return self.repeat_over_rows(term[:, 0])
+
+    def repeat_over_rows(self, values: Array) -> Array:
+        return self.backend.xp.repeat(values, self.starts[1:] - self.starts[:-1])
+
+    @abstractmethod
+    def dense(self) -> Array: ...
+
+    @abstractmethod
+    def plus(self, other: Self) -> Self: ...
+
+    @abstractmethod
+    def times(self, vectors: Array) -> Array: ...
+
+    @abstractmethod
+    def transpose_times(self, vectors: Array) -> Array: ...
+
+    @abstractmethod
+    def sparse_scatter(self) -> Array: ...
+
+    @property
+    @abstractmethod
+    def T(self) -> Self: ...

@@ -1,0 +1,219 @@
+"""The saved-model format, which docs/scaling.md describes: an .npz of arrays and a JSON header."""
+
+import io
+import json
+import math
+import os
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from .._backends import HOST, Array, to_host
+from .._data.moments import Moments
+from .._data.rows import Names
+from .._files import replacing
+from .fitted import Fitted
+from .stream import Stream
+
+File = str | os.PathLike[str] | BinaryIO
+
+VERSION = 2
+MODEL_SHAPES = {
+    "components": "kd",
+    "deviations": "k",
+    "shares": "k",
+    "null": "k",
+    "noise": "",
+    "mean": "d",
+    "mean_low": "d",
+    "scale": "d",
+}
+STREAM_SHAPES = {
+    "shift": "d",
+    "offset": "d",
+    "unit": "d",
+    "scatter": "dd",
+    "error": "d",
+    "input_eps": "d",
+}
+FLOATS = ("float32", "float64")
+
+
+@dataclass(frozen=True)
+class Contents:
+    kind: str
+    params: dict[str, Any]
+    names: Names
+    output: str | None
+    fitted: Fitted | None
+    stream: Stream | None
+
+
+def write(path: File, contents: Contents) -> None:
+    header: dict[str, Any] = {
+        "format": "xpca",
+        "version": VERSION,
+        "class": contents.kind,
+        "params": contents.params,
+        "feature_names": contents.names,
+        "output": contents.output,
+        "model": None,
+        "stream": None,
+    }
+    arrays: dict[str, Array] = {}
+    if fitted := contents.fitted:
+        header["model"] = {
+            name: getattr(fitted, name) for name in ("rows", "weight", "solver", "rotated")
+        }
+        arrays |= {name: to_host(getattr(fitted, name)) for name in MODEL_SHAPES}
+    if stream := contents.stream:
+        moments, dtype = stream.merged.to(HOST), "float32" if stream.single else "float64"
+        header["stream"] = {"rows": moments.rows, "weight": moments.weight, "dtype": dtype}
+        ones = np.ones(stream.width)
+        fields = vars(moments) | {"input_eps": stream.input_eps * ones}
+        arrays |= {name: ones if fields[name] is None else fields[name] for name in STREAM_SHAPES}
+
+    arrays["header"] = json.dumps(header, default=_encode)
+    if not isinstance(path, str | os.PathLike):
+        np.savez(path, **arrays)
+        return
+    with replacing(path) as draft, open(draft, "wb") as file:
+        np.savez(file, **arrays)
+
+
+def read(path: File) -> Contents:
+    is_path = isinstance(path, str | os.PathLike)
+    with open(path, "rb") if is_path else nullcontext(path) as file, blaming(path):  # type: ignore[arg-type]
+        whole = file if file.seekable() else io.BytesIO(file.read())
+        if not zipfile.is_zipfile(whole):
+            raise ValueError("it is not an .npz file, or it has been cut short")
+        with zipfile.ZipFile(whole) as members:
+            # NumPy stops at the end of an array as its header gives it, and so skips the checksum.
+            if damaged := members.testzip():
+                raise zipfile.BadZipFile(f"{damaged} fails its checksum")
+        with np.lib.npyio.NpzFile(whole, allow_pickle=False) as arrays:
+            return _parse(arrays)
+
+
+@contextmanager
+def blaming(path: File) -> Iterator[None]:
+    """Turn whatever a bad file causes into a ValueError that names it."""
+    name = path if isinstance(path, str | os.PathLike) else getattr(path, "name", "the model")
+    try:
+        yield
+    except KeyError as error:
+        raise ValueError(f"Cannot load {name}: an entry is missing ({error.args[0]}).") from error
+    except (ValueError, TypeError, AttributeError) as error:
+        raise ValueError(f"Cannot load {name}: {str(error).rstrip('.')}.") from error
+    except Exception as error:
+        raise ValueError(f"Cannot load {name}: it is damaged ({error}).") from error
+
+
+def _parse(arrays: Mapping[str, Array]) -> Contents:
+    header = json.loads(str(arrays["header"]), object_hook=_decode) if "header" in arrays else None
+    _require(isinstance(header, dict) and header.get("format") == "xpca", "it is no xpca model")
+    assert header is not None
+    version = header["version"]
+    _require(isinstance(version, int) and version >= 1, f"its version, {version!r}, is invalid")
+    _require(
+        version <= VERSION,
+        f"it has format version {version}, newer than this xpca's {VERSION}. Upgrade xpca",
+    )
+
+    if version == 1:
+        header, arrays = _from_version_1(header, arrays)
+
+    names = header["feature_names"]
+    _require(
+        names is None or (isinstance(names, list) and all(isinstance(n, str) for n in names)),
+        "its feature names are not a list of text",
+    )
+    sizes = {"d": len(names)} if names else {}
+    fitted = stream = None
+    if model := header["model"]:
+        fields = _arrays(arrays, MODEL_SHAPES, sizes)
+        types = {str(value.dtype) for name, value in fields.items() if name != "null"}
+        _require(len(types) == 1, "its arrays differ in type")
+        _require(sizes["k"] <= sizes["d"] > 0, "it has an impossible number of components")
+        _require((fields["scale"] > 0).all(), "a scale is not positive")
+        _require((fields["deviations"] >= 0).all(), "a standard deviation is negative")
+        rows, weight = _counts(model)
+        _require(weight > 1, "its total weight is not above 1")
+        fields |= {"solver": str(model["solver"]), "rotated": bool(model["rotated"])}
+        fitted = Fitted(**fields, rows=rows, weight=weight, like=HOST.empty)
+    if seen := header["stream"]:
+        _require(seen["dtype"] in FLOATS, f"its type, {seen['dtype']!r}, is invalid")
+        fields = {k: v.astype(float) for k, v in _arrays(arrays, STREAM_SHAPES, sizes).items()}
+        _require((fields["unit"] > 0).all(), "a unit is not positive")
+        eps, unit = fields.pop("input_eps"), fields.pop("unit")
+        moments = Moments(*_counts(seen), **fields, unit=None if (unit == 1).all() else unit)
+        eps = float(eps[0]) if (eps == eps[0]).all() else eps
+        stream = Stream(moments, seen["dtype"] == "float32", eps, HOST.empty)
+    names = tuple(names) if names else None
+    return Contents(header["class"], header["params"], names, header["output"], fitted, stream)
+
+
+def _from_version_1(
+    header: dict[str, Any], arrays: Mapping[str, Array]
+) -> tuple[dict[str, Any], Mapping[str, Array]]:
+    """It has no `rotated`, and takes the input to be as precise as the results."""
+    header = header | {"model": header["model"] and header["model"] | {"rotated": False}}
+    added = {"input_eps": np.zeros(arrays["shift"].shape)} if header["stream"] else {}
+    return header, {**arrays, **added}
+
+
+def _arrays(
+    arrays: Mapping[str, Array], shapes: dict[str, str], sizes: dict[str, int]
+) -> dict[str, Array]:
+    """The arrays that `shapes` names. `sizes` gathers k and d, which must agree throughout."""
+    found = {name: arrays[name] for name in shapes}
+    for name, array in found.items():
+        axes = shapes[name]
+        expected = tuple(sizes.setdefault(a, n) for a, n in zip(axes, array.shape, strict=False))
+        fits = array.ndim == len(axes) and array.shape == expected
+        _require(fits, f"the shape of {name}, {array.shape}, is inconsistent with the rest")
+        types = ("bool",) if name == "null" else FLOATS
+        _require(array.dtype.name in types, f"{name} has type {array.dtype}")
+        _require(np.isfinite(array).all(), f"{name} holds NaN or infinity")
+    return {name: array.astype(array.dtype.name, order="C", copy=False) for name, array in found.items()}
+
+
+def _counts(section: dict[str, Any]) -> tuple[int, float]:
+    rows, weight = section["rows"], section["weight"]
+    valid = isinstance(rows, int) and rows >= 0 and 0 <= weight < math.inf
+    _require(valid, "its row count or total weight is invalid")
+    return rows, float(weight)
+
+
+def _require(condition: Any, cause: str) -> None:
+    if not condition:
+        raise ValueError(cause)
+
+
+def _encode(value: Any) -> Any:
+    """Parameters that JSON lacks: NumPy's numbers, and generators by their state."""
+    if isinstance(value, np.random.Generator):
+        return {"Generator": value.bit_generator.state}
+    if isinstance(value, np.random.RandomState):
+        return {"RandomState": value.get_state(legacy=False)}
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    raise ValueError(f"Cannot save a parameter of type {type(value).__name__}.")
+
+
+def _decode(entry: dict[str, Any]) -> Any:
+    state = entry.get("Generator") or entry.get("RandomState")
+    if not state:
+        return entry
+    kinds = {kind.__name__: kind for kind in np.random.BitGenerator.__subclasses__()}
+    bits = kinds[state["bit_generator"]]()
+    if "Generator" in entry:
+        bits.state = state
+        return np.random.Generator(bits)
+    generator = np.random.RandomState(bits)
+    generator.set_state(state)
+    return generator

@@ -1,0 +1,169 @@
+"""The fitted attributes of both estimators, and what assigning to them does."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+
+from .._backends import HOST, Array, move, to_host
+from .._data.rows import Names
+from .fitted import PER_COMPONENT, Fitted
+from .parameters import is_integer, require
+from .sklearn import not_fitted
+
+SAME_AXIS = 1e-4  # how far an assigned axis may lie from a fitted one, up to its sign
+
+
+class Attributes:
+    """In shapes, d is features and k is components. Assigning fewer than k keeps only so many."""
+
+    _fitted: Fitted | None = None
+    _names: Names = None
+
+    @property
+    def components_(self) -> Array:
+        """(k, d) The principal axes, by decreasing variance."""
+        return self._model.publish(lambda m: m.components)
+
+    @components_.setter
+    def components_(self, value: Array) -> None:
+        self._assign(_with_axes(self._model, self._checked(value, self._model.components)))
+
+    @property
+    def mean_(self) -> Array:
+        """(d,) The column means; zeros with `center=False`."""
+        return self._model.publish(lambda m: m.mean)
+
+    @mean_.setter
+    def mean_(self, value: Array) -> None:
+        mean = self._checked(value, self._model.mean, may_shrink=False)
+        self._assign(replace(self._model, mean=mean, mean_low=mean * 0))
+
+    @property
+    def scale_(self) -> Array:
+        """(d,) What each column is divided by, from `standardize` and `feature_weight`."""
+        return self._model.publish(lambda m: m.scale)
+
+    @property
+    def explained_variance_(self) -> Array:
+        """(k,) The variance along each component, with divisor n - 1."""
+        model = self._unedited()
+        if getattr(model.deviations, "requires_grad", False):  # each use needs a graph of its own
+            return model.deviations**2
+        return model.publish(lambda m: m.variances)
+
+    @explained_variance_.setter
+    def explained_variance_(self, value: Array) -> None:
+        self._assign_deviations(self._spreads(value, self._model.deviations) ** 0.5)
+
+    @property
+    def explained_variance_ratio_(self) -> Array:
+        """(k,) Each component's share of the total variance."""
+        return self._model.publish(lambda m: m.shares)
+
+    @explained_variance_ratio_.setter
+    def explained_variance_ratio_(self, value: Array) -> None:
+        shares = self._spreads(value, self._model.shares)
+        self._assign(replace(self._model.truncated(shares.shape[0]), shares=shares))
+
+    @property
+    def singular_values_(self) -> Array:
+        """(k,) The singular values of the centred data."""
+        return self._model.publish(lambda m: m.deviations * math.sqrt(m.weight - 1))
+
+    @singular_values_.setter
+    def singular_values_(self, value: Array) -> None:
+        model = self._model
+        self._assign_deviations(self._spreads(value, model.deviations) / (model.weight - 1) ** 0.5)
+
+    @property
+    def loadings_(self) -> Array:
+        """(d, k) The components times their standard deviations."""
+        return self._model.publish(lambda m: m.components.T * m.deviations)
+
+    @property
+    def noise_variance_(self) -> Array:
+        """The mean variance of the discarded components; a scalar for NumPy input."""
+        return self._model.publish(lambda m: m.noise**2)[()]
+
+    @noise_variance_.setter
+    def noise_variance_(self, value: Array) -> None:
+        self._assign(replace(self._model, noise=self._spreads(value, self._model.noise) ** 0.5))
+
+    @property
+    def n_components_(self) -> int:
+        return self._unedited().components.shape[0]
+
+    @n_components_.setter
+    def n_components_(self, k: int) -> None:
+        found = self.n_components_
+        require(is_integer(k) and 0 <= k <= found, "n_components_", k, f"at most {found}")
+        self._assign(self._model.truncated(k))
+
+    @property
+    def n_features_in_(self) -> int:
+        return self._unedited().components.shape[1]
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """The column names, from a data frame or by assignment."""
+        if not self._names:
+            raise AttributeError("feature_names_in_ exists only after fitting on named columns.")
+        return HOST.asarray(self._names, object)
+
+    @feature_names_in_.setter
+    def feature_names_in_(self, names: Iterable[str]) -> None:
+        names = tuple(map(str, names))
+        if len(names) != self.n_features_in_:
+            raise ValueError(f"Expected {self.n_features_in_} names, but got {len(names)}.")
+        self._names = names
+
+    @property
+    def solver_(self) -> str:
+        """The solver that produced the result."""
+        return self._unedited().solver
+
+    @property
+    def _model(self) -> Fitted:
+        return self._unedited().with_edits()
+
+    def _unedited(self) -> Fitted:
+        if self._fitted is None:
+            raise not_fitted(self)
+        return self._fitted
+
+    def _assign(self, model: Fitted) -> None:
+        self._fitted = model
+
+    def _assign_deviations(self, deviations: Array) -> None:
+        model = self._model.truncated(deviations.shape[0])
+        self._assign(replace(model, deviations=deviations, rotated=False))
+
+    def _checked(self, new: Array, old: Array, may_shrink: bool = True) -> Array:
+        new = move(new, self._model.backend, old.dtype)
+        shape, expected = tuple(new.shape), tuple(old.shape)
+        shrinks = may_shrink and len(shape) == len(expected) and shape[1:] == expected[1:]
+        if shape != expected and not (shrinks and shape < expected):
+            raise ValueError(f"Expected shape {expected}, but got {shape}.")
+        return new
+
+    def _spreads(self, new: Array, old: Array) -> Array:
+        new = self._checked(new, old)
+        if not (to_host(new) >= 0).all():
+            raise ValueError("A variance cannot be negative or NaN.")
+        return new
+
+
+def _with_axes(model: Fitted, axes: Array) -> Fitted:
+    """Fitted axes keep their variances, whatever their new order and signs."""
+    host, backend = HOST.xp, model.backend
+    new, old = (to_host(x).astype(float) for x in (axes, model.components))
+    overlaps = new @ old.T
+    nearest = abs(overlaps).argmax(axis=1) if overlaps.size else host.arange(0)
+    signs = host.sign(overlaps[host.arange(len(new)), nearest])[:, None]
+    same = (host.linalg.norm(new - signs * old[nearest], axis=1) <= SAME_AXIS).all()
+    if not same or len({*nearest}) < len(new):
+        return replace(model.truncated(len(new)), components=axes, rotated=True)
+    order = backend.asarray(host.concat([nearest, host.setdiff1d(host.arange(len(old)), nearest)]))
+    with backend.exact():
+        arrays = {name: backend.xp.take(getattr(model, name), order, axis=0) for name in PER_COMPONENT}
+    return replace(replace(model, **arrays).truncated(len(new)), components=axes)

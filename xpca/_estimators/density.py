@@ -1,0 +1,68 @@
+"""The Gaussian of probabilistic PCA (Tipping and Bishop): components plus isotropic noise."""
+
+import math
+
+from .._backends import Array
+from .._data.rows import Block, Rows
+from .._errors import TooLargeError
+from .fitted import Fitted
+from .projection import BlockMap, decompose
+
+
+def to_log_likelihood(model: Fitted, rows: Rows) -> BlockMap:
+    _require_density(model)
+    xp, (k, d) = model.backend.xp, model.components.shape
+    deviations = _deviations(model)
+    log_volume = xp.sum(xp.log(deviations)) + xp.sum(xp.log(model.scale))
+    if k < d:
+        log_volume = log_volume + (d - k) * xp.log(model.noise)
+
+    def log_likelihood(block: Block) -> Array:
+        scores, residual = decompose(model, block)
+        distance = xp.sum((scores / deviations) ** 2, axis=1)
+        if k < d:
+            distance = distance + xp.sum((residual / model.noise) ** 2, axis=1)
+        return -(distance + d * math.log(2 * math.pi)) / 2 - log_volume
+
+    return log_likelihood
+
+
+def covariance(model: Fitted) -> Array:
+    matrix = _with_eigenvalues(model, _deviations(model) ** 2, model.noise**2)
+    return matrix * model.scale * model.scale[:, None]
+
+
+def precision(model: Fitted) -> Array:
+    _require_density(model)
+    k, d = model.components.shape
+    elsewhere = model.noise**-2 if k < d else model.noise * 0
+    matrix = _with_eigenvalues(model, _deviations(model) ** -2, elsewhere)
+    return matrix / model.scale / model.scale[:, None]
+
+
+def _deviations(model: Fitted) -> Array:
+    return model.backend.xp.maximum(model.deviations, model.noise)
+
+
+def _with_eigenvalues(model: Fitted, along: Array, elsewhere: Array) -> Array:
+    """The d x d matrix with eigenvalues `along` the components, and one for every other axis."""
+    backend, components = model.backend, model.components
+    d = components.shape[1]
+    needed = 3 * d * d * backend.xp.finfo(components.dtype).bits / 8  # both terms, and their sum
+    if needed > backend.memory():
+        raise TooLargeError(
+            f"A {d:,} x {d:,} matrix needs about {needed / 1e9:,.1f} GB to build. "
+            "Work with components_ and noise_variance_ instead; score does."
+        )
+    low_rank = (components.T * (along - elsewhere)) @ components
+    return low_rank + backend.xp.eye(d, dtype=components.dtype, device=backend.device) * elsewhere
+
+
+def _require_density(model: Fitted) -> None:
+    xp, (k, d) = model.backend.xp, model.components.shape
+    if xp.any(model.null) or (k < d and model.noise == 0):
+        rank = k - int(xp.count_nonzero(model.null))
+        raise ValueError(
+            f"The model has no density, because its data spans only {rank} of {d} dimensions "
+            "and leaves no noise. Fit with fewer components than the data's rank."
+        )

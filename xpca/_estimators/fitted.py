@@ -1,0 +1,165 @@
+"""Fitted: everything that a fit leaves behind."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from .. import steps
+from .._backends import HOST, Array, Backend, DType, backend_of, move, to_host
+from .._data.moments import split_sum
+from .._solvers.contract import FLOOR
+from .._solvers.spectrum import Spectrum
+
+STORAGE_ROUNDING = 0.35  # storing a value moves it by under 0.3 eps of its size, in root mean square
+PER_COMPONENT = ("components", "deviations", "shares", "null")
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """Spreads are kept as standard deviations, whose squares may be out of the type's range."""
+
+    components: Array  # (k, d)
+    deviations: Array  # (k,)
+    shares: Array  # (k,), of the total variance
+    null: Array  # (k,), true where a component is only rounding
+    noise: Array  # (), the deviation along each discarded axis
+    mean: Array  # (d,)
+    mean_low: Array  # (d,), what rounding took from `mean`
+    scale: Array  # (d,)
+    rows: int
+    weight: float
+    solver: str
+    like: Array  # an empty array of the user's library and device; the above may be NumPy's
+    rotated: bool = False  # whether the user has assigned axes that `deviations` do not describe
+
+    @classmethod
+    def of(
+        cls, spectrum: Spectrum, solver: str, dtype: DType, input_eps: Array, like: Array
+    ) -> "Fitted":
+        scaling, moments, (d, k) = spectrum.scaling, spectrum.scaling.moments, spectrum.vectors.shape
+        backend, xp = moments.backend, moments.backend.xp
+        upload = HOST.xp.array([spectrum.values, spectrum.values * spectrum.resolved])
+        values, resolved = xp.unstack(backend.asarray(upload, backend.widest))
+
+        # What rounding alone puts into each component, and into all the discarded ones.
+        floors = _rounding_by_column(spectrum, dtype, input_eps)
+        rounding = floors @ (spectrum.vectors * spectrum.vectors)
+        aspect = 1 + math.sqrt(d / moments.rows)  # noise's largest singular value, over its average
+        null = resolved <= aspect * xp.sqrt(rounding)
+        is_noise = backend.cast(xp.sum(floors) - xp.sum(rounding) < spectrum.discarded, dtype)
+
+        to_deviation = scaling.unit / math.sqrt(moments.weight - 1)
+        axes_left = _dimensions(moments.rows, moments.weight, d) - k
+        noise = math.sqrt(spectrum.discarded / axes_left) * to_deviation if axes_left > 0 else 0.0
+        components = steps._with_standard_signs(backend.cast(spectrum.vectors.T, dtype))
+        fitted = cls(
+            xp.reshape(xp.reshape(components, (-1,)), (k, d)),  # in C order, as `view` needs
+            backend.cast(values * to_deviation, dtype),
+            backend.cast(values * values / (scaling.total or 1.0), dtype),
+            null,
+            is_noise * noise,
+            *split_sum(moments.shift, moments.offset, backend, dtype),
+            backend.cast(scaling.scale, dtype),
+            moments.rows,
+            moments.weight,
+            solver,
+            like,
+        )
+        return fitted if backend is HOST else fitted.placed_like(like)
+
+    @property
+    def backend(self) -> Backend:
+        return backend_of(self.components)
+
+    @property
+    def single(self) -> bool:
+        return self.components.dtype == self.backend.xp.float32
+
+    @cached_property
+    def variances(self) -> Array:
+        """The array that `explained_variance_` hands out, and that the user may write into."""
+        return self.deviations**2
+
+    def with_edits(self) -> "Fitted":
+        """With whatever has been written into `variances`."""
+        if "variances" not in vars(self):
+            return self
+        xp = self.backend.xp
+        with self.backend.exact():
+            same = self.variances == self.deviations**2
+            return replace(self, deviations=xp.where(same, self.deviations, self.variances**0.5))
+
+    def truncated(self, k: int) -> "Fitted":
+        """The first `k` components. The variance of the others joins the noise."""
+        found, d = self.components.shape
+        if k == found:
+            return self
+        xp, dimensions = self.backend.xp, _dimensions(self.rows, self.weight, d)
+        with self.backend.exact():
+            unit = xp.maximum(xp.max(self.deviations), self.noise)  # keeps the squares in range
+            unit = xp.where(unit > 0, unit, 1.0)
+            dropped = xp.where(self.null[k:], 0.0, self.deviations[k:] / unit)
+            discarded = (self.noise / unit) ** 2 * (dimensions - found) + dropped @ dropped
+            kept = {name: getattr(self, name)[:k, ...] + 0 for name in PER_COMPONENT[:-1]}
+            noise = unit * _root(discarded / (dimensions - k), self.backend)
+        return replace(self, **kept, null=self.null[:k], noise=noise)
+
+    def count_for(self, fraction: float) -> int | None:
+        """How many components hold more than `fraction` of the variance; None if these do not."""
+        shares, null = to_host(self.shares).astype(float), to_host(self.null)
+        count = int((HOST.xp.cumulative_sum(shares[~null]) <= fraction).sum()) + 1
+        return min(count, len(shares)) if count <= len(shares) or not self.noise else None
+
+    def publish(self, derive: Callable[["Fitted"], Array]) -> Array:
+        """An array derived from this model, in the user's library and on their device."""
+        with self.backend.exact():
+            return move(derive(self), backend_of(self.like))
+
+    def in_users_library(self) -> "Fitted":
+        origin = backend_of(self.like)
+        return self.to(origin, origin.xp.float32 if self.single else origin.widest)
+
+    def placed_like(self, like: Array) -> "Fitted":
+        """For a user of the library and device of `like`, and kept where such arrays are worked."""
+        origin = backend_of(like)
+        _, backend = origin.open(origin.empty)
+        single = self.single or origin.widest == origin.xp.float32
+        moved = self.to(backend, backend.xp.float32 if single else backend.widest)
+        return replace(moved, like=origin.empty)
+
+    def to(self, backend: Backend, dtype: DType) -> "Fitted":
+        if self.backend == backend and self.components.dtype == dtype:
+            return self
+        names = "components", "deviations", "shares", "noise", "scale"
+        arrays = {name: move(getattr(self, name), backend, dtype) for name in names}
+        with self.backend.exact():
+            mean, low = split_sum(self.mean, self.mean_low, backend, dtype)
+        return replace(self, **arrays, null=move(self.null, backend), mean=mean, mean_low=low)
+
+
+def _dimensions(rows: int, weight: float, d: int) -> float:
+    """How many axes the data could have variance along."""
+    return min(max(weight, rows), d)
+
+
+def _rounding_by_column(spectrum: Spectrum, dtype: DType, input_eps: Array) -> Array:
+    """(d,) The sum of squares in each column of Z that cannot be told from rounding.
+
+    Values were rounded once to be stored, and their deviations a few times to be computed.
+    """
+    scaling, backend = spectrum.scaling, spectrum.scaling.moments.backend
+    eps = backend.eps(dtype)
+    if isinstance(input_eps, float):
+        stored = max(input_eps, eps)
+    else:
+        stored = backend.asarray(HOST.xp.maximum(input_eps, eps), backend.widest)
+    squares = scaling.norms**2
+    storing = (STORAGE_ROUNDING * stored) ** 2 * (squares + scaling.mean_norms() ** 2)
+    return storing + (FLOOR * eps) ** 2 * squares
+
+
+def _root(squares: Array, backend: Backend) -> Array:
+    """A square root whose derivative at zero is zero."""
+    xp = backend.xp
+    return xp.where(squares > 0, xp.sqrt(xp.where(squares > 0, squares, 1.0)), 0.0)

@@ -1,0 +1,33 @@
+"""Opening a saved model."""
+
+from .._backends import Array, backend_of
+from . import archive
+from .incremental import IncrementalPCA
+from .pca import PCA
+
+
+def load(path: archive.File, *, like: Array = None) -> PCA | IncrementalPCA:
+    """Open a model written by `save`, in NumPy or else in the library and device of `like`.
+
+    `path` may be an open binary file. One that is cut short, damaged, foreign, inconsistent or
+    too new raises ValueError.
+    """
+    origin = backend_of(like)
+    if like is not None and not hasattr(like, "dtype"):
+        raise TypeError(f"like must be an array, not a {type(like).__name__}.")
+    contents = archive.read(path)
+    model: PCA | IncrementalPCA
+    with archive.blaming(path):
+        if contents.kind == PCA._kind and contents.fitted:
+            model = PCA(**contents.params)
+        elif contents.kind == IncrementalPCA._kind and contents.stream:
+            model = IncrementalPCA(**contents.params)
+            model._stream = contents.stream.to(origin)
+        else:
+            raise ValueError(f"it holds no whole model of class {contents.kind!r}")
+        model._request()
+        model.set_output(transform=contents.output)
+    if contents.fitted:
+        model._assign(contents.fitted.placed_like(origin.empty))
+    model._names = contents.names
+    return model

@@ -1,0 +1,75 @@
+"""Checking an estimator's parameters, which happens when it is fitted."""
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+from .._backends import to_host
+from .._data.scaling import Options
+from .._solvers.request import Request
+from .._solvers.routes import SOLVERS
+
+SOLVER_ALIASES = {"randomized": "krylov", "arpack": "krylov"}
+TO_ROUNDING = 1e-15  # the relative residual for "arpack", whose name promises no less
+
+
+def read_request(model: Any, tol: Any = None, random_state: Any = None) -> Request:
+    for name in ("whiten", "standardize", "center", "copy", "progress"):
+        require(getattr(model, name) in (True, False), name, getattr(model, name), "True or False")
+    valid_tol = tol is None or (isinstance(tol, Real) and 0 <= float(tol) < math.inf)
+    require(valid_tol, "tol", tol, "None or a number that is not negative")
+    require(
+        random_state is None
+        or hasattr(random_state, "standard_normal")
+        or (is_integer(random_state) and random_state >= 0),
+        "random_state",
+        random_state,
+        "None, an integer that is not negative, or a NumPy Generator or RandomState",
+    )
+    weights = read_feature_weight(model.feature_weight)
+    options = Options(bool(model.center), bool(model.standardize), weights)
+    return Request(_read_n_components(model.n_components), options, tol, random_state)
+
+
+def read_solver(name: Any) -> str:
+    known = ["auto", *SOLVERS, *SOLVER_ALIASES]
+    if name not in known:
+        require(False, "svd_solver", name, f"one of {', '.join(map(repr, known))}")
+    return SOLVER_ALIASES.get(name, name)
+
+
+def read_feature_weight(given: Any) -> tuple[float, ...] | None:
+    if given is None:
+        return None
+    weights = to_host(given)
+    valid = weights.ndim == 1 and weights.size and weights.dtype.kind in "iuf"
+    valid = valid and ((weights > 0) & (weights < math.inf)).all()
+    require(valid, "feature_weight", given, "None or a positive, finite number for each feature")
+    return tuple(weights.astype(float).tolist())
+
+
+def is_integer(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def is_fraction(value: Any) -> bool:
+    return isinstance(value, Real) and 0 < float(value) < 1
+
+
+def require(valid: Any, name: str, value: Any, expected: str) -> None:
+    if not valid:
+        raise ValueError(f"{name} must be {expected}, but is {value!r}.")
+
+
+def _read_n_components(value: Any) -> int | float | str | None:
+    if is_integer(value) and value >= 0:
+        return int(value)
+    if is_fraction(value):
+        return float(value)
+    require(
+        value is None or (isinstance(value, str) and value == "mle"),
+        "n_components",
+        value,
+        "an integer that is not negative, a fraction strictly between 0 and 1, 'mle' or None",
+    )
+    return value

@@ -1,0 +1,83 @@
+"""What a fitted model does to rows. Each function prepares one that maps a block of them."""
+
+from collections.abc import Callable
+
+from .. import steps
+from .._backends import Array
+from .._data.centering import Centering
+from .._data.dense import Dense
+from .._data.rows import Block, Rows
+from .fitted import Fitted
+
+BlockMap = Callable[[Block], Array]
+
+# A mean may be corrected after the product if it adds no more than so many deviations to a score.
+HARMLESS_MEAN = 8
+
+
+def projection(model: Fitted, whiten: bool) -> Array:
+    """(k, d) The axes that take centred rows to scores."""
+    axes = model.components / model.scale
+    if not whiten:
+        return axes
+    xp = model.backend.xp
+    flat = model.null | (model.deviations == 0)
+    return axes * xp.where(flat, 0.0, 1 / xp.where(flat, 1.0, model.deviations))[:, None]
+
+
+def reconstruction(model: Fitted, whiten: bool) -> Array:
+    """(k, d) The axes that take scores back to centred rows."""
+    axes = model.components * model.scale
+    return axes * model.deviations[:, None] if whiten else axes
+
+
+def to_scores(model: Fitted, rows: Rows, whiten: bool) -> BlockMap:
+    centering, vectors = _centering(model, rows), projection(model, whiten).T
+    return lambda block: centering.times(centering.begin(block), vectors)
+
+
+def from_scores(model: Fitted, rows: Rows, whiten: bool) -> BlockMap:
+    axes = reconstruction(model, whiten)
+
+    def restore(block: Block) -> Array:
+        restored = steps.reconstruct(block.dense(), axes, model.mean_low)
+        restored += model.mean  # last, so that a large mean rounds the result only once
+        return restored
+
+    return restore
+
+
+def to_reconstruction(model: Fitted, rows: Rows, whiten: bool) -> BlockMap:
+    project, restore = to_scores(model, rows, whiten), from_scores(model, rows, whiten)
+    return lambda block: restore(Dense(model.backend, project(block)))
+
+
+def to_hotelling_t2(model: Fitted, rows: Rows) -> BlockMap:
+    project = to_scores(model, rows, whiten=True)
+    return lambda block: model.backend.xp.sum(project(block) ** 2, axis=1)
+
+
+def to_reconstruction_error(model: Fitted, rows: Rows) -> BlockMap:
+    xp = model.backend.xp
+    return lambda block: xp.sum((decompose(model, block)[1] * model.scale) ** 2, axis=1)
+
+
+def decompose(model: Fitted, block: Block) -> tuple[Array, Array]:
+    """Standardized rows as their scores, and the residual that the components leave."""
+    centering = Centering.of(model.backend, model.mean, model.mean_low, first=True)
+    centered = centering.dense(centering.begin(Dense(model.backend, block.dense()))) / model.scale
+    scores = steps.project(centered, model.components)
+    return scores, centered - scores @ model.components
+
+
+def _centering(model: Fitted, rows: Rows) -> Centering:
+    """A large mean must go before the product, or it cancels the digits that matter."""
+    xp, first = model.backend.xp, True
+    if not model.deviations.shape[0]:
+        first = False
+    elif rows.sparse:  # only columns that are full anyway can have one
+        first = abs(model.mean) > HARMLESS_MEAN * model.deviations[0] * model.scale
+    elif rows.shape[0] > rows.dense_height():  # for less, the copy is quicker than the question
+        added = xp.linalg.vector_norm(model.components * (model.mean / model.scale), axis=1)
+        first = not xp.all(added <= HARMLESS_MEAN * model.deviations)
+    return Centering.of(model.backend, model.mean, model.mean_low, first)

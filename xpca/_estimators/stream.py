@@ -1,0 +1,138 @@
+"""Stream: what an IncrementalPCA remembers of the batches that it has seen."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+from .._backends import HOST, Array, Backend, backend_of, floats, move
+from .._data import dense
+from .._data.moments import Moments
+from .._data.rows import Rows, within_memory
+from .._data.weights import with_weights
+from .._solvers import one_pass
+from .._solvers.request import Request
+from .fitted import Fitted
+
+GATHERED_ROWS = 1024  # smaller batches wait for each other, as each merge costs d x d whatever n is
+GATHERED_RANGE = 2.0**60  # larger values might be refused later, when it would be too late
+FLOAT32_RANGE = 2.0**126  # a quarter of the largest, which leaves room for two means' distance
+
+
+class _Batch(NamedTuple):
+    values: Array
+    weights: Array
+    count: int  # rows of positive weight
+
+
+@dataclass(frozen=True)
+class Stream:
+    merged: Moments  # of all but the `waiting` batches
+    single: bool  # whether results are float32
+    input_eps: Array  # as in `Rows`: the coarsest of any batch
+    like: Array  # an empty array of the user's library and device
+    waiting: tuple[_Batch, ...] = ()
+    check: one_pass.Check | None = None
+
+    @classmethod
+    def of(cls, rows: Rows, request: Request, before: "Stream | None" = None) -> "Stream":
+        """One batch alone, which is multiplied as precisely as the stream `before` it needs."""
+        seen, check = (before.merged, before.check) if before else (None, None)
+        work = partial(one_pass.summarize_batch, request=request, seen=seen, check=check)
+        with rows.backend.exact():
+            moments, check = within_memory(work, rows)
+        single = rows.dtype == rows.backend.xp.float32
+        return cls(moments, single, rows.input_eps, rows.origin.empty, check=check)
+
+    @property
+    def rows(self) -> int:
+        return self.merged.rows + sum(batch.count for batch in self.waiting)
+
+    @property
+    def width(self) -> int:
+        return self.merged.shift.shape[0]
+
+    def add(self, rows: Rows, request: Request) -> "Stream":
+        batch = self._copy_if_small(rows)
+        if batch is None:
+            return self.merge(Stream.of(rows, request, self))
+        waiting, eps = (*self.waiting, batch), _coarser(self.input_eps, rows.input_eps)
+        stream = replace(self, waiting=waiting, input_eps=eps)
+        full = sum(batch.values.shape[0] for batch in waiting) >= GATHERED_ROWS
+        return stream.settled(request) if full else stream
+
+    def settled(self, request: Request) -> "Stream":
+        """With no batch left waiting."""
+        if not self.waiting:
+            return self
+        backend, xp = self.merged.backend, self.merged.backend.xp
+        with backend.exact():
+            values = xp.concat([batch.values for batch in self.waiting], axis=0)
+            rows = replace(dense.open_rows(values), dtype=values.dtype, input_eps=self.input_eps)
+            if any(batch.weights is not None for batch in self.waiting):
+                rows = with_weights(rows, xp.concat([_weights(b) for b in self.waiting]))
+        return replace(self, waiting=()).merge(Stream.of(rows, request, self))
+
+    def merge(self, other: "Stream") -> "Stream":
+        """Both streams, in the place and type of this one. `other` must be settled."""
+        backend, theirs = self.merged.backend, other.merged
+        if self.single and not other.single:
+            _require_float32_range(theirs)
+        with backend.exact():
+            merged = self.merged.merge(theirs.to(backend))
+        eps = _coarser(self.input_eps, other.input_eps)
+        return replace(self, merged=merged, input_eps=eps, check=other.check)
+
+    def to(self, origin: Backend) -> "Stream":
+        """For a user of that library and device. This stream must be settled."""
+        single = self.single or origin.widest == origin.xp.float32
+        return Stream(self.merged.to(origin.open(origin.empty)[1]), single, self.input_eps, origin.empty)
+
+    def solve(self, request: Request) -> tuple[Fitted, bool]:
+        """The model of the rows so far, and whether it meets the accuracy contract."""
+        moments = self.settled(request).merged
+        backend = moments.backend
+        if moments.rows:
+            request.check_shape(moments.rows, self.width)
+        with backend.exact():
+            dtype = backend.xp.float32 if self.single else backend.widest
+            spectrum, resolved = one_pass.solve(moments, request, dtype)
+            fitted = Fitted.of(spectrum, "covariance_eigh", dtype, self.input_eps, self.like)
+        return fitted.truncated(0) if request.n_components == 0 else fitted, resolved
+
+    def _copy_if_small(self, rows: Rows) -> _Batch | None:
+        """None also for values that need the full checks."""
+        (n, _), source, xp = rows.shape, rows.backend, rows.backend.xp
+        if n >= min(GATHERED_ROWS, rows.dense_height(GATHERED_ROWS // 2) + 1) or rows.sparse:
+            return None
+        with source.exact():
+            values = rows.map(lambda block: block.dense() + 0, n, rows.shape[1:])
+            count = [] if rows.weights is None else [xp.count_nonzero(rows.weights)]
+            largest, *counted = floats(source, xp.max(abs(values)), *count)
+            weights = None if rows.weights is None else rows.weights + 0
+        if not largest < GATHERED_RANGE:
+            return None
+        backend = self.merged.backend
+        dtype = backend.xp.float32 if rows.dtype == xp.float32 else backend.widest
+        weights = None if weights is None else move(weights, backend, backend.widest)
+        return _Batch(move(values, backend, dtype), weights, int(counted[0]) if counted else n)
+
+
+def _weights(batch: _Batch) -> Array:
+    backend = backend_of(batch.values)
+    ones = backend.xp.ones(batch.values.shape[0], dtype=backend.widest, device=backend.device)
+    return ones if batch.weights is None else batch.weights
+
+
+def _coarser(eps: Array, other: Array) -> Array:
+    coarser = HOST.xp.maximum(eps, other)
+    return coarser if coarser.ndim else float(coarser)
+
+
+def _require_float32_range(moments: Moments) -> None:
+    with moments.backend.exact():
+        squares = moments.shift @ moments.shift + moments.norms @ moments.norms / (moments.weight or 1)
+    if not float(squares) ** 0.5 < FLOAT32_RANGE:
+        raise ValueError(
+            "These rows are too large in magnitude for float32, the type of this model's first "
+            "batch. Scale the data down, or start again in float64."
+        )

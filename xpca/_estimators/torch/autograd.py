@@ -1,0 +1,35 @@
+"""Asking whether gradients are wanted, without importing PyTorch."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from ..._backends import is_instance
+from ..fitted import Fitted
+
+
+def flows(x: Any, *others: Any) -> bool:
+    """Whether `x` is a tensor, and autograd is recording it or one of the `others`."""
+    return (
+        is_instance(x, "torch", "Tensor")
+        and sys.modules["torch"].is_grad_enabled()
+        and any(getattr(value, "requires_grad", False) for value in (x, *others))
+    )
+
+
+@contextmanager
+def paused(x: Any) -> Iterator[None]:
+    """Record nothing about a tensor `x`, and on a GPU make tensors that a later graph may use."""
+    if not is_instance(x, "torch", "Tensor") or (x.is_cpu and not x.requires_grad):
+        yield
+        return
+    with sys.modules["torch"].inference_mode(False), sys.modules["torch"].no_grad():
+        yield
+
+
+def detach(model: Fitted) -> Fitted:
+    tracked = {k: v for k, v in vars(model).items() if getattr(v, "requires_grad", False)}
+    detached = {name: value.detach() for name, value in tracked.items()}
+    return replace(model.with_edits(), **detached)

@@ -1,0 +1,138 @@
+"""Run a solver, measure its error, and then accept, polish or take a more exact route."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+from .._backends import HOST, Array, to_host
+from .._backends.memory import is_out_of_memory
+from .._data.rows import Rows, within_memory
+from .._errors import warn_unresolved
+from .contract import Contract
+from .costs import Problem, dtype_for
+from .eigenpairs import Eigenpairs
+from .measure import iterate, measure
+from .request import Request
+from .routes import SOLVERS, Route, routes
+from .spectrum import Spectrum, from_rows
+
+# The contract lets a component be lost beside the largest one. The driver aims higher, at
+# resolving it beside this many times its own columns, so that it can still be whitened.
+OWN_COLUMNS = 50
+LIKELY_ROUNDINGS = 2  # in an eigenvalue. This only picks what to polish first; the pass checks it
+POLISHED_SHARE = 1 / 3  # of the side, past which a more exact product is quicker than a polish
+ITERATIONS = 3  # before the SVD takes over
+LAST_ITERATIONS = 50  # when nothing can
+
+
+class Attempt(NamedTuple):
+    solver: str
+    pairs: Eigenpairs
+    errors: Array  # (k,), of the wanted values
+    allowed: Array  # (k,)
+
+
+def solve(rows: Rows, request: Request, solver: str) -> tuple[Spectrum, str]:
+    """The spectrum, and the name of the solver that found it."""
+    problem = Problem.of(rows, request)
+    plan = routes(problem, solver, rows.backend)
+    while True:
+        try:
+            return within_memory(partial(_solve, request, problem, plan, solver), rows)
+        except (MemoryError, RuntimeError) as error:
+            plan = [route for route in plan if route.memory < plan[0].memory]
+            if not plan or not is_out_of_memory(error):
+                raise
+
+
+def _solve(
+    request: Request, problem: Problem, plan: list[Route], solver: str, rows: Rows
+) -> tuple[Spectrum, str]:
+    for attempt in _attempts(rows, request, problem, plan):
+        if (attempt.errors <= attempt.allowed).all():
+            break
+    else:
+        squares = attempt.pairs.values[: len(attempt.errors)]
+        if not (attempt.errors <= _allowed(rows, request, squares)).all():
+            remedy = "Ask for fewer components" + ("." if solver == "auto" else ", or use 'auto'.")
+            warn_unresolved(f"svd_solver={attempt.solver!r}", remedy)
+    return from_rows(rows, attempt.pairs, attempt.errors), attempt.solver
+
+
+def _attempts(rows: Rows, request: Request, problem: Problem, plan: list[Route]) -> Iterator[Attempt]:
+    """Ever more accurate answers, each at the least further cost."""
+    while plan:
+        route, *plan = plan
+        others = [other for other in plan if other.solver != route.solver]
+        rival = others[0].seconds if others else math.inf
+        pairs = SOLVERS[route.solver].run(rows, request, problem, dtype_for(route.bits, rows), rival)
+        if pairs is None:
+            plan = others
+            continue
+        plan = [r for r in plan if r.bits > route.bits or not SOLVERS[r.solver].SQUARES]
+        iterations = LAST_ITERATIONS
+        if plan:
+            iterations = ITERATIONS if route.bits == problem.widest else 0
+        for polished in _refinements(rows, request, pairs, iterations):
+            yield Attempt(route.solver, *polished)
+
+
+def _refinements(
+    rows: Rows, request: Request, pairs: Eigenpairs, iterations: int
+) -> Iterator[tuple[Eigenpairs, Array, Array]]:
+    """Pairs with their errors and what is allowed. No `iterations` means that a better route waits."""
+    contract, (side, m) = Contract.of(rows.backend, rows.dtype), pairs.vectors.shape
+    k = min(m, request.count(pairs.values, pairs.scaling, contract))
+    proved = HOST.xp.broadcast_to(pairs.bound + pairs.convergence, m)
+    if not pairs.transposed:
+        yield pairs, proved[:k], _allowed(rows, request, pairs.values[:k], own=0.0)
+
+    allowed, likely = _expectations(rows, request, pairs, k)
+    trusted, start = _doubts(pairs, allowed, likely)
+    rounds = [(trusted, start), *[(0, 0)] * (bool(trusted) + iterations)]
+    for done, (trusted, start) in enumerate(rounds):
+        if not iterations and m - start > POLISHED_SHARE * side and not pairs.transposed:
+            return
+        if done > bool(rounds[0][0]):
+            pairs = iterate(rows, pairs)
+        pairs, errors = measure(rows, pairs, allowed, trusted, start)
+        if start < m:
+            k = min(m, request.count(pairs.values, pairs.scaling, contract))
+            allowed, _ = _expectations(rows, request, pairs, k)
+        yield pairs, HOST.xp.fmin(errors, proved)[:k], allowed
+
+
+def _expectations(rows: Rows, request: Request, pairs: Eigenpairs, k: int) -> tuple[Array, Array]:
+    """The error allowed in each wanted value, and the error likely in every value."""
+    backend, squares = rows.backend, pairs.values[:k]
+    if pairs.rounding is None:
+        return _allowed(rows, request, squares), HOST.xp.full(len(pairs.values), math.inf)
+    columns = backend.xp.stack([pairs.scaling.norms**2, pairs.rounding])
+    own, rounding = to_host(columns @ (pairs.vectors * pairs.vectors)).astype(float)
+    likely = LIKELY_ROUNDINGS * (rounding + backend.eps(backend.widest) * pairs.values[0])
+    return _allowed(rows, request, squares, own[:k] ** 0.5), likely
+
+
+def _allowed(rows: Rows, request: Request, squares: Array, own: Array | float = math.inf) -> Array:
+    """By the contract, made stricter for components whose `own` columns are small."""
+    backend, contract = rows.backend, Contract.of(rows.backend, rows.dtype)
+    largest = abs(squares[0]) ** 0.5
+    finest = largest * backend.eps(backend.widest) / contract.eps  # that the device can resolve
+    allowed = contract.allowed(squares, HOST.xp.minimum(largest, finest + OWN_COLUMNS * own))
+    return HOST.xp.maximum(allowed, 2 * request.tol * squares) if request.tol else allowed
+
+
+def _doubts(pairs: Eigenpairs, allowed: Array, likely: Array) -> tuple[int, int]:
+    """How many leading pairs are likely to be right, and where the polish should start."""
+    (side, m), k = pairs.vectors.shape, len(allowed)
+    trusted = int(HOST.xp.argmax(HOST.xp.append(likely[:k] >= allowed, True)))
+    if trusted == k:
+        return k, m
+    if m < side or not trusted:
+        return 0, 0
+    # Take in those neighbours whose mixing with the doubtful pairs would still be too much.
+    gaps = pairs.values[:trusted] - pairs.values[trusted]
+    mixing = 4 * likely[:trusted] * likely[trusted:k].max() / side / gaps
+    start = int((HOST.xp.cumulative_sum(mixing) < allowed[trusted:].min()).sum())
+    return (trusted, start) if start else (0, 0)

@@ -1,0 +1,103 @@
+"""Factoring small matrices where that is quickest, and thin ones with matrix products."""
+
+from typing import NamedTuple
+
+from .. import steps
+from .._backends import HOST, Array, Backend, backend_of, move, to_host
+
+HOST_SIDE = 128  # up to which LAPACK is done before a GPU's solver would be
+WELL_CONDITIONED = 10  # the most that orthonormalizing may magnify a column's squared rounding
+MOST_ROUNDS = 10  # each takes out a condition number of about 1 / sqrt(eps)
+ROUNDS_BEFORE_NOISE = 2  # columns that are still dependent after these are exactly so
+SHARPEN_BELOW = 1e-5  # of the largest singular value; see `svd`
+
+
+def where_to_factor(matrix: Array, backend: Backend) -> Array:
+    """`matrix` on the device, or on the host if it is small or the device has no float64."""
+    if (backend.gpu and max(matrix.shape) <= HOST_SIDE) or backend.widest == backend.xp.float32:
+        return to_host(matrix).astype(float, copy=False)
+    return move(matrix, backend)
+
+
+def eigh(matrix: Array, backend: Backend) -> tuple[Array, Array]:
+    """Eigenvalues, largest first and on the host, and eigenvectors as columns, where factored."""
+    values, axes = steps.eigh(where_to_factor(matrix, backend))
+    return to_host(values), axes.T
+
+
+def graded_eigh(matrix: Array, backend: Backend, floor: Array | float = 0.0) -> tuple[Array, Array]:
+    """`eigh` of a nearly diagonal scatter matrix, with its small eigenvalues accurate too.
+
+    Scaled to a unit diagonal it is well conditioned, so it yields a faithful square root.
+    Diagonal entries under `floor` are rounding, and no guide to the scale of their row.
+    """
+    matrix = where_to_factor(matrix, backend)
+    backend, xp = backend_of(matrix), backend_of(matrix).xp
+    squares = xp.maximum(xp.linalg.diagonal(matrix), move(floor, backend, matrix.dtype))
+    lengths = xp.sqrt(squares)
+    divisors = xp.where(lengths > 0, lengths, 1.0)
+    values, vectors = xp.linalg.eigh(matrix / divisors / divisors[:, None])
+    root = xp.sqrt(xp.where(values > 0, values, 0.0))[:, None] * vectors.T * lengths
+    singular, right = svd(root, backend)
+    return singular**2, right
+
+
+def svd(matrix: Array, backend: Backend) -> tuple[Array, Array]:
+    """Singular values on the host, and right singular vectors as columns, where factored."""
+    matrix = where_to_factor(matrix, backend)
+    backend, xp = backend_of(matrix), backend_of(matrix).xp
+    left, singular, right = backend.svd(matrix)
+    values = to_host(singular)
+    if values[-1] >= SHARPEN_BELOW * values[0]:
+        return values, right.T
+    # LAPACK stops with up to 50 eps of the largest vector left in the others, which on a tiny
+    # one is more than the contract allows. A step of orthogonal iteration takes it out.
+    return values, xp.linalg.qr(matrix.T @ left)[0]
+
+
+class Orthonormalized(NamedTuple):
+    vectors: Array
+    coefficients: Array  # on the host: what the columns had along the basis
+    gram: Array  # on the host: the inner products of what they had besides
+
+
+def orthonormalize(vectors: Array, backend: Backend, basis: Array = None) -> Orthonormalized:
+    """Gram-Schmidt on the columns in order, after an orthonormal `basis` (repeated Cholesky QR).
+
+    Dependent columns give way to arbitrary ones. Each round waits for the device twice.
+    """
+    xp, host, dtype, width = backend.xp, HOST.xp, vectors.dtype, vectors.shape[1]
+    basis = vectors[:, :0] if basis is None else basis
+    held, first = basis.shape[1], None
+    for done in range(MOST_ROUNDS):
+        if done >= ROUNDS_BEFORE_NOISE:
+            noise = host.random.default_rng(done).standard_normal(vectors.shape)
+            vectors = vectors + backend.asarray(noise / len(noise) ** 0.5, dtype) * backend.eps(dtype)
+        along = []
+        for _ in range(2 if held else 0):  # the second takes out the rounding of the first
+            along.append(basis.T @ vectors)
+            vectors = vectors - basis @ along[-1]
+        small = [backend.cast(x, backend.widest) for x in along]
+        small.append(backend.scatter(backend.cast(vectors, backend.widest)))
+        read = to_host(xp.concat(small, axis=0)).astype(float)
+        coarse, fine, gram = read[:held], read[held : 2 * held], read[-width:]
+        first = first or (coarse + fine, gram)
+
+        lengths = host.sqrt(gram.diagonal())
+        divisors = host.where(lengths > 0, lengths, 1.0)
+        inverse = _inverse_root(gram / divisors / divisors[:, None], backend.eps(backend.widest))
+        vectors = vectors @ backend.asarray(inverse / divisors[:, None], dtype)
+        independent = (inverse**2).sum(axis=0).max() <= WELL_CONDITIONED
+        if independent and ((fine**2).sum(axis=0) < lengths**2).all():
+            return Orthonormalized(vectors, *first)
+    raise ArithmeticError("A basis could not be made orthonormal. Use svd_solver='full'.")
+
+
+def _inverse_root(correlations: Array, eps: float) -> Array:
+    """The inverse of the upper Cholesky factor, shifted if need be so that it exists."""
+    host, width = HOST.xp, len(correlations)
+    try:
+        lower = host.linalg.cholesky(correlations)
+    except host.linalg.LinAlgError:
+        lower = host.linalg.cholesky(correlations + host.eye(width) * (16 * width * eps))
+    return host.linalg.inv(lower).T

@@ -1,0 +1,113 @@
+"""One thin pass over the data, which measures rough eigenpairs and polishes those in doubt.
+
+Rough eigenvectors are good even where their values are not. Solving the small problem within
+their span (Rayleigh-Ritz) leaves only an error of second order, which probes measure too.
+"""
+
+from dataclasses import replace
+
+from .._backends import HOST, Array, DType, move, to_host
+from .._data.centered import Centered
+from .._data.rows import Rows
+from . import probes
+from .eigenpairs import Eigenpairs
+from .linalg import eigh, graded_eigh, orthonormalize, where_to_factor
+from .probes import PROBES
+
+# Below this share of the largest singular value, a float32 product would blur a component, and
+# a mean that is corrected after the product would leave a trace on it.
+SMALL_COMPONENT = 1e-3
+EIGH_ROUNDINGS = 8  # of its largest eigenvalue, that eigh may leave in each
+
+
+def measure(
+    rows: Rows, pairs: Eigenpairs, allowed: Array, trusted: int, start: int
+) -> tuple[Eigenpairs, Array]:
+    """The pairs, polished from number `start` on, and each value's error.
+
+    The first `trusted` are expected to be within what they are `allowed` as they stand.
+    """
+    backend, xp, host = rows.backend, rows.backend.xp, HOST.xp
+    (side, m), polishing = pairs.vectors.shape, start < len(pairs.values)
+    columns, errors = [pairs.vectors[:, start:]], host.zeros(m)
+    if trusted:
+        check = probes.in_units_of(allowed[:trusted], pairs)
+        columns.append(check.vectors)
+    if outside := polishing and m - start < side:
+        columns.append(_outside(pairs, trusted, start))
+
+    data = _operator(rows, pairs, len(allowed), polishing)
+    columns = backend.cast(xp.concat(columns, axis=1), data.dtype)
+    images = data.times(columns) if pairs.transposed else None
+    scatter = data.scatter_along(columns) if images is None else backend.scatter(images)
+    scatter = where_to_factor(scatter, backend)
+    size = m - start
+    probed = to_host(scatter[:, size:]) if trusted or outside else None
+
+    if polishing:
+        graded = EIGH_ROUNDINGS * HOST.eps(float) * pairs.values[start] > allowed[-1]
+        values, rotation = (graded_eigh if graded else eigh)(scatter[:size, :size], backend)
+        if outside:
+            residuals = host.sqrt(((to_host(rotation).T @ probed[:size, -PROBES:]) ** 2).mean(1))
+            among = probed[-PROBES:, -PROBES:]
+            errors[start:] = _second_order(values, residuals, start, among, columns, pairs)
+        rough, pairs = pairs, _rotated(pairs, start, values, rotation, images)
+    if trusted:
+        miss = probes.error_norm(probed[size : size + PROBES, :PROBES] - to_host(check.expected))
+        convergence = host.broadcast_to((rough if polishing else pairs).convergence, m)
+        errors[:trusted] = miss * allowed[:trusted] + convergence[:trusted]
+    return pairs, errors
+
+
+def iterate(rows: Rows, pairs: Eigenpairs) -> Eigenpairs:
+    """A step of subspace iteration. It converges at once where the spectrum falls steeply."""
+    data = Centered.of(rows, pairs.scaling, rows.backend.widest, exactly=True)
+    images = (data.transpose() if pairs.transposed else data).normal_times(pairs.vectors)
+    return replace(pairs, vectors=orthonormalize(images, rows.backend).vectors, matrix=None)
+
+
+def _operator(rows: Rows, pairs: Eigenpairs, k: int, polishing: bool) -> Centered:
+    """A probe's rounding only adds to the error that it shows, but a polish must be right."""
+    small = polishing and pairs.values[k - 1] < SMALL_COMPONENT**2 * pairs.values[0]
+    # On a GPU, a float64 copy of the data would take longer than the product.
+    widest = small or (polishing and not rows.backend.gpu)
+    dtype: DType = rows.backend.widest if widest else rows.dtype
+    data = Centered.of(rows, pairs.scaling, dtype, exactly=bool(small))
+    return data.transpose() if pairs.transposed else data
+
+
+def _outside(pairs: Eigenpairs, trusted: int, start: int) -> Array:
+    """Probes of the directions that the polish leaves out: the larger ones, or the smaller."""
+    backend = pairs.scaling.moments.backend
+    if not start:
+        return probes.beyond(pairs.vectors, backend)
+    gaps = pairs.values[:start, None] - pairs.values[trusted]
+    return pairs.vectors[:, :start] @ backend.asarray(probes.mixtures(start) / gaps**0.5, backend.widest)
+
+
+def _second_order(
+    values: Array, residuals: Array, start: int, among: Array, columns: Array, pairs: Eigenpairs
+) -> Array:
+    """What the directions left out could do to polished values: about residual**2 / gap."""
+    if start:  # those probes were divided by the roots of their gaps
+        return (probes.SAFETY * residuals) ** 2
+    gaps = values - values[-1]
+    if pairs.matrix is not None:  # rounding may have ranked one of those directions too low
+        rest = pairs.scaling.moments.backend.cast(columns[:, -PROBES:], pairs.matrix.dtype)
+        gaps = gaps - probes.error_norm(among - to_host(rest.T @ (pairs.matrix @ rest)))
+    # The shift of an eigenvalue of a 2 x 2 matrix, in a form that does not cancel.
+    residuals = probes.SAFETY**0.5 * residuals
+    root = HOST.xp.hypot(gaps / 2, residuals)
+    return HOST.xp.where(gaps > 0, residuals**2 / (root + gaps / 2), root - gaps / 2)
+
+
+def _rotated(
+    pairs: Eigenpairs, start: int, values: Array, rotation: Array, images: Array
+) -> Eigenpairs:
+    backend, xp = pairs.scaling.moments.backend, pairs.scaling.moments.backend.xp
+    rotation = move(rotation, backend, backend.widest)
+    vectors = xp.concat([pairs.vectors[:, :start], pairs.vectors[:, start:] @ rotation], axis=1)
+    values = HOST.xp.minimum.accumulate(HOST.xp.concat([pairs.values[:start], values]))
+    if images is not None:
+        images = images[:, : len(values)] @ backend.cast(rotation, images.dtype)
+    return replace(pairs, values=values, vectors=vectors, images=images, convergence=0.0)

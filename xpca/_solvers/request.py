@@ -1,0 +1,67 @@
+"""Request: what a fit is asked for, and how many components that comes to."""
+
+from typing import Any, NamedTuple
+
+from .._backends import HOST, Array
+from .._data.scaling import Options, Scaling
+from .contract import Contract
+from .mle import most_likely_rank
+
+
+class Request(NamedTuple):
+    n_components: int | float | str | None
+    options: Options
+    tol: float | None = None
+    random_state: Any = None
+
+    @property
+    def k(self) -> int | None:
+        """The number of components to find, if it is known in advance. That is at least one."""
+        return max(1, self.n_components) if isinstance(self.n_components, int) else None
+
+    @property
+    def needs_all(self) -> bool:
+        return self.n_components in (None, "mle")
+
+    def check_shape(self, n: int, d: int) -> None:
+        if not n:
+            raise ValueError("PCA needs at least 2 rows to measure variance, but got 0 samples.")
+        if self.k and self.k > min(n, d):
+            raise ValueError(
+                f"n_components={self.k} is more than min(n_samples={n}, n_features={d}). "
+                f"Ask for at most {min(n, d)}."
+            )
+        if self.n_components == "mle" and n < d:
+            raise ValueError(
+                f"n_components='mle' needs at least as many rows as columns, but got {n} x {d}. "
+                "Give a number of components or a fraction of the variance."
+            )
+        self.check_width(d)
+
+    def check_width(self, d: int) -> None:
+        if self.k and self.k > d:
+            raise ValueError(f"n_components={self.k} is more than n_features={d}.")
+        if (weights := self.options.feature_weight) and len(weights) != d:
+            raise ValueError(f"feature_weight has {len(weights)} values, but X has {d} features.")
+
+    def count(self, squares: Array, scaling: Scaling, contract: Contract) -> int:
+        """How many components to keep, given the leading squared singular values on the host.
+
+        The answer is more than `len(squares)` if those do not hold enough of the variance.
+        """
+        if k := self.k:
+            return k
+        limit = min(scaling.moments.rows, scaling.norms.shape[0])
+        if self.n_components is None:
+            return limit
+        if self.n_components == "mle":
+            return most_likely_rank(squares[:limit], scaling.moments.weight, contract)
+        # A fraction next to 1 may never be passed, through rounding. Null axes cannot help.
+        shares = HOST.xp.cumulative_sum(squares[: contract.rank(squares)]) / scaling.total
+        return min(int((shares <= self.n_components).sum()) + 1, limit)
+
+    def generator(self) -> Any:
+        """The source of start vectors. It is on the host, so that every device gets the same."""
+        if hasattr(self.random_state, "standard_normal"):
+            return self.random_state
+        return HOST.xp.random.default_rng(self.random_state or 0)

@@ -1,0 +1,67 @@
+"""Spectrum: the finished result of a fit, in the units of the matrix that was decomposed."""
+
+from typing import NamedTuple
+
+from .._backends import HOST, Array
+from .._data.centered import TILE_HEIGHT, Centered
+from .._data.rows import Rows, total
+from .._data.scaling import Scaling
+from .contract import FLOOR
+from .eigenpairs import Eigenpairs
+from .linalg import orthonormalize
+
+TOTAL_ROUNDINGS = 64  # in the total variance, at worst: that is a run of equal terms
+NOISE_RTOL = 1e-2  # of the discarded variance, past which it is measured and not subtracted
+CORRECTION_RTOL = 1e-3  # of the correction in `_discarded`, which rests on rough variances
+
+
+class Spectrum(NamedTuple):
+    scaling: Scaling
+    values: Array  # (k,) singular values, descending, on the host
+    vectors: Array  # (d, k) right singular vectors, on the device
+    resolved: Array  # (k,) on the host, false where a value is within its error of zero
+    discarded: float  # the sum of the squares of the other singular values
+
+    @classmethod
+    def of(cls, pairs: Eigenpairs, vectors: Array, errors: Array) -> "Spectrum":
+        backend, scaling = pairs.scaling.moments.backend, pairs.scaling
+        squares = HOST.xp.maximum(pairs.values[: len(errors)], 0.0)
+        floor = (FLOOR * backend.eps(backend.widest)) ** 2 * squares[0]
+        resolved = squares > HOST.xp.maximum(errors, floor)
+        rank = min(scaling.moments.rows, vectors.shape[0])
+        more = len(squares) < rank and resolved[-1]
+        discarded = max(0.0, scaling.total - float(squares.sum())) if more else 0.0
+        return cls(scaling, squares**0.5, vectors, resolved, discarded)
+
+
+def from_rows(rows: Rows, pairs: Eigenpairs, errors: Array) -> Spectrum:
+    backend, k = rows.backend, len(errors)
+    vectors = pairs.vectors[:, :k]
+    if pairs.transposed:  # in order, so that no trace of a large axis stays in a small one
+        vectors = orthonormalize(pairs.images[:, :k], backend).vectors
+    spectrum = Spectrum.of(pairs, vectors, errors)
+    if k >= min(pairs.scaling.moments.rows, rows.shape[1]) or not spectrum.resolved[-1]:
+        return spectrum
+    rounding = min(pairs.scaling.total_error, backend.eps(rows.dtype) * pairs.scaling.total)
+    if errors.sum() + TOTAL_ROUNDINGS * rounding <= NOISE_RTOL * spectrum.discarded:
+        return spectrum
+    return spectrum._replace(discarded=_discarded(rows, spectrum))
+
+
+def _discarded(rows: Rows, spectrum: Spectrum) -> float:
+    """The sum of squares that the components leave, measured in a pass of its own."""
+    backend, xp = rows.backend, rows.backend.xp
+    vectors = backend.cast(spectrum.vectors, backend.widest)
+
+    def leftovers(block: Array) -> Array:
+        scores = block @ vectors
+        block -= scores @ vectors.T
+        return xp.concat([scores.T @ block, backend.column_moments(block)[1][None, :]], axis=0)
+
+    data = Centered.of(rows, spectrum.scaling, backend.widest, exactly=True)
+    sums = data.reduce(leftovers, total, TILE_HEIGHT // 4)
+    # What still goes with the scores is the error in the components, and no noise.
+    values = backend.asarray(spectrum.values, backend.widest)
+    correction = float(xp.sum((sums[:-1, :] / values[:, None]) ** 2))
+    discarded = float(xp.sum(sums[-1, :])) - correction
+    return discarded if discarded > CORRECTION_RTOL * correction else 0.0
