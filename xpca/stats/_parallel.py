@@ -1,0 +1,68 @@
+"""Horn's parallel analysis: how many components stand out from chance."""
+
+import math
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import xpca
+
+from .._backends import Array, backend_of, move
+from ._frames import by_component
+from ._limits import require_probability
+from ._model import as_float64
+from ._tables import as_table, dense_blocks
+
+
+class ParallelAnalysis(NamedTuple):
+    n_components: int
+    observed: Array
+    threshold: Array
+
+
+def parallel_analysis(
+    X: Array,
+    *,
+    standardize: bool = True,
+    draws: int = 100,
+    quantile: float = 0.95,
+    random_state: Any = None,
+) -> ParallelAnalysis:
+    """Compare the variances of `X` with those of `draws` copies whose columns are each shuffled.
+
+    `random_state` is an integer or a NumPy Generator. None is a fixed seed.
+
+    Returns:
+        n_components: How many leading components all exceed their thresholds.
+        observed: (min(n, d),) The variance of each component of `X`.
+        threshold: (min(n, d),) That `quantile` of each component's variance over the copies.
+    """
+    require_probability("quantile", quantile)
+    if not isinstance(draws, Integral) or draws < 1:
+        raise ValueError(f"draws must be a positive integer, not {draws!r}.")
+    rng, table = np.random.default_rng(0 if random_state is None else random_state), as_table(X)
+    pca = xpca.PCA(standardize=standardize).fit(table)
+    observed, shares = pca.explained_variance_, as_float64(pca.explained_variance_ratio_)
+
+    backend = backend_of(observed)
+    xp, chance = backend.xp, []
+    with backend.exact():
+        rows = xp.concat([move(block, backend, observed.dtype) for block in dense_blocks(table)])
+        # The array API has no generator. Drawing on the host gives every device the same result.
+        order = np.tile(np.arange(rows.shape[0]), (rows.shape[1], 1))
+        for _ in range(draws):
+            rng.permuted(order, axis=1, out=order)
+            pca.fit(xp.take_along_axis(rows, backend.asarray(order.T), axis=0))
+            chance.append(as_float64(pca.explained_variance_ratio_))
+        # Shuffling keeps the total, so shares compare as variances do, and are never out of range.
+        bar = np.quantile(chance, quantile, axis=0)
+        threshold = backend.asarray(bar, observed.dtype) * xp.sum(observed)
+
+    # Shuffling changes nothing if only one column varies, and rounding must not break that tie.
+    exceeds = shares > bar * (1 + math.sqrt(xp.finfo(observed.dtype).eps))
+    return ParallelAnalysis(
+        int(np.cumprod(exceeds).sum()),
+        by_component(observed, X, "observed"),
+        by_component(threshold, X, "threshold"),
+    )

@@ -1,0 +1,88 @@
+"""Kaiser's varimax rotation."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import xpca
+
+from .._backends import Array, backend_of
+from ._model import Model, deviations, plain
+
+_MAX_SWEEPS = 2_000  # loadings with a simple structure take about ten, and noise a few hundred
+
+
+class Varimax(NamedTuple):
+    loadings: Array
+    rotation: Array
+
+
+def varimax(pca: Model) -> Varimax:
+    """Rotate the loadings so that each variable loads on as few components as it can.
+
+    Returns:
+        loadings: (d, k) `pca.loadings_ @ rotation`. The columns are in order of falling variance,
+            and each has its largest loading positive.
+        rotation: (k, k) An orthogonal matrix. It mixes no null component with the others.
+    """
+    pca = plain(pca)
+    spreads, loadings = deviations(pca), pca.loadings_
+    backend = backend_of(loadings)
+    xp = backend.xp
+    with backend.exact():
+        relative = loadings / (float(spreads[0]) or 1.0)  # keeps squares in range
+        lengths = xp.linalg.vector_norm(relative, axis=1)
+        # Kaiser's normalization gives each variable an equal say, unless it is only rounding.
+        varying = lengths > xp.finfo(loadings.dtype).eps
+        rotation = _maximize(backend, relative[varying] / lengths[varying][:, None], spreads > 0)
+
+        rotated = relative @ rotation
+        largest = xp.take_along_axis(rotated, xp.argmax(abs(rotated), axis=0)[None, :], axis=0)
+        order = xp.argsort(-xp.sum(rotated**2, axis=0), stable=True)
+        rotation = xp.take(xp.where(largest < 0, -rotation, rotation), order, axis=1)
+        return Varimax(loadings @ rotation, rotation)
+
+
+def _maximize(backend: Any, loadings: Array, live: Array) -> Array:
+    """The rotation of the `live` columns that maximizes the variance of the squared loadings.
+
+    Each pair of columns is turned by its best angle, as in Jacobi's method. Unlike the common
+    iteration by SVD, this does not stall at a minimum, where symmetric loadings begin.
+    """
+    xp, k = backend.xp, len(live)
+    rotation, own = backend.asarray(np.eye(k), loadings.dtype), np.arange(k)
+    # In round r, column i meets column r - i. So pairs are disjoint, and k rounds meet them all.
+    rounds = [
+        (backend.asarray(partner), backend.asarray(leads))
+        for partner in (own[:, None] - own) % k
+        if (leads := (own < partner) & live & live[partner]).any()
+    ]
+    for _ in range(_MAX_SWEEPS):
+        before = rotation
+        for partner, leads in rounds:
+            partners = xp.take(loadings, partner, axis=1)
+            angles = xp.where(leads, _best_angles(xp, loadings, partners), 0.0)
+            angles = angles - xp.take(angles, partner)
+            cos, sin = xp.cos(angles), xp.sin(angles)
+            loadings = cos * loadings + sin * partners
+            rotation = cos * rotation + sin * xp.take(rotation, partner, axis=1)
+        if xp.all(rotation == before):
+            return rotation
+    warnings.warn(
+        f"varimax did not converge in {_MAX_SWEEPS} sweeps. Rotate fewer components.",
+        xpca.AccuracyWarning,
+        stacklevel=3,
+    )
+    return rotation
+
+
+def _best_angles(xp: Any, x: Array, y: Array) -> Array:
+    """Kaiser's angle for each column of `x` with that of `y`, or 0 if it would gain nothing."""
+    u, v = x**2 - y**2, 2 * x * y
+    # Two thirds of the digits: well clear of rounding, at which the angles would never settle.
+    negligible = float(xp.finfo(x.dtype).eps) ** (2 / 3) * xp.sum(u**2 + v**2, axis=0)
+    u, v = u - xp.mean(u, axis=0), v - xp.mean(v, axis=0)
+    sine, cosine = xp.sum(2 * u * v, axis=0), xp.sum(u**2 - v**2, axis=0)
+    settled = (abs(sine) <= negligible) & (cosine >= -negligible)
+    return xp.where(settled, 0.0, xp.atan2(sine, cosine) / 4)
