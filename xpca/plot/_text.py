@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 BACKING = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
+MARGIN = 4  # points between a caption and the frame
 MAX_LENGTH = 40
 FIRST_CJK = "\u2e80"
 CJK_FAMILIES = (
@@ -47,20 +48,41 @@ def add_legend(ax: Any, handles: list[Any], names: list[str], title: str = "", *
 
 
 def add_notes(ax: Any, notes: list[str]) -> None:
-    """Say in a corner what the plot leaves out."""
-    if notes:
-        ax.annotate(
-            "\n".join(notes),
-            (0, 0),
-            (5, 5),
-            xycoords="axes fraction",
-            textcoords="offset points",
-            verticalalignment="bottom",
-            color="0.3",
-            fontsize="small",
-            usetex=False,
-            bbox=BACKING,
-        )
+    """Say what the plot leaves out, in a strip that is added below everything drawn so far."""
+    if not notes:
+        return
+    caption = ax.annotate(
+        "\n".join(notes),
+        (0, 0),
+        (MARGIN, MARGIN),
+        xycoords="axes fraction",
+        textcoords="offset points",
+        verticalalignment="bottom",
+        color="0.3",
+        fontsize="small",
+        usetex=False,
+        bbox=BACKING,
+        in_layout=False,
+    )
+    if ax.name != "3d":  # whose corners are empty anyway
+        lay_out(ax)
+        strip = min((caption.get_window_extent().y1 - ax.bbox.y0) / ax.bbox.height, 0.5)
+        corner = (ax.transAxes - ax.transData).transform((0, -strip / (1 - strip)))
+        ax.update_datalim([corner], updatex=False)  # so that the strip outlasts later drawing
+        ax.set_ylim(bottom=corner[1], auto=None)
+
+
+def lay_out(ax: Any) -> None:
+    """Give the axes the size in which they will be drawn, so that text can be fitted to it."""
+    figure = ax.figure.figure  # the whole, of which ax.figure may be a subfigure
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+    ax.apply_aspect()
+    ax.get_xlim()  # matplotlib scales to the data only when it is asked for the limits
+
+
+def percent(share: float) -> str:
+    return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
 
 
 @cache

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import Array, to_host
-from .._interop.dask import is_dask
+from .._backends import Array
 
 MAX_CLASSES = 20  # as many as a legend can list and a reader can tell apart
 MAX_FRACTIONS = 6  # a few fractions are settings, such as doses; more are measurements
@@ -25,27 +24,12 @@ class Labels:
     title: str
 
 
-def read_labels(labels: Any, samples: tuple[int, ...]) -> Labels:
-    """`samples` is the shape of the data without its feature axis."""
-    # Left to itself, NumPy would turn the NaN in a list of names into the name "nan".
-    given = np.array(labels, object) if isinstance(labels, list | tuple) else to_host(labels)
-    n = math.prod(samples)
-    if given.shape not in (samples, (n,), (n, 1)):
-        raise ValueError(
-            f"labels has shape {given.shape}, but X's samples have shape {samples}. "
-            "Give one label for each row."
-        )
-    if isinstance(labels, np.ma.MaskedArray):
-        given = np.where(labels.mask, np.array(None), given)
-
-    code = _code_numbers if given.dtype.kind in "biufM" else _code_objects
-    values, codes = code(given.ravel())
-    categorical = str(getattr(labels, "dtype", "")) == "category"
+def code_labels(given: Array, categorical: bool, title: str) -> Labels:
+    """`given` is (n,). Numbers that are `categorical` are classes, however many there are."""
+    values, codes = (_code_numbers if given.dtype.kind in "biufM" else _code_objects)(given)
     numeric = values.dtype.kind in "iufM" and not categorical
     fractions = values.dtype.kind == "f" and bool(np.any(values % 1))
     continuous = numeric and len(values) > (MAX_FRACTIONS if fractions else MAX_CLASSES)
-    name = getattr(labels, "name", None)
-    title = name if isinstance(name, str) and not is_dask(labels) else ""
     return Labels(values, codes, continuous, not (continuous and fractions), title)
 
 
@@ -54,6 +38,8 @@ def class_name(value: Any) -> str:
         return str(np.datetime_as_string(value, unit="auto"))
     if isinstance(value, float | np.floating):
         return str(value).removesuffix(".0")
+    if hasattr(value, "item"):  # a tensor's own text would be "tensor(3)"
+        return class_name(value.item())
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
@@ -69,7 +55,7 @@ def _code_objects(given: Array) -> tuple[Array, Array]:
     items = given.tolist()
     if items and hasattr(items[0], "item"):  # tensors are hashed by identity, not by value
         items = [item.item() if hasattr(item, "item") else item for item in items]
-    distinct = [item for item in dict.fromkeys(items) if not _is_missing(item)]
+    distinct = [item for item in dict.fromkeys(items) if not is_missing(item)]
     numeric = all(isinstance(item, Real) for item in distinct)
     if numeric:
         distinct.sort()
@@ -85,7 +71,7 @@ def _natural_order(item: Any) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(item))
 
 
-def _is_missing(item: Any) -> bool:
-    if isinstance(item, float):
+def is_missing(item: Any) -> bool:
+    if isinstance(item, float | np.floating):
         return not math.isfinite(item)
     return item is None or type(item).__name__ in ("NAType", "NaTType")

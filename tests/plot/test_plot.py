@@ -3,65 +3,30 @@
 import io
 import subprocess
 import sys
-from itertools import combinations
+from contextlib import contextmanager
 
+import matplotlib
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from xpca import PCA, IncrementalPCA, NotFittedError, plot
-from xpca._plot import text
+from xpca._backends import backend_of
+from xpca.plot import _text as text
 
-matplotlib = pytest.importorskip("matplotlib")
-matplotlib.use("Agg")
-plt = pytest.importorskip("matplotlib.pyplot")
-
-SPECIES = np.repeat([0, 1, 2], 50)
-NAMES = ["a", "b", "c", "d"]
-
-
-@pytest.fixture(autouse=True)
-def tidy():
-    """No plot may change the global settings."""
-    before = matplotlib.rcParams.copy()
-    yield
-    plt.close("all")
-    assert matplotlib.rcParams == before
-
-
-@pytest.fixture
-def pca(iris):
-    return PCA(3).fit(iris)
-
-
-def reference(X):
-    """Scores, axes and variances, with each axis's largest entry positive."""
-    centred = X - X.mean(axis=0)
-    _, values, axes = np.linalg.svd(centred, full_matrices=False)
-    axes *= np.sign(axes[np.arange(len(axes)), np.abs(axes).argmax(axis=1)])[:, None]
-    return centred @ axes.T, axes, values**2 / (len(X) - 1)
-
-
-def drawn(ax):
-    return np.concatenate([cloud.get_offsets() for cloud in ax.collections])
-
-
-def legend(ax):
-    return [entry.get_text() for entry in ax.get_legend().get_texts()]
-
-
-def words(ax):
-    return "\n".join(entry.get_text() for entry in ax.texts)
-
-
-def arrow_names(ax):
-    return {entry.get_text(): entry for entry in ax.texts[:-1] if entry.get_text()}
-
-
-def render(ax):
-    """Draw for real: a missing glyph or bad formula only shows now."""
-    ax.figure.savefig(io.BytesIO(), format="raw")
-    return ax
+from .artists import (
+    NAMES,
+    SPECIES,
+    assert_legible,
+    caption,
+    drawn,
+    legend,
+    named,
+    reference,
+    render,
+    words,
+)
 
 
 def assert_draws_iris(pca, X, iris, atol=1e-4):
@@ -116,6 +81,31 @@ def test_scree_of_hundreds_of_components(rng):
     assert len(ax.get_xticks()) < 15
 
 
+@pytest.mark.parametrize("d", [5, 40])
+def test_scree_greys_the_components_left_out(rng, d):
+    X = rng.normal(size=(60, d))
+    shares = 100 * reference(X)[2] / X.var(axis=0, ddof=1).sum()
+    ax = render(plot.scree(PCA().fit(X), kept=2))
+    heights = [np.atleast_1d(p.get_height() if d == 5 else p.get_data().values) for p in ax.patches]
+    grey = [len(set(patch.get_facecolor()[:3])) == 1 for patch in ax.patches]
+    assert_allclose(np.concatenate(heights), shares)
+    assert_array_equal(np.repeat(grey, list(map(len, heights))), np.arange(d) >= 2)
+    assert legend(ax.figure.axes[-1]) == [
+        f"Kept ({shares[:2].sum():.1f}%)",
+        "Left out",
+        "Cumulative",
+    ]
+
+
+def test_labels_colour_the_reconstruction(iris):
+    petals = iris[:, 2:]
+    ax = render(plot.reconstruction(PCA(1).fit(petals), petals, labels=SPECIES))
+    *classes, restored = ax.collections
+    assert_array_equal([cloud.get_offsets() for cloud in classes], petals.reshape(3, 50, 2))
+    assert_allclose(restored.get_offsets()[0], [1.39731614, 0.20638072])
+    assert legend(ax) == ["0", "1", "2", "Reconstructed (1 PC, 99.0%)"]
+
+
 def test_scores_along_chosen_components(pca, iris):
     ax = plot.scores(pca, iris, components=(2, 0))
     assert_allclose(drawn(ax), reference(iris)[0][:, [2, 0]], atol=1e-9)
@@ -133,8 +123,8 @@ def test_three_components_give_three_axes(pca, iris, labels):
 def test_arrows_are_the_loadings_times_the_stated_factor(pca, iris):
     _, axes, variances = reference(iris)
     ax = plot.biplot(pca, iris, feature_names=NAMES)
-    tips = [arrow_names(ax)[name].xy for name in NAMES]
-    factor = float(words(ax).rpartition("times ")[2])
+    tips = [named(ax)[name].xy for name in NAMES]
+    factor = float(caption(ax).rpartition("times ")[2])
     assert_allclose(tips, factor * axes[:2].T * np.sqrt(variances[:2]))
     assert all(ax.viewLim.contains(*tip) for tip in tips)
 
@@ -205,7 +195,7 @@ def test_whitened_standardized_model_that_returns_frames(iris):
     scores, _, variances = reference(iris / iris.std(axis=0, ddof=1))
     ax = plot.biplot(pca, frame, pd.Series(SPECIES, name="species"))
     assert_allclose(drawn(ax), (scores / np.sqrt(variances))[:, :2], atol=1e-9)
-    assert sorted(arrow_names(ax)) == NAMES
+    assert sorted(named(ax)) == NAMES
     assert ax.get_legend().get_title().get_text() == "species"
     assert isinstance(pca.transform(frame), pd.DataFrame)
 
@@ -272,7 +262,7 @@ def test_many_classes_share_one_legend_entry(pca, iris):
     ax = render(plot.scores(pca, iris, [f"c{i % 70}" for i in range(150)]))
     assert legend(ax) == [*(f"c{i}" for i in range(20)), "50 more"]
     assert len(drawn(ax)) == 150
-    looks = {(*c.get_facecolor()[0], len(c.get_paths()[0])) for c in ax.collections}
+    looks = {(*c.get_facecolor()[0], c.get_paths()[0].vertices.tobytes()) for c in ax.collections}
     assert len(looks) == 21
 
 
@@ -280,7 +270,7 @@ def test_words_are_drawn_as_written(pca, iris):
     names = ["_hidden", r"$\nonsense{$", "$5 or $6", "x" * 100 + "end"]
     ax = render(plot.biplot(pca, iris[:3], names[:3], feature_names=names))
     assert sorted(legend(ax)) == sorted(names[:3])
-    assert set(arrow_names(ax)) == {*names[:3], "x" * 20 + "…" + "x" * 16 + "end"}
+    assert set(named(ax)) == {*names[:3], "x" * 20 + "…" + "x" * 16 + "end"}
 
 
 @pytest.mark.parametrize("stale", [False, True])
@@ -330,11 +320,30 @@ def test_a_thousand_features_get_the_strongest_arrows_with_legible_names(rng):
     _, axes, variances = reference(X)
     strongest = np.argsort(variances[:2] @ axes[:2] ** 2)[-12:]
     ax = render(plot.biplot(PCA(2).fit(X), X))
-    assert set(arrow_names(ax)) == {f"Feature {i}" for i in strongest}
+    assert set(named(ax)) == {f"Feature {i}" for i in strongest}
     assert "the 12 strongest of 1,000" in words(ax)
-    boxes = [name.get_window_extent() for name in arrow_names(ax).values()]
-    assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))
-    assert all(ax.bbox.contains(*corner) for box in boxes for corner in box.corners())
+    assert_legible(ax)
+
+
+def test_rows_are_fetched_with_their_device_current(pca, iris, monkeypatch):
+    """CuPy allocates on the current device, which `exact()` sets to the array's own."""
+    xp = pytest.importorskip("array_api_strict")
+    X, take, entered, taken_inside = xp.asarray(iris), xp.take, [], []
+
+    @contextmanager
+    def exact(backend):
+        entered.append(backend.xp)
+        yield
+        entered.pop()
+
+    def watched_take(*args, **kwargs):
+        taken_inside.append(xp in entered)
+        return take(*args, **kwargs)
+
+    monkeypatch.setattr(type(backend_of(X)), "exact", exact)
+    monkeypatch.setattr(xp, "take", watched_take)
+    plot.reconstruction(pca, X)
+    assert taken_inside and all(taken_inside)
 
 
 # Bad input
@@ -357,6 +366,14 @@ def test_a_thousand_features_get_the_strongest_arrows_with_legible_names(rng):
         (lambda pca, X: plot.scores(pca, X, components=(1, 1)), ValueError, "must differ"),
         (lambda pca, X: plot.biplot(pca, X, components=(0, 1, 2)), ValueError, "be 2 integers"),
         (lambda pca, X: plot.biplot(pca, X, feature_names="abcd"), ValueError, "has length 1"),
+        (lambda pca, X: plot.scores(pca, X, names=["a"]), ValueError, "one name for each row"),
+        (lambda pca, X: plot.scores(pca, X, ellipses=95), ValueError, "between 0 and 1"),
+        (lambda pca, X: plot.scores(pca, X, ellipses=True), ValueError, "between 0 and 1"),
+        (lambda pca, X: plot.scores(pca, X, components=range(3), names=True), ValueError, "two"),
+        (lambda pca, X: plot.scree(pca, kept=4), ValueError, "from 1 to the model's 3"),
+        (lambda pca, X: plot.outliers(pca, X, alpha=0), ValueError, "alpha must be"),
+        (lambda pca, X: plot.loadings(pca, components=()), ValueError, "1 to 10 integers"),
+        (lambda pca, X: plot.correlation_circle(pca, X[:, :2]), ValueError, "X has 2 features"),
         (lambda pca, X: plot.biplot(PCA(1).fit(X), X), ValueError, "larger n_components"),
         (lambda pca, X: plot.reconstruction(PCA().fit(X[:, :1]), X), ValueError, "two features"),
     ],

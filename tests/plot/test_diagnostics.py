@@ -1,0 +1,100 @@
+"""The outlier map, the correlation circle and the loadings."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from xpca import PCA, plot
+
+from .artists import assert_legible, caption, drawn, legend, named, reference, render
+
+
+def test_outliers_among_the_states(place, arrests):
+    X = place(arrests.to_numpy())
+    ax = plot.outliers(PCA(2, standardize=True).fit(X), X, names=arrests.index)
+    scores, _, variances = reference((arrests / arrests.std()).to_numpy())
+    t2, q = np.sum((scores**2 / variances)[:, :2], axis=1), np.sum(scores[:, 2:] ** 2, axis=1)
+    assert_allclose(drawn(ax), np.column_stack([t2, q]), atol=1e-4)
+    vertical, horizontal = ax.lines
+    assert_allclose(vertical.get_xdata(), 6.514402, rtol=1e-5)
+    assert_allclose(horizontal.get_ydata(), 1.651118, rtol=1e-5)
+    assert ax.get_xlim()[1] > 6.52  # although no row reaches the limit
+    assert list(named(ax)) == ["Alaska", "Rhode Island"]
+    assert caption(ax) == "Beyond the 95% limits: 2 of 50 rows"
+
+
+def test_limits_may_come_from_other_rows(arrests):
+    pca, frame = PCA(2, standardize=True).fit(arrests), arrests.assign(region="any")
+    ax = plot.outliers(pca, frame[:3], "region", reference=frame)
+    assert_allclose(ax.lines[1].get_ydata(), 1.651118, rtol=1e-6)
+    assert list(named(ax)) == ["Alaska"]
+
+
+def test_a_sample_keeps_the_lone_outliers(rng):
+    X = rng.normal(size=(200_000, 3)) * [3, 2, 1]
+    X[123_456, 2], X[7, 0] = 30, 60
+    ax = plot.outliers(PCA(2).fit(X), X, alpha=0.01)
+    assert list(named(ax))[:2] == ["123456", "7"]
+    assert len(named(ax)) == 10
+    assert_allclose(drawn(ax).max(axis=0), [400, 900], rtol=0.02)
+    assert 20_000 < len(drawn(ax)) <= 21_000
+
+
+def test_a_model_without_residuals_flags_only_by_t2(iris):
+    ax = render(plot.outliers(PCA().fit(iris), iris))
+    t2, q = drawn(ax).T
+    assert_array_equal(q, 0)
+    assert caption(ax).endswith(f": {np.sum(t2 > ax.lines[0].get_xdata()[0])} of 150 rows")
+
+
+@pytest.mark.parametrize("library", ["numpy", "pandas", "polars"])
+def test_the_circle_shows_correlations_rather_than_loadings(arrests, library):
+    values = arrests.to_numpy()
+    make = getattr(pytest.importorskip(library), "DataFrame", None)
+    X = make(arrests.to_dict("list")) if make else values
+    ax = plot.correlation_circle(PCA().fit(X), X, components=(2, 0))
+    names = arrests.columns if make else [f"Feature {i}" for i in range(4)]
+    expected = np.corrcoef(values.T, reference(values)[0][:, [2, 0]].T)[:4, 4:]
+    assert_allclose([named(ax)[name].xy for name in names], expected)
+    assert_allclose(np.hypot(*ax.lines[-1].get_data()), 1)
+    assert ax.get_aspect() == 1
+    assert_legible(ax)
+
+
+def test_the_weaker_of_many_features_are_dots(rng):
+    X = rng.normal(size=(50, 100))
+    ax = plot.correlation_circle(PCA(2).fit(X), X)
+    tips = np.array([name.xy for name in named(ax).values()])
+    assert (len(tips), len(drawn(ax))) == (15, 85)
+    assert np.hypot(*tips.T).min() > np.hypot(*drawn(ax).T).max()
+    assert caption(ax) == "Arrows: the 15 strongest of 100 features"
+    assert_legible(ax)
+
+
+def test_few_loadings_are_bars(place, iris):
+    names = ["a", r"$\bad{$", "_c", "50%"]
+    ax = render(plot.loadings(PCA().fit(place(iris)), feature_names=names))
+    _, axes, variances = reference(iris)
+    expected = axes * np.sqrt(variances)[:, None]
+    assert_allclose([bars.datavalues for bars in ax.containers], expected[:3], atol=1e-4)
+    assert [label.get_text() for label in ax.get_yticklabels()] == names
+    assert legend(ax) == ["PC1 (92.5%)", "PC2 (5.3%)", "PC3 (1.7%)"]
+    assert len({bars[0].get_hatch() for bars in ax.containers}) == 3
+
+
+def test_spectra_are_curves_along_their_wavenumbers(rng):
+    X, wavenumbers = rng.normal(size=(20, 50)), np.linspace(4000, 400, 50)
+    pca = PCA(3).fit(X)
+    pca.feature_names_in_ = wavenumbers
+    ax = render(plot.loadings(pca, components=[1]))
+    _, axes, variances = reference(X)
+    assert_allclose(ax.lines[0].get_data(), [wavenumbers, axes[1] * np.sqrt(variances[1])])
+    assert ax.get_xlim() == (4000, 400)
+
+
+@pytest.mark.parametrize("name", ["gene {}".format, lambda i: str(i % 7)])
+def test_other_names_mark_places_along_the_curves(rng, name):
+    pca = PCA(2).fit(rng.normal(size=(20, 51)))
+    ax = render(plot.loadings(pca, feature_names=map(name, range(51))))
+    assert_array_equal(ax.lines[0].get_xdata(), range(51))
+    assert [tick.get_text() for tick in ax.get_xticklabels()] == list(map(name, range(0, 51, 10)))

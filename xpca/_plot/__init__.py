@@ -1,1 +1,0 @@
-"""The parts of `xpca.plot`. None of them imports matplotlib until it draws."""

@@ -1,0 +1,78 @@
+"""The axes to draw on, and the components and features that go along them."""
+
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from .._errors import import_extra
+from ..stats._frames import is_frame, wrap
+from ..stats._model import Model, as_float64
+from ._text import percent
+
+GUIDE = {"color": "0.55", "linewidth": 0.7, "linestyle": "--", "zorder": 0.8}
+
+
+def open_axes(ax: Any, dimensions: int = 2) -> Any:
+    if ax is None:
+        figure = import_extra("matplotlib.pyplot", "plot").figure(layout="constrained")
+        if dimensions == 2:
+            return figure.add_subplot()
+        ax = figure.add_subplot(projection="3d")
+        ax.set_box_aspect(None, zoom=0.9)  # or the layout cuts off the axis labels
+        ax.locator_params(nbins=5)
+    if not isinstance(ax, import_extra("matplotlib.axes", "plot").Axes):
+        raise TypeError(f"ax must be one matplotlib Axes, not {type(ax).__name__}.")
+    if dimensions == 3 and ax.name != "3d":
+        raise ValueError('Three components need 3-D axes: figure.add_subplot(projection="3d").')
+    if dimensions == 2 and ax.name == "3d":
+        raise ValueError("This plot has two dimensions, but ax has three.")
+    return ax
+
+
+def open_component_axes(ax: Any, pca: Model, components: list[int]) -> Any:
+    """Axes that are named for `components`, with lines through the origin if there are two."""
+    ax = open_axes(ax, len(components))
+    for axis, name in zip("xyz", component_names(pca, components), strict=False):
+        getattr(ax, f"set_{axis}label")(name, usetex=False)
+    if len(components) == 2:
+        ax.axhline(0, **GUIDE)
+        ax.axvline(0, **GUIDE)
+    return ax
+
+
+def read_components(components: Any, pca: Model, counts: range) -> list[int]:
+    chosen, k = list(components) if np.iterable(components) else [], pca.n_components_
+    if len(chosen) not in counts or not all(isinstance(i, Integral) for i in chosen):
+        wanted = " or ".join(map(str, counts)) if len(counts) <= 2 else f"1 to {counts[-1]}"
+        raise ValueError(f"components must be {wanted} integers, like (0, 1), not {components!r}.")
+    chosen = [int(i) for i in chosen]
+    if k < len(chosen):
+        raise ValueError(
+            f"This plot needs {len(chosen)} components, but the model has {k}. "
+            "Fit it with a larger n_components."
+        )
+    if len(set(chosen)) < len(chosen) or not all(0 <= i < k for i in chosen):
+        raise ValueError(f"components must differ and lie from 0 to {k - 1}, not {tuple(chosen)}.")
+    return chosen
+
+
+def component_names(pca: Model, components: list[int]) -> list[str]:
+    shares = as_float64(pca.explained_variance_ratio_)
+    return [f"PC{i + 1} ({percent(shares[i])})" for i in components]
+
+
+def read_feature_names(pca: Model, X: Any = None, given: Iterable[Any] | None = None) -> list[str]:
+    """The `given` names, or else the model's, or else the frame's if they are all text."""
+    d = pca.n_features_in_
+    if given is None:
+        known = getattr(pca, "feature_names_in_", wrap(X).columns if is_frame(X) else [])
+        named = len(known) == d and all(isinstance(name, str) for name in known)
+        return list(known) if named else [f"Feature {i}" for i in range(d)]
+    if hasattr(given, "tolist"):  # or a tensor's entries would be named "tensor(3.)"
+        given = given.tolist()
+    names = [given] if isinstance(given, str) else [str(name) for name in given]
+    if len(names) != d:
+        raise ValueError(f"feature_names has length {len(names)}, but the model has {d} features.")
+    return names
