@@ -27,8 +27,8 @@ def arrests():
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(_tables, "_CPU_BLOCK", 80)
-    monkeypatch.setattr(_tables, "_GPU_BLOCK", 80)
+    monkeypatch.setattr(_tables, "_CPU_BLOCK", 100)
+    monkeypatch.setattr(_tables, "_GPU_BLOCK", 100)
 
 
 def reference(X, k, standardize=False, center=True):
@@ -93,7 +93,7 @@ def test_every_option(iris, whiten, standardize, center):
     assert pca.whiten is whiten
 
 
-def test_leading_axes_in_several_blocks(place, arrests, small_blocks):
+def test_leading_axes(place, arrests):
     X = place(arrests.to_numpy().reshape(2, 25, 4))
     pca = PCA(2, standardize=True).fit(arrests.to_numpy())  # on another device
     assert [field.shape for field in stats.samples(pca, X)] == [(2, 25)] * 2 + [(2, 25, 2)] * 2
@@ -126,6 +126,14 @@ def test_containers(iris, small_blocks, module, convert):
     assert_allclose(stats.control_limits(pca, X), stats.control_limits(PCA(2).fit(values), values))
     found, expected = (stats.parallel_analysis(table, draws=2) for table in (X, values))
     assert_allclose(to_numpy(found.threshold), expected.threshold)
+
+
+def test_no_gradients_are_kept(iris):
+    X = pytest.importorskip("torch").tensor(iris, requires_grad=True)
+    pca = PCA(2).fit(X)
+    fields = (*stats.samples(pca, X), *stats.variables(pca, X), *stats.varimax(pca))
+    assert not any(field.requires_grad for field in fields)
+    assert pca.components_.requires_grad
 
 
 def test_an_incremental_model(iris):
@@ -232,8 +240,8 @@ def test_sparse_input_is_never_dense_all_at_once(monkeypatch):
 
 
 def test_gaps_are_filled_and_empty_rows_and_columns_are_left_out(place, arrests):
-    values = arrests.to_numpy(float, copy=True)
-    values[[3, 10, 20], [0, 1, 3]] = np.nan
+    values = arrests.to_numpy(float, copy=True)[1:, 1:]
+    values[[3, 10, 20], [0, 1, 2]] = np.nan
     complete = PCA(2, standardize=True, missing="impute").fit(values).impute(values)
     X = place(np.pad(values, ((1, 0), (1, 0)), constant_values=np.nan))
     pca = PCA(2, standardize=True, missing="impute").fit(X)

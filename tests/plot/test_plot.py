@@ -9,6 +9,9 @@ import matplotlib
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from fontTools.fontBuilder import FontBuilder
+from fontTools.pens.ttGlyphPen import TTGlyphPen
+from matplotlib import font_manager
 from numpy.testing import assert_allclose, assert_array_equal
 
 from xpca import PCA, IncrementalPCA, NotFittedError, plot
@@ -273,20 +276,36 @@ def test_words_are_drawn_as_written(pca, iris):
     assert set(named(ax)) == {*names[:3], "x" * 20 + "…" + "x" * 16 + "end"}
 
 
-@pytest.mark.parametrize("stale", [False, True])
-def test_chinese_finds_a_font(iris, monkeypatch, stale):
+@pytest.fixture
+def new_font(tmp_path, monkeypatch):
+    """A Chinese font, of blank glyphs, that was installed after matplotlib listed its fonts."""
+    family, path, font = "SimHei", str(tmp_path / "new.ttf"), FontBuilder(1000)
+    glyphs = [".notdef", "blank"]
+    font.setupGlyphOrder(glyphs)
+    font.setupCharacterMap(dict.fromkeys(map(ord, "花萼瓣长宽度山鸢尾品种"), "blank"))
+    font.setupGlyf({name: TTGlyphPen(None).glyph() for name in glyphs})
+    font.setupHorizontalMetrics(dict.fromkeys(glyphs, (1000, 0)))
+    font.setupHorizontalHeader(ascent=800, descent=-200)
+    font.setupNameTable({"familyName": family, "styleName": "Regular"})
+    font.setupOS2()
+    font.setupPost()
+    font.save(path)
+
+    manager = font_manager.fontManager
+    older = [font for font in manager.ttflist if font.name not in text.CJK_FAMILIES]
+    monkeypatch.setattr(manager, "ttflist", older)
+    monkeypatch.setattr(font_manager, "findSystemFonts", lambda: [path])
+    text.cjk_families.cache_clear()
+    yield family
+    text.cjk_families.cache_clear()
+
+
+def test_chinese_finds_a_font(iris, new_font):
     pd = pytest.importorskip("pandas")
-    if not (families := text.cjk_families()):
-        pytest.skip("no CJK font is installed")
-    if stale:
-        manager = matplotlib.font_manager.fontManager
-        older = [font for font in manager.ttflist if not font.name.startswith(tuple(families))]
-        monkeypatch.setattr(manager, "ttflist", older)
-        text.cjk_families.cache_clear()
     frame = pd.DataFrame(iris, columns=["花萼长度", "花萼宽度", "花瓣长度", "花瓣宽度"])
     pca = PCA(2).fit(frame)
     ax = render(plot.biplot(pca, frame, pd.Series(["山鸢尾"] * 150, name="品种")))
-    assert families[0] in ax.get_legend().get_texts()[0].get_fontfamily()
+    assert new_font in ax.get_legend().get_texts()[0].get_fontfamily()
     assert render(plot.reconstruction(pca, frame)).get_xlabel() == "花萼长度"
 
 

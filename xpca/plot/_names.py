@@ -1,6 +1,6 @@
 """Writing names beside points, clear of each other and of what is drawn."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ _DISTANCES = np.array([0.35, 0.8, 1.3, 2, 2.8, 3.7, 4.7, 6, 7.5, 9, 11])
 _NEEDS_LEADER = 0.5  # further than this, a name could belong to another point
 
 # What a name avoids, priced as the distance that it would move instead.
-_HIDDEN, _COVERS_POINT, _FACES_INWARD = 1_000, 2.5, 0.3
+_HIDDEN, _NEARER_ANOTHER, _COVERS_POINT, _FACES_INWARD = 1_000, 5, 2, 0.3
 
 _STYLE = {
     "horizontalalignment": "center",
@@ -33,6 +33,15 @@ _LEADER = {
 }
 
 
+class _Scene(NamedTuple):
+    """In pixels. A box is (left, bottom, right, top)."""
+
+    frame: Array  # the box of the axes
+    taken: list[Array]  # the boxes of the legend and of other text
+    anchors: Array  # (m, 2)
+    obstacles: Array  # (p, 2)
+
+
 def add_names(ax: Any, anchors: Array, names: list[str], obstacles: Array, **style: Any) -> None:
     """Write `names` near their (m, 2) `anchors`, with the best spots for the first.
 
@@ -43,8 +52,12 @@ def add_names(ax: Any, anchors: Array, names: list[str], obstacles: Array, **sty
         return
     lay_out(ax)
     to_pixels, point = ax.transData.transform, ax.figure.dpi / 72
-    obstacles = to_pixels(obstacles[:: 1 + len(obstacles) // MAX_OBSTACLES])
-    taken = [a.get_window_extent().extents for a in (*ax.texts, ax.get_legend()) if _shows(a)]
+    scene = _Scene(
+        ax.bbox.extents,
+        [a.get_window_extent().extents for a in (*ax.texts, ax.get_legend()) if _shows(a)],
+        to_pixels(anchors),
+        to_pixels(obstacles[:: 1 + len(obstacles) // MAX_OBSTACLES]),
+    )
     for anchor, name in zip(anchors, names, strict=True):
         if not name:
             continue
@@ -52,9 +65,9 @@ def add_names(ax: Any, anchors: Array, names: list[str], obstacles: Array, **sty
         write(label, name)
         size, start = label.get_window_extent().size, to_pixels(anchor)
         outward = np.angle(complex(*(start - to_pixels((0, 0)))))
-        gap, offset = _best_spot(start, size, outward, np.array(taken), obstacles, ax.bbox.extents)
+        gap, offset = _best_spot(start, size, outward, scene)
         label.set_position(offset / point)
-        taken.append(np.concatenate([start + offset - size / 2, start + offset + size / 2]))
+        scene.taken.append(np.concatenate([start + offset - size / 2, start + offset + size / 2]))
         if np.hypot(*gap) > _NEEDS_LEADER * size[1]:
             ax.annotate("", anchor, gap / point, textcoords="offset points", **_LEADER)
 
@@ -64,23 +77,27 @@ def _shows(artist: Any) -> bool:
     return artist is not None and (not hasattr(artist, "get_text") or bool(artist.get_text()))
 
 
-def _best_spot(
-    start: Array, size: Array, outward: float, taken: Array, obstacles: Array, frame: Array
-) -> tuple[Array, Array]:
-    """The steps from `start` to the edge and to the middle of a box of `size`, all in pixels.
-
-    `frame` and the rows of `taken` are boxes, as (left, bottom, right, top).
-    """
+def _best_spot(start: Array, size: Array, outward: float, scene: _Scene) -> tuple[Array, Array]:
+    """The steps from `start` to the edge and to the middle of a box of `size`, all in pixels."""
     steps = np.outer(_DISTANCES, _DIRECTIONS).ravel()
     gaps = size[1] * np.column_stack([steps.real, steps.imag])
     offsets = gaps + size / 2 * gaps / np.abs(gaps).max(axis=1, keepdims=True)
     reach = size / 2 + size[1] / 8  # with a little air
     low, high = (start + offsets - reach)[:, None], (start + offsets + reach)[:, None]
 
-    taken = taken.reshape(-1, 4)
+    def distances(points: Array) -> Array:
+        return np.linalg.norm(points - np.clip(points, low, high), axis=2)
+
+    taken = np.reshape(scene.taken, (-1, 4))
     overlaps = np.all((low < taken[:, 2:]) & (high > taken[:, :2]), axis=2).sum(axis=1)
-    outside = np.any((low < frame[:2]) | (high > frame[2:]), axis=(1, 2))
-    covered = np.all((low < obstacles) & (high > obstacles), axis=2).sum(axis=1)
-    cost = np.abs(steps) + _HIDDEN * (overlaps + outside) + _COVERS_POINT * np.log2(1 + covered)
-    best = np.argmin(cost - _FACES_INWARD * np.cos(np.angle(steps) - outward))
+    outside = np.any((low < scene.frame[:2]) | (high > scene.frame[2:]), axis=(1, 2))
+    covered = np.all((low < scene.obstacles) & (high > scene.obstacles), axis=2).sum(axis=1)
+    cost = (
+        np.abs(steps)
+        + _HIDDEN * (overlaps + outside)
+        + _NEARER_ANOTHER * np.any(distances(scene.anchors) < distances(start), axis=1)
+        + _COVERS_POINT * np.log2(1 + covered)
+        - _FACES_INWARD * np.cos(np.angle(steps) - outward)
+    )
+    best = np.argmin(cost)
     return gaps[best], offsets[best]

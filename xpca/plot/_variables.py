@@ -54,7 +54,7 @@ def correlation_circle(
 
     ax, angles = open_component_axes(ax, pca, chosen), np.linspace(0, 2 * np.pi, 200)
     ax.plot(np.cos(angles), np.sin(angles), color="0.4", linewidth=1)
-    ax.set(xlim=(-1.25, 1.25), ylim=(-1.15, 1.15), aspect="equal")
+    ax.set(xlim=(-1.4, 1.4), ylim=(-1.15, 1.15), aspect="equal")
     ax.set(xticks=np.linspace(-1, 1, 5), yticks=np.linspace(-1, 1, 5))
     shafts = draw_arrows(ax, tips[shown], "C0")
     if len(rest := np.delete(tips, shown, axis=0)):
@@ -107,6 +107,7 @@ def _draw_bars(ax: Any, values: Array, names: list[str]) -> list[Any]:
     ]
     ax.axvline(0, color="0.3", linewidth=0.8)
     ax.use_sticky_edges = False
+    ax.locator_params(axis="x", nbins=5)
     ax.set_ylim(len(names) - 0.5, -0.5)
     ax.set_xlabel("Loading")
     _name_ticks(ax.yaxis, places, names)
