@@ -352,6 +352,11 @@ def test_no_turn_of_a_pair_improves_on_varimax(rng, d, k):
         assert -best.fun < criterion(loadings) + 1e-12
 
 
+def test_many_turns_in_float32_leave_the_rotation_orthogonal(rng):
+    rotation = stats.varimax(PCA(12).fit(rng.normal(size=(40, 200)).astype("float32"))).rotation
+    assert_allclose(rotation.T @ rotation, np.eye(12), atol=5e-7)
+
+
 def test_varimax_ignores_a_constant_column(iris):
     padded = np.insert(iris, 1, 0.1, axis=1)
     found, expected = (stats.varimax(PCA(3).fit(X)).rotation for X in (padded, iris))

@@ -36,6 +36,8 @@ def varimax(pca: Model) -> Varimax:
         # Kaiser's normalization gives each variable an equal say, unless it is only rounding.
         varying = lengths > xp.finfo(loadings.dtype).eps
         rotation = _maximize(backend, relative[varying] / lengths[varying][:, None], spreads > 0)
+        # One Newton step removes what rounding in thousands of turns took from its orthogonality.
+        rotation = (3 * rotation - rotation @ (rotation.T @ rotation)) / 2
 
         rotated = relative @ rotation
         largest = xp.take_along_axis(rotated, xp.argmax(abs(rotated), axis=0)[None, :], axis=0)
