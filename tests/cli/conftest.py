@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from xpca._cli import delimited, main, source
+from xpca._cli import binary, delimited, main, source
 
 
 class Command:
@@ -44,11 +44,11 @@ def cli(capsys, tmp_path, monkeypatch):
     return Command(capsys)
 
 
-@pytest.fixture(params=["one chunk", "many chunks", "many chunks, Polars"])
+@pytest.fixture(params=["one chunk", "many chunks", "many chunks, wide"])
 def chunking(request, monkeypatch):
     """Make a small file take the paths of a large one."""
     if "many" in request.param:
         monkeypatch.setattr(source, "BATCH_CELLS", 40)
-        monkeypatch.setattr(source, "BATCH_ROWS", 1)
-    if "Polars" in request.param:
-        monkeypatch.setattr(delimited, "LARGE", 0)
+        monkeypatch.setattr(binary, "FEWEST_ROWS", 1)
+    if "wide" in request.param:
+        monkeypatch.setattr(delimited, "NARROW", 0)

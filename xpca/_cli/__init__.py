@@ -1,15 +1,18 @@
-"""The `xpca` command. It is built on the public API alone, and docs/cli.md is its manual."""
+"""The `xpca` command. It is built on the public API, and docs/cli.md is its manual."""
 
 import io
 import os
+import signal
 import sys
+import threading
 import warnings
 from collections.abc import Sequence
+from contextlib import ExitStack
 from importlib.util import find_spec
 
 from .arguments import parse
 
-EXTRA = ("pyarrow", "polars", "chardet", "tqdm", "matplotlib")
+EXTRA = ("pyarrow", "chardet", "openpyxl", "scipy", "tqdm", "matplotlib")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -22,14 +25,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # a column name may not fit the locale
 
     try:
-        with warnings.catch_warnings(record=True) as caught:
+        with warnings.catch_warnings(record=True) as caught, ExitStack() as stack:
             warnings.simplefilter("always", UserWarning)
+            _unwind_on_signals(stack)
             from . import commands
 
-            report = getattr(commands, options.command)(options)
-        for message in dict.fromkeys(str(warning.message) for warning in caught):
+            report = getattr(commands, options.command)(options, stack)
+        report.warnings = list(dict.fromkeys(str(warning.message) for warning in caught))
+        for message in report.warnings + report.repairs * options.json:
             say(f"warning: {message}")
-        print(report, flush=True)
+        stream = sys.stderr if "-" in map(str, commands.targets(options)) else sys.stdout
+        stream.writelines(report.json() if options.json else report.text())
+        stream.flush()
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
@@ -43,6 +50,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def say(message: str) -> None:
     print("xpca:", " ".join(message.splitlines()), file=sys.stderr)
+
+
+def _unwind_on_signals(stack: ExitStack) -> None:
+    """Make a request to stop raise, as Ctrl-C does, so that drafts and copies are removed."""
+    if threading.current_thread() is threading.main_thread():
+        for number in (s for s in signal.Signals if s.name in ("SIGTERM", "SIGHUP")):
+            if signal.getsignal(number) == signal.SIG_DFL:  # not if ignored, as under nohup
+                signal.signal(number, lambda number, _: sys.exit(128 + number))
+                stack.callback(signal.signal, number, signal.SIG_DFL)
 
 
 def _explain(error: Exception) -> str:

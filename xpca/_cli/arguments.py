@@ -2,6 +2,7 @@
 
 import codecs
 import csv
+import re
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from collections.abc import Sequence
 from contextlib import suppress
@@ -23,14 +24,20 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     commands = parser.add_subparsers(dest="command", required=True)
     _add_fit(commands.add_parser("fit", help="find a table's components", allow_abbrev=False))
     _add_transform(commands.add_parser("transform", help="apply a saved model", allow_abbrev=False))
-    return parser.parse_args(argv)
+    options = parser.parse_args(argv)
+    if options.command == "fit":
+        if options.missing == "impute" and not isinstance(options.k, int):
+            parser.error("--missing impute needs a number of components, such as -k 2")
+        if options.json and Path("-") in (options.scores, options.reconstructed, options.loadings):
+            parser.error("--json and a table cannot both go to standard output")
+    return options
 
 
 def _add_fit(parser: ArgumentParser) -> None:
     _add_input(parser)
     add = parser.add_mutually_exclusive_group().add_argument
-    add("--columns", type=_names, action="extend", metavar="A,B", help="use only these columns")
-    add("--exclude", type=_names, action="extend", metavar="C,D", help="leave these columns out")
+    add("--columns", type=_names, action="extend", metavar="A,2-11", help="use only these columns")
+    add("--exclude", type=_names, action="extend", metavar="C,2-11", help="leave these columns out")
 
     add = parser.add_argument_group("analysis").add_argument
     add("-k", type=_components, metavar="2|0.95|mle", help="components to keep (default: all)")
@@ -40,7 +47,9 @@ def _add_fit(parser: ArgumentParser) -> None:
     add("--device", metavar="D", help="the back end's device, such as cuda:1")
 
     add = parser.add_argument_group("output").add_argument
-    add("-o", dest="scores", type=Path, metavar="SCORES", help="write the scores")
+    add("-o", dest="scores", type=Path, metavar="SCORES", help="write the scores; - prints them")
+    add("--diagnostics", action="store_true", help="add T2, Q and an outlier flag to the scores")
+    add("--loadings", type=Path, metavar="FILE", help="write the loadings")
     add("--reconstructed", type=Path, metavar="FILE", help="write the table rebuilt from them")
     add("--plot", type=Path, metavar="FILE.png", help="draw the result")
     add("--save", type=Path, metavar="MODEL.npz", help="save the model")
@@ -52,17 +61,22 @@ def _add_transform(parser: ArgumentParser) -> None:
     add("model", type=Path, metavar="MODEL.npz", help="a model from fit --save")
     add("-o", dest="scores", type=Path, metavar="SCORES", required=True, help="write the scores")
     _add_input(parser)
+    parser.set_defaults(exclude=None, json=False)
 
 
 def _add_input(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("file", type=Path, metavar="FILE", help="delimited text, Parquet or .npy")
+    add(
+        "file", type=Path, metavar="FILE", help="text, .xlsx, Parquet or .npy; - for standard input"
+    )
     add("--label", metavar="COL", help="a column that names or groups the rows")
+    add("--transpose", action="store_true", help="the samples are in columns")
+    add("--sheet", metavar="NAME", help="the workbook's sheet (default: the first)")
     add(
         "--missing",
-        choices=["error", "drop", "mean"],
+        choices=["error", "drop", "mean", "impute"],
         default="error",
-        help="at a missing value: stop (default), drop its row, or use its column's mean",
+        help="at a missing value: stop (default), drop its row, use the mean, or impute by PCA",
     )
 
     add = parser.add_argument_group("text files (detected by default)").add_argument
@@ -70,6 +84,7 @@ def _add_input(parser: ArgumentParser) -> None:
     add("--decimal", choices=[".", ","], metavar=".|,", help="the decimal mark")
     add("--encoding", type=_encoding, help="such as utf-8, cp1252 or gbk")
     add("--header", action=BooleanOptionalAction, help="whether the first row names the columns")
+    add("--skip-lines", type=_lines, action="extend", default=[], metavar="1,3-5", help="to ignore")
 
 
 def _components(text: str) -> int | float | str:
@@ -87,6 +102,14 @@ def _names(text: str) -> list[str]:
     if names := [name.strip() for name in next(csv.reader([text])) if name.strip()]:
         return names
     raise ArgumentTypeError("expected column names")
+
+
+def _lines(text: str) -> list[range]:
+    found = [re.fullmatch(r" *(\d+)(?:-(\d+))? *", part) for part in text.split(",")]
+    ranges = [range(int(m[1]), int(m[2] or m[1]) + 1) if m else range(0) for m in found]
+    if all(lines and lines.start for lines in ranges):
+        return ranges
+    raise ArgumentTypeError(f"expected line numbers from 1, such as 2 or 1,3-5, not {text!r}")
 
 
 def _separator(text: str) -> str:

@@ -1,88 +1,125 @@
 """Parquet and .npy files."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from .source import SAMPLE_ROWS, Batch, Source, batch_height, check_width, distinct
+from .cells import Cells, to_matrix, to_numbers, trimmed
+from .columns import IDENTIFIER
+from .source import Batch, Source, batch_height, check_width, distinct, sample_height
+
+Columns = Callable[[], Iterator[list[Any]]]  # gives a table's Arrow columns, some rows at a time
+FEWEST_ROWS = 64  # in a batch of columns, to repay the cost of each
 
 
 def open_parquet(path: Path) -> Source:
     with pq.ParquetFile(path) as file:
-        fields, rows = list(file.schema_arrow), file.metadata.num_rows
-    check_width(len(fields))
-    header = [field.name for field in fields]
-    plain = [field.name for field in fields if _is_plain(field.type)]
-    unusable = {
-        name: f"of type {f.type}"
-        for name, f in zip(distinct(header), fields, strict=True)
-        if not _is_plain(f.type)
-    }
+        schema, rows = file.schema_arrow, file.metadata.num_rows
+    _check_shape(rows, len(header := schema.names))
     if len(set(header)) < len(header):
-        raise ValueError(f"{path} has two columns of the same name. Rename one.")
+        raise ValueError("It has two columns of the same name. Rename one.")
+    plain = [field.name for field in schema if _is_plain(field.type)]
+    # pandas saves its index as columns, or describes it if it is a range.
+    index = (schema.pandas_metadata or {}).get("index_columns", [])
+    ranges = {
+        str(part["name"]): range(part["start"], part["stop"], part["step"])
+        for part in index
+        if isinstance(part, dict) and part["name"] and part["name"] not in header
+    }
+    ranges = {name: numbers for name, numbers in ranges.items() if len(numbers) == rows}
+    left_out = {name: IDENTIFIER for name in [*index, *ranges] if isinstance(name, str)}
+    for name, field in zip(distinct(header), schema, strict=True):
+        if not _is_plain(field.type):
+            left_out[name] = f"of type {field.type}"
 
-    def tables() -> Iterator[Any]:
+    def columns() -> Iterator[list[Any]]:
+        start, height = 0, max(batch_height(len(header)), FEWEST_ROWS)
         with pq.ParquetFile(path, buffer_size=2**16, pre_buffer=False) as file:
-            for batch in file.iter_batches(batch_height(len(header)), columns=plain):
-                found = dict(zip(plain, map(_simplified, batch.columns), strict=True))
-                yield pa.table(
-                    [found.get(n, pa.nulls(len(batch))) for n in header], distinct(header)
-                )
+            for batch in file.iter_batches(height, columns=plain):
+                found, n = dict(zip(plain, map(_simple, batch.columns), strict=True)), len(batch)
+                numbers = [pa.array(each[start : start + n]) for each in ranges.values()]
+                yield [found.get(name, pa.nulls(n)) for name in header] + numbers
+                start += n
 
-    return Source(header, _sample(tables()), lambda *_: _batches(tables(), rows), unusable=unusable)
+    return _of_columns([*header, *ranges], columns, rows, left_out)
 
 
 def open_npy(path: Path) -> Source:
-    mapped = partial(np.load, path, mmap_mode="r")
+    mapped = partial(np.load, path, mmap_mode="r")  # a fresh map lets go of the pages read
     shape, dtype = mapped().shape, mapped().dtype
     header = dtype.names
     if len(shape) != (1 if header else 2) or not (header or dtype.kind in "biuf"):
-        raise ValueError(f"{path} must hold a 2-D array of real numbers, not {shape} of {dtype}.")
-    check_width(width := len(header) if header else shape[1])
-    names, height = distinct(header or [""] * width), batch_height(width)
+        raise ValueError(f"It must hold a 2-D array of real numbers, not {shape} of {dtype}.")
+    _check_shape(rows := shape[0], width := len(header) if header else shape[1])
+    height = batch_height(width)
 
-    def tables() -> Iterator[Any]:
-        for start in range(0, shape[0], height):
-            block = mapped()[start : start + height]  # a fresh map lets go of the pages read
-            columns = [block[name] for name in header] if header else block.T.astype(float, "C")
-            yield pa.table(list(columns), names)
+    def blocks() -> Iterator[Any]:
+        return (mapped()[start : start + height] for start in range(0, rows, height))
 
-    return Source(header, _sample(tables()), lambda *_: _batches(tables(), shape[0]))
+    if header:
+        return _of_columns(
+            header, lambda: ([pa.array(b[name]) for name in header] for b in blocks()), rows, {}
+        )
+
+    def read(features: list[int], others: list[int]) -> Iterator[Batch]:
+        for i, block in enumerate(blocks()):
+            values = block[:, features].astype(float)
+            along = [pa.array(block[:, j].astype(float)) for j in others]
+            yield _batch(values, along, partial(_printed, values), i * height, rows)
+
+    first = mapped()[: sample_height(width)].astype(float)
+    return Source(None, Cells.of(pa.array(first.ravel()), first.shape), read)
+
+
+def _of_columns(header: Any, columns: Columns, rows: int, left_out: dict[str, str]) -> Source:
+    def read(features: list[int], others: list[int]) -> Iterator[Batch]:
+        start = 0
+        for part in columns():
+            chosen = [part[j] for j in features]
+            values = to_matrix(pa.table(list(map(_as_float, chosen)), [""] * len(chosen)))
+            yield _batch(values, [part[j] for j in others], partial(_row, chosen), start, rows)
+            start += len(values)
+
+    first = [column[: sample_height(len(header))] for column in next(columns())]
+    return Source(header, Cells.of_columns(first), read, left_out=left_out)
+
+
+def _batch(values: Any, others: list[Any], written: Any, start: int, rows: int) -> Batch:
+    done = (start + len(values)) / rows
+    return Batch(values, others, written, lambda i: f"row {start + i + 1}", done)
+
+
+def _printed(values: Any, i: int) -> list[str]:
+    return list(map(str, values[i].tolist()))
+
+
+def _row(columns: list[Any], i: int) -> list[str]:
+    return Cells.of_columns([column[i : i + 1] for column in columns]).tolist()
+
+
+def _check_shape(rows: int, columns: int) -> None:
+    check_width(columns)
+    if not rows * columns:
+        raise ValueError("It has no rows of data.")
 
 
 def _is_plain(kind: Any) -> bool:
     return not (pa.types.is_nested(kind) or "binary" in str(kind) or "extension" in str(kind))
 
 
-def _simplified(column: Any) -> Any:
+def _simple(column: Any) -> Any:
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     return column.cast(pa.string()) if "string" in str(column.type) else column
 
 
-def _sample(tables: Iterator[Any]) -> dict[str, Any]:
-    first = next(tables, None)
-    if not first:
-        raise ValueError("The file has no rows of data.")
-    first = first.slice(0, min(SAMPLE_ROWS, max(2**17 // first.num_columns, 10)))
-    return {
-        name: [(cell or "").strip() for cell in pc.cast(column, pa.string()).to_pylist()]
-        for name, column in zip(first.column_names, first.columns, strict=True)
-    }
-
-
-def _batches(tables: Iterable[Any], rows: int) -> Iterator[Batch]:
-    start = 0
-    for table in tables:
-        yield Batch(table, partial(_place, start), (start + len(table)) / rows)
-        start += len(table)
-
-
-def _place(start: int, row: int) -> str:
-    return f"row {start + row + 1}"
+def _as_float(column: Any) -> Any:
+    types = pa.types
+    if types.is_floating(column.type) or types.is_integer(column.type) or column.type == pa.bool_():
+        return column.cast(pa.float64(), safe=False)
+    return to_numbers(trimmed(column))

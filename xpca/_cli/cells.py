@@ -1,69 +1,132 @@
-"""What one cell holds: a number, nothing, or text."""
+"""What cells hold: a number, nothing, or text. All are judged at once, as tables can be wide."""
 
 import re
-from collections.abc import Iterable, Sequence
-from itertools import takewhile
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 _ABSENT = ("", "NA", "N/A", "#N/A", "<NA>", "NaN", "-NaN", "Null", "None", "?", "-", "--", ".")
-MISSING = frozenset(form for word in _ABSENT for form in (word, word.lower(), word.upper()))
+MISSING = sorted({form for word in _ABSENT for form in (word, word.lower(), word.upper())})
+_MISSING = f"^({'|'.join(map(re.escape, MISSING))})$"
 
 # Wider than what can be read, so that a column of "$1,200" or "5%" is refused, not taken for text.
 _MINUS = "\u2212"
 _GAPS = " '\u00a0\u202f\u2019"
 _DIGITS = rf"(?:\d+|\d{{1,3}}(?:[.,{_GAPS}]\d{{3}})+)(?:\.\d*|,\d+)?|[.,]\d+"
 _UNIT = r"(?: ?[%€)]| ?°[cf]?| (?:[kcmµn]?[gm]|m?[ls]))?"
-_NUMBER = rf"(?i)^[-+{_MINUS}(<>$€£¥]{{0,2}}(?:(?:{_DIGITS})(?:e[-+]?\d+|d[-+]\d+)?|inf){_UNIT}$"
-_match_number = re.compile(_NUMBER).match
-_match_whole = re.compile(r"(-?\d{1,40})(?:[.,]0*)?").fullmatch
+NUMBER = rf"(?i)^[-+{_MINUS}(<>$€£¥]{{0,2}}(?:(?:{_DIGITS})(?:e[-+]?\d+|d[-+]\d+)?|inf){_UNIT}$"
+NUMBER = NUMBER.replace(r"\d", "[0-9\uff10-\uff19\u0660-\u0669]")  # also full-width and Arabic
 
 
-def is_number(cell: str) -> bool:
-    return bool(_match_number(cell))
+@dataclass(frozen=True)
+class Cells:
+    """An array of strings that indexes as NumPy's do. In two dimensions, rows come first."""
+
+    strings: Any  # a flat Arrow array
+    at: Any  # each cell's position in it
+    _matches: dict[str, Any] = field(default_factory=dict)  # by pattern; views share it
+
+    @classmethod
+    def of(cls, strings: Any, shape: tuple[int, ...] = (-1,)) -> "Cells":
+        return cls(trimmed(strings), np.arange(len(strings)).reshape(shape))
+
+    @classmethod
+    def of_columns(cls, columns: list[Any]) -> "Cells":
+        strings = pa.concat_arrays([column.cast(pa.string()) for column in columns])
+        return cls.of(strings, (len(columns), -1)).transpose()
+
+    def transpose(self) -> "Cells":
+        return Cells(self.strings, self.at.T, self._matches)
+
+    def __getitem__(self, key: Any) -> "Cells":
+        return Cells(self.strings, self.at[key], self._matches)
+
+    def __len__(self) -> int:
+        return len(self.at)
+
+    def flat(self) -> Any:
+        return self.strings.take(np.ravel(self.at))
+
+    def tolist(self) -> list[str]:
+        return self.flat().to_pylist()
+
+    def matching(self, pattern: str) -> Any:
+        if pattern not in self._matches:
+            self._matches[pattern] = np.asarray(pc.match_substring_regex(self.strings, pattern))
+        return self._matches[pattern][self.at]
+
+    @property
+    def written(self) -> Any:
+        return self.matching(".")
+
+    @property
+    def missing(self) -> Any:
+        return self.matching(_MISSING)
+
+    @property
+    def number(self) -> Any:
+        return self.matching(NUMBER)
+
+    @property
+    def text(self) -> Any:
+        return ~self.missing & ~self.number
+
+    @property
+    def numeric(self) -> Any:
+        """For each column, whether at least half of its values are numbers."""
+        return mostly_numbers(self.number.sum(axis=0), (~self.missing).sum(axis=0))
+
+    @property
+    def whole(self) -> Any:
+        """For each column, whether it has values and they are all integers."""
+        integer = self.matching(r"^-?\d{1,40}([.,]0*)?$")
+        return (integer | self.missing).all(axis=0) & integer.any(axis=0)
+
+    def rough_values(self) -> Any:
+        """Values to judge by while the decimal mark is unknown, with NaN where there are none."""
+        values = to_numbers(pc.replace_substring(self.flat(), ",", "."))
+        return np.where(np.isfinite(values), values, np.nan).reshape(self.at.shape)
 
 
-def is_text(cell: str) -> bool:
-    return cell not in MISSING and not is_number(cell)
+def mostly_numbers(numbers: Any, values: Any) -> Any:
+    return (2 * numbers >= values) & (values > 0)
 
 
-def count_numbers(cells: Any) -> tuple[int, int]:
-    """How many of an Arrow column's strings look like numbers, and how many are not missing."""
-    return (
-        pc.sum(pc.match_substring_regex(cells, _NUMBER), min_count=0).as_py(),
-        pc.sum(pc.invert(_is_missing(cells)), min_count=0).as_py(),
-    )
+def trimmed(column: Any) -> Any:
+    """An Arrow column of any plain type as strings without padding, and "" for null."""
+    return pc.utf8_trim_whitespace(column.cast(pa.string())).fill_null("")
 
 
-def mostly_numbers(cells: Iterable[str]) -> bool:
-    filled = [cell for cell in cells if cell not in MISSING]
-    return 2 * sum(map(is_number, filled)) >= len(filled) > 0
+def to_numbers(strings: Any, decimal: str = ".", grouped: bool = False) -> Any:
+    """Arrow strings as float64, with NaN where missing and inf where unreadable.
 
-
-def whole_numbers(cells: Sequence[str]) -> list[int]:
-    """The cells as integers, or nothing unless they all are."""
-    found = list(takewhile(bool, map(_match_whole, cells)))
-    return [int(match[1]) for match in found if match] if len(found) == len(cells) else []
-
-
-def to_numbers(cells: Any, decimal: str, grouped: bool) -> Any:
-    """An Arrow column of strings as float64, with null where missing and inf where unreadable."""
-    missing = _is_missing(cells)
+    If `grouped`, thousands may be marked.
+    """
+    strings = pc.if_else(pc.is_in(strings, pa.array(MISSING)), None, strings)
+    if decimal == ".":
+        with suppress(pa.ArrowInvalid):
+            return np.asarray(strings.cast(pa.float64()))
     if grouped:
         marks = f"[{_GAPS}{',' if decimal == '.' else '.'}]"
         regular = pc.match_substring_regex(
-            cells, rf"^\D?[1-9]\d{{0,2}}({marks}\d{{3}})+([{decimal}]\d*)?$"
+            strings, rf"^\D?[1-9]\d{{0,2}}({marks}\d{{3}})+([{decimal}]\d*)?$"
         )
-        cells = pc.if_else(regular, pc.replace_substring_regex(cells, marks, ""), cells)
-    cells = pc.replace_substring(cells, _MINUS, "-")
+        strings = pc.if_else(regular, pc.replace_substring_regex(strings, marks, ""), strings)
+    strings = pc.replace_substring(strings, _MINUS, "-")
     readable = pc.match_substring_regex(
-        cells, rf"^[-+]?(\d+[{decimal}]?\d*|[{decimal}]\d+)([eEdD][-+]?\d+)?$"
+        strings, rf"^[-+]?(\d+[{decimal}]?\d*|[{decimal}]\d+)([eEdD][-+]?\d+)?$"
     )
-    cells = pc.replace_substring_regex(pc.replace_substring(cells, ",", "."), "[dD]", "e")
-    return pc.if_else(missing, None, pc.if_else(readable, cells, "inf")).cast(pa.float64())
+    strings = pc.replace_substring(
+        pc.replace_substring(pc.ascii_lower(strings), "d", "e"), ",", "."
+    )
+    return np.asarray(pc.if_else(readable, strings, "inf").cast(pa.float64()))
 
 
-def _is_missing(cells: Any) -> Any:
-    return pc.match_substring_regex(cells, f"^({'|'.join(map(re.escape, MISSING))})$")
+def to_matrix(table: Any) -> Any:
+    """An Arrow table of float64 as NumPy rows, with NaN for null."""
+    parts = table.to_batches(1024)  # short enough to transpose within the cache
+    return np.concatenate([part.to_tensor(null_to_nan=True).to_numpy() for part in parts])

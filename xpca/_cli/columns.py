@@ -5,8 +5,10 @@ import warnings
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import cached_property
 
-from .cells import MISSING, mostly_numbers, whole_numbers
+import numpy as np
+
 from .source import Source
 
 TEXT, EMPTY, COUNTER, IDENTIFIER, LABEL = "text", "empty", "row numbers", "identifier", "label"
@@ -31,7 +33,7 @@ class Plan:
     def ignored_as(self, *reasons: str) -> list[str]:
         return [name for name, reason in self.ignored.items() if reason in reasons]
 
-    @property
+    @cached_property
     def kept(self) -> list[str]:
         """The columns that the scores carry."""
         return self.ignored_as(LABEL, COUNTER, IDENTIFIER, TEXT)
@@ -45,24 +47,24 @@ def choose(
     numeric: Collection[str] = (),
 ) -> Plan:
     """The plan for a fit. `numeric` names columns that are so, whatever their first cells hold."""
-    reasons = {name: why for name, why in _not_features(source).items() if name not in numeric}
+    reasons = {name: why for name, why in not_features(source).items() if name not in numeric}
     for name in _find(source, exclude or []):
         if reasons.get(name) not in (COUNTER, IDENTIFIER):
             reasons[name] = "excluded"
     if columns:
         return _plan(source, _find(source, columns), label, reasons, "not in --columns")
     labels = _find(source, [label] if label else [])
-    features = [name for name in source.sample if name not in reasons and name not in labels]
+    features = [name for name in source.names if name not in reasons and name not in labels]
     if not features:
-        found = listed(f"{name} ({reasons.get(name, LABEL)})" for name in source.sample)
+        found = listed(f"{name} ({reasons.get(name, LABEL)})" for name in source.names)
         raise ValueError(f"No column of numbers is left to analyse: {found}.")
     return _plan(source, features, label, reasons, "")
 
 
 def match(source: Source, names: Sequence[str], count: int, label: str | None) -> Plan:
     """The plan that feeds a model of `count` columns, which may have `names`."""
-    reasons, present = _not_features(source), list(source.sample)
-    absent = [name for name in names if name not in source.sample]
+    reasons, present = not_features(source), source.names
+    absent = [name for name in names if name not in source.positions]
     places = [name.removeprefix("column") for name in names if re.fullmatch(r"column\d+", name)]
     if names and not absent and source.header:
         features, doubtful = list(names), False
@@ -106,51 +108,61 @@ def _plan(
 ) -> Plan:
     used = set(features)
     if label:
-        [label] = _find(source, [label])
+        label, *more = _find(source, [label])
+        if more:
+            raise ValueError("--label takes one column, not a range.")
         if label in used:
             raise ValueError(f"Column {label} cannot be both the label and analysed.")
         reasons = reasons | {label: LABEL}
-    return Plan(features, {n: reasons.get(n, other) for n in source.sample if n not in used})
+    return Plan(features, {n: reasons.get(n, other) for n in source.names if n not in used})
 
 
 def _find(source: Source, wanted: Iterable[str]) -> list[str]:
-    """The columns that the user means, by name or else by position from 1."""
-    names, found = list(source.sample), []
+    """The columns that the user means: by name or else by position from 1, singly or as a range."""
+    names, found = source.names, []
     for word in wanted:
-        if word in source.sample:
-            found.append(word)
-        elif word.isdecimal() and 0 < int(word) <= len(names):
-            found.append(names[int(word) - 1])
+        ends = [word] if word in source.positions else word.split("-", 1)
+        if all(end in source.positions for end in ends):
+            places = source.find(ends)
+        elif all(end.isdecimal() and 0 < int(end) <= len(names) for end in ends):
+            places = [int(end) - 1 for end in ends]
         else:
             close = get_close_matches(word, names[:10_000], 1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"The file has {listed(names)}."
+            has = f"The file has {len(names):,}: {listed(names)}."
+            hint = f"Did you mean {close[0]!r}?" if close else has
             raise ValueError(f"There is no column {word!r}. {hint}")
+        if places[0] > places[-1]:
+            raise ValueError(f"The range {word} runs backwards. Give {ends[1]}-{ends[0]}.")
+        found += names[places[0] : places[-1] + 1]
     return list(dict.fromkeys(found))
 
 
-def _not_features(source: Source) -> dict[str, str]:
-    headings: Sequence[str | None] = source.header or [None for _ in source.sample]
-    columns = zip(source.sample.items(), headings, strict=True)
-    found = {name: why for (name, cells), heading in columns if (why := _reason(heading, cells))}
-    return found | source.unusable
+def not_features(source: Source) -> dict[str, str]:
+    """The columns that are no measurements, to judge by their first cells, and why."""
+    sample, found = source.sample, {}
+    filled, numeric, whole = ~sample.missing, sample.numeric, sample.whole
+    count, counts = filled.sum(axis=0), np.zeros_like(whole)
+    offsets = sample[:, whole].rough_values() - filled[:, whole].cumsum(axis=0)
+    counts[whole] = np.fmin.reduce(offsets) == np.fmax.reduce(offsets)  # each is the last plus 1
+    padded = whole & sample.matching(r"^0\d{3,}$").any(axis=0)  # such as postal codes
+    fractions = numeric & sample.matching(r"[.,]\d*[1-9]").any(axis=0)
 
-
-def _reason(heading: str | None, cells: Sequence[str]) -> str | None:
-    """Why a column is no measurement, to judge by its first cells. None if it is one."""
-    filled = [cell for cell in cells if cell not in MISSING]
-    if not filled:
-        return EMPTY
-    named_so = bool(heading and _IDENTIFIER.fullmatch(heading))
-    if not mostly_numbers(filled):
-        return IDENTIFIER if named_so else TEXT
-    whole = whole_numbers(filled)
-    counts = len(whole) > 1 and whole == list(range(whole[0], whole[0] + len(whole)))
-    if counts and (named_so or _COUNTER.fullmatch(heading) if heading else len(whole) > 2):
-        return COUNTER
-    if named_so and not any(re.search(r"[.,]\d*[1-9]", cell) for cell in filled):
-        return IDENTIFIER
-    if whole and heading == "" and len(set(whole)) == len(whole):  # a shuffled or filtered index
-        return IDENTIFIER
-    if whole and any(re.fullmatch(r"0\d{3,}", cell) for cell in filled):  # such as a postal code
-        return IDENTIFIER
-    return None
+    for j in np.flatnonzero(~fractions).tolist():
+        name, heading = source.names[j], source.header[j] if source.header else None
+        named_so = bool(heading and _IDENTIFIER.fullmatch(heading))
+        if not count[j]:
+            found[name] = EMPTY
+        elif not numeric[j]:
+            found[name] = IDENTIFIER if named_so else TEXT
+        elif counts[j] and (
+            count[j] > 1 and (named_so or _COUNTER.fullmatch(heading)) if heading else count[j] > 2
+        ):
+            found[name] = COUNTER
+        elif named_so or padded[j]:
+            found[name] = IDENTIFIER
+        elif whole[j] and heading == "" and len({*sample[filled[:, j], j].tolist()}) == count[j]:
+            found[name] = IDENTIFIER  # a shuffled or filtered index
+    for name, reason in source.left_out.items():
+        if found.get(name) not in (TEXT, COUNTER):
+            found[name] = reason
+    return found

@@ -1,159 +1,149 @@
-"""`xpca fit` and `xpca transform`. Each returns the text to print."""
+"""`xpca fit` and `xpca transform`. Their temporary files last as long as `stack`."""
 
-import json
-import warnings
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryFile
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from .. import load as load_model
-from . import outputs
-from .cells import mostly_numbers
-from .columns import Plan, choose, listed, match
-from .delimited import open_delimited
-from .model import fit_model, mover, save_model
-from .source import Source, distinct
-from .spool import Spool, column_means, fill_gaps, load, progress
+from .columns import Plan, choose, match
+from .doubts import question_columns
+from .inputs import open_table
+from .loading import load
+from .model import fit_model, mover, on_host, save_model
+from .outputs import STDOUT, Content, Table, check_table_formats, check_targets, write_all
+from .report import Report, advice_on_units
+from .source import Source
+from .spool import Spool, progress
+from .transpose import transposed
+
+ALPHA = 0.05  # the share of ordinary rows that each control limit flags
 
 
-def fit(options: Namespace) -> str:
-    paths = options.scores, options.reconstructed, options.plot, options.save
-    targets = [path for path in paths if path]
-    outputs.check_targets(targets, [options.file])
-    outputs.check_table_format(options.scores)
-    outputs.check_table_format(options.reconstructed)
+def targets(options: Namespace) -> list[Path]:
+    given = map(vars(options).get, ["scores", "reconstructed", "loadings", "plot", "save"])
+    return [path for path in given if path]
+
+
+def fit(options: Namespace, stack: ExitStack) -> Report:
+    check_targets(targets(options), [options.file])
+    check_table_formats(options.scores, options.reconstructed, options.loadings)
+    if options.save == STDOUT:
+        raise ValueError("Cannot write -: a model must go to a regular file.")
     if options.plot:
         from . import figure  # matplotlib is slow to import
 
         figure.check_figure_format(options.plot)
     move = mover(options.backend, options.device)
-    source = _open(options.file, options)
-    choices = options.columns, options.exclude, options.label
+    source, spool = _read_for_fit(options, stack)
+    if spool.gaps:
+        means = spool.means()  # this also refuses a column with no values to impute from
+        if options.missing == "mean":
+            spool.fill(lambda _: means)
+    pca, features = fit_model(spool, options.k, options, move), spool.plan.features
+    if spool.gaps and options.missing == "impute":
+        spool.fill(pca.impute)
 
-    with ExitStack() as stack:
-        spool = _read(source, choose(source, *choices), options, stack)
-        if spool.overlooked and not options.columns:
-            stack.close()
-            spool = _read(source, choose(source, *choices, spool.overlooked), options, stack)
-        if spool.gaps:
-            fill_gaps(spool, column_means(spool))
-        pca, features = fit_model(spool, options.k, options, move), spool.plan.features
-
-        with outputs.drafts(targets) as draft:
-            if options.scores:
-                _write(draft[options.scores], pca.transform, _score_names(pca), spool, source)
-            if options.reconstructed:
-                _write(draft[options.reconstructed], pca.reconstruct, features, spool, source)
-            if options.plot:
-                flat = pca.n_components_ == 1 and len(features) > 2
-                plane = fit_model(spool, 2, options, move) if flat else pca
-                figure.draw(draft[options.plot], pca, plane, spool)
-            if options.save:
-                save_model(pca, features, draft[options.save])
-
-    if not options.json:
-        return f"{_report(source, spool)}\n\n{pca.summary()}"
-    for note in _repairs(spool):
-        warnings.warn(note, stacklevel=1)
-    result = {
-        "n_samples": spool.rows,
-        "columns": features,
-        "ignored_columns": list(spool.plan.ignored),
-        "explained_variance": pca.explained_variance_.tolist(),
-        "explained_variance_ratio": pca.explained_variance_ratio_.tolist(),
-        "components": pca.components_.tolist(),
-    }
-    return json.dumps(result, allow_nan=False)
+    report = Report(source, spool, options.missing, pca, advice_on_units(pca, spool))
+    names, score = _score_names(pca), pca.transform
+    if options.diagnostics:
+        names, score = [*names, "T2", "Q", "outlier"], _diagnosed(pca, report)
+    contents: dict[Path, Content] = {}
+    if options.scores:
+        contents[options.scores] = _table(score, names, spool, source)
+    if options.reconstructed:
+        contents[options.reconstructed] = _table(pca.reconstruct, features, spool, source)
+    if options.loadings:
+        block = [pa.array(features)], on_host(pca.loadings_)
+        contents[options.loadings] = Table(["variable"], _score_names(pca), len(features), [block])
+    if options.plot:
+        refit = partial(fit_model, spool, options=options, move=move)
+        contents[options.plot] = partial(figure.draw, pca, refit, spool, options.plot.suffix[1:])
+    if options.save:
+        contents[options.save] = partial(save_model, pca, features)
+    write_all(contents)
+    return report
 
 
-def transform(options: Namespace) -> str:
-    outputs.check_targets([options.scores], [options.file, options.model])
-    outputs.check_table_format(options.scores)
+def transform(options: Namespace, stack: ExitStack) -> Report:
+    check_targets([options.scores], [options.file, options.model])
+    check_table_formats(options.scores)
     pca = load_model(options.model).set_output(transform="default")
-    source = _open(options.file, options)
+    source, _ = _open(options, stack)
     names = list(getattr(pca, "feature_names_in_", []))
-    plan = match(source, names, pca.n_features_in_, options.label)
-
-    with ExitStack() as stack:
-        spool = _read(source, plan, options, stack)
-        if spool.gaps:
-            fill_gaps(spool, pca.mean_)
-        with outputs.drafts([options.scores]) as draft:
-            _write(draft[options.scores], pca.transform, _score_names(pca), spool, source)
-    return _report(source, spool)
-
-
-def _open(path: Path, options: Namespace) -> Source:
-    if path.exists() and not path.is_file():
-        raise ValueError(f"{path} is not a regular file. Save the table to one first.")
-    with open(path, "rb") as file:
-        magic = file.read(6)
-    if not magic:
-        raise ValueError(f"{path} is empty.")
-    if magic.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-        raise ValueError(f"{path} is a workbook or an archive. Export or unpack the table as CSV.")
-    if not magic.startswith((b"PAR1\x15", b"\x93NUMPY")):
-        return open_delimited(path, options)
-    from . import binary
-
-    try:
-        return binary.open_parquet(path) if magic[0] == ord("P") else binary.open_npy(path)
-    except ValueError as error:
-        raise ValueError(f"Cannot read {path}: {error}") from error
-
-
-def _read(source: Source, plan: Plan, options: Namespace, stack: ExitStack) -> Spool:
-    file, kept_file = (stack.enter_context(TemporaryFile()) for _ in range(2))  # noqa: SIM115
-    spool = Spool(plan, file, kept_file)
+    spool = _spool(match(source, names, pca.n_features_in_, options.label), stack)
     load(spool, source, options)
-    if not spool.rows:
-        raise ValueError("Every row has a missing value. Try --missing mean, or fewer columns.")
-    return spool
+    if spool.gaps:
+        spool.fill(pca.impute if options.missing == "impute" else lambda _: pca.mean_)
+    write_all({options.scores: _table(pca.transform, _score_names(pca), spool, source)})
+    return Report(source, spool, options.missing)
+
+
+def _open(options: Namespace, stack: ExitStack) -> tuple[Source, list[str]]:
+    """The table, and what is left of --exclude once any samples that it names are out."""
+    source = open_table(options, Path(stack.enter_context(TemporaryDirectory(prefix="xpca-"))))
+    exclude = options.exclude or []
+    if not options.transpose:
+        return source, exclude
+    return transposed(source, exclude), [name for name in exclude if name not in source.positions]
+
+
+def _read_for_fit(options: Namespace, stack: ExitStack) -> tuple[Source, Spool]:
+    source, exclude = _open(options, stack)
+    plan = partial(choose, source, options.columns, exclude, options.label)
+    overlooked = load(spool := _spool(plan(), stack), source, options)
+    if not options.columns:
+        if overlooked:
+            spool.file.close()
+            load(spool := _spool(plan(overlooked), stack), source, options)
+        question_columns(source, spool.plan.features)
+    return source, spool
+
+
+def _spool(plan: Plan, stack: ExitStack) -> Spool:
+    file, kept_file = (stack.enter_context(TemporaryFile()) for _ in range(2))  # noqa: SIM115
+    return Spool(plan, file, kept_file)
 
 
 def _score_names(pca: Any) -> list[str]:
     return [f"PC{i + 1}" for i in range(pca.n_components_)]
 
 
-def _write(
-    path: Path, compute: Callable[[Any], Any], names: list[str], spool: Spool, source: Source
-) -> None:
-    """Write `compute` of every row under `names`, after the columns that go along."""
-    kept = spool.plan.kept
-    headings = distinct(names + kept)[len(names) :] + names
+def _diagnosed(pca: Any, report: Report) -> Callable[[Any], Any]:
+    """A function from rows to their scores, T², Q and flags. The report gets the limits."""
+    from .. import stats
 
-    def blocks() -> Iterator[Any]:
+    t2, q = stats.control_limits(pca, report.spool, ALPHA)
+
+    def score(block: Any) -> Any:
+        found = stats.samples(pca, block)
+        outlier = (found.t2 > t2) | (found.q > q)
+        return np.column_stack([pca.transform(block), found.t2, found.q, outlier])
+
+    count = sum(int(score(block)[:, -1].sum()) for block in report.spool.blocks())
+    report.limits = {"T2": t2, "Q": q}
+    report.findings.append(
+        f"Outliers: {count:,}, with T2 above {t2:.5g} or Q above {q:.5g} ({1 - ALPHA:.0%} limits)"
+    )
+    return score
+
+
+def _table(compute: Callable[[Any], Any], names: list[str], spool: Spool, source: Source) -> Table:
+    """`compute` of every row under `names`, after the columns that go along."""
+
+    def blocks() -> Iterator[tuple[list[Any], Any]]:
         with progress("Writing", spool.rows) as bar:
-            for block in spool.blocks():
-                yield compute(block)
+            for kept, block in zip(spool.kept(), spool.blocks(), strict=True):
+                yield kept.columns, compute(block)
                 bar.update(len(block))
 
-    pairs = zip(spool.kept(), blocks(), strict=True)
-    tables = (pa.table([*along.columns, *block.T.copy()], headings) for along, block in pairs)
-    if path.suffix == ".npy":
-        outputs.write_npy(path, blocks(), (spool.rows, len(names)))
-    elif path.suffix in (".parquet", ".pq"):
-        outputs.write_parquet(path, tables)
-    else:
-        outputs.write_text(path, tables, [n for n in kept if mostly_numbers(source.sample[n])])
-
-
-def _report(source: Source, spool: Spool) -> str:
-    plan = spool.plan
-    lines = [*source.notes, f"Rows read: {spool.rows + spool.dropped:,}", *_repairs(spool)]
-    lines.append(f"Columns used ({len(plan.features):,}): {listed(plan.features, 50)}")
-    for reason in dict.fromkeys(plan.ignored.values()):
-        lines.append(f"Left out ({reason}): {listed(plan.ignored_as(reason), 50)}")
-    return "\n".join(lines)
-
-
-def _repairs(spool: Spool) -> Iterator[str]:
-    if spool.dropped:
-        yield f"Rows dropped for missing values: {spool.dropped:,}, leaving {spool.rows:,}"
-    if spool.gaps:
-        yield f"Missing values replaced by their column's mean: {spool.gaps:,}"
+    kept = spool.plan.kept
+    numeric = source.sample[:, source.find(kept)].numeric
+    signed = [name for name, is_numeric in zip(kept, numeric, strict=True) if is_numeric]
+    return Table(kept, names, spool.rows, blocks(), signed)

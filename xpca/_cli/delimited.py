@@ -2,72 +2,76 @@
 
 import os
 from argparse import Namespace
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
-from itertools import islice
+from collections.abc import Iterator
+from functools import cache, partial
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
-from .layout import find_decimal, find_separator, find_table
-from .lines import Chunk, chunks, detect_encoding, head, records
-from .parsers import parse_any, parse_plain, parse_regular
-from .source import Batch, Source, batch_height, distinct
+from .._threads import map_ahead
+from .cells import to_matrix, to_numbers, trimmed
+from .layout import find_decimal, find_separator, find_table, misfit
+from .lines import Chunk, chunks, detect_encoding, head
+from .parser import Rows, convert, split
+from .source import Batch, Source, batch_height
 
 CELL_SIZE = 4  # characters, at a low guess, to turn a count of cells into a length of text
-LARGE = 2**26  # bytes from which importing Polars pays
-THREADS = min(os.cpu_count() or 1, 6)
+NARROW = 2000  # columns, up to which a chunk has enough rows to repay Arrow's cost for each
+THREADS = min(os.cpu_count() or 1, 6)  # more would wait for the one that reads the file
 
 
 def open_delimited(path: Path, options: Namespace) -> Source:
     encoding = options.encoding or detect_encoding(path)
-    start = head(path, encoding)
+    start = head(path, encoding, options.skip_lines)
+    if not start.strip():
+        raise ValueError("The file has no rows of data.")
     sep = options.sep or find_separator(start)
-    layout = find_table(start, sep, options.header)
-    decimal = options.decimal or find_decimal(layout.columns, sep)
-    names = distinct(layout.header or [""] * len(layout.columns))
+    layout = find_table(split(start, sep), sep, options.header)
+    decimal = options.decimal or find_decimal(layout.sample, sep)
+    width = layout.sample.at.shape[1]
 
-    def read(numeric: list[str], others: list[str]) -> Iterator[Batch]:
-        types = dict.fromkeys(numeric, pa.float64()) | dict.fromkeys(others, pa.string())
-        size = CELL_SIZE * len(names) * batch_height(len(names))
-        plain = path.stat().st_size > LARGE and len(names) <= 1000
+    def parse(features: list[int], others: list[int], chunk: Chunk) -> Batch:
+        rows, table = cache(partial(_rows, chunk, sep, width)), None
+        if width <= NARROW:
+            types = dict.fromkeys(features, pa.float64()) | dict.fromkeys(others, pa.string())
+            table = convert(chunk.data, sep, decimal, width, types)
+        if table:
+            values = to_matrix(table.select(range(len(features))))
+            columns = [
+                trimmed(column.combine_chunks()) for column in table.columns[len(features) :]
+            ]
+        if not table or np.isnan(values).all(axis=1).any():  # that row may be blank, or a comment
+            cells = rows().grid(width)
+            values = to_numbers(cells[:, features].flat(), decimal, bool(options.decimal))
+            values, columns = (
+                values.reshape(-1, len(features)),
+                [cells[:, j].flat() for j in others],
+            )
+        return Batch(
+            values,
+            columns,
+            lambda i: rows().grid(width)[i, features].tolist(),
+            lambda i: f"line {rows().lines[i]}",
+            chunk.done,
+        )
 
-        def parse(chunk: Chunk) -> Batch:
-            nonlocal plain
-            table = parse_plain(chunk.data, sep, decimal, names, numeric) if plain else None
-            if table is None:
-                plain = False  # the chunks to come are likely to be the same
-                table = parse_regular(chunk.data, sep, decimal, names, types)
-            if table is None:
-                table = parse_any(chunk, sep, names)
-            return Batch(table, partial(_place, chunk, sep), chunk.done)
+    def read(features: list[int], others: list[int]) -> Iterator[Batch]:
+        skip = [range(1, layout.first), *options.skip_lines]
+        parts = chunks(path, encoding, skip, sep, CELL_SIZE * width * batch_height(width))
+        return map_ahead(partial(parse, features, others), parts, THREADS)
 
-        return _map_ahead(parse, chunks(path, encoding, sep, layout.first, size))
-
+    guessed = not options.encoding and not encoding.startswith("utf")
     notes = {
-        f"Read as {encoding}; if names look garbled, give --encoding": not options.encoding
-        and not encoding.startswith("utf"),
+        f"Read as {encoding}; if names look garbled, give --encoding": guessed,
         f"The table starts on line {layout.top}": layout.top > 1,
         "No header: the first row is data": not layout.header,
     }
-    sample = dict(zip(names, layout.columns, strict=True))
-    return Source(layout.header, sample, read, [n for n, holds in notes.items() if holds], decimal)
+    return Source(layout.header, layout.sample, read, [n for n, holds in notes.items() if holds])
 
 
-def _place(chunk: Chunk, sep: str, row: int) -> str:
-    line, _ = next(islice(records(chunk.data.decode(), sep, chunk.line), row, None))
-    return f"line {line}"
-
-
-def _map_ahead(parse: Callable[[Chunk], Batch], parts: Iterable[Chunk]) -> Iterator[Batch]:
-    """`map` on threads. Unlike `Executor.map`, it holds only a few chunks at a time."""
-    pending: deque[Future[Batch]] = deque()
-    with ThreadPoolExecutor(THREADS) as pool:
-        for chunk in parts:
-            pending.append(pool.submit(parse, chunk))
-            if len(pending) > THREADS:
-                yield pending.popleft().result()
-        for future in pending:
-            yield future.result()
+def _rows(chunk: Chunk, sep: str, width: int) -> Rows:
+    rows = split(chunk.data, sep, chunk.line).without_comments(width)
+    for row in rows[(rows.lengths < width) | (rows.used > width)]:
+        raise misfit(row, width)
+    return rows

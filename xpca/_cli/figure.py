@@ -23,7 +23,8 @@ def check_figure_format(path: Path) -> None:
         raise ValueError(f"Cannot draw {path}: name it .png, .svg or .pdf.")
 
 
-def draw(path: Path, pca: Any, plane: Any, spool: Spool) -> None:
+def draw(pca: Any, refit: Any, spool: Spool, kind: str, path: Path) -> None:
+    plane = refit(2) if pca.n_components_ == 1 and len(spool.plan.features) > 2 else pca
     """Draw `pca`. The biplot shows `plane`, which has a second component even if `pca` has not."""
     names = spool.plan.features
     X, labels = _points(spool)

@@ -1,11 +1,10 @@
 """Text as runs of whole records that know their line numbers."""
 
 import codecs
-import csv
-import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import chardet
@@ -13,13 +12,12 @@ import numpy as np
 
 from .source import SAMPLE_ROWS
 
-MAX_LINE = 2**26
-Record = tuple[int, list[str]]  # the line it starts on, and its cells
+MAX_LINE = 2**26  # characters
 
 
 @dataclass(frozen=True)
 class Chunk:
-    data: bytes  # UTF-8, with \n line ends
+    data: bytes  # UTF-8 without byte order marks, in lines that end in \n
     line: int  # the first
     done: float  # the share of the file read so far
 
@@ -28,80 +26,64 @@ def detect_encoding(path: Path) -> str:
     with open(path, "rb") as file:
         name = chardet.detect(file.read(2**18))["encoding"]
     if not name:
-        raise ValueError(f"{path} is not text, Parquet or .npy. If it is text, give --encoding.")
+        raise ValueError("The file is not text, Parquet or .npy. If it is text, give --encoding.")
     return "utf-8" if name == "ascii" else codecs.lookup(name).name  # accents may come later
 
 
-def head(path: Path, encoding: str) -> str:
-    """Enough lines to judge by: many short ones, or a few long ones."""
-    data = b""
-    for chunk in _whole_lines(path, encoding, 2**16):
-        data += chunk.data
-        if data.count(b"\n") > 40 or len(data) > 2**24:
+def head(path: Path, encoding: str, skip: Sequence[range]) -> bytes:
+    """Enough lines to judge by: up to SAMPLE_ROWS short ones, 40 long ones or 10 very long ones."""
+    data, count = b"", 0
+    for chunk in _whole_lines(path, encoding, skip, 2**16):
+        ends = [line.end() for line in islice(re.finditer(rb".+\n", chunk.data), SAMPLE_ROWS)]
+        data += chunk.data[: ends[-1]] if len(ends) == SAMPLE_ROWS else chunk.data
+        count += len(ends)
+        if count >= (40 if len(data) < 2**22 else 10) or len(data) > 2 * MAX_LINE:
             break
-    return b"\n".join(data.split(b"\n", SAMPLE_ROWS)[:SAMPLE_ROWS]).decode()
+    return data
 
 
-def chunks(path: Path, encoding: str, sep: str, first: int, size: int) -> Iterator[Chunk]:
-    """About `size` bytes at a time from line `first` on, never cut inside quotes."""
+def chunks(
+    path: Path, encoding: str, skip: Sequence[range], sep: str, size: int
+) -> Iterator[Chunk]:
+    """About `size` characters at a time, never cut inside quotes."""
     s = re.escape(sep) + (r"\t" if sep == " " else "")
     plain = rf'[^"]++|(?<=[^{s}\n])(?<![{s}] )"'  # the mark in 5" opens nothing
-    quoted = rf'"(?:[^"]++|"")*+"(?=[ {s}\n]|\Z)|"[^"\n]*+"(?!")'
+    quoted = rf'"(?:[^"]++|"")*+"(?=[ {s}\n])|"[^"\n]*+"(?!")'
     closed = re.compile(f"(?:{plain}|{quoted})*+".encode())
 
-    runs = _whole_lines(path, encoding, size)
+    runs = _whole_lines(path, encoding, skip, size)
     for run in runs:
-        skipped = max(first - run.line, 0)
-        data, line = b"".join(run.data.split(b"\n", skipped)[skipped:]), run.line + skipped
+        data = run.data
         end = 0 if b'"' in data else len(data)
         while (end := closed.match(data, end).end()) < len(data):  # type: ignore[union-attr]
             more = next(runs, None)
             if not more or len(data) - end > MAX_LINE:
-                line += data.count(b"\n", 0, end)
+                line = run.line + data.count(b"\n", 0, end)
                 raise ValueError(f"line {line}: a quotation mark opens a cell but never closes.")
             data += more.data
-        if data:
-            yield Chunk(data, line, run.done)
+        yield Chunk(data, run.line, run.done)
 
 
-def _whole_lines(path: Path, encoding: str, size: int) -> Iterator[Chunk]:
+def _whole_lines(path: Path, encoding: str, skip: Sequence[range], size: int) -> Iterator[Chunk]:
+    """The lines in `skip` come out blank, so that the others keep their numbers."""
+    total, line = path.stat().st_size, 1
     # Bad bytes get through the decoder and fail in `encode`, where their line is known.
-    decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
-    lines = io.IncrementalNewlineDecoder(decoder, translate=True)
-    total, line, rest, ended = path.stat().st_size, 1, b"", False
-    with open(path, "rb") as file:
-        while not ended:
-            data = file.read(max(size, len(rest)))
-            ended = not data
-            ready = encoding == "utf-8" and lines.getstate() == (b"", 0)
-            if not (ready and data.isascii() and b"\r" not in data):
-                try:
-                    data = lines.decode(data, ended).replace("\ufeff", "").encode()
-                except UnicodeError as error:
-                    if isinstance(error, UnicodeEncodeError):
-                        line += error.object.count("\n", 0, error.start)
-                    raise ValueError(
-                        f"line {line} is not {encoding} text. Give the right --encoding."
-                    ) from None
-            cut = data.rfind(b"\n") + 1
-            if len(rest) + (data.find(b"\n") if cut else len(data)) > MAX_LINE:
-                raise ValueError(f"line {line} is longer than the limit of {MAX_LINE:,} bytes.")
-            if cut or ended:
-                whole, rest = rest + memoryview(data)[: None if ended else cut], data[cut:]
-                yield Chunk(whole, line, file.tell() / total)
-                line += int(np.count_nonzero(np.frombuffer(whole, np.uint8) == ord("\n")))
-            else:
-                rest += data
-
-
-def records(text: str, sep: str, first: int = 1) -> Iterator[Record]:
-    """The rows that are not blank, without their cells' padding. A space means any run of them."""
-    csv.field_size_limit(MAX_LINE)
-    lines = io.StringIO(text)
-    aligned = (line.replace("\t", " ").strip() + "\n" for line in lines)
-    reader = csv.reader(aligned if sep == " " else lines, delimiter=sep, skipinitialspace=True)
-    line = first
-    for row in reader:
-        if any(cells := [cell.strip() for cell in row]):
-            yield line, cells
-        line = first + reader.line_num
+    with open(path, encoding=encoding, errors="surrogateescape") as file:
+        try:
+            while text := file.read(size):
+                rest = file.readline(MAX_LINE)
+                if len(rest) == MAX_LINE:
+                    line += text.count("\n")
+                    raise ValueError(f"line {line} is longer than the limit of {MAX_LINE:,}.")
+                text = "".join([text, rest, "" if rest.endswith("\n") else "\n"])
+                if any(lines.stop > line for lines in skip):
+                    numbered = enumerate(text.split("\n"), line)
+                    text = "\n".join("" if any(i in r for r in skip) else t for i, t in numbered)
+                data = text.replace("\ufeff", "").encode()
+                yield Chunk(data, line, file.buffer.tell() / total)
+                line += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+        except UnicodeError as error:
+            if isinstance(error, UnicodeEncodeError):
+                line += error.object.count("\n", 0, error.start)
+            message = f"line {line} is not {encoding} text. Give the right --encoding."
+            raise ValueError(message) from None

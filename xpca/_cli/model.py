@@ -7,6 +7,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from .. import PCA, IncrementalPCA
 from .spool import Spool
 
@@ -41,23 +43,24 @@ def mover(backend: str, device: str | None) -> Callable[[Any], Any] | None:
 
 def fit_model(spool: Spool, k: Any, options: Namespace, move: Callable[[Any], Any] | None) -> Any:
     n, d = spool.shape
-    if n < 2:
-        raise ValueError("PCA needs at least 2 rows, but there is only 1.")
-    if isinstance(k, int) and k > min(n, d):
-        raise ValueError(
-            f"-k {k} is too many for {n:,} rows of {d:,} columns. Give at most {min(n, d)}."
-        )
-    if k == "mle" and n < d:
-        raise ValueError(f"-k mle needs at least as many rows as columns, not {n:,} for {d:,}.")
     large = n * d * 8 > LARGE
     settings = {
         "standardize": options.standardize,
         "whiten": options.whiten,
         "progress": large and sys.stderr.isatty(),
     }
-    if move and large and n > d:  # the device may not hold the table, but it holds d x d
-        return IncrementalPCA(k, **settings).fit(map(move, spool.blocks()))
-    return PCA(k, **settings).fit(move(spool[:]) if move else spool)
+    try:
+        if options.missing == "impute" and spool.gaps and not spool.filled:
+            return PCA(k, missing="impute", **settings).fit((move or np.asarray)(spool[:]))
+        if move and large and n > d:  # the device may not hold the table, but it holds d x d
+            return IncrementalPCA(k, **settings).fit(map(move, spool.blocks()))
+        return PCA(k, **settings).fit(move(spool[:]) if move else spool)
+    except ValueError as error:
+        raise ValueError(str(error).replace("n_components=", "-k ")) from error
+
+
+def on_host(array: Any) -> Any:
+    return array if isinstance(array, np.ndarray) else np.array(array.tolist())
 
 
 def save_model(pca: Any, names: list[str], path: Path) -> None:

@@ -1,33 +1,53 @@
 """Writing files: all of them or none, and never over an input."""
 
-import csv
-import io
 import os
 import re
-import shutil
-import uuid
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
-from itertools import chain
+import sys
+from collections.abc import Callable, Collection, Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv as arrow_csv
+import pyarrow.parquet as pq
 
-FORMULA = r"^(\s*[-=+@])"
+from .._files import replacing
+from .source import distinct
+
+STDOUT = Path("-")
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns of labels, followed by columns of numbers."""
+
+    labels: list[str]
+    names: list[str]
+    rows: int
+    blocks: Iterable[tuple[list[Any], Any]]  # Arrow columns, and NumPy rows
+    signed: Collection[str] = ()  # label columns in which a leading minus is a number's sign
+
+    @property
+    def headings(self) -> list[str]:
+        return distinct(self.names + self.labels)[len(self.names) :] + self.names
+
+
+Content = Table | Callable[[Path], None]  # a table, or a function that writes a file
 
 
 def check_targets(targets: list[Path], inputs: list[Path]) -> None:
     for i, target in enumerate(targets):
         folder = target.resolve().parent
-        if any(_same(target, path) for path in inputs):
-            raise ValueError(f"{target} is an input, so it cannot be an output. Give another name.")
         if any(_same(target, other) for other in targets[:i]):
             raise ValueError(f"{target} is given for two outputs. Give each its own name.")
-        if str(target) == "-" or (target.exists() and not target.is_file()):
+        if target == STDOUT:
+            continue
+        if any(_same(target, path) for path in inputs):
+            raise ValueError(f"{target} is an input, so it cannot be an output. Give another name.")
+        if target.exists() and not target.is_file():
             raise ValueError(f"Cannot write {target}: an output must be a regular file.")
         if not folder.is_dir():
             raise ValueError(f"Cannot write {target}: the folder {folder} does not exist.")
@@ -35,74 +55,80 @@ def check_targets(targets: list[Path], inputs: list[Path]) -> None:
             raise ValueError(f"Cannot write {target}: permission denied.")
 
 
-def check_table_format(path: Path | None) -> None:
-    if path and re.fullmatch(
-        r"\.(xls.?|ods|json.?|npz|gz|zip|png|feather|h5)", path.suffix.lower()
-    ):
-        raise ValueError(f"Cannot write {path}: name it .csv, .tsv, .parquet or .npy.")
+def check_table_formats(*paths: Path | None) -> None:
+    for path in filter(None, paths):
+        if re.fullmatch(
+            r"(?i)\.(xls.?|ods|json.?|npz|[gx]z|bz2|zst|zip|png|feather|h5)", path.suffix
+        ):
+            raise ValueError(f"Cannot write {path}: name it .csv, .tsv, .parquet or .npy.")
 
 
 def _same(a: Path, b: Path) -> bool:
     return a.samefile(b) if a.exists() and b.exists() else a.resolve() == b.resolve()
 
 
-@contextmanager
-def drafts(targets: list[Path]) -> Iterator[dict[Path, Path]]:
-    """A hidden file to write for each target. They replace the targets once all are complete."""
-    paths = {t: t.resolve().with_name(f".{uuid.uuid4().hex}{t.suffix.lower()}") for t in targets}
-    try:
-        yield paths
-        for target, draft in paths.items():
-            with open(draft, "r+b") as file:
+def write_all(contents: dict[Path, Content]) -> None:
+    """The files take their places once all are complete. Standard output comes after them."""
+    printed = contents.pop(STDOUT, None)
+    with ExitStack() as stack:
+        for path, content in contents.items():
+            draft = stack.enter_context(replacing(path))  # the latest one names a failure
+            if isinstance(content, Table):
+                with open(draft, "wb") as file:
+                    _WRITERS.get(path.suffix.lower(), _write_text)(file, content)
+            else:
+                content(draft)
+            with open(draft, "r+b") as file:  # a full disk may show only now
                 os.fsync(file.fileno())
-            if target.exists():
-                shutil.copymode(target, draft)
-        for target, draft in paths.items():
-            draft.replace(target.resolve())
-    finally:
-        for draft in paths.values():
-            draft.unlink(missing_ok=True)
+    if isinstance(printed, Table):
+        try:
+            _write_text(sys.stdout.buffer, printed)
+            sys.stdout.buffer.flush()
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, "standard output") from None
 
 
-def write_npy(path: Path, blocks: Iterable[Any], shape: tuple[int, int]) -> None:
-    with open(path, "wb") as file:
-        header = {"descr": np.dtype(float).str, "fortran_order": False, "shape": shape}
-        np.lib.format.write_array_header_1_0(file, header)
-        for block in blocks:
-            file.write(np.ascontiguousarray(block, float).data)
+def _write_npy(file: IO[bytes], table: Table) -> None:
+    shape = table.rows, len(table.names)
+    header = {"descr": np.dtype(float).str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file, header)
+    file.writelines(np.ascontiguousarray(block, float).data for _, block in table.blocks)
 
 
-def write_parquet(path: Path, tables: Iterator[Any]) -> None:
-    from pyarrow.parquet import ParquetWriter
-
-    first = next(tables)
-    with ParquetWriter(path, first.schema) as writer:
-        for table in chain([first], tables):
-            writer.write(table)
-
-
-def write_text(path: Path, tables: Iterator[Any], numeric: Collection[str]) -> None:
-    """Write CSV or TSV. In the `numeric` columns, a leading minus is a sign and no formula."""
-    sep = "\t" if path.suffix in (".tsv", ".tab") else ","
-    first, header = next(tables), io.StringIO()
-    names = [re.sub(FORMULA, r"'\1", name) for name in first.column_names]
-    csv.writer(header, delimiter=sep, lineterminator="\n").writerow(names)
-    with open(path, "wb") as file:
-        file.write(header.getvalue().encode())
-        for table in chain([first], tables):
-            quoting = "none"  # Arrow's "needed" quotes every string, so use it only when it is
-            for i, field in enumerate(table.schema):
-                if field.type == pa.string():
-                    table = table.set_column(i, field, _defused(table[i], field.name in numeric))
-                    if pc.any(pc.match_substring_regex(table[i], '[,;\t"\r\n]')).as_py():
-                        quoting = "needed"
-            how = arrow_csv.WriteOptions(include_header=False, delimiter=sep, quoting_style=quoting)
-            arrow_csv.write_csv(table, file, how)
+def _write_parquet(file: IO[bytes], table: Table) -> None:
+    headings = table.headings
+    parts = (pa.table([*labels, *block.T.copy()], headings) for labels, block in table.blocks)
+    first = next(parts)
+    with pq.ParquetWriter(file, first.schema) as writer:
+        writer.write(first)
+        for part in parts:
+            writer.write(part)
 
 
-def _defused(cells: Any, numeric: bool) -> Any:
-    """Put an apostrophe before what a spreadsheet would run as a formula."""
-    defused = pc.replace_substring_regex(cells, FORMULA, r"'\1")
-    if numeric:
-        return pc.if_else(pc.match_substring_regex(cells, r"^\s*-[\d.]+$"), cells, defused)
-    return defused
+def _write_text(file: IO[bytes], table: Table, sep: str = ",") -> None:
+    """Arrow's own writer quotes every label, and takes long over each column of a wide table."""
+    file.write(f"{sep.join(_as_cells(pa.array(table.headings)).to_pylist())}\n".encode())
+    for labels, block in table.blocks:
+        numbers = pa.array(block.ravel()).cast(pa.string())
+        rows = pa.ListArray.from_arrays(np.arange(0, block.size + 1, block.shape[1]), numbers)
+        cells = map(_as_cells, labels, (name in table.signed for name in table.labels))
+        lines = pc.binary_join_element_wise(*cells, pc.binary_join(rows, sep), sep)
+        file.write("\n".join([*lines.to_pylist(), ""]).encode())
+
+
+def _as_cells(column: Any, signed: bool = False) -> Any:
+    """Quote what needs it, and put an apostrophe before what a spreadsheet would run."""
+    cells = column.cast(pa.string()).fill_null("")
+    if column.type == pa.string():
+        defused = pc.replace_substring_regex(cells, r"^(\s*[-=+@])", r"'\1")
+        sign = pc.and_(pc.match_substring_regex(cells, r"^\s*-[\d.]+$"), signed)
+        cells = pc.if_else(sign, cells, defused)
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
+    return pc.if_else(pc.match_substring_regex(cells, '[,;\t"\r\n]'), quoted, cells)
+
+
+_WRITERS: dict[str, Callable[[IO[bytes], Table], None]] = {
+    ".npy": _write_npy,
+    **dict.fromkeys([".parquet", ".pq"], _write_parquet),
+    **dict.fromkeys([".tsv", ".tab"], lambda file, table: _write_text(file, table, "\t")),
+}

@@ -2,16 +2,21 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-MAX_COLUMNS = 1_000_000
-SAMPLE_ROWS = 1000
-BATCH_CELLS, BATCH_ROWS = 2**20, 256
+from .cells import Cells
+
+MAX_COLUMNS = 2_000_000
+BATCH_CELLS = 2**19  # repays the cost of a batch, and several fit in memory at once
+SAMPLE_ROWS = 1000  # by which a table and its columns are judged
 
 
 @dataclass(frozen=True)
 class Batch:
-    table: Any  # Arrow
+    values: Any  # the features as rows of float64, with NaN where missing and inf where unreadable
+    others: list[Any]  # the other columns asked for, as Arrow arrays
+    written: Callable[[int], list[str]]  # a row's features as the file has them
     place: Callable[[int], str]  # where a row is in the file, such as "line 5"
     done: float  # the share of the file read so far
 
@@ -19,35 +24,47 @@ class Batch:
 @dataclass(frozen=True)
 class Source:
     header: Sequence[str] | None  # as written, with any blanks and repeats
-    sample: dict[str, Sequence[str]]  # each column's name and first cells
-    read: Callable[[list[str], list[str]], Iterator[Batch]]  # numeric columns, then others
+    sample: Cells  # the first rows
+    read: Callable[[list[int], list[int]], Iterator[Batch]]  # features and others, by position
     notes: Sequence[str] = ()  # what the user should know of how the file is read
-    decimal: str = "."
-    unusable: dict[str, str] = field(default_factory=dict)  # columns that are not read, and why
+    left_out: dict[str, str] = field(default_factory=dict)  # columns, and the format's own reason
+    place: Callable[[str], str] = field(default="column {}".format)  # where a column is
+
+    @cached_property
+    def names(self) -> list[str]:
+        return distinct(self.header or [""] * self.sample.at.shape[1])
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {name: i for i, name in enumerate(self.names)}
+
+    def find(self, names: Iterable[str]) -> list[int]:
+        return [self.positions[name] for name in names]
 
 
 def distinct(names: Iterable[str]) -> list[str]:
     """Names for columns: a blank one in third place is "column3", and a second "x" is "x_2"."""
     wanted = [name or f"column{i}" for i, name in enumerate(names, start=1)]
-    taken, counts, result = set(wanted), dict.fromkeys(wanted, 0), []
+    counts, result = dict.fromkeys(wanted, 0), []
     for name in wanted:
         counts[name] += 1
         if counts[name] > 1:
-            while f"{name}_{counts[name]}" in taken:
+            while f"{name}_{counts[name]}" in counts:
                 counts[name] += 1
             name = f"{name}_{counts[name]}"
-            taken.add(name)
         result.append(name)
     return result
 
 
 def check_width(columns: int) -> None:
-    if not columns:
-        raise ValueError("The file has no rows of data.")
     if columns > MAX_COLUMNS:
         raise ValueError(f"The table has {columns:,} columns, and the limit is {MAX_COLUMNS:,}.")
 
 
 def batch_height(columns: int) -> int:
-    """About a million cells, yet enough rows to repay the cost of each column."""
-    return max(BATCH_CELLS // columns, min(BATCH_ROWS, 16 * BATCH_CELLS // columns))
+    return max(BATCH_CELLS // columns, 1)
+
+
+def sample_height(columns: int) -> int:
+    """Fewer rows of a wide table, but enough to tell what a column holds."""
+    return min(SAMPLE_ROWS, max(2**17 // columns, 10))

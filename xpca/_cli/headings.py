@@ -1,0 +1,95 @@
+"""Telling headings from data, which is hard where they are years or wavelengths."""
+
+from typing import Any
+
+import numpy as np
+
+from .cells import Cells
+
+MOST_HEADINGS = 3  # rows, such as a spectrum's channel, wavelength and wavenumber
+ENOUGH_ROWS, ENOUGH_COLUMNS = 100, 1000  # to compare a row of numbers with those below
+FEWEST_ROWS = 4  # that give a column a range
+FAR = 3  # lengths of that range beyond its ends, which a measurement hardly ever is
+AXIS = 10  # values; fewer may be in order by chance
+
+
+def is_header(first: Cells, below: Cells, lines: list[int]) -> bool:
+    """Whether the row `first` is a header. `lines` are its line and those of the rows below."""
+    numeric = below.numeric
+    if not first.number.any():
+        gappy = numeric.any() and first[numeric].missing.all()  # data with every number missing
+        return bool(first.text.any() and not gappy)
+    words, numbers = np.flatnonzero(first.text & numeric), np.flatnonzero(first.number & numeric)
+    if len(words) > len(numbers):
+        return True
+    corner = len(below) and not first[0].written and names_rows(below[:, 0])  # as pandas and R do
+    if corner and below[:2, 0].rough_values().tolist() in ([0, 1], [1, 2]):
+        return True
+
+    numbers = numbers[:ENOUGH_COLUMNS]
+    count = _count_headings(first[numbers], below[:ENOUGH_ROWS, numbers])
+    if count > 1:
+        extra = ",".join(map(str, lines[1:count]))
+        raise ValueError(
+            f"lines {', '.join(map(str, lines[: count - 1]))} and {lines[count - 1]} may be "
+            "headings: they hold numbers, but unlike those below. "
+            f"Give --header --skip-lines {extra}, or --no-header."
+        )
+    if len(words):
+        [word] = first[words[0]].tolist()
+        cause = f"it mixes numbers with text, such as {word[:40]!r} in column {words[0] + 1}"
+    elif corner:
+        cause = "it holds numbers, but its first cell is empty"
+    elif count:
+        cause = "it holds numbers, but unlike those below"
+    else:
+        return False
+    raise ValueError(
+        f"line {lines[0]} may be a header or data: {cause}. Give --header or --no-header."
+    )
+
+
+def names_rows(column: Cells) -> bool:
+    return (column.whole or not column.numeric) and len(set(column.tolist())) == len(column)
+
+
+def _count_headings(first: Cells, below: Cells) -> int:
+    """How many rows, from `first` on, are all unlike the rows that follow them."""
+    rows = [first, *(below[i] for i in range(min(len(below), MOST_HEADINGS - 1)))]
+    for count in range(len(rows), 0, -1):
+        if all(_like_heading(row, below[count - 1 :]) for row in rows[:count]):
+            return count
+    return 0
+
+
+def _like_heading(cells: Cells, below: Cells) -> bool:
+    """Whether a row of numbers could be years, wavelengths or pandas' 0, 1, 2."""
+    row, rest = cells.rough_values(), below.rough_values()
+    if stands_apart(row, rest):
+        return True
+    if len(rest) < FEWEST_ROWS or len(row) < 2:
+        return False
+    counted = cells.matching(r"^\d+$").all() and (np.diff(row) > 0).all()
+    return (counted and not below.whole.any()) or (_is_even(row) and not _is_even(rest[0]))
+
+
+def stands_apart(row: Any, rest: Any) -> bool:
+    """Whether `row` is the axis of the rows in `rest`, or lies far from them in most columns."""
+    if len(rest) and is_axis(row) and not is_axis(rest).any():
+        return True
+    if len(rest) < FEWEST_ROWS:
+        return False
+    low, high = np.fmin.reduce(rest), np.fmax.reduce(rest)
+    far = (np.maximum(low - row, row - high) / FAR > high - low) & (high > low)
+    return 2 * far.sum() > len(far)
+
+
+def is_axis(values: Any) -> Any:
+    """Whether each row rises or falls all the way, as wavelengths do."""
+    steps = np.diff(values)
+    return (values.shape[-1] >= AXIS) & ((steps > 0).all(axis=-1) | (steps < 0).all(axis=-1))
+
+
+def _is_even(values: Any) -> bool:
+    steps = np.diff(values).round(9)
+    return len(steps) > 1 and steps[0] != 0 and (steps == steps[0]).all()

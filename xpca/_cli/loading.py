@@ -1,0 +1,74 @@
+"""Checking every row of a source on its way to the spool."""
+
+from argparse import Namespace
+from itertools import compress
+
+import numpy as np
+import pyarrow as pa
+
+from .cells import Cells, mostly_numbers
+from .columns import EMPTY, TEXT
+from .doubts import if_not_data, question_first_row, question_last_row
+from .source import Batch, Source
+from .spool import Spool, progress
+
+
+def load(spool: Spool, source: Source, options: Namespace) -> list[str]:
+    """Fill `spool`. Returns the columns that started as text or empty, but proved to be numeric."""
+    # Once glibc has freed a block this large it reuses memory, rather than fault in each batch's.
+    np.empty(30 * 2**20, np.uint8)
+    plan, last = spool.plan, None
+    others = plan.kept + plan.ignored_as(EMPTY)
+    unsure = [plan.ignored[name] in (TEXT, EMPTY) for name in others]
+    tally = np.zeros((2, sum(unsure)), int)
+    with progress("Reading", 1.0) as bar:
+        for batch in source.read(source.find(plan.features), source.find(others)):
+            if not len(batch.values):
+                continue
+            values, kept = batch.values, pa.table(batch.others[: len(plan.kept)], plan.kept)
+            if not (finite := np.isfinite(values)).all():
+                _refuse(batch, source, plan.features, options)
+                if options.missing != "mean":  # imputing needs some value to go by
+                    usable = finite.all(axis=1) if options.missing == "drop" else finite.any(axis=1)
+                    spool.dropped += int((~usable).sum())
+                    values, kept = values[usable], kept.filter(usable)
+                spool.gaps += int(np.isnan(values).sum())
+            if len(values):
+                spool.append(values, kept)
+            if any(unsure):
+                cells = Cells.of_columns(list(compress(batch.others, unsure)))
+                tally += cells.number.sum(axis=0), (~cells.missing).sum(axis=0)
+            if not last and options.command == "fit":
+                question_first_row(batch)
+            bar.update(batch.done - bar.n)
+            last = batch
+    if not last or not spool.rows:
+        raise ValueError("Every row has a missing value. Try --missing mean, or fewer columns.")
+    question_last_row(last)
+    return list(compress(compress(others, unsure), mostly_numbers(*tally)))
+
+
+def _refuse(batch: Batch, source: Source, features: list[str], options: Namespace) -> None:
+    """Stop at the first cell that is unreadable, or missing unless that is allowed."""
+    values = batch.values
+    bad = ~np.isfinite(values) if options.missing == "error" else np.isinf(values)
+    if not bad.any():
+        return
+    row, column = divmod(int(bad.argmax()), len(features))
+    if np.isinf(values[row]).any():
+        column = int(np.isinf(values[row]).argmax())
+    place, cell = batch.place(row), batch.written(row)[column]
+    [like_number] = Cells.of(pa.array([cell])).number
+    if np.isnan(values[row, column]):
+        cause = "the value is missing. Fill it in, or give --missing drop, mean or impute."
+    elif "inf" in cell.lower() and like_number:
+        cause = "the value is infinite. Fix the cell."
+    elif len(features) > 1 and not np.isfinite(values[row]).any() and not like_number:
+        cause = f"{cell[:40]!r} is not a number, and this may be a row of units or headings. "
+        cause += if_not_data(place)
+    else:
+        cause = f"{cell[:40]!r} is not a number. Fix the cell"
+        if like_number and {".", ",", " ", "'"} & set(cell) and not options.decimal:
+            cause += ", give --decimal . or --decimal , to name the decimal mark"
+        cause += ", or --exclude the column." if options.command == "fit" else "."
+    raise ValueError(f"{place}, {source.place(features[column])}: {cause}")

@@ -1,0 +1,110 @@
+"""Delimited text to cells, by Arrow's CSV parser."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from .cells import MISSING, Cells
+
+_END = "$\ufeff"  # marks the end of a row; byte order marks are gone from the text by now
+_COMMENT = r"^(#$|#+\s|#[A-Z]?[a-z]{2}|```)"  # not #N/A, #DIV/0! or ####, which are cells
+
+
+class Row(NamedTuple):
+    line: int
+    cells: Cells
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The rows of a text that are not blank. They may differ in length."""
+
+    cells: Cells  # all, in order
+    starts: Any
+    lengths: Any
+    used: Any  # the lengths without any empty cells at the end
+    lines: Any
+
+    def __getitem__(self, key: Any) -> "Rows":
+        return Rows(
+            self.cells, self.starts[key], self.lengths[key], self.used[key], self.lines[key]
+        )
+
+    def __iter__(self) -> Iterator[Row]:
+        for line, start, length in zip(self.lines, self.starts, self.lengths, strict=True):
+            yield Row(int(line), self.cells[start : start + length])
+
+    def grid(self, width: int) -> Cells:
+        return self.cells[self.starts[:, None] + np.arange(width)]
+
+    def without_comments(self, width: int) -> "Rows":
+        """A row that starts as a comment does is still data if it fits and has numbers."""
+        comment = np.array(pc.match_substring_regex(self.cells[self.starts].flat(), _COMMENT))
+        rows = (row.cells for row in self[comment])
+        comment[comment] = [len(cells) != width or not cells.number.any() for cells in rows]
+        return self[~comment]
+
+
+def split(data: bytes, sep: str, first: int = 1) -> Rows:
+    """The rows of `data`, which starts on line `first`. A space as `sep` means any run of them.
+
+    Arrow spends time and memory on every column, and needs rows of one length. So each cell gets
+    a line of its own, and the text is parsed as one long column.
+    """
+    end, quoted = f"\r{_END}\r", b'"' in data
+    data = data.replace(b"\t", b" ") if sep == " " else data
+    data = data.replace(sep.encode(), b"\r").replace(b"\n", end.encode())
+    if quoted and b' "' in data:  # Arrow sees a quotation mark only at the start of a cell
+        data = re.sub(rb'(?<![^\r]) *("(?:[^"]++|"")*+")', rb"\1", data)
+    how = csv.ParseOptions(delimiter=sep, newlines_in_values=quoted, ignore_empty_lines=sep == " ")
+    strings = _read(data, 1, how, {0: pa.string()})[0].combine_chunks()
+    if strings[-1].as_py() != _END:  # the first lines of a file may stop inside quotes
+        strings = pa.concat_arrays([strings, pa.array([_END])])
+
+    ends = np.flatnonzero(pc.equal(strings, _END))
+    starts, lines = np.append(0, ends[:-1] + 1), first + np.arange(len(ends))
+    if quoted:  # put back the line breaks and separators that were within quotes
+        lines = first + np.append(0, np.cumsum(pc.count_substring(strings, _END)))[starts]
+        strings = pc.replace_substring(pc.replace_substring(strings, end, "\n"), "\r", sep)
+    cells = Cells.of(strings)
+    written = np.asarray(pc.binary_length(cells.strings)) > 0
+    written[ends] = False
+    used = np.maximum.reduceat(written * (cells.at + 1), starts) - starts
+    return Rows(cells, starts, ends - starts, used, lines)[used > 0]
+
+
+def convert(data: bytes, sep: str, decimal: str, width: int, types: dict[int, Any]) -> Any:
+    """The columns in `types` as a table, or None unless every row and number is regular.
+
+    For a narrow table, this takes half the time of splitting the text and then reading its numbers.
+    """
+    quoted = b'"' in data
+    if sep == " " or (quoted and b' "' in data):
+        return None
+    try:
+        return _read(
+            data, width, csv.ParseOptions(delimiter=sep, newlines_in_values=quoted), types, decimal
+        )
+    except pa.ArrowInvalid:
+        return None
+
+
+def _read(data: bytes, width: int, how: Any, types: dict[int, Any], decimal: str = ".") -> Any:
+    names, kinds = list(map(str, range(width))), {str(i): kind for i, kind in types.items()}
+    return csv.read_csv(
+        pa.BufferReader(data),
+        csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+        how,
+        csv.ConvertOptions(
+            column_types=kinds,
+            include_columns=list(kinds),
+            null_values=MISSING,
+            decimal_point=decimal,
+        ),
+    )

@@ -1,0 +1,86 @@
+"""A table that has its variables in rows and its samples in columns, as gene tables do."""
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .cells import Cells, trimmed
+from .columns import COUNTER, IDENTIFIER, TEXT, listed, not_features
+from .headings import is_axis
+from .source import Batch, Source, batch_height, check_width, distinct, sample_height
+
+
+def transposed(source: Source, exclude: Collection[str]) -> Source:
+    """`source` read into memory and turned, without its columns that `exclude` names."""
+    reasons = _not_samples(source) | {name: "excluded" for name in source.names if name in exclude}
+    samples = [name for name in source.names if name not in reasons]
+    if not samples:
+        raise ValueError("No column of numbers is left to transpose.")
+    candidates = [n for n in source.names if reasons.get(n) in (TEXT, IDENTIFIER, COUNTER)]
+    naming = sorted(candidates, key=lambda name: reasons[name] == COUNTER)[:1]
+
+    # The samples' names come first, as a variable that holds text.
+    blocks, header, places = [np.full((1, len(samples)), np.inf)], ["sample"], ["the header"]
+    words = {0: samples}  # the cells of each variable that has any text
+    for batch in source.read(source.find(samples), source.find(naming)):
+        first, count = len(header), len(batch.values)
+        check_width(first + count)
+        names = trimmed(batch.others[0]).to_pylist() if naming else [""] * count
+        header += [name or f"row{i}" for i, name in enumerate(names, first)]
+        places += map(batch.place, range(count))
+        words |= {
+            first + i: batch.written(i) for i in np.flatnonzero(np.isinf(batch.values).any(1))
+        }
+        blocks.append(batch.values)
+    values, header = np.concatenate(blocks), distinct(header)
+
+    def text(variables: list[int], rows: slice) -> Cells:
+        numbers = values[variables, rows]
+        strings = pa.array(numbers.ravel(), from_pandas=True).cast(pa.string())
+        worded = np.repeat([j in words for j in variables], numbers.shape[1]).astype(bool)
+        written = [cell for j in variables if j in words for cell in words[j][rows]]
+        strings = pc.replace_with_mask(strings, worded, pa.array(written, pa.string()))
+        return Cells.of(strings, numbers.shape).transpose()
+
+    def batch_at(rows: slice, features: list[int], others: list[int]) -> Batch:
+        along = text(others, rows)
+        return Batch(
+            values[features, rows].T,
+            [along[:, j].flat() for j in range(len(others))],
+            lambda i: text(features, rows)[i].tolist(),
+            lambda i: source.place(samples[rows][i]),
+            min(rows.stop / len(samples), 1),
+        )
+
+    def read(features: list[int], others: list[int]) -> Iterator[Batch]:
+        height = batch_height(len(header))
+        for start in range(0, len(samples), height):
+            yield batch_at(slice(start, start + height), features, others)
+
+    notes = [*source.notes, f"Transposed: {len(samples):,} columns are the samples"]
+    notes += [f"The variables are named by {name}" for name in naming]
+    if unused := [f"{name} ({why})" for name, why in reasons.items() if name not in naming]:
+        notes.append(f"Not samples: {listed(unused)}")
+    sample = text(list(range(len(header))), slice(sample_height(len(header))))
+    return Source(
+        header,
+        sample,
+        read,
+        notes,
+        {"sample": IDENTIFIER},
+        lambda name: f"{places[header.index(name)]} ({name})",
+    )
+
+
+def _not_samples(source: Source) -> dict[str, str]:
+    """The file's columns that describe the variables, and what each holds."""
+    first, reasons = source.names[0], not_features(source)
+    for name, reason in list(reasons.items()):
+        if reason == IDENTIFIER and name != first and name[-1].isdigit():
+            del reasons[name]  # a sample of counts that is called ID_7
+    ordered = is_axis(source.sample[:, :2].rough_values().T)
+    if ordered.tolist() == [True, False]:  # wavelengths beside spectra
+        reasons.setdefault(first, IDENTIFIER)
+    return reasons
