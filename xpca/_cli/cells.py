@@ -32,7 +32,7 @@ class Cells:
 
     @classmethod
     def of(cls, strings: Any, shape: tuple[int, ...] = (-1,)) -> "Cells":
-        return cls(trimmed(strings), np.arange(len(strings)).reshape(shape))
+        return cls(trimmed(strings), np.arange(len(strings), dtype=np.int32).reshape(shape))
 
     @classmethod
     def of_columns(cls, columns: list[Any]) -> "Cells":

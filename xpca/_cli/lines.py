@@ -37,7 +37,7 @@ def head(path: Path, encoding: str, skip: Sequence[range]) -> bytes:
         ends = [line.end() for line in islice(re.finditer(rb".+\n", chunk.data), SAMPLE_ROWS)]
         data += chunk.data[: ends[-1]] if len(ends) == SAMPLE_ROWS else chunk.data
         count += len(ends)
-        if count >= (40 if len(data) < 2**22 else 10) or len(data) > 2 * MAX_LINE:
+        if count >= (40 if len(data) < 2**20 else 10) or len(data) > 2 * MAX_LINE:
             break
     return data
 

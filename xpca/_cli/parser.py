@@ -97,9 +97,10 @@ def convert(data: bytes, sep: str, decimal: str, width: int, types: dict[int, An
 
 def _read(data: bytes, width: int, how: Any, types: dict[int, Any], decimal: str = ".") -> Any:
     names, kinds = list(map(str, range(width))), {str(i): kind for i, kind in types.items()}
+    block = max(2**17, 2**12 * width) if width > 1 else len(data) + 1  # to stay within the cache
     return csv.read_csv(
         pa.BufferReader(data),
-        csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+        csv.ReadOptions(column_names=names, use_threads=False, block_size=block),
         how,
         csv.ConvertOptions(
             column_types=kinds,

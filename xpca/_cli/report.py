@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from .columns import listed
 from .model import on_host
@@ -65,8 +66,9 @@ class Report:
             "explained_variance_ratio": pca.explained_variance_ratio_.tolist(),
         }
         yield json.dumps(result, allow_nan=False).removesuffix("}") + ', "components": ['
-        for i, component in enumerate(pca.components_):  # one by one, as they may be very long
-            yield ", " * bool(i) + json.dumps(component.tolist())
+        for i, component in enumerate(pca.components_):  # long ones would take `json` seconds
+            numbers = pa.array(on_host(component)).cast(pa.string()).to_pylist()
+            yield f"{', ' * bool(i)}[{', '.join(numbers)}]"
         yield "]}\n"
 
 

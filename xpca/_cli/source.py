@@ -8,7 +8,7 @@ from typing import Any
 from .cells import Cells
 
 MAX_COLUMNS = 2_000_000
-BATCH_CELLS = 2**19  # repays the cost of a batch, and several fit in memory at once
+BATCH_CELLS = 2**18  # repays the cost of a batch, and several fit in memory at once
 SAMPLE_ROWS = 1000  # by which a table and its columns are judged
 
 
