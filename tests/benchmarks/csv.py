@@ -1,4 +1,4 @@
-"""A large CSV file to its components: `xpca fit` against pandas and scikit-learn."""
+"""CSV files to their components: a long one against pandas with scikit-learn, and wide ones."""
 
 import json
 import subprocess
@@ -11,6 +11,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 COLUMNS, COMPONENTS, BLOCK = 50, 10, 10_000
+WIDE_ROWS = 20
 
 RIVAL = f"""
 import json, sys, pandas
@@ -38,7 +39,20 @@ def measure(megabytes: int = 1000) -> list[tuple[str, float, float, float]]:
             "xpca fit": ["-m", "xpca", "fit", path, "-k", str(COMPONENTS), "--json"],
             "pandas.read_csv + scikit-learn": ["-c", RIVAL, path],
         }
-        return [(name, *_run(arguments, reference)) for name, arguments in commands.items()]
+        results = [(name, *_run(arguments, reference)) for name, arguments in commands.items()]
+        for columns in 100 * megabytes, 1000 * megabytes:
+            reference = write_wide_table(path, columns)
+            name = f"xpca fit, {WIDE_ROWS} x {columns:,} in {path.stat().st_size / 1e6:,.0f} MB"
+            results.append((name, *_run(commands["xpca fit"], reference)))
+        return results
+
+
+def write_wide_table(path: Path, columns: int) -> np.ndarray:
+    """Write a few long rows with four decimals. Returns their leading singular values."""
+    X = np.random.default_rng(0).normal(5, 1, (WIDE_ROWS, columns)).round(4)
+    header = ",".join(f"x{i}" for i in range(columns))
+    np.savetxt(path, X, "%.4f", ",", header=header, comments="")
+    return np.linalg.svdvals(X - X.mean(axis=0))[:COMPONENTS]
 
 
 def write_table(path: Path, megabytes: int) -> np.ndarray:

@@ -26,7 +26,10 @@ class Command:
 
     def fit(self, content, options=""):
         Path("in.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return json.loads(self(f"fit in.csv --json {options}"))
+        return self.result(f"in.csv {options}")
+
+    def result(self, options):
+        return json.loads(self(f"fit {options} --json"))
 
     def error(self, line):
         status, out, err = self.run(line)
@@ -44,9 +47,9 @@ def cli(capsys, tmp_path, monkeypatch):
     return Command(capsys)
 
 
-@pytest.fixture(params=["one chunk", "many chunks", "many chunks, wide"])
+@pytest.fixture(params=["many chunks", "one chunk, wide"])
 def chunking(request, monkeypatch):
-    """Make a small file take the paths of a large one."""
+    """Make a small file take the paths of a long one and of a wide one."""
     if "many" in request.param:
         monkeypatch.setattr(source, "BATCH_CELLS", 40)
         monkeypatch.setattr(binary, "FEWEST_ROWS", 1)

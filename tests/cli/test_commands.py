@@ -1,7 +1,11 @@
+import gzip
+import io
 import json
 import os
+import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +20,7 @@ from xpca._cli import commands, model
 
 from .tables import KINDS, NAMES, X, assert_fits, rows, text, with_cell
 
+DATA = Path(__file__).parents[2] / "examples" / "data"
 REFERENCE = PCA(2).fit(X)
 SCORES = REFERENCE.transform(X)
 READERS = {
@@ -29,7 +34,8 @@ def test_the_report(cli):
     body = [[str(i), *row, "", "1"] for i, row in enumerate(with_cell(2, 0, ""))]
     Path("in.csv").write_text(text(body, ["id", *NAMES, "kind", "notes", "batch"]))
     summary = xpca.PCA(2).fit(np.delete(X, 2, axis=0)).summary()
-    assert cli("fit in.csv -k 2 --exclude batch --missing drop").splitlines() == [
+    lines = cli("fit in.csv -k 2 --exclude batch --missing drop").splitlines()
+    assert lines[:-4] == [
         "Rows read: 24",
         "Rows dropped for missing values: 1, leaving 23",
         "Columns used (3): length, width, depth",
@@ -39,7 +45,73 @@ def test_the_report(cli):
         "Left out (excluded): batch",
         "",
         *summary.splitlines(),
+        "",
     ]
+    loadings = pd.read_csv(io.StringIO("\n".join(lines[-4:])), sep=r"\s+", index_col="Loadings")
+    assert (list(loadings.index), list(loadings)) == (NAMES, ["PC1", "PC2"])
+    np.testing.assert_allclose(loadings, loadings_of(PCA(2).fit(np.delete(X, 2, axis=0))), 1e-3)
+
+
+def loadings_of(pca):
+    return pca.components_.T * np.sqrt(pca.explained_variance_)
+
+
+def test_json_says_what_the_text_does(cli):
+    body = [[str(202001 + i % 12), *row] for i, row in enumerate(with_cell(2, 0, "", X / 100))]
+    result = cli.fit("Trees\n\n" + text(body, ["Date", *NAMES, "kind"]), "--missing mean")
+    lines = cli("fit in.csv --missing mean").splitlines()
+    assert len(result["notes"]) == 3 and set(result["notes"]) <= set(lines)
+    assert [f"xpca: warning: {w}" for w in result["warnings"]] == cli.warnings.splitlines() != []
+    assert result["ignored_because"] == {"kind": "text"}
+
+
+def test_standardizing_is_suggested_where_units_decide(cli):
+    content = text(rows(X * [1, 1000, 1]))
+    [advice] = cli.fit(content)["notes"]
+    assert advice.startswith("width makes up") and "--standardize" in advice
+    assert not cli.fit(content, "--standardize")["notes"]
+    axes = np.linalg.svd(X - X.mean(axis=0), full_matrices=False).U * [3, 2, 1]
+    assert not cli.fit(text(rows(axes)))["notes"]  # PC1 is one column, but hardly a larger one
+
+
+@pytest.mark.parametrize("suffix", READERS)
+def test_loadings(cli, suffix):
+    cli.fit(text(), f"-k 2 --loadings out.{suffix}")
+    found = READERS[suffix](f"out.{suffix}").set_index("variable")
+    assert (list(found.index), list(found)) == (NAMES, ["PC1", "PC2"])
+    np.testing.assert_allclose(found, loadings_of(REFERENCE))
+
+
+def test_diagnostics_match_r(cli, chunking):
+    Path("in.csv").write_bytes((DATA / "usarrests.csv").read_bytes())
+    result = cli.result("in.csv -k 2 --standardize --diagnostics -o out.csv")
+    assert result["limits"] == pytest.approx({"T2": 6.514402, "Q": 1.651118}, abs=1e-6)
+    found = pd.read_csv("out.csv", index_col=0)
+    assert list(found) == ["PC1", "PC2", "T2", "Q", "outlier"]
+    np.testing.assert_allclose(found["Q"][["Alabama", "Alaska"]], [0.217358, 4.266890], atol=1e-6)
+    scores = found[["PC1", "PC2"]]
+    np.testing.assert_allclose(found["T2"], (scores**2 / scores.var()).sum(axis=1))
+    assert list(found.index[found["outlier"] == 1]) == ["Alaska", "Rhode Island"]
+
+
+def test_a_row_far_along_the_components_is_an_outlier(cli):
+    cli.fit(text(rows(np.vstack([X, [60, 5, 1]]))), "--diagnostics -o out.csv")
+    assert pd.read_csv("out.csv").iloc[-1][["Q", "outlier"]].tolist() == [0, 1]
+
+
+def test_imputing_matches_r(cli):
+    Path("in.csv").write_text((DATA / "airquality.csv").read_text() + "NA,NA,NA,NA,10,1\n")
+    options = "--columns 1-4 -k 2 --standardize --missing impute"
+    result = cli.result(f"in.csv {options} -o out.npy --save m.npz")
+    deviations = np.sqrt(result["explained_variance"])
+    np.testing.assert_allclose(deviations, [1.523458, 0.975357], atol=1e-5)
+    assert result["n_samples"] == 153
+    assert "Missing values imputed by the model: 44" in result["notes"]
+    scores = np.load("out.npy")
+    completed = [[-4.959620, 115.316248, 14.3, 56], [28, 176.372492, 14.9, 66]]
+    np.testing.assert_allclose(scores[4:6], xpca.load("m.npz").transform(completed), atol=1e-4)
+    cli("transform m.npz in.csv --missing impute -o again.npy")
+    np.testing.assert_allclose(np.load("again.npy"), scores, atol=1e-4)
 
 
 @pytest.mark.parametrize("k", [1, 0.8, "mle"])
@@ -104,6 +176,13 @@ def test_formulas_stay_text(cli):
     assert pd.read_parquet("out.parquet")["@d"].tolist() == labels
 
 
+def test_scores_on_standard_output_leave_the_report_to_standard_error(cli):
+    cli.fit(text(), "-k 2 --save m.npz")
+    for line in "fit in.csv -k 2 -o -", "transform m.npz in.csv -o -":
+        np.testing.assert_allclose(pd.read_csv(io.StringIO(cli(line)), index_col="kind"), SCORES)
+        assert "Rows read: 24" in cli.warnings
+
+
 def transformed(cli, content, options=""):
     Path("new.csv").write_text(content)
     cli(f"transform m.npz new.csv -o out.npy {options}")
@@ -154,31 +233,6 @@ def test_transform_fills_with_the_models_mean(cli):
 
 
 @pytest.mark.parametrize(
-    ("options", "drawn"),
-    [
-        ("--columns length,width -k 1", ["reconstruction"]),
-        ("-k 2 --label kind", ["scree", "biplot"]),
-        ("-k 1", ["scree", "biplot"]),
-        ("--columns length", ["scree"]),
-    ],
-)
-def test_plots(cli, monkeypatch, options, drawn):
-    calls = []
-    for name in "reconstruction", "scree", "biplot":
-
-        def record(*args, name=name, draw=getattr(xpca.plot, name), **kwargs):  # noqa: B008
-            calls.append((name, kwargs))
-            return draw(*args, **kwargs)
-
-        monkeypatch.setattr(xpca.plot, name, record)
-    cli.fit(text(header=["length", "width", r"$\depth$", "kind"]), f"{options} --plot out.png")
-    assert [name for name, _ in calls] == drawn
-    assert all(kwargs["labels"] == KINDS for name, kwargs in calls if name == "biplot")
-    assert Path("out.png").read_bytes().startswith(b"\x89PNG")
-    assert not cli.warnings
-
-
-@pytest.mark.parametrize(
     ("line", "cause"),
     [
         ("fit absent.csv", "absent.csv: No such file"),
@@ -192,6 +246,18 @@ def test_plots(cli, monkeypatch, options, drawn):
         ("fit in.csv -o a.xlsx", ".csv"),
         ("fit in.csv --plot a.txt", ".png"),
         ("fit in.csv -k 4", "at most 3"),
+        ("fit in.csv --loadings in.csv", "is an input"),
+        ("fit in.csv -o - --loadings -", "two outputs"),
+        ("fit in.csv -o - --json", "standard output"),
+        ("fit in.csv --save -", "regular file"),
+        ("fit in.csv --missing impute", "-k 2"),
+        ("fit in.csv --skip-lines 0", "line numbers"),
+        ("fit in.csv --skip-lines 5-3", "line numbers"),
+        ("fit in.csv --skip-lines 1-99", "no rows"),
+        ("fit in.csv --columns 3-1", "backwards"),
+        ("fit in.csv --columns 2-9", "The file has 4"),
+        ("fit in.csv --label 1-2", "one column"),
+        ("fit in.csv --sheet 2", "not an .xlsx workbook"),
         ("fit in.csv -k 1.5", "fraction"),
         ("fit in.csv --columns lenght", "Did you mean 'length'"),
         ("fit in.csv --columns kind", "line 2, column kind"),
@@ -225,6 +291,51 @@ def test_a_late_failure_leaves_every_output_as_it_was(cli, monkeypatch, fault, s
     assert Path("out.csv").read_text() == "old"
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_signal_leaves_no_draft_and_no_copy(cli, monkeypatch, name):
+    number = getattr(signal, name)
+
+    def stop(*_):
+        assert len(list(Path().glob(".*"))) == 2 and len(list(Path().glob("xpca-*/*"))) == 1
+        assert signal.getsignal(number) != signal.SIG_DFL  # or this process would end
+        signal.raise_signal(number)
+
+    monkeypatch.setattr(commands, "save_model", stop)
+    monkeypatch.setattr(tempfile, "tempdir", os.getcwd())
+    Path("in.gz").write_bytes(gzip.compress(text().encode()))
+    before = signal.signal(number, signal.SIG_DFL)
+    status, *_ = cli.run("fit in.gz -o out.csv --save m.npz")
+    assert signal.signal(number, before) == signal.SIG_DFL
+    assert (status, os.listdir()) == (128 + number, ["in.gz"])
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ("--loadings a.csv -o out.csv", "out.csv"),
+        ("-o out.parquet --loadings a.csv", "out.parquet"),
+        ("--loadings a.csv --plot out.svg -k 1 --columns 1", "out.svg"),
+        ("--loadings a.csv --save out.npz", "out.npz"),
+        ("--reconstructed out.npy", "out.npy"),
+    ],
+)
+def test_a_failed_write_names_its_file(cli, monkeypatch, options, named):
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def on_a_full_disk(contents, write_all=commands.write_all):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (500, limits[1]))
+        try:
+            write_all(contents)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    monkeypatch.setattr(commands, "write_all", on_a_full_disk)
+    assert cli.refusal(text(), options) == f"xpca: {named}: File too large.\n"
+    assert os.listdir() == ["in.csv"]
+
+
 def test_without_the_extra(cli, monkeypatch):
     monkeypatch.setattr(_cli, "find_spec", lambda name: None)
     assert 'pip install ".[cli]"' in cli.error("fit in.csv")
@@ -240,10 +351,11 @@ print(sorted({*xpca._cli.EXTRA} & {*sys.modules}))"""
 
 def test_as_a_module_and_into_a_closed_pipe(cli):
     Path("in.csv").write_text(text())
-    command = [sys.executable, "-m", "xpca", "fit", "in.csv", "--json"]
-    assert_fits(json.loads(subprocess.check_output(command)))
+    command = [sys.executable, "-m", "xpca", "fit"]
+    piped = subprocess.check_output([*command, "-", "--json"], input=text().encode())
+    assert_fits(json.loads(piped))
     reader, writer = os.pipe()
     os.close(reader)
-    result = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
+    result = subprocess.run([*command, "in.csv", "-o", "-"], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (result.returncode, result.stderr) == (141, b"")

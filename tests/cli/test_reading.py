@@ -11,6 +11,7 @@ from .tables import KINDS, NAMES, X, assert_fits, rows, text, with_cell
 
 FRAME = pd.DataFrame(X, columns=NAMES).assign(kind=KINDS)
 HEADER = [*NAMES, "kind"]
+LABEL_FIRST = FRAME.set_index("kind").to_csv()
 LONG = np.tile(X, (60, 1))  # longer than the sample that columns are judged by
 
 
@@ -49,6 +50,13 @@ NAMED = {
     "title": "Trees, by plot\n\n" + text(),
     "padded title": "Trees,,,\n,,,\n" + text(),
     "comments": "# made in 2020\n# a, b, c, d\n" + text(),
+    "comment below": text() + "# measured in 2020\n",
+    "comments between": text([*rows()[:9], ["# a", " b", " c", " d"], ["#day 2"], *rows()[9:]]),
+    "padded comment": LABEL_FIRST + "# end,,,",
+    "labels like comments": LABEL_FIRST.replace("elm", "# 7a"),
+    "some rows end in a separator": text(
+        [row + [""] * (i % 9 == 8) for i, row in enumerate(rows())]
+    ),
     "details above": "Year,2020\nSite,7\n\n" + text(),
     "separator line": "sep=;\n" + text(sep=";"),
     "blank rows": text([*rows()[:5], [""], ["  "], [""] * 4, *rows()[5:], [""] * 4]),
@@ -101,6 +109,10 @@ def test_encodings(cli, chunking, names, encoding):
     assert cli.fit(content, f"--encoding {encoding}")["columns"] == names[:3]
 
 
+def test_plain_text_is_not_reported_as_another_encoding(cli):
+    assert cli.fit(text())["notes"] == []
+
+
 def test_a_guessed_encoding_is_stated_and_can_be_overridden(cli):
     content = text(header=["Länge", "Größe", "Höhe", "Art"]).encode("cp1252")
     assert_fits(cli.fit(content))
@@ -115,9 +127,13 @@ def test_a_late_byte_of_another_encoding_is_located(cli):
 
 
 @pytest.mark.parametrize("cell", ["about 1.5", "n/a", "", "inf", "#DIV/0!", "1e999", '"1,5"', "5%"])
-@pytest.mark.parametrize("row", [0, 3, 1400])
+@pytest.mark.parametrize("row", [0, 20])
 def test_a_bad_cell_is_located(cli, chunking, cell, row):
-    assert f"line {row + 2}, column width:" in cli.refusal(text(with_cell(row, 1, cell, LONG)))
+    assert f"line {row + 2}, column width:" in cli.refusal(text(with_cell(row, 1, cell)))
+
+
+def test_a_bad_cell_is_located_beyond_the_first_rows(cli, chunking):
+    assert "line 1402, column width:" in cli.refusal(text(with_cell(1400, 1, "5%", LONG)))
 
 
 def test_lines_are_counted_as_an_editor_does(cli, chunking):
@@ -186,8 +202,100 @@ def test_a_header_that_does_not_fit_is_refused(cli):
 
 
 def test_a_row_of_units_is_named(cli):
-    assert "line 2" in (message := cli.refusal(text([["cm", "cm", "mm", ""], *rows()])))
-    assert "units" in message
+    content = text([["cm", "cm", "mm", ""], *rows()])
+    message = cli.refusal(content)
+    assert "row of units" in message and "--skip-lines 2" in message
+    assert_fits(cli.fit(content, "--skip-lines 2"))
+
+
+def test_a_row_of_spreadsheet_errors_is_no_comment(cli):
+    assert "line 26" in cli.refusal(text([*rows(), ["#DIV/0!"] * 4]))
+
+
+def test_skipped_lines_keep_their_numbers(cli, chunking):
+    junk = '1,2,"3\n'
+    content = junk + text([["9"], ["9", "9"], ["9"] * 4, *rows()]) + junk
+    assert_fits(cli.fit(content, "--skip-lines 1,3-5 --skip-lines 30-999999999999"))
+    assert "line 30" in cli.refusal(content, "--skip-lines 1,3-5")
+
+
+def test_more_lines_can_be_skipped_than_a_table_is_judged_by(cli):
+    assert_fits(cli.fit("1;2;3\n" * 20_000 + text(), "--skip-lines 1-20000"))
+
+
+NANOMETRES = np.geomspace(1000, 2500, 12).round(1)
+SPECTRA = np.random.default_rng(1).normal(1500, 400, size=(8, 12)).round(2)  # the same range
+
+
+def spectra(*headings, data=SPECTRA):
+    body = [
+        [name, *map(str, row)] for name, row in [*headings, *zip("abcdefgh", data, strict=True)]
+    ]
+    return text(body, None)
+
+
+@pytest.mark.parametrize("data", [SPECTRA, SPECTRA[:, :4] / 1024])
+def test_two_rows_of_numeric_headings(cli, data):
+    nm = NANOMETRES[: data.shape[1]]
+    content = spectra(("nm", nm), ("cm-1", 1e7 // nm), data=data)
+    message = cli.refusal(content)
+    assert "lines 1 and 2 may be headings" in message and "--header --skip-lines 2" in message
+    assert_fits(cli.fit(content, "--header --skip-lines 2 -k 3"), data)
+    assert not cli.warnings
+    cli.fit(content, "--header")
+    assert "line 2 is unlike the rows below" in cli.warnings
+
+
+def test_wavelengths_are_a_heading_even_within_the_range_of_the_data(cli):
+    assert "line 1 may be a header" in cli.refusal(spectra(("nm", NANOMETRES)))
+    assert_fits(cli.fit(spectra(data=np.sort(SPECTRA)), "-k 2"), np.sort(SPECTRA))
+
+
+@pytest.mark.parametrize(
+    ("name", "numbers", "kind"),
+    [
+        ("Date", range(43831, 43855), "dates"),
+        ("period", [202001 + i % 12 + i // 12 * 100 for i in range(24)], "dates"),
+        ("class", [1, 2, 3] * 8, "class numbers"),
+        ("cultivar", sorted([1, 2, 3] * 8), "class numbers"),
+    ],
+)
+def test_dates_and_classes_are_pointed_out(cli, name, numbers, kind):
+    [warning] = cli.fit(numbered(name, numbers))["warnings"]
+    assert f"{name} may hold {kind}" in warning and f"--label {name}" in warning
+    assert_fits(cli.fit(numbered(name, numbers), f"--label {name}"))
+    assert not cli.warnings
+    assert not cli.fit(numbered(name, numbers), "--columns 1-4")["warnings"]
+
+
+@pytest.mark.parametrize("name", ["rooms", "day_length", "holiday", "phenotype"])
+def test_other_integers_are_not_questioned(cli, name):
+    assert not cli.fit(numbered(name, [1, 2, 3] * 8))["warnings"]
+
+
+@pytest.mark.parametrize(
+    ("header", "options", "columns"),
+    [
+        (HEADER, "--columns 2-3,1", ["width", "depth", "length"]),
+        (HEADER, "--exclude 1-2", ["depth"]),
+        (HEADER, "--columns length-width", ["length", "width"]),
+        (["1-2", "b", "c", "d"], "--columns 1-2", ["1-2"]),
+        (["400", "410", "420", "d"], "--header --columns 410-420", ["410", "420"]),
+        (["400", "3", "420", "d"], "--header --columns 1-3", ["400", "3", "420"]),
+    ],
+)
+def test_ranges_of_columns(cli, header, options, columns):
+    assert cli.fit(text(header=header), options)["columns"] == columns
+
+
+def test_a_wide_table_with_labels_and_gaps(cli, rng):
+    frame = pd.DataFrame(wide := rng.normal(size=(6, 3000))).add_prefix("g")
+    frame.insert(1500, "note", ['a "b"', "c,d", "e\nf", "", "g", "h"])
+    assert_fits(cli.fit(frame.to_csv(), "-k 5 --reconstructed back.csv"), wide)
+    back = pd.read_csv("back.csv", index_col=0)
+    pd.testing.assert_frame_equal(back[frame.columns].fillna(""), frame, check_names=False)
+    frame.loc[4, "g2999"] = np.nan
+    assert "line 7, column g2999" in cli.refusal(frame.to_csv())
 
 
 def test_a_row_of_totals_is_pointed_out(cli, chunking):
@@ -226,6 +334,11 @@ def test_missing_values(cli, chunking, word):
     assert_fits(cli.fit(content, "--missing mean"), filled)
 
 
+def test_dropping_rows_of_a_table_without_labels(cli):
+    content = text([row[:3] for row in with_cell(5, 1, "")], NAMES)
+    assert_fits(cli.fit(content, "--missing drop -o out.csv"), np.delete(X, 5, axis=0))
+
+
 def test_text_is_never_taken_for_a_missing_value(cli):
     assert "line 7" in cli.refusal(text(with_cell(5, 1, "1.2.3")), "--missing mean")
 
@@ -240,6 +353,21 @@ def test_parquet(cli, chunking):
 
     FRAME.assign(depth=FRAME["depth"].where(FRAME.index != 20)).to_parquet("in.pq")
     assert "row 21, column depth" in cli.error("fit in.pq")
+
+
+@pytest.mark.parametrize("index", [pd.RangeIndex(5, 53, 2), np.arange(24) * 7 % 24, X[:, 0] + 1])
+def test_a_named_pandas_index_is_an_identifier(cli, chunking, index):
+    FRAME.set_axis(index).rename_axis("plot").to_parquet("in.pq")
+    result = cli.result("in.pq -o out.csv")
+    assert_fits(result)
+    assert result["ignored_because"]["plot"] == "identifier"
+    np.testing.assert_allclose(pd.read_csv("out.csv")["plot"], index)
+
+
+def test_npy_of_records(cli, chunking):
+    np.save("in.npy", FRAME.to_records(column_dtypes={"kind": "U3"}))
+    assert_fits(result := cli.result("in.npy"))
+    assert result["ignored_columns"] == ["index", "kind"]
 
 
 @pytest.mark.parametrize("array", [X, np.asfortranarray(X), X.astype(">f4"), (X * 9).astype("i2")])
@@ -273,4 +401,4 @@ def test_files_without_a_table(cli, content, cause):
 def test_limits(cli, monkeypatch):
     assert f"{source.MAX_COLUMNS:,}" in cli.refusal("1," * source.MAX_COLUMNS + "1\n")
     monkeypatch.setattr(lines, "MAX_LINE", 100_000)
-    assert "line 26 is longer than the limit" in cli.refusal(text() + "1" * 300_000)
+    assert "line 26 is longer than the limit" in cli.refusal(text() + "1" * 1_500_000)

@@ -12,7 +12,7 @@ from importlib.util import find_spec
 
 from .arguments import parse
 
-EXTRA = ("pyarrow", "chardet", "openpyxl", "scipy", "tqdm", "matplotlib")
+EXTRA = ("pyarrow", "chardet", "tqdm", "matplotlib")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

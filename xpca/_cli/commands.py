@@ -74,7 +74,7 @@ def fit(options: Namespace, stack: ExitStack) -> Report:
 def transform(options: Namespace, stack: ExitStack) -> Report:
     check_targets([options.scores], [options.file, options.model])
     check_table_formats(options.scores)
-    pca = load_model(options.model).set_output(transform="default")
+    pca: Any = load_model(options.model).set_output(transform="default")
     source, _ = _open(options, stack)
     names = list(getattr(pca, "feature_names_in_", []))
     spool = _spool(match(source, names, pca.n_features_in_, options.label), stack)

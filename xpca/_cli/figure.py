@@ -1,6 +1,7 @@
 """The picture that --plot draws."""
 
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,14 @@ from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
 from .. import plot
+from .cells import trimmed
 from .columns import LABEL, TEXT
 from .spool import Spool
 
-MAX_POINTS, MAX_CELLS, MAX_GROUPS = 20_000, 2**24, 10
+MAX_POINTS, MAX_CELLS = 20_000, 2**24  # more would hide each other, or fill memory
+MAX_GROUPS = 10  # that colours tell apart
+MAX_NUMBERED = 100  # points; the numbers of more show better on a colour scale
+SCREE, BEYOND = 10, 5  # the least components in a scree plot, and beyond k, to show the elbow
 
 
 def check_figure_format(path: Path) -> None:
@@ -23,33 +28,32 @@ def check_figure_format(path: Path) -> None:
         raise ValueError(f"Cannot draw {path}: name it .png, .svg or .pdf.")
 
 
-def draw(pca: Any, refit: Any, spool: Spool, kind: str, path: Path) -> None:
-    plane = refit(2) if pca.n_components_ == 1 and len(spool.plan.features) > 2 else pca
-    """Draw `pca`. The biplot shows `plane`, which has a second component even if `pca` has not."""
-    names = spool.plan.features
-    X, labels = _points(spool)
+def draw(pca: Any, refit: Callable[[int], Any], spool: Spool, kind: str, path: Path) -> None:
+    """Draw `pca` in the format `kind`. `refit` gives its like with more components."""
+    names, k = spool.plan.features, pca.n_components_
+    X, labels, row_names = _points(spool)
     with rc_context({"text.parse_math": False}), warnings.catch_warnings(record=True) as caught:
-        if len(names) == 2 and pca.n_components_ == 1:
-            figure = Figure((6.4, 5.2), layout="constrained")
-            ax = figure.subplots()
-            plot.reconstruction(pca, X, ax=ax)
+        figure = Figure((6.4, 5.2), layout="constrained")
+        if len(names) == 2 and k == 1:
+            ax = plot.reconstruction(pca, X, labels=labels, ax=figure.subplots())
             ax.set(xlabel=names[0], ylabel=names[1])
-        elif plane.n_components_ == 1:
-            figure = Figure(layout="constrained")
+        elif len(names) == 1:
             plot.scree(pca, ax=figure.subplots())
         else:
-            figure = Figure((12, 5.2), layout="constrained")
+            shown = min(max(SCREE, k + BEYOND), *spool.shape)
+            fuller = refit(shown) if shown > k else pca
+            figure.set_figwidth(12)
             left, right = figure.subplots(1, 2)
-            plot.scree(pca, ax=left)
-            plot.biplot(plane, X, labels=labels, feature_names=names, ax=right)
-        figure.savefig(path, dpi=150)
+            plot.scree(fuller, kept=k, ax=left)
+            plot.biplot(fuller, X, labels=labels, names=row_names, feature_names=names, ax=right)
+        figure.savefig(path, format=kind, dpi=150)
     for message in (str(warning.message) for warning in caught):
         lacking = "The plot's font lacks some characters. Choose another in matplotlibrc."
         warnings.warn(lacking if "missing from" in message else message, stacklevel=1)
 
 
-def _points(spool: Spool) -> tuple[Any, Any]:
-    """A repeatable random sample of the rows, and their labels if they have any."""
+def _points(spool: Spool) -> tuple[Any, Any, list[str] | None]:
+    """A repeatable random sample of the rows, with any labels to colour them by and any names."""
     plan, rng = spool.plan, np.random.default_rng(0)
     share = min(MAX_POINTS, MAX_CELLS / len(plan.features)) / spool.rows
     blocks, tables = [], []
@@ -58,14 +62,18 @@ def _points(spool: Spool) -> tuple[Any, Any]:
         blocks.append(block[chosen])
         if plan.kept:
             tables.append(kept.filter(chosen))
-    X = np.concatenate(blocks)
-    for name in plan.ignored_as(LABEL) or plan.ignored_as(TEXT):
-        cells = pa.concat_tables(tables)[name].cast(pa.string()).to_pylist()
-        labels = [(cell or "").strip() for cell in cells]
-        if len(set(labels)) <= min(MAX_GROUPS, len(X) - 1):
-            return X, labels
-        if plan.ignored[name] == LABEL:
+    X, names = np.concatenate(blocks), None
+    for column in plan.ignored_as(LABEL) + plan.ignored_as(TEXT):
+        labels = trimmed(pa.concat_tables(tables)[column]).to_pylist()
+        count = len(set(labels))
+        if count <= min(MAX_GROUPS, len(X) - 1):
+            return X, labels, names
+        if plan.ignored[column] == LABEL:
             with suppress(ValueError):
-                return X, np.array(labels, float)  # many numbers get a colour scale
-            return X, labels
-    return X, None
+                numbers = np.array(labels, float)
+                if count < len(X) or count > MAX_NUMBERED or np.any(numbers % 1):
+                    return X, numbers, None
+            if count < len(X):
+                return X, labels, None
+            names = labels
+    return X, None, names

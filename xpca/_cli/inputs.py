@@ -4,6 +4,7 @@ import sys
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
+from zipfile import BadZipFile
 
 from .binary import open_npy, open_parquet
 from .delimited import open_delimited
@@ -44,6 +45,7 @@ def open_table(options: Namespace, scratch: Path) -> Source:
     except Exception as error:  # each library has its own errors for a damaged file
         if isinstance(error, OSError) and error.filename:
             raise
-        raise ValueError(f"Cannot read {name}: {error}") from error
+        cause = "It is a damaged workbook or archive." if isinstance(error, BadZipFile) else error
+        raise ValueError(f"Cannot read {name}: {cause}") from error
     source = open_delimited(path, options)
     return replace(source, notes=[*notes, *source.notes])

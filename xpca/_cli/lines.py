@@ -4,6 +4,7 @@ import codecs
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from io import TextIOWrapper
 from itertools import islice
 from pathlib import Path
 
@@ -68,7 +69,7 @@ def _whole_lines(path: Path, encoding: str, skip: Sequence[range], size: int) ->
     """The lines in `skip` come out blank, so that the others keep their numbers."""
     total, line = path.stat().st_size, 1
     # Bad bytes get through the decoder and fail in `encode`, where their line is known.
-    with open(path, encoding=encoding, errors="surrogateescape") as file:
+    with open(path, "rb") as raw, TextIOWrapper(raw, encoding, "surrogateescape") as file:
         try:
             while text := file.read(size):
                 rest = file.readline(MAX_LINE)
@@ -80,7 +81,7 @@ def _whole_lines(path: Path, encoding: str, skip: Sequence[range], size: int) ->
                     numbered = enumerate(text.split("\n"), line)
                     text = "\n".join("" if any(i in r for r in skip) else t for i, t in numbered)
                 data = text.replace("\ufeff", "").encode()
-                yield Chunk(data, line, file.buffer.tell() / total)
+                yield Chunk(data, line, raw.tell() / total)
                 line += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
         except UnicodeError as error:
             if isinstance(error, UnicodeEncodeError):

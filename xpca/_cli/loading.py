@@ -25,13 +25,13 @@ def load(spool: Spool, source: Source, options: Namespace) -> list[str]:
         for batch in source.read(source.find(plan.features), source.find(others)):
             if not len(batch.values):
                 continue
-            values, kept = batch.values, pa.table(batch.others[: len(plan.kept)], plan.kept)
+            values, kept = batch.values, batch.others[: len(plan.kept)]
             if not (finite := np.isfinite(values)).all():
                 _refuse(batch, source, plan.features, options)
                 if options.missing != "mean":  # imputing needs some value to go by
                     usable = finite.all(axis=1) if options.missing == "drop" else finite.any(axis=1)
                     spool.dropped += int((~usable).sum())
-                    values, kept = values[usable], kept.filter(usable)
+                    values, kept = values[usable], [column.filter(usable) for column in kept]
                 spool.gaps += int(np.isnan(values).sum())
             if len(values):
                 spool.append(values, kept)

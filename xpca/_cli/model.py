@@ -51,7 +51,8 @@ def fit_model(spool: Spool, k: Any, options: Namespace, move: Callable[[Any], An
     }
     try:
         if options.missing == "impute" and spool.gaps and not spool.filled:
-            return PCA(k, missing="impute", **settings).fit((move or np.asarray)(spool[:]))
+            settings["missing"] = "impute"
+            return PCA(k, **settings).fit((move or np.asarray)(spool[:]))
         if move and large and n > d:  # the device may not hold the table, but it holds d x d
             return IncrementalPCA(k, **settings).fit(map(move, spool.blocks()))
         return PCA(k, **settings).fit(move(spool[:]) if move else spool)

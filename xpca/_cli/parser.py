@@ -62,8 +62,7 @@ def split(data: bytes, sep: str, first: int = 1) -> Rows:
     data = data.replace(sep.encode(), b"\r").replace(b"\n", end.encode())
     if quoted and b' "' in data:  # Arrow sees a quotation mark only at the start of a cell
         data = re.sub(rb'(?<![^\r]) *("(?:[^"]++|"")*+")', rb"\1", data)
-    how = csv.ParseOptions(delimiter=sep, newlines_in_values=quoted, ignore_empty_lines=sep == " ")
-    strings = _read(data, 1, how, {0: pa.string()})[0].combine_chunks()
+    strings = _read(data, sep, ".", 1, {0: pa.string()})[0].combine_chunks()
     if strings[-1].as_py() != _END:  # the first lines of a file may stop inside quotes
         strings = pa.concat_arrays([strings, pa.array([_END])])
 
@@ -84,24 +83,27 @@ def convert(data: bytes, sep: str, decimal: str, width: int, types: dict[int, An
 
     For a narrow table, this takes half the time of splitting the text and then reading its numbers.
     """
-    quoted = b'"' in data
-    if sep == " " or (quoted and b' "' in data):
+    if sep == " " or (b'"' in data and b' "' in data):
         return None
     try:
-        return _read(
-            data, width, csv.ParseOptions(delimiter=sep, newlines_in_values=quoted), types, decimal
-        )
+        return _read(data, sep, decimal, width, types)
     except pa.ArrowInvalid:
         return None
 
 
-def _read(data: bytes, width: int, how: Any, types: dict[int, Any], decimal: str = ".") -> Any:
+def _read(data: bytes, sep: str, decimal: str, width: int, types: dict[int, Any]) -> Any:
     names, kinds = list(map(str, range(width))), {str(i): kind for i, kind in types.items()}
-    block = max(2**17, 2**12 * width) if width > 1 else len(data) + 1  # to stay within the cache
+    quoted = b'"' in data
+    block = max(2**18, 2**12 * width) if width > 1 else len(data) + 1  # to stay within the cache
     return csv.read_csv(
         pa.BufferReader(data),
         csv.ReadOptions(column_names=names, use_threads=False, block_size=block),
-        how,
+        csv.ParseOptions(
+            delimiter=sep,
+            quote_char=quoted and '"',
+            newlines_in_values=quoted,
+            ignore_empty_lines=sep == " " or width > 1,
+        ),
         csv.ConvertOptions(
             column_types=kinds,
             include_columns=list(kinds),

@@ -51,7 +51,8 @@ class Spool:
         for _ in self.heights:
             yield pa.ipc.open_stream(self.kept_file).read_all()
 
-    def append(self, values: Any, kept: Any) -> None:
+    def append(self, values: Any, columns: list[Any]) -> None:
+        kept = pa.table(columns, self.plan.kept)
         with scratch_space():
             self.file.write(np.ascontiguousarray(values).data)
             self.file.flush()

@@ -30,9 +30,8 @@ def transposed(source: Source, exclude: Collection[str]) -> Source:
         names = trimmed(batch.others[0]).to_pylist() if naming else [""] * count
         header += [name or f"row{i}" for i, name in enumerate(names, first)]
         places += map(batch.place, range(count))
-        words |= {
-            first + i: batch.written(i) for i in np.flatnonzero(np.isinf(batch.values).any(1))
-        }
+        for i in np.flatnonzero(np.isinf(batch.values).any(axis=1)).tolist():
+            words[first + i] = batch.written(i)
         blocks.append(batch.values)
     values, header = np.concatenate(blocks), distinct(header)
 

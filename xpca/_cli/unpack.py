@@ -42,7 +42,8 @@ def unpacked(path: Path, copy: Path) -> Path:
         b"\xfd7zXZ": lzma.open,
         b"\x28\xb5\x2f\xfd": partial(pa.input_stream, compression="zstd"),
         ZIP: _only_member,
-    } | {b"BZh%d1AY" % level: bz2.open for level in range(1, 10)}
+        **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
+    }
     for magic, opener in openers.items():
         if starts_with(path, magic):
             with opener(path) as file:
