@@ -39,7 +39,7 @@ def test_a_picture_is_written_and_names_stay_text(cli):
     assert not cli.warnings
 
 
-@pytest.mark.parametrize(("k", "shown"), [(1, 10), (5, 10)])
+@pytest.mark.parametrize(("k", "shown"), [(1, 10), (4, 10)])
 def test_the_scree_goes_beyond_k(axes, rng, k, shown):
     data = rng.normal(size=(30, 20))
     scree, biplot = axes(pd.DataFrame(data).add_prefix("x").to_csv(), f"-k {k}")

@@ -201,8 +201,9 @@ def test_a_header_that_does_not_fit_is_refused(cli):
     assert_fits(cli.fit(one_column, "--sep ;"), X[:, :1])
 
 
-def test_a_row_of_units_is_named(cli):
-    content = text([["cm", "cm", "mm", ""], *rows()])
+@pytest.mark.parametrize("units", [["cm", "cm", "mm", ""], ["-"] * 4])
+def test_a_row_of_units_is_named(cli, units):
+    content = text([units, *rows()])
     message = cli.refusal(content)
     assert "row of units" in message and "--skip-lines 2" in message
     assert_fits(cli.fit(content, "--skip-lines 2"))

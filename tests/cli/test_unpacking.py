@@ -109,10 +109,12 @@ def test_a_sheet(cli, kind):
 def test_choosing_a_sheet(cli):
     content = workbook(TABLE[:5], TABLE[:9], TABLE, hidden=1)
     assert_fits(result := cli.fit(content), X[:8])
-    assert result["notes"][0] == "Sheet read: B, of A, B, C"
+    assert result["notes"][0] == "Sheet read: B (--sheet can choose A, C)"
     assert_fits(cli.fit(content, "--sheet C"))
     assert_fits(cli.fit(content, "--sheet 1"), X[:4])
     assert "It has A, B, C" in cli.refusal(content, "--sheet D")
+    for cover in [], [["Trees"]]:
+        assert "--sheet can choose B" in cli.refusal(workbook(cover, TABLE))
 
 
 def test_dates_in_a_sheet_go_along(cli):

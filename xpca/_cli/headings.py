@@ -28,7 +28,7 @@ def is_header(first: Cells, below: Cells, lines: list[int]) -> bool:
 
     numbers = numbers[:ENOUGH_COLUMNS]
     count = _count_headings(first[numbers], below[:ENOUGH_ROWS, numbers])
-    if count > 1:
+    if count > 1 and not len(words):
         extra = ",".join(map(str, lines[1:count]))
         raise ValueError(
             f"lines {', '.join(map(str, lines[: count - 1]))} and {lines[count - 1]} may be "

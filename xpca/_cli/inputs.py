@@ -24,15 +24,16 @@ def open_table(options: Namespace, scratch: Path) -> Source:
         with open(path, "rb") as pipe:
             path = save(pieces(pipe), scratch / "piped")
 
-    notes = []
     try:
         if is_workbook(path):
-            notes = [sheet_as_csv(path, options.sheet, path := scratch / "sheet")]
-            options = Namespace(**vars(options) | {"sep": ",", "encoding": "utf-8"})
-        elif options.sheet:
+            sheet = sheet_as_csv(path, options.sheet, scratch / "sheet")
+            name = f"{name}, sheet {sheet}"
+            as_csv = Namespace(**vars(options) | {"sep": ",", "encoding": "utf-8"})
+            source = open_delimited(scratch / "sheet", as_csv)
+            return replace(source, notes=[f"Sheet read: {sheet}", *source.notes])
+        if options.sheet:
             raise ValueError("It is not an .xlsx workbook, so it has no --sheet.")
-        else:
-            path = unpacked(path, scratch / "unpacked")
+        path = unpacked(path, scratch / "unpacked")
         if not path.stat().st_size:
             raise ValueError("It is empty.")
         if starts_with(path, OLD_WORKBOOK):
@@ -47,5 +48,4 @@ def open_table(options: Namespace, scratch: Path) -> Source:
             raise
         cause = "It is a damaged workbook or archive." if isinstance(error, BadZipFile) else error
         raise ValueError(f"Cannot read {name}: {cause}") from error
-    source = open_delimited(path, options)
-    return replace(source, notes=[*notes, *source.notes])
+    return open_delimited(path, options)

@@ -57,18 +57,20 @@ def _refuse(batch: Batch, source: Source, features: list[str], options: Namespac
     row, column = divmod(int(bad.argmax()), len(features))
     if np.isinf(values[row]).any():
         column = int(np.isinf(values[row]).argmax())
-    place, cell = batch.place(row), batch.written(row)[column]
-    [like_number] = Cells.of(pa.array([cell])).number
+    cells = Cells.of(pa.array(batch.written(row)))
+    place, [cell], like_number = batch.place(row), cells[column].tolist(), cells[column].number
+    no_numbers = len(features) > 1 and not cells.number.any()
     if np.isnan(values[row, column]):
         cause = "the value is missing. Fill it in, or give --missing drop, mean or impute."
     elif "inf" in cell.lower() and like_number:
         cause = "the value is infinite. Fix the cell."
-    elif len(features) > 1 and not np.isfinite(values[row]).any() and not like_number:
-        cause = f"{cell[:40]!r} is not a number, and this may be a row of units or headings. "
-        cause += if_not_data(place)
+    elif no_numbers:
+        cause = f"{cell[:40]!r} is not a number."
     else:
         cause = f"{cell[:40]!r} is not a number. Fix the cell"
         if like_number and {".", ",", " ", "'"} & set(cell) and not options.decimal:
             cause += ", give --decimal . or --decimal , to name the decimal mark"
         cause += ", or --exclude the column." if options.command == "fit" else "."
+    if no_numbers:
+        cause += f" This may be a row of units or headings. {if_not_data(place)}"
     raise ValueError(f"{place}, {source.place(features[column])}: {cause}")

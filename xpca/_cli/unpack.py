@@ -60,7 +60,7 @@ def is_workbook(path: Path) -> bool:
 
 
 def sheet_as_csv(path: Path, wanted: str | None, copy: Path) -> str:
-    """Write a sheet, or else the first visible one, to `copy`. Returns a note of which it was."""
+    """Write a sheet, or else the first visible one, to `copy`. Returns words for which it was."""
     from openpyxl import load_workbook
 
     with (
@@ -79,7 +79,8 @@ def sheet_as_csv(path: Path, wanted: str | None, copy: Path) -> str:
     width = max((length for _, length in rows), default=0)
     _check_size(sum(len(line) + width - length for line, length in rows))
     save((f"{line}{',' * (width - length)}\n".encode() for line, length in rows), copy)
-    return f"Sheet read: {sheet.title}" + f", of {listed(names)}" * (len(names) > 1)
+    others = [name for name in names if name != sheet.title]
+    return sheet.title + f" (--sheet can choose {listed(others)})" * bool(others)
 
 
 def _as_line(row: Iterable[Any]) -> tuple[str, int]:
