@@ -51,7 +51,7 @@ def cli(capsys, tmp_path, monkeypatch):
 def chunking(request, monkeypatch):
     """Make a small file take the paths of a long one and of a wide one."""
     if "many" in request.param:
-        monkeypatch.setattr(source, "BATCH_CELLS", 40)
+        monkeypatch.setattr(source, "BATCH_CELLS", 16)
         monkeypatch.setattr(binary, "FEWEST_ROWS", 1)
     if "wide" in request.param:
         monkeypatch.setattr(delimited, "NARROW", 0)

@@ -402,4 +402,4 @@ def test_files_without_a_table(cli, content, cause):
 def test_limits(cli, monkeypatch):
     assert f"{source.MAX_COLUMNS:,}" in cli.refusal("1," * source.MAX_COLUMNS + "1\n")
     monkeypatch.setattr(lines, "MAX_LINE", 100_000)
-    assert "line 26 is longer than the limit" in cli.refusal(text() + "1" * 1_500_000)
+    assert "line 26 is longer than the limit" in cli.refusal(text() + "1" * 5_000_000)

@@ -16,7 +16,9 @@ from .lines import Chunk, chunks, detect_encoding, head
 from .parser import Rows, convert, split
 from .source import Batch, Source, batch_height
 
-CELL_SIZE = 4  # characters, at a low guess, to turn a count of cells into a length of text
+# Characters in a chunk for each cell of a batch. Converting pays for every column of every chunk,
+# so it takes long ones. Splitting needs several times the text's memory, so it takes short ones.
+LONG_CHUNK, SHORT_CHUNK = 12, 4
 NARROW = 2000  # columns, up to which a chunk has enough rows to repay Arrow's cost for each
 THREADS = min(os.cpu_count() or 1, 6)  # more would wait for the one that reads the file
 
@@ -26,8 +28,9 @@ def open_delimited(path: Path, options: Namespace) -> Source:
     start = head(path, encoding, options.skip_lines)
     if not start.strip():
         raise ValueError("The file has no rows of data.")
-    sep = options.sep or find_separator(start)
-    layout = find_table(split(start, sep), sep, options.header)
+    split_at = cache(partial(split, start))
+    sep = options.sep or find_separator(start, split_at)
+    layout = find_table(split_at(sep), sep, options.header)
     decimal = options.decimal or find_decimal(layout.sample, sep)
     width = layout.sample.at.shape[1]
 
@@ -58,7 +61,8 @@ def open_delimited(path: Path, options: Namespace) -> Source:
 
     def read(features: list[int], others: list[int]) -> Iterator[Batch]:
         skip = [range(1, layout.first), *options.skip_lines]
-        parts = chunks(path, encoding, skip, sep, CELL_SIZE * width * batch_height(width))
+        size = (LONG_CHUNK if width <= NARROW else SHORT_CHUNK) * width * batch_height(width)
+        parts = chunks(path, encoding, skip, sep, size)
         return map_ahead(partial(parse, features, others), parts, THREADS)
 
     guessed = not options.encoding and not encoding.startswith("utf")

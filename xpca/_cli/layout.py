@@ -1,5 +1,6 @@
 """Finding the table in the first lines of a text file. Where they leave doubt, ask."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import mode
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 
 from .cells import Cells
 from .headings import is_header, names_rows
-from .parser import Row, Rows, split
+from .parser import Row, Rows
 from .source import check_width
 
 ALIKE = 0.7  # of the most rows that any separator cuts alike; the rest may be titles or faults
@@ -25,19 +26,18 @@ class Layout:
     first: int  # the first line of data
 
 
-def find_separator(text: bytes) -> str:
+def find_separator(text: bytes, split: Callable[[str], Rows]) -> str:
     """Of the separators that cut most rows alike, the one that leaves most digits in numbers."""
     check_width(max(line.count(sep) for line in text.split(b"\n") for sep in b",;\t|") + 1)
-    digits = {sep: _digits_by_row(text, sep) for sep in "\t;|, " if sep.encode() in text}
+    digits = {sep: _digits_by_row(split(sep), sep) for sep in "\t;|, " if sep.encode() in text}
     most = max(map(len, digits.values()), default=0)
     fitting = [sep for sep, rows in digits.items() if len(rows) >= ALIKE * most > 0]
     marks = [sep for sep in fitting if sep != " "] or fitting  # labels have spaces in them too
     return max(marks, key=lambda sep: sum(digits[sep]), default=",")
 
 
-def _digits_by_row(text: bytes, sep: str) -> list[int]:
+def _digits_by_row(found: Rows, sep: str) -> list[int]:
     """The characters that are in numbers, for each row of the usual length that has any."""
-    found = split(text, sep)
     rows = [cells for _, cells in found if len(cells) > 1 and cells.number.any()]
     if sep == ",":  # in "5,1 3,5" the commas are decimal marks
         rows = [row for row in rows if not (len(row) > 2 and row[1].matching(r"^\d+ +-?\d+$"))]
