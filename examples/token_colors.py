@@ -1,4 +1,4 @@
-"""Reduce (batch, tokens, d) bfloat16 features to three components, and show them as colours.
+"""Show (batch, tokens, d) bfloat16 features as colours, by a shared PCA and by each image's own.
 
 The photographs come with scikit-learn, under CC BY 2.0: flickr.com/photos/danielbuechele (the
 temple) and flickr.com/photos/vultilion (the flower).
@@ -34,12 +34,18 @@ colors = scores.sigmoid().unflatten(1, grid.shape[1:3])
 print(f"{tuple(features.shape)} {features.dtype} -> {tuple(scores.shape)} {scores.dtype}")
 print(f"Variance kept: {pca.explained_variance_ratio_.sum():.2%}")
 
-figure = Figure(figsize=(8, 1.6), layout="constrained")
-pictures = photos[0], colors[0].numpy(), photos[1], colors[1].numpy()
-titles = ["Photograph", "PC1 to PC3 as RGB"] * 2
-for ax, picture, title in zip(figure.subplots(1, 4), pictures, titles, strict=True):
-    ax.imshow(picture)
-    ax.set_title(title, fontsize="medium")
-    ax.set_axis_off()
+# A PCA for each image, in one call, which spends all three colours on that image's own contrasts.
+each = xpca.pca(features, n_components=3)
+own_scores = each.scores / each.explained_variance.sqrt()[:, None]
+own_colors = own_scores.sigmoid().unflatten(1, grid.shape[1:3])
+print("Kept in each image:", *(f"{kept:.2%}" for kept in each.explained_variance_ratio.sum(dim=1)))
+
+figure = Figure(figsize=(7.5, 3.7), layout="constrained")
+columns = {"Photograph": photos, "One PCA of both": colors, "A PCA for each image": own_colors}
+for axes, (title, pictures) in zip(figure.subplots(2, 3).T, columns.items(), strict=True):
+    axes[0].set_title(title, fontsize="medium")
+    for ax, picture in zip(axes, pictures, strict=True):
+        ax.imshow(np.asarray(picture))
+        ax.set_axis_off()
 figure.savefig(args.output)
 print(f"Wrote {args.output}")

@@ -107,10 +107,13 @@ def test_token_colors_are_three_white_components(run):
     pytest.importorskip("torch")
     pytest.importorskip("sklearn")
     output, variables = run("token_colors.py", "--output", "out.png")
-    spectrum = variances(variables["features"].double().numpy().reshape(-1, 128))
+    features = variables["features"].double().numpy()
+    spectra = [variances(rows) for rows in (features.reshape(-1, 128), *features)]
     assert "(2, 4240, 128) torch.bfloat16 -> (2, 4240, 3) torch.float32" in output
-    assert_allclose(numbers(r"(\S+)%", output), 100 * sum(spectrum[:3]) / sum(spectrum), atol=0.01)
-    assert_allclose(np.cov(variables["scores"].numpy().reshape(-1, 3).T), np.eye(3), atol=1e-3)
+    kept = [100 * sum(spectrum[:3]) / sum(spectrum) for spectrum in spectra]
+    assert_allclose(numbers(r"(\S+)%", output), kept, atol=0.01)
+    for scores in variables["scores"].flatten(0, 1), *variables["own_scores"]:
+        assert_allclose(np.cov(scores.numpy().T), np.eye(3), atol=1e-3)
     assert imread("out.png").std() > 0.1
 
 

@@ -21,7 +21,7 @@ input nor the accuracy of the result. `xpca.PCA` and `xpca.pca` call them and ad
 
 from typing import Any
 
-from array_api_compat import array_namespace
+from ._backends.tracing import namespace as array_namespace
 
 __all__ = ["center", "covariance", "eigh", "project", "reconstruct"]
 
@@ -46,9 +46,8 @@ def eigh(C: _Array) -> tuple[_Array, _Array]:
 
     The largest loading of each axis is real and positive.
     """
-    xp = array_namespace(C)
-    variances, columns = xp.linalg.eigh(C)
-    return xp.flip(variances, axis=-1), _with_standard_signs(xp.flip(_adjoint(columns), axis=-2))
+    variances, axes = _descending_eigh(C)
+    return variances, _with_standard_signs(axes)
 
 
 def project(centered: _Array, axes: _Array) -> _Array:
@@ -65,6 +64,12 @@ def _adjoint(matrix: _Array) -> _Array:
     """The transpose, conjugated if it is complex."""
     is_complex = "complex" in str(matrix.dtype)
     return array_namespace(matrix).conj(matrix.mT) if is_complex else matrix.mT
+
+
+def _descending_eigh(C: _Array) -> tuple[_Array, _Array]:
+    xp = array_namespace(C)
+    variances, columns = xp.linalg.eigh(C)
+    return xp.flip(variances, axis=-1), xp.flip(_adjoint(columns), axis=-2)
 
 
 def _with_standard_signs(axes: _Array) -> _Array:

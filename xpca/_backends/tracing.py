@@ -1,0 +1,99 @@
+"""Arrays under a compiler, `vmap` or automatic differentiation.
+
+`backend_of` needs a real device, and caches what it finds, so it cannot be traced. Everything here
+can. Libraries are found through `sys.modules`, and none is imported.
+"""
+
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import array_api_compat as compat
+
+Array = Any
+
+
+def namespace(x: Array) -> Any:
+    """The array API namespace of `x`."""
+    if _library(x, "torch", "Tensor"):
+        import array_api_compat.torch as xp  # the compiler warns of `array_namespace`'s cache
+
+        return xp
+    return compat.array_namespace(x)
+
+
+def is_readable(x: Any) -> bool:
+    """Whether Python may branch on the values of `x`, and of what is computed from it.
+
+    A tracer that is active captures even the work on arrays that were made outside it.
+    """
+    if torch := _library(x, "torch", "Tensor"):
+        return not (
+            torch.compiler.is_compiling()  # first, since the compiler cannot trace the others
+            or torch.jit.is_tracing()
+            or torch._C._are_functorch_transforms_active()
+            or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+            or isinstance(x, torch._subclasses.FakeTensor)
+            or x.is_meta
+        )
+    if jax := _library(x, "jax", "Array"):
+        return not any(isinstance(y, jax.core.Tracer) for y in (x, jax.numpy.negative(1)))
+    return True
+
+
+def is_traced(x: Any) -> bool:
+    """Whether operations on `x` are recorded, by a tracer or for a derivative in either mode.
+
+    If they are, a result must come from operations of its own library, and not by way of NumPy.
+    """
+    if not is_readable(x):
+        return True
+    if torch := _library(x, "torch", "Tensor"):
+        has_tangent = torch.autograd.forward_ad.unpack_dual(x).tangent is not None
+        return has_tangent or (x.requires_grad and torch.is_grad_enabled())
+    return False
+
+
+def stop_gradient(x: Array) -> Array:
+    """`x` as a constant, to derivatives of every order and in either mode."""
+    if _library(x, "torch", "Tensor"):
+        return x.detach()
+    if jax := _library(x, "jax", "Array"):
+        return jax.lax.stop_gradient(x)
+    return x
+
+
+def has_float64(x: Array) -> bool:
+    """Whether the device of `x` computes in float64."""
+    if _library(x, "torch", "Tensor"):
+        return x.device.type != "mps"
+    if jax := _library(x, "jax", "Array"):
+        return jax.config.jax_enable_x64
+    info = namespace(x).__array_namespace_info__()
+    return "float64" in info.dtypes(device=compat.device(x))
+
+
+def exact(x: Array) -> AbstractContextManager[Any]:
+    """A context in which products in the widest type of the device of `x` keep their precision.
+
+    Unlike a back end's `exact`, it leaves PyTorch's TF32 switch alone. A compiled graph would read
+    that only when it runs, and float64 does not obey it.
+    """
+    if (torch := _library(x, "torch", "Tensor")) and not has_float64(x):
+        return torch.autocast(x.device.type, enabled=False)
+    if jax := _library(x, "jax", "Array"):
+        return jax.default_matmul_precision("highest")
+    return nullcontext()
+
+
+def svd(x: Array) -> tuple[Array, Array, Array]:
+    """The thin SVD, by the most precise method that the library has."""
+    if (torch := _library(x, "torch", "Tensor")) and x.is_cuda:
+        return torch.linalg.svd(x, full_matrices=False, driver="gesvd")  # and not Jacobi's
+    return namespace(x).linalg.svd(x, full_matrices=False)
+
+
+def _library(x: Any, module: str, array_type: str) -> Any:
+    """That module, if `x` is one of its arrays."""
+    library = sys.modules.get(module)
+    return library if library and isinstance(x, getattr(library, array_type)) else None

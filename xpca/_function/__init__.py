@@ -1,0 +1,61 @@
+"""`xpca.pca`: a PCA for each item of a batch.
+
+`arguments` checks the call, `prepare` centres and scales each item, a solver finds its axes, and
+`result` projects the rows on them. All of that runs in the widest type of the device. There are
+two ways to a solver:
+
+- Where values can be read, `chunks` cuts up the batch, and `solvers.checked` tries the cheap
+  methods first, among them the iteration in `subspace`.
+- Under a tracer, `solvers.direct` takes no decision, and `derivatives` differentiates its answer.
+"""
+
+from typing import Any
+
+from .._backends import Array, tracing
+from . import arguments, chunks, derivatives, solvers
+from .prepare import prepare
+from .result import PCAResult, result
+
+
+def pca(
+    X: Any,
+    n_components: int | None = None,
+    *,
+    center: bool = True,
+    standardize: bool = False,
+    sample_weight: Any = None,
+) -> PCAResult:
+    """A PCA of each (n, d) item of a real or complex (..., n, d) array, on its own device.
+
+    The result is a named tuple of `scores` (..., n, k), `components` (..., k, d),
+    `explained_variance` and `explained_variance_ratio` (..., k), and `mean` and `scale` (..., d).
+    They are what `PCA` gives for each item, with k = `n_components`, or min(n, d) if that is None.
+
+    `sample_weight` broadcasts to (..., n). Weights are frequencies, and a row of weight 0 may hold
+    anything, so a mask gives a ragged batch. An item gives NaN throughout if a row that counts is
+    not finite, or if its weights sum to 1.01 or less. The other items are unaffected.
+
+    The function can be compiled, vectorized and differentiated by PyTorch and by JAX.
+
+    >>> import numpy as np
+    >>> X = np.array([[[0, 0], [3, 4], [6, 8]], [[1, 0], [1, 2], [1, 4]]])
+    >>> found = pca(X, 1)
+    >>> found.components.round(6).tolist(), found.explained_variance.round(6).tolist()
+    ([[[0.6, 0.8]], [[0.0, 1.0]]], [[25.0], [4.0]])
+    """
+    X, weights, options = arguments.read(X, n_components, center, standardize, sample_weight)
+    if tracing.is_traced(X) or tracing.is_traced(weights):
+        with tracing.exact(X):
+            return _traced(X, weights, options)
+    return chunks.map_items(lambda X, weights: _eager(X, weights, options), X, weights)
+
+
+def _eager(X: Array, weights: Array, options: arguments.Options) -> PCAResult:
+    data = prepare(X, weights, options)
+    return result(data, *solvers.checked(data.Z, options), options)
+
+
+def _traced(X: Array, weights: Array, options: arguments.Options) -> PCAResult:
+    data = prepare(X, weights, options)
+    spectrum = solvers.direct(tracing.stop_gradient(data.Z), options)
+    return result(data, *derivatives.attach(data.Z, *spectrum, options), options)

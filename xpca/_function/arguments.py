@@ -1,0 +1,120 @@
+"""Checking the arguments of `pca`. Values are checked only where they can be read."""
+
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import array_api_compat as compat
+
+from .._backends import HOST, Array, backend_of, move, tracing
+
+# Variance divides by the sum of the weights less 1. Weights that were normalized to sum to 1 may
+# pass that by rounding, which in half precision comes near 1%.
+LEAST_WEIGHT = 1.01
+
+
+class Options(NamedTuple):
+    k: int
+    center: bool
+    standardize: bool
+    single: bool  # whether the results are in single precision
+    headroom: bool  # whether they are, while the work is in double precision
+
+    @property
+    def eps(self) -> float:
+        return 2.0**-23 if self.single else 2.0**-52
+
+
+def read(X: Any, k: Any, center: Any, standardize: Any, weights: Any) -> tuple[Array, Any, Options]:
+    """The (..., n, d) array, its (..., n) weights in the same place or None, and the options."""
+    X = _numbers(X, "X")
+    if X.ndim < 2:
+        raise ValueError(f"X must have shape (..., n, d), but has shape {tuple(X.shape)}.")
+    n, d = X.shape[-2:]
+    if n < (2 if weights is None else 1) or d < 1:
+        raise ValueError(f"Each item needs at least 2 rows and 1 column, but has shape {n} x {d}.")
+    k = min(n, d) if k is None else k
+    if isinstance(k, bool) or not isinstance(k, Integral) or not 1 <= int(k) <= min(n, d):
+        raise ValueError(
+            f"n_components must be None or an integer from 1 to min(n={n}, d={d}), but is {k!r}. "
+            "Every item keeps the same number, so for a fraction of the variance use xpca.PCA."
+        )
+    for name, flag in ("center", center), ("standardize", standardize):
+        if flag not in (True, False):
+            raise ValueError(f"{name} must be True or False, but is {flag!r}.")
+    if weights is not None:
+        weights = _weights(weights, X)
+
+    traced = tracing.is_traced(X) or tracing.is_traced(weights)
+    double = tracing.has_float64(X)
+    single = not double or any(name in _type_name(X) for name in _SINGLE_TYPES)
+    headroom = single and (double or not traced)  # the host lends its float64 where it can
+    return X, weights, Options(int(k), bool(center), bool(standardize), single, headroom)
+
+
+_SINGLE_TYPES = ("float8", "float16", "float32", "complex32", "complex64")  # bfloat16 too
+
+
+def _type_name(x: Array) -> str:
+    return str(x.dtype).lower() if not isinstance(x, HOST.xp.ndarray) else x.dtype.name
+
+
+def _numbers(x: Any, name: str) -> Array:
+    if hasattr(x, "nnz") or any(getattr(x, f"is_{kind}", False) is True for kind in _NOT_DENSE):
+        raise TypeError(
+            f"{name} must be a dense array. For sparse data use xpca.PCA, and for items of "
+            "different lengths pad them and pass a mask as sample_weight."
+        )
+    if not tracing.is_traced(x) and backend_of(x) is HOST:
+        if HOST.xp.ma.is_masked(x):
+            raise ValueError(f"{name} has masked entries. Fill them, or give their rows weight 0.")
+        x = HOST.asarray(x)
+    if not any(kind in _type_name(x) for kind in ("bool", "int", "float", "complex")):
+        raise ValueError(f"{name} must hold numbers, but has type {x.dtype}. Convert it first.")
+    return x
+
+
+_NOT_DENSE = ("sparse", "sparse_csr", "nested")
+
+
+def _weights(given: Any, X: Array) -> Array:
+    weights, xp, samples = _beside(given, X), tracing.namespace(X), tuple(X.shape[:-1])
+    shape = tuple(weights.shape)
+    if "complex" in _type_name(weights):
+        raise ValueError(f"sample_weight must hold real numbers, not {weights.dtype}.")
+    fits = [size in (1, full) for size, full in zip(shape[::-1], samples[::-1], strict=False)]
+    if len(shape) > len(samples) or not all(fits):
+        raise ValueError(f"sample_weight has shape {shape}, which does not broadcast to {samples}.")
+    weights = xp.astype(weights, xp.float64 if tracing.has_float64(X) else xp.float32)
+    weights = xp.broadcast_to(weights, samples)
+    if tracing.is_readable(weights) and 0 not in samples:
+        _check_values(weights)
+    return weights
+
+
+def _beside(weights: Any, X: Array) -> Array:
+    """The weights, in the library and on the device of `X`."""
+    xp = tracing.namespace(X)
+    if tracing.is_traced(weights):
+        if tracing.namespace(weights) is not xp:
+            raise TypeError(
+                "sample_weight is traced or needs gradients, so X must be of its library."
+            )
+        return weights
+    if not tracing.is_readable(X):
+        return xp.asarray(weights, device=compat.device(X))
+    weights = _numbers(weights, "sample_weight")
+    narrow = not tracing.has_float64(X) and "complex" not in _type_name(weights)
+    return move(weights, backend_of(X), xp.float32 if narrow else None)
+
+
+def _check_values(weights: Array) -> None:
+    xp = tracing.namespace(weights)
+    valid = xp.all(xp.isfinite(weights) & (weights >= 0))
+    if valid & xp.any(xp.sum(weights, axis=-1) > LEAST_WEIGHT):  # one wait for the device
+        return
+    if not valid:
+        raise ValueError("sample_weight must be finite and not negative.")
+    raise ValueError(
+        f"No item's sample weights sum to more than {LEAST_WEIGHT}. Weights count rows, so rescale "
+        "them, as in w * n / w.sum(-1, keepdims=True)."
+    )
