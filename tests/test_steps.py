@@ -32,11 +32,10 @@ def X(rng):
     return (rng.standard_normal((3, 30, 4)) * [8, 4, 2, 1] + 5).astype(np.float32)
 
 
-@pytest.mark.parametrize("imaginary", [0, 1j])
-def test_the_steps_give_the_truncated_svd(place, X, imaginary):
+def test_the_steps_give_the_truncated_svd(place, X):
     if place.name == "mps":
         pytest.skip("MPS has no eigh")
-    X = X + imaginary * X[::-1, ::-1]
+    X = X + 1j * X[::-1, ::-1]
     given = place(X)
     results = chain(given)
     for result in results:

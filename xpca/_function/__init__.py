@@ -52,10 +52,10 @@ def pca(
 
 def _eager(X: Array, weights: Array, options: arguments.Options) -> PCAResult:
     data = prepare(X, weights, options)
-    return result(data, *solvers.checked(data.Z, options), options)
+    return result(data, solvers.checked(data.Z, options), options)
 
 
 def _traced(X: Array, weights: Array, options: arguments.Options) -> PCAResult:
     data = prepare(X, weights, options)
     spectrum = solvers.direct(tracing.stop_gradient(data.Z), options)
-    return result(data, *derivatives.attach(data.Z, *spectrum, options), options)
+    return result(data, derivatives.attach(data.Z, spectrum, options), options)

@@ -10,13 +10,14 @@ from .. import steps
 from .._backends import Array, tracing
 from .arguments import Options
 from .prepare import squared
+from .solvers import Spectrum
 
 ORDER = 2  # each correction makes one more order of derivatives exact
 
 
-def attach(Z: Array, squares: Array, axes: Array, options: Options) -> tuple[Array, Array]:
-    """The first k of all the constant `squares` and `axes` of Z, as functions of Z."""
-    xp, k = tracing.namespace(Z), options.k
+def attach(Z: Array, spectrum: Spectrum, options: Options) -> Spectrum:
+    """The first k components of the whole, constant spectrum of Z, as functions of Z."""
+    xp, k, (squares, axes, total) = tracing.namespace(Z), options.k, spectrum
     top = xp.where(squares[..., :1, None] > 0, squares[..., :1, None], 1.0)
     levels = xp.abs(squares[..., None, :]) / top
     kept_levels = levels.mT[..., :k, :]
@@ -33,7 +34,8 @@ def attach(Z: Array, squares: Array, axes: Array, options: Options) -> tuple[Arr
             beyond = _inverse_gaps(kept_levels, xp.zeros_like(kept_levels), options.eps)
             kept = kept + (residual - along @ axes) * beyond
         kept = kept / xp.sqrt(1 + _variation(_squared_lengths(kept.mT)))[..., None]
-    return squares[..., :k] + _variation(_squared_lengths(steps.project(Z, kept))), kept
+    squares = squares[..., :k] + _variation(_squared_lengths(steps.project(Z, kept)))
+    return Spectrum(squares, kept, total + _variation(xp.sum(squared(Z), axis=(-2, -1))))
 
 
 def _inverse_gaps(a: Array, b: Array, eps: float) -> Array:

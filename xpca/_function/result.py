@@ -6,7 +6,9 @@ from typing import NamedTuple
 from .. import steps
 from .._backends import Array, tracing
 from .arguments import Options
-from .prepare import Prepared, squared, where, working_type
+from .prepare import Prepared, where, working_type
+from .runs import RUN
+from .solvers import Spectrum
 
 
 class PCAResult(NamedTuple):
@@ -20,23 +22,25 @@ class PCAResult(NamedTuple):
     scale: Array  # (..., d)
 
 
-def result(data: Prepared, squares: Array, axes: Array, options: Options) -> PCAResult:
-    """`squares` are the (..., k) squared singular values of `data.Z` along the (..., k, d) axes."""
-    xp = tracing.namespace(axes)
+def result(data: Prepared, spectrum: Spectrum, options: Options) -> PCAResult:
+    """The spectrum of `data.Z`, in the user's units and precision, with the scores."""
+    xp, (squares, axes, total) = tracing.namespace(data.Z), spectrum
 
     def publish(x: Array, valid: Array = data.valid) -> Array:
         return where(valid, xp.astype(x, working_type(x, options.single), copy=False), math.nan)
 
     # Which loadings tie for the sign depends on the precision, so it is chosen after rounding.
     components = steps._with_standard_signs(xp.astype(axes, working_type(axes, options.single)))
-    scores = steps.project(data.rows, xp.astype(components, axes.dtype))
+    # Single precision does for short sums, unless a tracer leaves it open to autocast and TF32.
+    narrow = axes.shape[-1] <= RUN and not tracing.is_traced(axes)
+    dtype = components.dtype if narrow else axes.dtype
+    scores = steps.project(*(xp.astype(x, dtype, copy=False) for x in (data.rows, components)))
     squares = xp.where(squares < 0, 0.0, squares)[..., None, :]
-    total = xp.sum(squared(data.Z), axis=(-2, -1), keepdims=True)
     return PCAResult(
         publish(scores, data.valid & data.finite),
         publish(components),
         publish(squares / data.divisor * data.unit * data.unit)[..., 0, :],
-        publish(squares / xp.where(total > 0, total, 1.0))[..., 0, :],
+        publish(squares / xp.where(total > 0, total, 1.0)[..., None, None])[..., 0, :],
         publish(data.mean)[..., 0, :],
         publish(data.scale)[..., 0, :],
     )

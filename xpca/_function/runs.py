@@ -6,7 +6,7 @@ Work that is no more precise than its result cannot afford that.
 
 from .._backends import Array, tracing
 
-RUN = 128  # rows, over which QR of equal values loses a few eps
+RUN = 128  # terms, over which a sum of equal values loses 20 eps at worst
 
 
 def column_sums(A: Array) -> Array:

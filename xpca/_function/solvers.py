@@ -1,6 +1,7 @@
-"""The squared singular values, largest first, and the axes of each item of an (..., n, d) array."""
+"""The singular values and axes of each item of an (..., n, d) array."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from .. import steps
 from .._backends import HOST, Array, backend_of, to_host, tracing
@@ -12,7 +13,16 @@ from .arguments import Options
 ROUNDING = 256 * 2.0**-52
 
 
-def direct(Z: Array, options: Options) -> tuple[Array, Array]:
+class Spectrum(NamedTuple):
+    squares: Array  # (..., k), the squared singular values, largest first
+    axes: Array  # (..., k, d)
+    total: Array  # (...,), the sum of all the squares, kept or not
+
+
+Method = Callable[[Array], tuple[Spectrum, Array]]  # which items it solved too, or None for all
+
+
+def direct(Z: Array, options: Options) -> Spectrum:
     """All min(n, d) components, within the contract, by a route that reads no value.
 
     A product squares the condition number. Double precision can afford that for single results.
@@ -20,9 +30,9 @@ def direct(Z: Array, options: Options) -> tuple[Array, Array]:
     return _by_product(Z) if options.headroom else _by_svd(Z)
 
 
-def checked(Z: Array, options: Options) -> tuple[Array, Array]:
+def checked(Z: Array, options: Options) -> Spectrum:
     """The leading k components of (items, n, d), each by the cheapest method that is accurate."""
-    k = options.k
+    xp, k = tracing.namespace(Z), options.k
 
     def allowed(squares: Array) -> Array:
         """The errors that would use a tenth of the contract's relative term, or half its floor."""
@@ -30,54 +40,50 @@ def checked(Z: Array, options: Options) -> tuple[Array, Array]:
         floor = (10 * options.eps) ** 2 - ROUNDING
         return rtol / 5 * squares + floor * squares[:, :1, ...]
 
-    def iterate(Z: Array) -> tuple[Array, ...]:
-        return subspace.iterate(Z, k, allowed)
+    def iterate(Z: Array) -> tuple[Spectrum, Array]:
+        squares, axes, converged = subspace.iterate(Z, k, allowed)
+        return Spectrum(squares, axes, xp.sum(xp.real(xp.vecdot(Z, Z)), axis=-1)), converged
 
-    def multiply(Z: Array) -> tuple[Array, ...]:
-        squares, axes = _by_product(Z, k)
-        return squares, axes, tracing.namespace(Z).all(allowed(squares) >= 0, axis=-1)
+    def multiply(Z: Array) -> tuple[Spectrum, Array]:
+        found = _by_product(Z, k)
+        return found, None if options.headroom else xp.all(allowed(found.squares) >= 0, axis=-1)
 
-    def factor(Z: Array) -> tuple[Array, ...]:
-        return _by_svd(Z, k)
+    def factor(Z: Array) -> tuple[Spectrum, Array]:
+        return _by_svd(Z, k), None
 
-    methods = [lambda Z: _by_product(Z, k)] if options.headroom else [multiply, factor]
-    return _in_turn([iterate, *methods] if subspace.suits(Z, k) else methods, Z)
+    return _in_turn([iterate, multiply, factor] if subspace.suits(Z, k) else [multiply, factor], Z)
 
 
-def _in_turn(
-    methods: Sequence[Callable[[Array], tuple[Array, ...]]], Z: Array
-) -> tuple[Array, Array]:
-    """Each method but the last also says which items it solved. The others go on to the next."""
-    squares, axes, *verdict = methods[0](Z)
-    if not verdict or (solved := to_host(verdict[0])).all():
-        return squares, axes
+def _in_turn(methods: Sequence[Method], Z: Array) -> Spectrum:
+    """Try the first method, and pass the items that it did not solve to the rest."""
+    found, solved = methods[0](Z)
+    if solved is None or (solved := to_host(solved)).all():
+        return found
     backend, xp = backend_of(Z), tracing.namespace(Z)
     left = HOST.xp.flatnonzero(~solved)
     again = _in_turn(methods[1:], xp.take(Z, backend.asarray(left), axis=0))
     order = HOST.xp.arange(len(solved))
     order[left] = len(solved) + HOST.xp.arange(len(left))
-    squares, axes = (
-        xp.take(xp.concat(pair), backend.asarray(order), axis=0)
-        for pair in zip((squares, axes), again, strict=True)
-    )
-    return squares, axes
+    order, pairs = backend.asarray(order), zip(found, again, strict=True)
+    return Spectrum(*(xp.take(xp.concat(pair), order, axis=0) for pair in pairs))
 
 
-def _by_product(Z: Array, k: int | None = None) -> tuple[Array, Array]:
+def _by_product(Z: Array, k: int | None = None) -> Spectrum:
     xp = tracing.namespace(Z)
     if Z.shape[-2] >= Z.shape[-1]:
         squares, axes = steps._descending_eigh(steps.covariance(Z, divisor=1))
-        return squares[..., :k], axes[..., :k, :]
-    squares, left = steps._descending_eigh(steps.covariance(steps._adjoint(Z), divisor=1))
-    # Dividing by the singular values would fail for null components. QR completes the basis.
-    columns = xp.linalg.qr(steps._adjoint(left[..., :k, :] @ Z))[0]
-    return squares[..., :k], steps._adjoint(columns)
+    else:
+        squares, left = steps._descending_eigh(steps.covariance(steps._adjoint(Z), divisor=1))
+        # Dividing by the singular values would fail for null components. QR completes the basis.
+        axes = steps._adjoint(xp.linalg.qr(steps._adjoint(left[..., :k, :] @ Z))[0])
+    return Spectrum(squares[..., :k], axes[..., :k, :], xp.sum(squares, axis=-1))
 
 
-def _by_svd(Z: Array, k: int | None = None) -> tuple[Array, Array]:
+def _by_svd(Z: Array, k: int | None = None) -> Spectrum:
     if Z.shape[-2] >= Z.shape[-1]:
         values, axes = runs.svd(Z)
     else:
         values, columns = runs.left_svd(Z.mT)
         axes = columns.mT
-    return values[..., :k] ** 2, axes[..., :k, :]
+    squares = values**2
+    return Spectrum(squares[..., :k], axes[..., :k, :], tracing.namespace(Z).sum(squares, axis=-1))
