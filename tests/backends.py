@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 
@@ -19,6 +20,7 @@ class Place:
     put: Callable
     works: Callable = lambda library: True
     has_float64: bool = True
+    is_view: bool = False  # whether the estimators work on it through a NumPy view
 
     def __call__(self, x):
         x = np.array(x)
@@ -34,6 +36,11 @@ def on_torch(device):
     return lambda torch, x: torch.from_numpy(x).to(device)
 
 
+@cache  # asked first at collection, before the pretend card can answer
+def has_a_card(torch):
+    return torch.cuda.is_available()
+
+
 def on_strict(device):
     return lambda xp, x: xp.asarray(x, device=xp.Device(device))
 
@@ -42,13 +49,12 @@ PLACES = {
     place.name: place
     for place in [
         Place("numpy", "numpy", lambda np, x: x),
-        Place("torch", "torch", on_torch("cpu")),
-        # CPU tensors sent down the path that GPU tensors take; see conftest.py.
-        Place("torch-native", "torch", on_torch("cpu")),
-        Place("cuda", "torch", on_torch("cuda"), lambda torch: torch.cuda.is_available()),
+        Place("torch", "torch", on_torch("cpu"), is_view=True),
+        Place("pretend-cuda", "torch", on_torch("cuda"), lambda torch: not has_a_card(torch)),
+        Place("cuda", "torch", on_torch("cuda"), has_a_card),
         Place("mps", "torch", on_torch("mps"), lambda torch: torch.mps.is_available(), False),
         Place("cupy", "cupy", lambda cupy, x: cupy.asarray(x), lambda cupy: cupy.is_available()),
-        Place("jax", "jax", lambda jax, x: jax.numpy.asarray(x), has_float64=False),
+        Place("jax", "jax", lambda jax, x: jax.numpy.asarray(x), has_float64=False, is_view=True),
         Place("strict", "array_api_strict", on_strict("device1")),
         Place("strict-float32", "array_api_strict", on_strict("no_float64"), has_float64=False),
     ]

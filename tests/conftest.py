@@ -23,25 +23,43 @@ def pytest_report_header():
     return "back ends: " + ", ".join(place.name for place in backends.selected())
 
 
-@pytest.fixture(params=backends.selected(), ids=lambda place: place.name)
-def place(request, monkeypatch):
-    """Each available library and device in turn."""
-    if request.param.name != "torch-native":
+def pytest_generate_tests(metafunc):
+    """Give `place` each back end that computes for itself, and `dtype` each type that it has.
+
+    The mark `views` adds those that lend their arrays to NumPy. `places(where=test)` narrows the choice.
+    """
+    explicit = (mark.args[0] for mark in metafunc.definition.iter_markers("parametrize"))
+    if "place" not in metafunc.fixturenames or "place" in explicit:
+        return
+    views = metafunc.definition.get_closest_marker("views")
+    tests = [mark.kwargs["where"] for mark in metafunc.definition.iter_markers("places")]
+    places = [
+        p for p in backends.selected() if (views or not p.is_view) and all(t(p) for t in tests)
+    ]
+    if "dtype" not in metafunc.fixturenames:
+        metafunc.parametrize("place", places, ids=lambda place: place.name, indirect=True)
+        return
+    cases = [
+        pytest.param(place, dtype, id=f"{place.name}-{dtype}")
+        for place in places
+        for dtype in ("float32", "float64")[: 1 + place.has_float64]
+    ]
+    metafunc.parametrize(("place", "dtype"), cases, indirect=True)
+
+
+@pytest.fixture
+def place(request):
+    if request.param.name != "pretend-cuda":
         yield request.param
         return
-    import torch
+    from .pretend_cuda import card
 
-    from xpca._backends.torch import TorchBackend
-
-    monkeypatch.setattr(TorchBackend, "open", TorchBackend.open_natively)
-    with torch.device("meta"):  # so that a tensor made without `device=` is noticed
+    with card():
         yield request.param
 
 
-@pytest.fixture(params=["float32", "float64"])
-def dtype(request, place):
-    if request.param == "float64" and not place.has_float64:
-        pytest.skip("the device has no float64")
+@pytest.fixture
+def dtype(request):
     return np.dtype(request.param)
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from .backends import PLACES
 
 ROOT = Path(__file__).parent.parent
-TEST_SECONDS, BENCHMARK_SECONDS = 260, 200
-SUITES = "contract pca errors krylov sparse incremental diagnostics archive torch gpu_path"
+TEST_SECONDS, BENCHMARK_SECONDS = 280, 180
+SUITES = "solvers estimators containers devices test_steps.py test_function.py test_stats.py"
 
 
 def run(arguments, seconds, **variables):
@@ -25,11 +25,11 @@ def run(arguments, seconds, **variables):
 
 
 def run_tests():
-    workers = min(8, os.cpu_count() or 1)
+    workers = min(12, os.cpu_count() or 1)
     options = ["-q", "--tb=line", "-rf", "-n", str(workers), "-k", "cuda or cupy"]
     options.append("--continue-on-collection-errors")
-    files = [f"tests/test_{name}.py" for name in [*SUITES.split(), "backends", "out_of_core"]]
-    places = {"XPCA_ONLY": "cuda,cupy", "XPCA_REQUIRE": "cuda,cupy", "OMP_NUM_THREADS": "2"}
+    files = [f"tests/{name}" for name in SUITES.split()]
+    places = {"XPCA_ONLY": "cuda,cupy", "XPCA_REQUIRE": "cuda,cupy", "OMP_NUM_THREADS": "1"}
     passed, output = run(["pytest", *options, *files], TEST_SECONDS, **places)
     return passed, f"```text\n{output}\n```"
 

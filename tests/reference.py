@@ -1,5 +1,7 @@
 """The accuracy contract, checked against a float64 SVD that shares no code with xpca."""
 
+import tracemalloc
+
 import numpy as np
 
 from .backends import to_numpy
@@ -26,26 +28,35 @@ def bound(reference, dtype):
     return rtol * reference + 20 * float(np.finfo(dtype).eps) * reference[0]
 
 
-def scatter_miss(scatter, X):
-    """The largest error in `scatter` as `X.T @ X`, relative to the diagonal."""
-    X = np.asarray(X, np.float64)
-    exact = X.T @ X
-    lengths = np.sqrt(np.diag(exact))
-    return (abs(to_numpy(scatter) - exact) / np.outer(lengths, lengths)).max()
+def singular_values(Z):
+    """Equal rows are merged first: LAPACK's own sums round too much over many of them."""
+    if len(Z) > 2000 and len(np.unique(Z[:2000], axis=0)) < 1000:
+        rows, counts = np.unique(Z, axis=0, return_counts=True)
+        values = np.linalg.svd(rows * np.sqrt(counts)[:, None], compute_uv=False)
+        return np.pad(values, (0, min(Z.shape) - len(values)))
+    return np.linalg.svd(Z, compute_uv=False)
+
+
+def misses(pca, X, weights=None):
+    """Each value's error as a multiple of the contract's bound, and the reference values."""
+    Z = prepared(X, weights, pca.center, pca.standardize)
+    if pca.feature_weight is not None:
+        Z = Z * np.sqrt(to_numpy(pca.feature_weight))
+    values, components = to_numpy(pca.singular_values_), to_numpy(pca.components_)
+    dtype, k, unit = components.dtype, len(values), np.abs(Z).max() or 1.0
+    Z, values = Z / unit, values.astype(float) / unit
+    reference = singular_values(Z)
+    lengths = np.linalg.norm(components.astype(float) @ Z.T, axis=1)
+    errors = np.maximum(abs(values - reference[:k]), abs(lengths - values))
+    return errors / (bound(reference, dtype)[:k] + 1e-300), reference
 
 
 def assert_contract(pca, X, weights=None):
-    Z = prepared(X, weights, pca.center, pca.standardize)
-    values, components = to_numpy(pca.singular_values_), to_numpy(pca.components_)
-    dtype, k = components.dtype, len(values)
-    unit = np.abs(Z).max() or 1.0
-    Z, values, components = Z / unit, values.astype(float) / unit, components.astype(float)
-    reference = np.linalg.svd(Z, compute_uv=False)
-    allowed = bound(reference, dtype)[:k] + 1e-300
-
-    assert (np.abs(values - reference[:k]) / allowed).max() <= 1
-    assert (np.abs(np.linalg.norm(Z @ components.T, axis=0) - values) / allowed).max() <= 1
-    assert np.abs(components @ components.T - np.eye(k)).max() <= 100 * np.finfo(dtype).eps
+    errors, reference = misses(pca, X, weights)
+    components = to_numpy(pca.components_)
+    eps, k, components = np.finfo(components.dtype).eps, len(errors), components.astype(float)
+    assert errors.max() <= 1
+    assert np.abs(components @ components.T - np.eye(k)).max() <= 100 * eps
     shares = reference[:k] ** 2 / ((reference**2).sum() or 1)
     np.testing.assert_allclose(to_numpy(pca.explained_variance_ratio_), shares, 2e-4, 1e-6)
 
@@ -60,3 +71,21 @@ def with_spectrum(rng, n, d, values, mean=0.0):
 
 def decaying(rng, n, d, mean=1.0):
     return with_spectrum(rng, n, d, np.arange(1, min(n - 1, d) + 1) ** -0.5, mean)
+
+
+def massive(rng, n=10_000, d=768):
+    """Like a language model's activations: every 48th row is huge in three columns."""
+    X = rng.standard_normal((n, d)) / np.arange(1, d + 1) ** 0.5
+    X = X @ np.linalg.qr(rng.standard_normal((d, d)))[0]
+    sizes = np.array([300, 600, 1000]) * (1 + 0.01 * rng.standard_normal((len(X[::48]), 3)))
+    X[::48, [1, d // 3, d // 2]] += sizes * X.std()
+    return X.astype("float32")
+
+
+def peak_bytes(work):
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

@@ -32,9 +32,9 @@ def X(rng):
     return (rng.standard_normal((3, 30, 4)) * [8, 4, 2, 1] + 5).astype(np.float32)
 
 
+@pytest.mark.views
+@pytest.mark.places(where=lambda place: place.name != "mps")  # which has no eigh
 def test_the_steps_give_the_truncated_svd(place, X):
-    if place.name == "mps":
-        pytest.skip("MPS has no eigh")
     X = X + 1j * X[::-1, ::-1]
     given = place(X)
     results = chain(given)

@@ -5,6 +5,7 @@ from ._errors import AccuracyWarning, NotFittedError
 from ._estimators.incremental import IncrementalPCA
 from ._estimators.load import load
 from ._estimators.pca import PCA
+from ._function import pca
 
 __all__ = [
     "PCA",
@@ -12,6 +13,7 @@ __all__ = [
     "IncrementalPCA",
     "NotFittedError",
     "load",
+    "pca",
     "plot",
     "stats",
     "steps",

@@ -9,7 +9,7 @@ os.environ["SCIPY_ARRAY_API"] = "1"  # scikit-learn's array API mode needs it be
 
 import torch
 
-from . import peers, report, workloads
+from . import estimate, peers, report, workloads
 from .studies import STUDIES
 from .timing import race
 
@@ -17,7 +17,7 @@ from .timing import race
 def parse():
     parser = argparse.ArgumentParser("python -m tests.benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="WORKLOAD", help="default: every workload")
-    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--device", default="cpu", help="cuda gives estimates if there is no card")
     parser.add_argument("--gpu-workloads", action="store_true", help="even with --device cpu")
     parser.add_argument("--scale", type=float, default=1, help="shrink rows and columns by this")
     parser.add_argument("--no-other-peers", action="store_true", help="scikit-learn alone")
@@ -30,20 +30,20 @@ def parse():
         parser.error(
             f"unknown: {', '.join(unknown)}. Choose from {', '.join([*args.suite, *STUDIES])}"
         )
-    if args.device != "cpu" and not torch.cuda.is_available():
-        parser.error("PyTorch finds no CUDA GPU")
     return args
 
 
 def run_workload(name, args):
     w = args.suite[name].shrunk(args.scale)
+    if args.device != "cpu":
+        w = w.within(torch.cuda.mem_get_info(args.device)[1])
     X = w.make(args.device)
     expected = workloads.reference(X, w.k)
     if args.gpu_workloads:
-        contenders, baselines = peers.on_gpu(X, w.k, expected), peers.GPU_BASELINES
+        contenders, baselines = peers.on_gpu(X, w, expected), peers.GPU_BASELINES
     else:
-        contenders, baselines = peers.on_cpu(name, X, w.k), [peers.BASELINE]
-        if not args.no_other_peers and name != "stream":
+        contenders, baselines = peers.on_cpu(name, X, w), [peers.BASELINE]
+        if not args.no_other_peers and not w.batch:
             contenders |= peers.other_cpu_peers(X, w.k, expected)
     results = race(
         contenders, expected, args.device, "float64" if w.dtype == torch.float64 else "float32"
@@ -55,6 +55,9 @@ def run_workload(name, args):
 def main():
     args = parse()
     names, all_results, sound = args.names or list(args.suite), {}, True
+    if args.device != "cpu" and not torch.cuda.is_available():
+        print(estimate.table({name: args.suite[name].shrunk(args.scale) for name in names}))
+        return 0
     print(report.machine(args.device), end="\n\n")
     if set(names) & set(args.suite):
         print(report.table(report.HEADER))

@@ -11,20 +11,21 @@ import torch
 import xpca
 
 from ..backends import PLACES
-from ..tensor_cores import fit_on_tensor_cores
 from .timing import judge
 
 BASELINE = "scikit-learn"
 GPU_BASELINES = ("plain torch", "scikit-learn, array API")
 
 
-def on_cpu(name, X, k):
-    array = X.numpy() if isinstance(X, torch.Tensor) else X
-    if name == "stream":
-        batches = [array[i : i + 4096] for i in range(0, len(array), 4096)]
+def on_cpu(name, X, w):
+    k, array = w.k, X.numpy() if isinstance(X, torch.Tensor) else X
+    if w.batch:
+        batches = [array[i : i + w.batch] for i in range(0, len(array), w.batch)]
         return {
             "xpca": lambda: xpca.IncrementalPCA(k).fit(batches),
-            BASELINE: lambda: sklearn.decomposition.IncrementalPCA(k, batch_size=4096).fit(array),
+            BASELINE: lambda: sklearn.decomposition.IncrementalPCA(k, batch_size=w.batch).fit(
+                array
+            ),
         }
 
     def fit(estimator, data):
@@ -45,7 +46,7 @@ def on_cpu(name, X, k):
 
 
 def other_cpu_peers(X, k, expected):
-    if not isinstance(X, torch.Tensor):
+    if not isinstance(X, torch.Tensor) or not isinstance(k, int):
         return {}
     contenders = lowrank(X, k, expected)
     if find_spec("torch_pca"):
@@ -57,10 +58,17 @@ def other_cpu_peers(X, k, expected):
     return contenders
 
 
-def on_gpu(X, k, expected):
+def on_gpu(X, w, expected):
+    k = w.k
+    if w.batch:  # one more batch, for a stream that is under way
+        stream = xpca.IncrementalPCA(k).partial_fit(X)
+        scatter = plain_scatter(X.float())
+        return {
+            "xpca, torch": lambda: no_result(stream.partial_fit(X)),
+            "xpca, from the start": lambda: xpca.IncrementalPCA(k).fit([X]),
+            "plain torch": lambda: no_result(scatter.add_(plain_scatter(X.float()))),
+        }
     contenders = {"xpca, torch": lambda: xpca.PCA(k).fit(X)}
-    if X.shape[0] >= X.shape[1]:
-        contenders["xpca, tensor cores"] = lambda: fit_on_tensor_cores(X, k)
     contenders["plain torch"] = lambda: plain_torch(X.float(), k)
     contenders["scikit-learn, array API"] = lambda: with_array_api(X.float(), k)
     contenders["read X once"] = lambda: no_result(X.sum())
@@ -107,6 +115,11 @@ def with_faiss(X, k):
     pca.max_points_per_d = n
     pca.train(X.astype("float32", copy=False))
     return np.sqrt(np.abs(faiss.vector_to_array(pca.eigenvalues)[:k]))
+
+
+def plain_scatter(X):
+    Z = X - X.mean(dim=0)
+    return Z.T @ Z
 
 
 def plain_torch(X, k):

@@ -43,7 +43,8 @@ def duration(seconds):
 
 def result_lines(label, results, baselines):
     baseline = min(
-        (results[name].seconds for name in baselines if results[name].times), default=math.nan
+        (results[name].seconds for name in baselines if name in results and results[name].times),
+        default=math.nan,
     )
     for name, r in results.items():
         if r.failure:

@@ -9,9 +9,10 @@ import sklearn.decomposition
 import xpca
 
 from . import csv, workloads
+from .batches import batches
 from .report import duration, table
 from .timing import first_run, race
-from .workloads import CPU, VARIANTS, Workload, reference
+from .workloads import CPU, SYNTHETIC, VARIANTS, Workload, reference
 
 
 def fits(X, k, solvers):
@@ -25,7 +26,7 @@ def direct_solver(w):
 
 def variants(scale):
     rows = []
-    for name, variant in product(list(CPU)[1:7], VARIANTS):
+    for name, variant in product(list(SYNTHETIC)[1:7], VARIANTS):
         w = replace(CPU[name].shrunk(scale), **VARIANTS[variant])
         X = w.make()
         auto, direct = race(
@@ -115,4 +116,5 @@ STUDIES = {
     "grid": grid,
     "large-sparse": large_sparse,
     "csv": command_line,
+    "batches": batches,
 }

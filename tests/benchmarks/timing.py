@@ -41,7 +41,9 @@ def race(contenders, expected, device="cpu", dtype=np.float32):
     for _ in range(ROUNDS):
         for name in quick:
             if sum(results[name].times) < 2 * SLOW:
-                time.sleep(0.15)  # the last contender's idle threads spin for a while
+                time.sleep(
+                    0.15 * (device == "cpu")
+                )  # the last contender's threads spin for a while
                 runs = [timed(contenders[name], device)[0] for _ in range(repeats[name])]
                 results[name].times.append(statistics.median(runs))
     return results
@@ -62,6 +64,7 @@ def first_run(run, expected, device, dtype):
 
 def judge(outcome, expected, dtype=np.float32):
     values = to_numpy(getattr(outcome, "singular_values_", outcome))[: len(expected)]
+    expected = expected[: len(values)]  # a fraction of the variance keeps only some
     miss, resolvable = np.abs(values - expected), expected > 1e-6 * expected[0]
     return (miss / expected)[resolvable].max(), bool((miss <= bound(expected, dtype)).all())
 

@@ -10,7 +10,17 @@ import array_api_compat as compat
 from .base import Array, Backend, DType
 from .numpy import HOST, NUMPY_TYPES
 
-__all__ = ["HOST", "Array", "Backend", "DType", "backend_of", "floats", "is_instance", "move", "to_host"]
+__all__ = [
+    "HOST",
+    "Array",
+    "Backend",
+    "DType",
+    "backend_of",
+    "floats",
+    "is_instance",
+    "move",
+    "to_host",
+]
 
 # Each library's array class. The module of the same name here gives `backend_for(array)`.
 LIBRARIES = {"torch": "Tensor", "cupy": "ndarray", "jax": "Array"}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .._backends import HOST, Array, Backend, DType, backend_of
@@ -50,6 +50,13 @@ class DenseRows(Rows):
         whole = where.stop - where.start == self.shape[0]
         values = self.array if whole else self.array[where, :]
         return Dense(self.backend, self.backend.cast(values, dtype))
+
+    def every(self, step: int) -> Rows:
+        weights, present = (
+            None if x is None else x[::step, ...] for x in (self.weights, self.present)
+        )
+        array = self.array[::step, :]
+        return replace(self, array=array, weights=weights, present=present, progress=None)
 
 
 def open_rows(x: Any) -> DenseRows:

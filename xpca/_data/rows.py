@@ -112,6 +112,10 @@ class Rows:
             start=self.start + start,
         )
 
+    def every(self, step: int) -> "Rows | None":
+        """Every so many rows, if the container can pick them out without reading the others."""
+        return None
+
     def threads(self, least: int) -> int:
         """Threads to run: one for each core if each can have `least` rows, or else just one."""
         n, d = self.shape

@@ -8,7 +8,7 @@ from .. import steps
 from .._backends import Array, DType, floats, to_host
 from .centering import LARGE_MEAN, are_small
 from .moments import Moments, diagonal, merge_all, outer, unit_for
-from .rows import Block, Rows, total
+from .rows import GPU_BLOCKS, Block, Rows, total
 from .scaling import Options, Scaling
 
 SAMPLE_ROWS = 64  # enough to place a mean to an eighth of a deviation
@@ -53,7 +53,9 @@ def summarize(
     rows: Rows, dtype: DType, products: bool, unit: Array = None, *, may_wait: bool = True
 ) -> Moments:
     """`scan` without its checks. Unweighted dense rows then need no wait for the device."""
-    one_part = partial(_summarize_part, dtype=dtype, products=products, unit=unit, may_wait=may_wait)
+    one_part = partial(
+        _summarize_part, dtype=dtype, products=products, unit=unit, may_wait=may_wait
+    )
     return rows.reduce(one_part, merge_all, least=THREAD_ROWS * rows.shape[1] if products else 1)
 
 
@@ -71,7 +73,9 @@ def in_range(moments: Moments, dtype: DType, columns: Array | bool) -> Array:
     return sound & (largest < float(xp.finfo(squares.dtype).max) ** HEADROOM)
 
 
-def _summarize_part(part: Rows, dtype: DType, products: bool, unit: Array, may_wait: bool) -> Moments:
+def _summarize_part(
+    part: Rows, dtype: DType, products: bool, unit: Array, may_wait: bool
+) -> Moments:
     backend, xp, (n, d) = part.backend, part.backend.xp, part.shape
     count, weight = float(n), float(n)
     if part.weights is not None:
@@ -90,7 +94,8 @@ def _summarize_part(part: Rows, dtype: DType, products: bool, unit: Array, may_w
 
 
 def _is_one_small_block(part: Rows, dtype: DType) -> bool:
-    return not part.sparse and dtype == part.backend.widest and part.shape[0] <= part.height() // 2
+    small = math.prod(part.shape) <= min(part.block_size, GPU_BLOCKS[0])
+    return small and not part.sparse and dtype == part.backend.widest
 
 
 def _summarize_whole(part: Rows, dtype: DType) -> Moments:

@@ -179,7 +179,9 @@ def _arrays(
         types = ("bool",) if name == "null" else FLOATS
         _require(array.dtype.name in types, f"{name} has type {array.dtype}")
         _require(np.isfinite(array).all(), f"{name} holds NaN or infinity")
-    return {name: array.astype(array.dtype.name, order="C", copy=False) for name, array in found.items()}
+    return {
+        name: array.astype(array.dtype.name, order="C", copy=False) for name, array in found.items()
+    }
 
 
 def _counts(section: dict[str, Any]) -> tuple[int, float]:

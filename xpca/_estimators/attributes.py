@@ -165,5 +165,7 @@ def _with_axes(model: Fitted, axes: Array) -> Fitted:
         return replace(model.truncated(len(new)), components=axes, rotated=True)
     order = backend.asarray(host.concat([nearest, host.setdiff1d(host.arange(len(old)), nearest)]))
     with backend.exact():
-        arrays = {name: backend.xp.take(getattr(model, name), order, axis=0) for name in PER_COMPONENT}
+        arrays = {
+            name: backend.xp.take(getattr(model, name), order, axis=0) for name in PER_COMPONENT
+        }
     return replace(replace(model, **arrays).truncated(len(new)), components=axes)

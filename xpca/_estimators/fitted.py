@@ -11,7 +11,9 @@ from .._data.moments import split_sum
 from .._solvers.contract import FLOOR
 from .._solvers.spectrum import Spectrum
 
-STORAGE_ROUNDING = 0.35  # storing a value moves it by under 0.3 eps of its size, in root mean square
+STORAGE_ROUNDING = (
+    0.35  # storing a value moves it by under 0.3 eps of its size, in root mean square
+)
 PER_COMPONENT = ("components", "deviations", "shares", "null")
 
 
@@ -37,7 +39,11 @@ class Fitted:
     def of(
         cls, spectrum: Spectrum, solver: str, dtype: DType, input_eps: Array, like: Array
     ) -> "Fitted":
-        scaling, moments, (d, k) = spectrum.scaling, spectrum.scaling.moments, spectrum.vectors.shape
+        scaling, moments, (d, k) = (
+            spectrum.scaling,
+            spectrum.scaling.moments,
+            spectrum.vectors.shape,
+        )
         backend, xp = moments.backend, moments.backend.xp
         upload = HOST.xp.array([spectrum.values, spectrum.values * spectrum.resolved])
         values, resolved = xp.unstack(backend.asarray(upload, backend.widest))

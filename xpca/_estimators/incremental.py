@@ -233,7 +233,10 @@ class IncrementalPCA(Model):
 def _require_room(rows: Rows, request: Request) -> None:
     d, memory = rows.shape[1], rows.backend.memory()
     problem = Problem.square(d, request, rows.backend)
-    needed, limit = covariance.memory(problem._replace(k=request.k), 64), problem.machine.largest_eigh
+    needed, limit = (
+        covariance.memory(problem._replace(k=request.k), 64),
+        problem.machine.largest_eigh,
+    )
     if needed > memory:
         cause = f"needs about {needed / 1e9:,.1f} GB, but the device has {memory / 1e9:,.1f} GB"
     elif d > limit:

@@ -86,7 +86,12 @@ class Model(Attributes, Transformer, ABC):
         model, found = self._model, self.n_components_
         k = model.count_for(n_components) if is_fraction(n_components) else n_components
         expected = f"at most {found}, or a fraction of the variance that so many components hold"
-        require(k is not None and is_integer(k) and 0 <= k <= found, "n_components", n_components, expected)
+        require(
+            k is not None and is_integer(k) and 0 <= k <= found,
+            "n_components",
+            n_components,
+            expected,
+        )
         smaller = copy.copy(self)
         smaller.n_components = n_components
         kept = model.truncated(int(k or 0))
@@ -103,7 +108,9 @@ class Model(Attributes, Transformer, ABC):
             offsets = projection.projection(exact, self.whiten) @ (exact.mean + exact.mean_low)
             return model.backend.cast(-offsets, model.mean.dtype)
 
-        return model.publish(partial(projection.projection, whiten=self.whiten)), model.publish(bias)
+        return model.publish(partial(projection.projection, whiten=self.whiten)), model.publish(
+            bias
+        )
 
     def summary(self) -> str:
         """A table of each component's standard deviation, share and cumulative share."""
@@ -141,7 +148,9 @@ class Model(Attributes, Transformer, ABC):
         except ValueError:  # not fitted, or a stream with too few rows so far
             return f"{title}<p>Not fitted yet.</p>"
         (k, d), shares = model.components.shape, to_host(model.shares).tolist()
-        table = summarize(to_host(model.deviations).tolist()[:SHOWN_IN_NOTEBOOKS], shares[:SHOWN_IN_NOTEBOOKS])
+        table = summarize(
+            to_host(model.deviations).tolist()[:SHOWN_IN_NOTEBOOKS], shares[:SHOWN_IN_NOTEBOOKS]
+        )
         facts = f"{model.rows:,} rows of {d:,} features; {k:,} components hold {sum(shares):.1%}"
         return f"{title}<p>{facts} of the variance.</p>{table._repr_html_()}"
 
@@ -187,9 +196,13 @@ class Model(Attributes, Transformer, ABC):
             if takes == "d":
                 check_columns(rows.shape[1], rows.names, d, names, owner)
             elif rows.shape[1] != k:
-                raise ValueError(f"X has {rows.shape[1]} columns, but the model has {k} components.")
+                raise ValueError(
+                    f"X has {rows.shape[1]} columns, but the model has {k} components."
+                )
             height = (rows.height if gives == "k" else rows.dense_height)(LEAST_HEIGHT)
-            height = max(1, rows.shape[0]) if flows else height  # the graph keeps every block anyway
+            height = (
+                max(1, rows.shape[0]) if flows else height
+            )  # the graph keeps every block anyway
             return _map_rows(model, prepare, rows, height, trailing, first_row if checked else None)
 
         return _data.map_rows(run, X, trailing)

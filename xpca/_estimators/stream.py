@@ -85,7 +85,9 @@ class Stream:
     def to(self, origin: Backend) -> "Stream":
         """For a user of that library and device. This stream must be settled."""
         single = self.single or origin.widest == origin.xp.float32
-        return Stream(self.merged.to(origin.open(origin.empty)[1]), single, self.input_eps, origin.empty)
+        return Stream(
+            self.merged.to(origin.open(origin.empty)[1]), single, self.input_eps, origin.empty
+        )
 
     def solve(self, request: Request) -> tuple[Fitted, bool]:
         """The model of the rows so far, and whether it meets the accuracy contract."""
@@ -130,7 +132,9 @@ def _coarser(eps: Array, other: Array) -> Array:
 
 def _require_float32_range(moments: Moments) -> None:
     with moments.backend.exact():
-        squares = moments.shift @ moments.shift + moments.norms @ moments.norms / (moments.weight or 1)
+        squares = moments.shift @ moments.shift + moments.norms @ moments.norms / (
+            moments.weight or 1
+        )
     if not float(squares) ** 0.5 < FLOAT32_RANGE:
         raise ValueError(
             "These rows are too large in magnitude for float32, the type of this model's first "

@@ -14,7 +14,9 @@ class Contract(NamedTuple):
 
     @classmethod
     def of(cls, backend: Backend, dtype: DType) -> "Contract":
-        return cls(RTOL["float32" if dtype == backend.xp.float32 else "float64"], backend.eps(dtype))
+        return cls(
+            RTOL["float32" if dtype == backend.xp.float32 else "float64"], backend.eps(dtype)
+        )
 
     def floor(self, largest: Array) -> Array:
         """The singular value that cannot be told from zero beside the `largest` one."""

@@ -9,18 +9,19 @@ from typing import NamedTuple
 
 from .._backends import Backend, DType
 from .._data.rows import Costs, Rows
-from .eigenpairs import SPARE
 from .probes import PROBES
-from .request import Request
+from .request import SPARE, Request
 
 TYPICAL_K = 32  # taken for a fraction of the variance, whose k is not known yet
 MANY = 4  # k counts as many above a quarter of the side
+NARROW, MANY_ROWS = 128, 2**16
 
 
 class Machine(NamedTuple):
     flops: tuple[float, float, float]  # a second in a large product, at 16, 32 and 64 bits
     stream: float  # float32 elements a second that a thin product reads
     eigh: tuple[float, float, float]  # seconds for a side of 1: cubic, square and linear terms
+    converting: float  # reads that a change of precision adds to a pass
     step: float  # fixed seconds in a pass or a Lanczos step
     largest_eigh: float = math.inf
 
@@ -28,9 +29,9 @@ class Machine(NamedTuple):
         return self.flops[(16, 32, 64).index(bits)]
 
 
-CPU = Machine(flops=(0, 1e11, 5e10), stream=2e9, eigh=(1.5e-10, 9e-8, 0), step=4e-4)
+CPU = Machine(flops=(0, 1e11, 5e10), stream=2e9, eigh=(1.5e-10, 9e-8, 0), converting=1, step=4e-4)
 # An H100. cuSOLVER's eigh fails on sides not much larger than this limit.
-GPU = Machine((5e14, 4.5e13, 4.5e13), 6e11, (1e-12, 0, 1.2e-5), step=7e-4, largest_eigh=23_000)
+GPU = Machine((5e14, 4.5e13, 4.5e13), 6e11, (1e-12, 0, 1.2e-5), 4, step=7e-4, largest_eigh=23_000)
 TENSOR_CORES = (8, 0)  # the compute capability from which they take bfloat16
 FAST_FLOAT64 = {(6, 0), (7, 0), (8, 0), (9, 0), (10, 0)}  # the others take 32 to 64 times as long
 
@@ -60,6 +61,11 @@ class Problem(NamedTuple):
     def short(self) -> int:
         return min(self.n, self.d)
 
+    @property
+    def is_narrow(self) -> bool:
+        """Whether a second pass would cost so much, beside the product, that a sample must do."""
+        return self.d <= NARROW and self.n >= MANY_ROWS and self.costs == Costs()
+
     def precisions(self, *, tensor_cores: bool) -> list[int]:
         """Those worth trying. Tensor cores need dense blocks, and few components to polish."""
         few = MANY * (self.k or TYPICAL_K) <= self.short
@@ -79,14 +85,16 @@ def dtype_for(bits: int, rows: Rows) -> DType:
 def pass_seconds(problem: Problem, width: int, bits: int) -> float:
     """To read the data and multiply it by `width` vectors."""
     machine, costs, size = problem.machine, problem.costs, problem.n * problem.d
-    converting = costs.multiply if bits != problem.bits else 0
-    moved = size * (costs.read * problem.bits / 32 + min(converting, 1))
+    converting = machine.converting * min(costs.multiply, 1) if bits != problem.bits else 0
+    moved = size * (costs.read * problem.bits / 32 + converting)
     moved += 4 * max(problem.n, problem.d) * width  # the thin result, written and read again
     return moved / machine.stream + 2 * size * width * costs.multiply / machine.rate(max(bits, 32))
 
 
 def measure_seconds(problem: Problem, bits: int) -> float:
     """To learn the error of a product. In 64 bits, a bound usually settles it."""
+    if bits == 32 and problem.is_narrow:
+        return 2 * problem.machine.step
     width = PROBES + ((problem.k or TYPICAL_K) + SPARE if bits == 16 else 0)
     return 0.0 if bits == 64 else problem.machine.step + pass_seconds(problem, width, 32)
 

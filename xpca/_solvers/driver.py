@@ -12,8 +12,8 @@ from .._errors import warn_unresolved
 from .contract import Contract
 from .costs import Problem, dtype_for
 from .eigenpairs import Eigenpairs
-from .measure import iterate, measure
-from .request import Request
+from .measure import iterate, measure, spot_check
+from .request import POLISHED_SHARE, Request
 from .routes import SOLVERS, Route, routes
 from .spectrum import Spectrum, from_rows
 
@@ -21,7 +21,6 @@ from .spectrum import Spectrum, from_rows
 # resolving it beside this many times its own columns, so that it can still be whitened.
 OWN_COLUMNS = 50
 LIKELY_ROUNDINGS = 2  # in an eigenvalue. This only picks what to polish first; the pass checks it
-POLISHED_SHARE = 1 / 3  # of the side, past which a more exact product is quicker than a polish
 ITERATIONS = 3  # before the SVD takes over
 LAST_ITERATIONS = 50  # when nothing can
 
@@ -60,13 +59,17 @@ def _solve(
     return from_rows(rows, attempt.pairs, attempt.errors), attempt.solver
 
 
-def _attempts(rows: Rows, request: Request, problem: Problem, plan: list[Route]) -> Iterator[Attempt]:
+def _attempts(
+    rows: Rows, request: Request, problem: Problem, plan: list[Route]
+) -> Iterator[Attempt]:
     """Ever more accurate answers, each at the least further cost."""
     while plan:
         route, *plan = plan
         others = [other for other in plan if other.solver != route.solver]
         rival = others[0].seconds if others else math.inf
-        pairs = SOLVERS[route.solver].run(rows, request, problem, dtype_for(route.bits, rows), rival)
+        pairs = SOLVERS[route.solver].run(
+            rows, request, problem, dtype_for(route.bits, rows), rival
+        )
         if pairs is None:
             plan = others
             continue
@@ -74,12 +77,13 @@ def _attempts(rows: Rows, request: Request, problem: Problem, plan: list[Route])
         iterations = LAST_ITERATIONS
         if plan:
             iterations = ITERATIONS if route.bits == problem.widest else 0
-        for polished in _refinements(rows, request, pairs, iterations):
+        narrow = problem.is_narrow and route.bits == 32 < problem.widest
+        for polished in _refinements(rows, request, pairs, iterations, narrow):
             yield Attempt(route.solver, *polished)
 
 
 def _refinements(
-    rows: Rows, request: Request, pairs: Eigenpairs, iterations: int
+    rows: Rows, request: Request, pairs: Eigenpairs, iterations: int, narrow: bool
 ) -> Iterator[tuple[Eigenpairs, Array, Array]]:
     """Pairs with their errors and what is allowed. No `iterations` means that a better route waits."""
     contract, (side, m) = Contract.of(rows.backend, rows.dtype), pairs.vectors.shape
@@ -90,6 +94,8 @@ def _refinements(
 
     allowed, likely = _expectations(rows, request, pairs, k)
     trusted, start = _doubts(pairs, allowed, likely)
+    if narrow and trusted == k and pairs.matrix is not None:
+        yield pairs, spot_check(rows, pairs, allowed), allowed
     rounds = [(trusted, start), *[(0, 0)] * (bool(trusted) + iterations)]
     for done, (trusted, start) in enumerate(rounds):
         if not iterations and m - start > POLISHED_SHARE * side and not pairs.transposed:

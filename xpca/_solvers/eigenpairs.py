@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from .._backends import Array
 from .._data.scaling import Scaling
 
-SPARE = 16  # pairs beyond those wanted, which set them apart from the rest of the spectrum
-
 
 @dataclass(frozen=True)
 class Eigenpairs:
@@ -22,8 +20,3 @@ class Eigenpairs:
     bound: Array | float = math.inf  # on each value's rounding, where that can be proved
     convergence: Array | float = 0.0  # (m,), what stopping an iteration left in each value
     images: Array = None  # (d, m), `Z.T @ vectors`, once transposed pairs are polished
-
-
-def count_to_keep(k: int, side: int) -> int:
-    """Pairs to pass on when k are wanted. With all of them, the last can be polished alone."""
-    return side if 3 * k > side else min(side, k + SPARE)

@@ -9,8 +9,8 @@ from .._data.scan import MOST_PRODUCT_ROWS, scan_columns
 from . import symmetric
 from .contract import Contract
 from .costs import TYPICAL_K, Problem, pass_seconds
-from .eigenpairs import SPARE, Eigenpairs
-from .request import Request
+from .eigenpairs import Eigenpairs
+from .request import SPARE, Request
 
 SQUARES = True
 BLOCK_COLUMNS = 8  # times n: the columns in a block that outweigh adding its n x n product

@@ -9,7 +9,7 @@ from .._data.rows import Rows
 from .._data.scan import scan_columns
 from .contract import Contract
 from .costs import TYPICAL_K, Problem, measure_seconds, pass_seconds
-from .eigenpairs import SPARE, Eigenpairs
+from .eigenpairs import Eigenpairs
 from .lanczos import (
     SMALL_SIDE,
     Goal,
@@ -21,7 +21,7 @@ from .lanczos import (
     lanczos,
     upkeep_seconds,
 )
-from .request import Request
+from .request import SPARE, Request
 
 SQUARES = True
 MAX_STEPS = 1000
@@ -49,7 +49,7 @@ def run(
         for pairs in lanczos(operator, goal, request.generator()):
             if not pairs.converged and _seconds_left(pairs, problem, bits, scaling.total) > rival:
                 return None
-        kept = min(pairs.k + SPARE, len(pairs.values))
+        kept = min(request.with_spare(pairs.k, problem.short), len(pairs.values))
         vectors = move(pairs.vectors(kept), backend, backend.widest)
     rounding = None if transposed else backend.eps(dtype) * scaling.norms**2
     values, errors = pairs.values[:kept], pairs.errors[:kept]

@@ -72,7 +72,9 @@ def orthonormalize(vectors: Array, backend: Backend, basis: Array = None) -> Ort
     for done in range(MOST_ROUNDS):
         if done >= ROUNDS_BEFORE_NOISE:
             noise = host.random.default_rng(done).standard_normal(vectors.shape)
-            vectors = vectors + backend.asarray(noise / len(noise) ** 0.5, dtype) * backend.eps(dtype)
+            vectors = vectors + backend.asarray(noise / len(noise) ** 0.5, dtype) * backend.eps(
+                dtype
+            )
         along = []
         for _ in range(2 if held else 0):  # the second takes out the rounding of the first
             along.append(basis.T @ vectors)

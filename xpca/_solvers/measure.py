@@ -7,8 +7,9 @@ their span (Rayleigh-Ritz) leaves only an error of second order, which probes me
 from dataclasses import replace
 
 from .._backends import HOST, Array, DType, move, to_host
-from .._data.centered import Centered
+from .._data.centered import Centered, checksum
 from .._data.rows import Rows
+from .._data.scan import summarize
 from . import probes
 from .eigenpairs import Eigenpairs
 from .linalg import eigh, graded_eigh, orthonormalize, where_to_factor
@@ -17,6 +18,9 @@ from .probes import PROBES
 # Below this share of the largest singular value, a float32 product would blur a component, and
 # a mean that is corrected after the product would leave a trace on it.
 SMALL_COMPONENT = 1e-3
+SAMPLE_ROWS = 2**14  # enough to hold the product's longest runs
+SAMPLE_STEP = 31  # at least; it is odd, so as not to keep pace with a pattern in the rows
+SAMPLE_SAFETY = 4  # for the rows that a sample leaves out
 EIGH_ROUNDINGS = 8  # of its largest eigenvalue, that eigh may leave in each
 
 
@@ -59,6 +63,22 @@ def measure(
     return pairs, errors
 
 
+def spot_check(rows: Rows, pairs: Eigenpairs, allowed: Array) -> Array:
+    """Each value's error, from forming and probing the product again on a sample of the rows.
+
+    The sample's error is scaled up as if none of it cancelled, by the column that it covers least.
+    """
+    backend, xp, whole = rows.backend, rows.backend.xp, pairs.scaling.moments
+    sample = rows.every(max(SAMPLE_STEP, rows.shape[0] // SAMPLE_ROWS) | 1)
+    if sample is None or whole.unit is not None:
+        return allowed + HOST.xp.inf
+    moments = summarize(sample, rows.dtype, products=True)
+    vectors = probes.in_units_of(allowed, pairs).vectors * pairs.scaling.factor[:, None]
+    miss = probes.error_norm(checksum(sample, moments, vectors, rows.dtype))
+    coverage = xp.max(xp.where(whole.error > 0, whole.error / moments.error, 0.0))
+    return SAMPLE_SAFETY * float(miss * coverage) * allowed
+
+
 def iterate(rows: Rows, pairs: Eigenpairs) -> Eigenpairs:
     """A step of subspace iteration. It converges at once where the spectrum falls steeply."""
     data = Centered.of(rows, pairs.scaling, rows.backend.widest, exactly=True)
@@ -82,7 +102,9 @@ def _outside(pairs: Eigenpairs, trusted: int, start: int) -> Array:
     if not start:
         return probes.beyond(pairs.vectors, backend)
     gaps = pairs.values[:start, None] - pairs.values[trusted]
-    return pairs.vectors[:, :start] @ backend.asarray(probes.mixtures(start) / gaps**0.5, backend.widest)
+    return pairs.vectors[:, :start] @ backend.asarray(
+        probes.mixtures(start) / gaps**0.5, backend.widest
+    )
 
 
 def _second_order(

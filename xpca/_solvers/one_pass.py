@@ -146,7 +146,9 @@ def _calibrated(check: Check, moments: Moments, rows: Rows) -> Check:
     vectors = probes.in_units_of(allowed, pairs).vectors * scaling.factor[:, None]
     exposures = to_host(scaling.norms**2 @ (kept * kept)) / allowed
     error = scaling.moments.norms**2 / float(HOST.xp.linalg.norm(exposures))
-    return check._replace(probes=backend.cast(vectors, rows.dtype), weight=moments.weight, error=error)
+    return check._replace(
+        probes=backend.cast(vectors, rows.dtype), weight=moments.weight, error=error
+    )
 
 
 def _eigenpairs(moments: Moments, request: Request, dtype: DType) -> Eigenpairs:

@@ -7,6 +7,9 @@ from .._data.scaling import Options, Scaling
 from .contract import Contract
 from .mle import most_likely_rank
 
+SPARE = 16  # pairs beyond those wanted, which set them apart from the rest of the spectrum
+POLISHED_SHARE = 1 / 3  # of the side, past which a more exact product is quicker than a polish
+
 
 class Request(NamedTuple):
     n_components: int | float | str | None
@@ -59,6 +62,10 @@ class Request(NamedTuple):
         # A fraction next to 1 may never be passed, through rounding. Null axes cannot help.
         shares = HOST.xp.cumulative_sum(squares[: contract.rank(squares)]) / scaling.total
         return min(int((shares <= self.n_components).sum()) + 1, limit)
+
+    def with_spare(self, k: int, side: int) -> int:
+        """Pairs for a solver to pass on. Given all of them, the driver can polish just the last."""
+        return side if self.needs_all or k > POLISHED_SHARE * side else min(side, k + SPARE)
 
     def generator(self) -> Any:
         """The source of start vectors. It is on the host, so that every device gets the same."""

@@ -18,7 +18,7 @@ CORRECTION_RTOL = 1e-3  # of the correction in `_discarded`, which rests on roug
 class Spectrum(NamedTuple):
     scaling: Scaling
     values: Array  # (k,) singular values, descending, on the host
-    vectors: Array  # (d, k) right singular vectors, on the device
+    vectors: Array  # (d, k) right singular vectors, on the device and in its widest type
     resolved: Array  # (k,) on the host, false where a value is within its error of zero
     discarded: float  # the sum of the squares of the other singular values
 
@@ -38,7 +38,7 @@ def from_rows(rows: Rows, pairs: Eigenpairs, errors: Array) -> Spectrum:
     backend, k = rows.backend, len(errors)
     vectors = pairs.vectors[:, :k]
     if pairs.transposed:  # in order, so that no trace of a large axis stays in a small one
-        vectors = orthonormalize(pairs.images[:, :k], backend).vectors
+        vectors = backend.cast(orthonormalize(pairs.images[:, :k], backend).vectors, backend.widest)
     spectrum = Spectrum.of(pairs, vectors, errors)
     if k >= min(pairs.scaling.moments.rows, rows.shape[1]) or not spectrum.resolved[-1]:
         return spectrum
@@ -51,7 +51,7 @@ def from_rows(rows: Rows, pairs: Eigenpairs, errors: Array) -> Spectrum:
 def _discarded(rows: Rows, spectrum: Spectrum) -> float:
     """The sum of squares that the components leave, measured in a pass of its own."""
     backend, xp = rows.backend, rows.backend.xp
-    vectors = backend.cast(spectrum.vectors, backend.widest)
+    vectors = spectrum.vectors
 
     def leftovers(block: Array) -> Array:
         scores = block @ vectors

@@ -33,6 +33,7 @@ def run(rows: Rows, request: Request, problem: Problem, dtype: DType, _: float) 
     values, vectors = svd(triangle, backend)
 
     k = request.count(values**2, scaling, Contract.of(backend, rows.dtype))
+    k = request.with_spare(k, len(values))
     error = ROUNDINGS * backend.eps(dtype) * values[0]
     vectors, bound = move(vectors[:, :k], backend, dtype), error * (2 * values[:k] + error)
     return Eigenpairs(scaling, values[:k] ** 2, vectors, transposed, bound=bound)

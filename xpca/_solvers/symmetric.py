@@ -7,8 +7,15 @@ from functools import lru_cache
 from .._backends import Array, Backend, move
 from .contract import Contract
 from .costs import MANY, Machine, Problem, eigh_seconds
-from .eigenpairs import count_to_keep
-from .lanczos import SMALL_SIDE, Goal, Operator, block_width, expected_steps, lanczos, upkeep_seconds
+from .lanczos import (
+    SMALL_SIDE,
+    Goal,
+    Operator,
+    block_width,
+    expected_steps,
+    lanczos,
+    upkeep_seconds,
+)
 from .linalg import eigh
 from .request import Request
 
@@ -34,11 +41,11 @@ def leading_pairs(
         operator = Operator(lambda vectors: matrix @ vectors, side, backend, matrix.dtype)
         for pairs in lanczos(operator, goal, request.generator()):
             if pairs.converged:
-                kept = min(count_to_keep(pairs.k, side), len(pairs.values))
+                kept = min(request.with_spare(pairs.k, side), len(pairs.values))
                 vectors = move(pairs.vectors(kept), backend, backend.widest)
                 return pairs.values[:kept], vectors, pairs.errors[:kept]
     values, vectors = eigh(matrix, backend)
-    kept = count_to_keep(count(values), side)
+    kept = request.with_spare(count(values), side)
     return values[:kept], move(vectors[:, :kept], backend, backend.widest), 0.0
 
 

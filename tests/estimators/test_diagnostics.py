@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 
 from xpca import PCA
 
-from .backends import assert_beside, to_numpy
-from .reference import decaying, with_spectrum
+from ..backends import assert_beside, to_numpy
+from ..reference import decaying, with_spectrum
 
 
 @pytest.mark.parametrize("k", [2, 6])

@@ -15,10 +15,10 @@ from numpy.testing import assert_allclose
 
 from xpca import PCA, IncrementalPCA
 
-from . import backends
-from .backends import to_numpy
-from .conftest import ROOT
-from .reference import assert_contract, decaying, with_spectrum
+from .. import backends
+from ..backends import to_numpy
+from ..conftest import ROOT
+from ..reference import assert_contract, decaying, with_spectrum
 
 
 @pytest.fixture(params=["memmap", "h5py", "zarr"])

@@ -1,15 +1,14 @@
-"""The iterative solver on the spectra that trouble it, and the choice between solvers."""
+"""The iterative solver on the spectra that trouble it."""
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from xpca import PCA, AccuracyWarning
-from xpca._solvers import select
-from xpca._solvers.select import Problem, route
+from xpca._solvers import krylov
 
-from .backends import to_numpy
-from .reference import assert_contract, decaying, prepared, with_spectrum
+from ..backends import to_numpy
+from ..reference import assert_contract, decaying, prepared, with_spectrum
 
 INDEX = np.arange(1, 301)
 SPECTRA = {
@@ -68,7 +67,7 @@ def test_seeds_repeat_and_global_state_is_left_alone(seed, rng):
     X, state = decaying(rng, 200, 150), np.random.get_state()[1].copy()
     fits = [
         PCA(3, svd_solver=name, random_state=seed(1) if callable(seed) else seed).fit(X)
-        for name in ("randomized", "arpack")
+        for name in ("randomized", "krylov")
     ]
     assert {pca.solver_ for pca in fits} == {"krylov"}
     assert_array_equal(fits[0].components_, fits[1].components_)
@@ -95,43 +94,17 @@ def test_fractions_on_large_problems(solver, fraction, rng):
 
 def test_running_out_of_steps_is_never_silent(monkeypatch, rng):
     X = rng.standard_normal((500, 400))
-    monkeypatch.setattr(select, "MAX_STEPS", 2)
+    monkeypatch.setattr(krylov, "MAX_STEPS", 2)
     with pytest.warns(AccuracyWarning, match="krylov"):
         assert PCA(40, svd_solver="krylov").fit(X).n_components_ == 40
-    monkeypatch.setattr(select, "route", lambda *_: ["krylov", "covariance_eigh"])
-    pca = PCA(40).fit(X)
-    assert pca.solver_ == "covariance_eigh"
-    assert_contract(pca, X)
+    monkeypatch.setattr(krylov, "seconds", lambda *_: 0)
+    monkeypatch.setattr(krylov, "_seconds_left", lambda *_: 0)
+    pca = PCA(40).fit(X[:, :399])
+    assert pca.solver_ != "krylov"
+    assert_contract(pca, X[:, :399])
 
 
 def test_auto_iterates_on_decay_and_gives_up_on_noise(rng):
     noise = rng.standard_normal((6000, 2000), dtype="float32")
     assert PCA(30).fit(noise / np.arange(1, 2001, dtype="float32") ** 0.5).solver_ == "krylov"
     assert PCA(30).fit(noise).solver_ == "covariance_eigh"
-
-
-@pytest.mark.parametrize(
-    ("problem", "first"),
-    [
-        (Problem(150, 4, 2), "full"),
-        (Problem(2_000_000, 32, 8), "covariance_eigh"),
-        (Problem(100_000, 768, 64), "covariance_eigh"),
-        (Problem(3000, 1500, 1500), "covariance_eigh"),
-        (Problem(50, 100_000, 10), "gram_eigh"),
-        (Problem(8000, 6000, 20), "krylov"),
-        (Problem(20_000, 10_000, None), "krylov"),
-        (Problem(100_000, 3000, 10), "krylov"),
-        (Problem(100_000, 3000, 10, stored=True), "covariance_eigh"),
-        (Problem(1_000_000, 30_000, 50, density=0.001), "krylov"),
-        (Problem(4_000_000, 1024, 64, gpu=True), "covariance_eigh"),
-        (Problem(200_000, 8192, 50, gpu=True), "krylov"),
-    ],
-)
-def test_routes(problem, first):
-    assert route(problem, memory=24e9)[0] == first
-
-
-def test_a_route_leaves_out_what_cannot_run():
-    assert route(Problem(90_000, 9000, 900), memory=24e9)[-1] == "full"
-    assert route(Problem(90_000, 9000, 900), memory=1e9) == ["krylov"]
-    assert route(Problem(90_000, 30_000, 9000, gpu=True), memory=1e12) == ["krylov"]

@@ -13,10 +13,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from xpca import PCA, IncrementalPCA
 from xpca._backends import HOST, Backend, backend_of
 
-from . import backends
-from .backends import assert_beside, to_numpy
-from .conftest import ROOT
-from .reference import assert_contract, decaying, scatter_miss
+from .. import backends
+from ..backends import assert_beside, to_numpy
+from ..conftest import ROOT
+from ..reference import assert_contract, decaying, scatter_miss
 
 PORTABLE = Backend.on(np, "cpu")
 

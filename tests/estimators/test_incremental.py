@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from xpca import PCA, AccuracyWarning, IncrementalPCA, _incremental
+from xpca import PCA, AccuracyWarning, IncrementalPCA, steps
 
-from .backends import assert_beside, to_numpy
-from .reference import assert_contract, decaying, with_spectrum
+from ..backends import assert_beside, to_numpy
+from ..reference import assert_contract, decaying, with_spectrum
 
 
 def test_batches_smaller_than_k(place, rng):
@@ -54,8 +54,8 @@ def test_counts_cannot_overflow(iris):
 
 
 def test_the_eigenproblem_waits_until_it_is_needed(monkeypatch, iris):
-    calls, solve = [], _incremental.from_moments
-    monkeypatch.setattr(_incremental, "from_moments", lambda *a: calls.append(1) or solve(*a))
+    calls, eigh = [], steps.eigh
+    monkeypatch.setattr(steps, "eigh", lambda C: calls.append(1) or eigh(C))
     pca = IncrementalPCA(2).partial_fit(iris[:1])
     with pytest.raises(ValueError, match="n_samples=1"):
         pca.transform(iris)
@@ -78,6 +78,7 @@ def test_a_bad_batch_loses_nothing(iris):
     assert_contract(pca.partial_fit(iris[75:]), iris)
 
 
+@pytest.mark.views
 def test_merge_gives_a_new_model(place, iris):
     X = iris.astype("float32")
     a, b = IncrementalPCA(1).fit(place(X[:60])), IncrementalPCA(3).fit(X[60:])

@@ -10,17 +10,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from xpca import PCA, AccuracyWarning, IncrementalPCA
 
-from . import backends
-from .backends import to_numpy
-from .reference import assert_contract, decaying
+from ..backends import to_numpy
+from ..reference import assert_contract, decaying
 
 torch = pytest.importorskip("torch")
-on_torch = pytest.mark.parametrize(
-    "place",
-    [place for place in backends.selected() if place.module == "torch"],
-    ids=lambda place: place.name,
-    indirect=True,
-)
+
+
+def on_torch(test):
+    return pytest.mark.views(pytest.mark.places(where=lambda place: place.module == "torch")(test))
 
 
 @on_torch
@@ -32,13 +29,16 @@ def test_bfloat16(place, solver, shape, rng):
     assert_contract(pca, to_numpy(X.float()))
 
 
-@on_torch
+@pytest.mark.views
+@pytest.mark.places(where=lambda place: place.name in ("torch", "cuda"))
 def test_autocast_is_set_aside(place, solver, rng):
     X = decaying(rng, 300, 80, mean=10).astype("float32")
-    device = place(X).device.type
+    tensor = place(X).requires_grad_()  # which keeps even a CPU tensor's products in PyTorch
+    device = tensor.device.type
     with torch.autocast(device, torch.bfloat16):
-        pca = PCA(3, svd_solver=solver).fit(place(X))
-        scores = pca.transform(place(X))
+        pca = PCA(3, svd_solver=solver).fit(tensor)
+        scores = pca.transform(tensor)
+        assert (tensor @ tensor.T).dtype == torch.bfloat16
         assert torch.is_autocast_enabled(device)
     assert_contract(pca, X)
     assert_allclose(to_numpy(scores), pca.transform(X), atol=1e-5)
@@ -57,6 +57,7 @@ def test_tf32_is_set_aside_and_restored_even_after_an_error(place, how, rng):
             (matmul if how == "own switch" else torch.backends).fp32_precision = "tf32"
         with backend_of(place(X)).exact():
             assert matmul.fp32_precision == "ieee"
+            assert not matmul.allow_tf32  # other threads may ask, and it must not raise
         assert_contract(PCA(5, svd_solver="krylov").fit(place(X)), X)
         with pytest.raises(ValueError, match="NaN"):
             PCA(5).fit(place(X * np.nan))
@@ -175,6 +176,7 @@ def test_a_data_loader_streams_and_leaves_no_graph(rng):
 
 
 @pytest.mark.parametrize("options", [{}, {"whiten": True, "standardize": True}])
+@pytest.mark.views
 def test_the_module(place, options, rng):
     X = decaying(rng, 40, 5, mean=100).astype("float32")
     pca = PCA(2, **options).fit(place(X))

@@ -13,9 +13,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import xpca
 from xpca import PCA, IncrementalPCA
 
-from .backends import assert_beside, to_numpy
-from .conftest import ROOT
-from .reference import assert_contract
+from ..backends import assert_beside, to_numpy
+from ..conftest import ROOT
+from ..reference import assert_contract
 
 both = pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
 
@@ -26,6 +26,7 @@ def path(tmp_path):
 
 
 @both
+@pytest.mark.views
 def test_a_model_travels_between_devices(estimator, place, iris, path):
     X = (iris + 1000).astype("float32")
     pca = estimator(2, whiten=True, standardize=True).fit(place(X))
@@ -41,15 +42,17 @@ def test_a_model_travels_between_devices(estimator, place, iris, path):
 
 
 @both
+@pytest.mark.views
+@pytest.mark.places(where=lambda place: not place.name.startswith(("strict", "pretend")))
 def test_pickle(estimator, place, iris):
-    if place.name.startswith("strict"):
-        pytest.skip("array-api-strict's arrays forget their device when pickled")
+    """The arrays of those two forget their device when pickled."""
     pca = estimator(2).fit(place(iris))
     twin = pickle.loads(pickle.dumps(pca))
     assert_beside(twin.components_, place(iris))
     assert_array_equal(to_numpy(twin.components_), to_numpy(pca.components_))
 
 
+@pytest.mark.views
 def test_a_loaded_stream_carries_on(place, iris, path):
     X = iris.astype("float32")
     IncrementalPCA(1).partial_fit(X[:1]).save(path)
@@ -90,7 +93,7 @@ def refused(path, cause):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"version": 2}, "version 2.*Upgrade"),
+        ({"version": 3}, "version 3.*Upgrade"),
         ({"format": "other"}, "no xpca model"),
         ({"class": "Other"}, "Other"),
         ({"stream": None}, "no whole model"),

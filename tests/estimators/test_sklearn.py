@@ -22,8 +22,8 @@ from sklearn.utils import estimator_checks
 
 from xpca import PCA, IncrementalPCA, NotFittedError
 
-from .conftest import ROOT
-from .reference import with_spectrum
+from ..conftest import ROOT
+from ..reference import with_spectrum
 
 both = pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
 SPECIES = np.arange(150) // 50

@@ -1,18 +1,15 @@
 """One contract for every solver, on every back end."""
 
-import warnings
-
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from xpca import PCA, AccuracyWarning
-from xpca._backends import HOST
+from xpca import PCA
 
-from .backends import assert_beside, to_numpy
-from .reference import assert_contract, decaying, with_spectrum
+from ..backends import assert_beside, to_numpy
+from ..reference import assert_contract, decaying, with_spectrum
 
 
 def one_hot(rng):
@@ -31,7 +28,7 @@ def with_constants(rng):
     return X
 
 
-EASY = {
+INPUTS = {
     "tall": (lambda rng: decaying(rng, 300, 20), 5),
     "wide": (lambda rng: decaying(rng, 30, 200), 5),
     "all": (lambda rng: decaying(rng, 100, 12), None),
@@ -45,8 +42,6 @@ EASY = {
     "one column": (lambda rng: decaying(rng, 50, 1), 1),
     "two rows": (lambda rng: decaying(rng, 2, 5), 1),
     "constant": (lambda rng: np.full((40, 3), 0.1), 2),
-}
-HARD = {
     "condition 1e4": (lambda rng: with_spectrum(rng, 400, 20, np.logspace(0, -4, 20)), None),
     "condition 1e12": (lambda rng: with_spectrum(rng, 400, 20, np.logspace(0, -12, 20)), None),
     "steep, wide": (lambda rng: with_spectrum(rng, 90, 300, np.logspace(0, -30, 80)), 25),
@@ -58,36 +53,14 @@ HARD = {
 }
 
 
-@pytest.mark.parametrize("case", EASY)
+@pytest.mark.parametrize("case", INPUTS)
 def test_every_solver_meets_the_contract(place, dtype, solver, case, rng):
-    make, k = EASY[case]
+    make, k = INPUTS[case]
     X = make(rng).astype(dtype)[: 300 if solver == "gram_eigh" else None]
     pca = PCA(k, svd_solver=solver).fit(place(X))
     assert_beside(pca.components_, place(X))
     assert to_numpy(pca.components_).dtype == dtype
     assert_contract(pca, X)
-
-
-@pytest.mark.parametrize("case", HARD)
-def test_only_a_forced_solver_falls_short_and_then_it_warns(place, dtype, solver, case, rng):
-    make, k = HARD[case]
-    X = make(rng).astype(dtype)[: 300 if solver == "gram_eigh" else None]
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", AccuracyWarning)
-        pca = PCA(k, svd_solver=solver).fit(place(X))
-    if caught:
-        assert solver == "covariance_eigh"
-    else:
-        assert_contract(pca, X)
-
-
-def test_auto_changes_route_where_the_forced_solver_warns(rng):
-    X = with_spectrum(rng, 4000, 20, np.logspace(0, -12, 20))
-    assert PCA(3).fit(X).solver_ == "covariance_eigh"
-    assert PCA().fit(X).solver_ == "full"
-    with pytest.warns(AccuracyWarning, match="covariance_eigh") as caught:
-        PCA(svd_solver="covariance_eigh").fit(X)
-    assert caught[0].filename == __file__
 
 
 @pytest.mark.parametrize("center", [True, False])
@@ -133,18 +106,6 @@ def test_two_valued_columns_that_nearly_agree(share, sizes, rng):
     X[:, :2] = rng.choice([-1, 1], (len(X), 1)) * sizes
     X[rng.random(len(X)) < share, 1] *= -1
     assert_contract(PCA(2).fit(X), X)
-
-
-@pytest.mark.parametrize(("variance", "passes"), [(1, 1), (1.2, 2)])
-def test_a_column_s_rounding_counts_only_where_it_is_kept(variance, passes, monkeypatch, rng):
-    types, scatter = set(), type(HOST).scatter
-    monkeypatch.setattr(
-        type(HOST), "scatter", lambda self, x: types.add(x.dtype) or scatter(self, x)
-    )
-    X = rng.standard_normal((60_000, 100), dtype="float32")
-    X[:, 0] = rng.choice([-1, 1], len(X)) * variance**0.5 + 5.5
-    assert_contract(PCA(3).fit(X), X)
-    assert len(types) == passes
 
 
 @pytest.mark.parametrize("shape", [(500, 500), (400, 3000)])

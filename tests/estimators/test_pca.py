@@ -1,7 +1,5 @@
 """What PCA promises beside the contract: values, types, signs, whitening and the choice of k."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 import sklearn.decomposition
@@ -9,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from xpca import PCA
 
-from .backends import assert_beside, to_numpy
-from .reference import assert_contract, decaying, prepared, with_spectrum
+from ..backends import assert_beside, to_numpy
+from ..reference import assert_contract, decaying, peak_bytes, prepared, with_spectrum
 
 
 def close(actual, expected, tolerance=1e-5):
@@ -28,6 +26,7 @@ def test_iris_petals(place, solver, iris):
     close(to_numpy(pca.reconstruct(X))[0], [1.39731614, 0.20638072], tolerance)
 
 
+@pytest.mark.views
 def test_iris_agrees_with_r(place, iris):
     variances = to_numpy(PCA().fit(place(iris)).explained_variance_)
     close(variances**0.5, [2.0562689, 0.4926162, 0.2796596, 0.1543862], 1e-6)
@@ -65,6 +64,7 @@ def test_mle_on_degenerate_spectra(place, rng):
     assert PCA("mle").fit(place(np.ones((9, 3)))).n_components_ == 1
 
 
+@pytest.mark.views
 def test_transform_keeps_its_digits_under_a_large_mean(place, rng):
     X = (rng.standard_normal((1000, 3)) * [3, 2, 1] + 1e4).astype("float32")
     pca = PCA().fit(place(X))
@@ -126,6 +126,7 @@ def test_one_row_equals_that_row_in_a_batch(place, rng):
     assert tuple(pca.transform(X[:0, :]).shape) == (0, 3)
 
 
+@pytest.mark.views
 def test_results_follow_the_argument(place, rng):
     X = decaying(rng, 50, 6)
     on_host, there = PCA(2).fit(X), PCA(2).fit(place(X.astype("float32")))
@@ -159,10 +160,18 @@ def test_leading_axes_over_many_ragged_blocks(rng):
     close(pca.transform(X), (X - pca.mean_) @ pca.components_.T)
 
 
-@pytest.mark.parametrize("kind", ["uint8", "bool", "int32", "float16"])
-def test_other_types(place, solver, kind, rng):
-    if kind == "float16" and place.name.startswith("strict"):
-        pytest.skip("the standard has no float16")
+@pytest.mark.parametrize("kind", ["uint8", "bool", "int32"])
+def test_integers(place, solver, kind, rng):
+    check_type(place, solver, kind, rng)
+
+
+@pytest.mark.views
+@pytest.mark.places(where=lambda place: place.module != "array_api_strict")
+def test_float16(place, solver, rng):
+    check_type(place, solver, "float16", rng)
+
+
+def check_type(place, solver, kind, rng):
     X = (rng.random((60, 5)) * (2 if kind == "bool" else 255)).astype(int).astype(kind)
     pca = PCA(2, svd_solver=solver).fit(place(X))
     expected = np.float64 if kind != "float16" and place.has_float64 else np.float32
@@ -193,15 +202,6 @@ def test_layouts(solver, layout, rng):
     before = X.copy()
     assert_contract(PCA(3, svd_solver=solver, copy=False).fit(X), X)
     assert_array_equal(X, before)
-
-
-def peak_bytes(work):
-    tracemalloc.start()
-    try:
-        work()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -245,4 +245,4 @@ def test_components_can_be_flipped(iris):
     pca.components_ = -pca.components_
     close(pca.transform(iris), -scores)
     with pytest.raises(ValueError, match=r"\(2, 4\)"):
-        pca.components_ = pca.components_[:1]
+        pca.components_ = pca.components_[:, :3]

@@ -10,8 +10,8 @@ from numpy.testing import assert_array_equal
 
 import xpca
 
-from .conftest import ROOT
-from .reference import assert_contract, decaying
+from ..conftest import ROOT
+from ..reference import assert_contract, decaying
 
 pytest.importorskip("torch")
 

@@ -1,0 +1,58 @@
+"""What the GPU workloads would take on an H100, by the pretend card's bill."""
+
+from collections import Counter
+from dataclasses import replace
+
+import torch
+
+import xpca
+
+from ..pretend_cuda import card
+from ..pretend_cuda.places import marked
+from . import report
+from .peers import plain_scatter
+
+ELEMENTS = 2**27  # that really run; the bill is then extended to the full size
+
+
+def table(workloads):
+    rows = []
+    for name, w in workloads.items():
+        seconds, bill, parts = xpca_seconds(w)
+        most = ", ".join(f"{op} {1e3 * share:.1f}" for op, share in parts.most_common(4))
+        times = report.duration(seconds), f"{baseline_seconds(w) / seconds:.2f}x"
+        rows.append((f"{name}: {w}", *times, bill.launches, bill.waits, most))
+    header = ["Workload", "Estimate", "Against plain torch", "Launches", "Waits", "Most ms in"]
+    return (
+        "There is no CUDA card here. These are estimates for an H100, not measurements.\n"
+        f"Launches and waits are those of a smaller run.\n\n{report.table(header, rows)}"
+    )
+
+
+def xpca_seconds(w):
+    """The same data once and twice over takes the same steps, so the difference is what grows."""
+    long, axis = max(w.n, w.d), int(w.n < w.d)
+    length = min(long, ELEMENTS // min(w.n, w.d))
+    X = replace(w, **{"d" if axis else "n": length}).make()
+    bills = [bill_for(torch.cat([X] * n, axis), w) for n in (1, 2)[: 1 + (length < long)]]
+    first, growth = bills[0], bills[-1].busy - bills[0].busy
+    parts = first.busy + Counter({op: t * (long / length - 1) for op, t in growth.items()})
+    return first.seconds - first.busy.total() + parts.total(), first, parts
+
+
+def bill_for(X, w):
+    stream = xpca.IncrementalPCA(w.k)
+    if w.batch:
+        with card():
+            stream.partial_fit(marked(X))
+    with card() as bill:
+        stream.partial_fit(X) if w.batch else xpca.PCA(w.k).fit(marked(X))
+    return bill
+
+
+def baseline_seconds(w):
+    with card() as bill:
+        X = marked(torch.empty(w.n, w.d, dtype=w.dtype, device="meta")).float()
+        product = plain_scatter(X if w.n >= w.d else X.T)
+        product.add_(product) if w.batch else torch.linalg.eigh(product)
+    return bill.seconds

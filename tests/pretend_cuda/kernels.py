@@ -1,0 +1,91 @@
+"""Running the card's operations on the CPU: with its rounding, and onto its bill."""
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from .bill import FACTORS, FLOPS, factor_seconds
+from .places import FREE, marked, on_card, size, tensors
+
+HALF = (torch.float16, torch.bfloat16)
+PRODUCTS = {"mm", "bmm", "addmm", "addmm_", "baddbmm", "baddbmm_", "mv", "dot"}
+SOLVERS = {"_linalg_eigh", "_linalg_svd"}
+WAITS = {"_local_scalar_dense", "nonzero", "equal", "_linalg_check_errors", *SOLVERS}
+TERMS_PER_CUT = 16  # a tensor core cuts its sum towards zero after so many
+TERMS_AT_ONCE = 1024  # whose cuts are emulated together
+TF32_MASK = -(2**13)  # keeps 10 of float32's 23 bits
+
+
+class Kernels(TorchDispatchMode):
+    def __init__(self, bill, truncation, largest_tensor):
+        super().__init__()
+        self.bill, self.truncation, self.largest_tensor = bill, truncation, largest_tensor
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        kwargs, name = kwargs or {}, op.overloadpacket.__name__
+        inputs = tensors(args, {key: value for key, value in kwargs.items() if key != "out"})
+        if not any(map(on_card, inputs)):
+            if name in SOLVERS:
+                self.bill.factor_on_host(args[0].shape)
+            return op(*args, **kwargs)
+        _refuse_mixed_devices(name, inputs)
+
+        seconds = 0.0
+        if name in PRODUCTS:
+            name, result, seconds = self._product(op, name, inputs, args, kwargs)
+        else:
+            result = op(*args, **kwargs)
+        if name in FACTORS:
+            seconds = factor_seconds(name, args[0].shape, args[0].dtype == torch.float64)
+        if name == "copy_" and on_card(args[0]) != on_card(args[1]):
+            self.bill.wait(size(args[0]))
+            return result
+        if not op.is_view and any(size(x) > self.largest_tensor for x in tensors(result)):
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        if tensors(result) and not op.is_view and name not in FREE:
+            self.bill.launch(name, _bytes_moved(name, inputs, result), seconds)
+        if name in WAITS:
+            self.bill.wait()
+        return marked(result)
+
+    def _product(self, op, name, inputs, args, kwargs):
+        a, b = inputs[-2:]
+        tf32 = a.dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
+        kind = "half" if a.dtype in HALF else "tf32" if tf32 else "full"
+        if kind == "full" or a.is_meta or b.ndim < 2:
+            result = op(*args, **kwargs)
+        else:
+            dtype = next((x for x in args if isinstance(x, torch.dtype)), a.dtype)
+            if tf32:
+                a, b = ((x.view(torch.int32) & TF32_MASK).view(torch.float32) for x in (a, b))
+            result = self._on_tensor_cores(a.float(), b.float()) * kwargs.get("alpha", 1)
+            if len(inputs) == 3 and kwargs.get("beta", 1):
+                result += kwargs.get("beta", 1) * inputs[0]
+            target = inputs[0] if name.endswith("_") else kwargs.get("out")
+            result = result.to(dtype) if target is None else target.copy_(result)
+        return f"{kind} product", result, 2 * result.numel() * a.shape[-1] / FLOPS[kind]
+
+    def _on_tensor_cores(self, a, b):
+        """Exact products, added in float32, where each cut takes half a unit in the last place."""
+        total = torch.zeros(())
+        for left, right in zip(a.split(TERMS_AT_ONCE, -1), b.split(TERMS_AT_ONCE, -2), strict=True):
+            before, total = total, total + left @ right
+            mantissa, exponent = torch.frexp((before + total) / 2)
+            cuts = self.truncation * left.shape[-1] / TERMS_PER_CUT
+            total -= torch.ldexp(mantissa.sign(), exponent - 25) * cuts
+        return total
+
+
+def _refuse_mixed_devices(name, inputs):
+    # Autograd makes its zero gradients on the true device, so a backward pass may mix.
+    in_backward = torch._C._current_graph_task_id() != -1
+    may_mix = in_backward or name == "copy_" or name.startswith("index")
+    if not may_mix and any(x.ndim and not on_card(x) for x in inputs):
+        raise RuntimeError(f"{name}: expected all tensors on one device, but found cuda:0 and cpu")
+
+
+def _bytes_moved(name, inputs, result):
+    distinct = {(x.untyped_storage()._cdata, x.storage_offset(), size(x)): x for x in inputs}
+    moved = sum(map(size, [*distinct.values(), *tensors(result)]))
+    if name in ("sum", "mean") and result.dtype == torch.float64 != inputs[0].dtype:
+        moved += 16 * inputs[0].numel()  # PyTorch writes a float64 copy first, and reads it
+    return moved
