@@ -121,7 +121,7 @@ def _provisional_mean(part: Rows, dtype: DType, may_wait: bool) -> Array:
     if part.sparse:
         return xp.where(sizes > LARGE_MEAN, mean, 0.0)
     # Asking waits for the device, which only the copy of a large part is worth.
-    worth_asking = n * d > part.block_size // 4 and sample.shape[0] >= SAMPLE_ROWS
+    worth_asking = n * d >= part.block_size // 4 and sample.shape[0] >= SAMPLE_ROWS
     if may_wait and worth_asking and are_small(sizes, backend):
         return None
     if dtype == sample.dtype:

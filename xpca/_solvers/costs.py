@@ -94,7 +94,7 @@ def pass_seconds(problem: Problem, width: int, bits: int) -> float:
 def measure_seconds(problem: Problem, bits: int) -> float:
     """To learn the error of a product. In 64 bits, a bound usually settles it."""
     if bits == 32 and problem.is_narrow:
-        return 2 * problem.machine.step
+        return problem.machine.step / 2
     width = PROBES + ((problem.k or TYPICAL_K) + SPARE if bits == 16 else 0)
     return 0.0 if bits == 64 else problem.machine.step + pass_seconds(problem, width, 32)
 

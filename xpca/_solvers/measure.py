@@ -113,14 +113,12 @@ def _second_order(
     """What the directions left out could do to polished values: about residual**2 / gap."""
     if start:  # those probes were divided by the roots of their gaps
         return (probes.SAFETY * residuals) ** 2
-    gaps = values - values[-1]
+    gaps = values - (values[-1] + residuals[-1])
     if pairs.matrix is not None:  # rounding may have ranked one of those directions too low
         rest = pairs.scaling.moments.backend.cast(columns[:, -PROBES:], pairs.matrix.dtype)
         gaps = gaps - probes.error_norm(among - to_host(rest.T @ (pairs.matrix @ rest)))
-    # The shift of an eigenvalue of a 2 x 2 matrix, in a form that does not cancel.
-    residuals = probes.SAFETY**0.5 * residuals
-    root = HOST.xp.hypot(gaps / 2, residuals)
-    return HOST.xp.where(gaps > 0, residuals**2 / (root + gaps / 2), root - gaps / 2)
+    share = HOST.xp.where(gaps > residuals, residuals / gaps, 1.0)
+    return probes.SAFETY * residuals * share + HOST.xp.maximum(-gaps, 0.0)
 
 
 def _rotated(
