@@ -27,7 +27,7 @@ def run(arguments, seconds, **variables):
 def run_tests():
     workers = min(12, os.cpu_count() or 1)
     options = ["-q", "--tb=line", "-rf", "-n", str(workers), "-k", "cuda or cupy"]
-    options.append("--continue-on-collection-errors")
+    options += ["--continue-on-collection-errors", "-p", "no:benchmark"]  # it warns under xdist
     files = [f"tests/{name}" for name in SUITES.split()]
     places = {"XPCA_ONLY": "cuda,cupy", "XPCA_REQUIRE": "cuda,cupy", "OMP_NUM_THREADS": "1"}
     passed, output = run(["pytest", *options, *files], TEST_SECONDS, **places)

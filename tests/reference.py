@@ -14,7 +14,8 @@ def prepared(X, weights=None, center=True, standardize=False):
     X, w = X[w > 0], w[w > 0]
     centered = X - X[np.argmax(w)]
     for _ in range(2):
-        centered = centered - w @ centered / w.sum()
+        # NumPy adds pairwise only along a contiguous axis.
+        centered = centered - np.multiply(centered.T, w, order="C").sum(axis=1) / w.sum()
     Z = centered if center else X
     if standardize:
         peak = np.where(centered.any(axis=0), np.abs(centered).max(axis=0), 1)

@@ -62,8 +62,8 @@ def reconstruct(scores: _Array, axes: _Array, mean: _Array) -> _Array:
 
 def _adjoint(matrix: _Array) -> _Array:
     """The transpose, conjugated if it is complex."""
-    is_complex = "complex" in str(matrix.dtype)
-    return array_namespace(matrix).conj(matrix.mT) if is_complex else matrix.mT
+    xp = array_namespace(matrix)
+    return xp.conj(matrix.mT) if matrix.dtype in (xp.complex64, xp.complex128) else matrix.mT
 
 
 def _descending_eigh(C: _Array) -> tuple[_Array, _Array]:

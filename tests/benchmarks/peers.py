@@ -1,5 +1,7 @@
 """The contenders for a workload: xpca, and each installed peer that can take it."""
 
+import math
+import time
 from contextlib import suppress
 from importlib.util import find_spec
 
@@ -14,6 +16,8 @@ from ..backends import PLACES
 from .timing import judge
 
 BASELINE = "scikit-learn"
+SEARCH_SECONDS = 2  # for the iterations that pca_lowrank needs, so that gpu-check keeps its time
+TALLEST_QR = 10**7  # rows; on more, one call of pca_lowrank takes a GPU many seconds
 GPU_BASELINES = ("plain torch", "scikit-learn, array API")
 
 
@@ -74,7 +78,7 @@ def on_gpu(X, w, expected):
     contenders["read X once"] = lambda: no_result(X.sum())
     if X.dtype == torch.float32:
         with suppress(torch.OutOfMemoryError):
-            contenders |= lowrank(X, k, expected)
+            contenders |= lowrank(X, k, expected) if len(X) < TALLEST_QR else {}
         if X.is_cuda and PLACES["cupy"].available():
             import cupy
 
@@ -100,7 +104,10 @@ def lowrank(X, k, expected):
 
     q, dtype = min(k + 10, *X.shape), np.float64 if X.dtype == torch.float64 else np.float32
     tries = (2,) if q == min(X.shape) else (2, 4, 8, 12, 16, 24, 32, 48)
-    niter = next((i for i in tries if judge(run(q, i), expected, dtype)[1]), tries[-1])
+    deadline = time.monotonic() + (SEARCH_SECONDS if X.is_cuda else math.inf)
+    for niter in tries:
+        if judge(run(q, niter), expected, dtype)[1] or time.monotonic() > deadline:
+            break
     return {
         "pca_lowrank": lambda: run(k, 2),
         f"pca_lowrank, q=k+10, niter={niter}": lambda: run(q, niter),

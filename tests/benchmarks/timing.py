@@ -16,7 +16,7 @@ from ..backends import to_numpy
 from ..reference import bound
 
 ROUNDS = 5
-SLOW = 6  # seconds past which one run has to do
+SLOW = {"cpu": 6, "gpu": 0.5}  # seconds past which one or two runs have to do
 
 
 @dataclass
@@ -36,11 +36,12 @@ class Result:
 def race(contenders, expected, device="cpu", dtype=np.float32):
     """Time each function, which returns a model or singular values, against `expected`."""
     results = {name: first_run(run, expected, device, dtype) for name, run in contenders.items()}
-    quick = [name for name, result in results.items() if result.seconds < SLOW]
+    slow = SLOW["cpu" if device == "cpu" else "gpu"]
+    quick = [name for name, result in results.items() if result.seconds < SLOW["cpu"]]
     repeats = {name: max(1, min(200, int(0.05 / results[name].times.pop()))) for name in quick}
     for _ in range(ROUNDS):
         for name in quick:
-            if sum(results[name].times) < 2 * SLOW:
+            if sum(results[name].times) < 2 * slow:
                 time.sleep(
                     0.15 * (device == "cpu")
                 )  # the last contender's threads spin for a while

@@ -1,5 +1,6 @@
 """PyTorch: CPU tensors borrow NumPy's path, and CUDA tensors get kernels that suit a GPU."""
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
@@ -15,7 +16,7 @@ from .shared import SharedSetting
 from .triangle import by_panels
 
 HALF = (torch.float16, torch.bfloat16)
-# Terms that a GPU's product adds in one run. Tensor cores lose about 1e-9 of a sum for each
+# Terms that a GPU's product adds in one run. Tensor cores lose up to 4e-9 of a sum for each
 # term, and shorter runs would spend more time on adding up the runs than on multiplying.
 RUN = 2048
 REDUCTION_RUN = 1024  # a GPU adds these as a tree, so they may be longer than SUM_RUN
@@ -50,6 +51,14 @@ class TorchBackend(Backend):
             return x.view(-1, x.shape[-1])
         return x
 
+    def cast(self, x: Array, dtype: DType) -> Array:
+        return x if x.dtype == dtype else x.to(dtype)
+
+    def eps(self, dtype: DType) -> float:
+        if dtype.is_floating_point:
+            return torch.finfo(dtype).eps
+        return math.nan if dtype.is_complex else 0.0
+
     @contextmanager
     def exact(self) -> Iterator[None]:
         with ExitStack() as stack:
@@ -79,7 +88,11 @@ class CudaBackend(TorchBackend):
         return None if torch.version.hip else torch.cuda.get_device_capability(self.device)
 
     def multiply(self, block: Array, thin: Array) -> Array:
-        return _transpose_times(block.T, thin)
+        return (
+            _transpose_times(block.T, thin)
+            if block.shape[1] > RUN
+            else super().multiply(block, thin)
+        )
 
     def column_sums(self, block: Array) -> Array:
         dtype = torch.promote_types(block.dtype, torch.float32)
@@ -123,7 +136,7 @@ def _transpose_times(a: Array, b: Array) -> Array:
     if n <= RUN:
         return torch.mm(a.T, b, **options)
     whole = n - n % RUN
-    left, right = (x[:whole].unflatten(0, (-1, RUN)) for x in (a, b))
+    left, right = ((x if whole == n else x[:whole]).unflatten(0, (-1, RUN)) for x in (a, b))
     total = torch.bmm(left.mT, right, **options).sum(dim=0)
     return total if whole == n else total + _transpose_times(a[whole:], b[whole:])
 

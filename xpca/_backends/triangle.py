@@ -1,17 +1,22 @@
 """A symmetric product over one triangle, for libraries that do not call syrk."""
 
+import math
 from collections.abc import Callable
 
 from .base import Array, Backend
 
-PANELS = 8  # with so many, the triangle is 56% of the square
+MOST_PANELS = 8  # with so many, the triangle is 56% of the square
 NARROWEST_PANEL = 256  # a narrower product leaves a GPU waiting for memory
+PANEL_WORK = 2**36  # half-precision products that take a GPU as long as launching a panel does
+FULL_PRECISION_WORK = 16
 
 
 def by_panels(block: Array, product: Callable[[Array, Array], Array], backend: Backend) -> Array:
     """`block.T @ block` in the widest type, given `product(a, b)` for `a.T @ b`."""
-    d = block.shape[1]
-    width = NARROWEST_PANEL * max(1, round(d / PANELS / NARROWEST_PANEL))
+    n, d = block.shape
+    work = n * d * d * (1 if block.itemsize == 2 else FULL_PRECISION_WORK)
+    panels = min(MOST_PANELS, max(1, work // PANEL_WORK))
+    width = NARROWEST_PANEL * math.ceil(d / panels / NARROWEST_PANEL)
     if d <= width:
         return backend.cast(product(block, block), backend.widest)
     scatter = backend.xp.empty((d, d), dtype=backend.widest, device=backend.device)

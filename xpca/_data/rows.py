@@ -18,7 +18,8 @@ Names = tuple[str, ...] | None
 
 CPU_BLOCK = 2**18  # elements that stay in cache between the steps that work on them
 GPU_BLOCKS = (2**22, 2**28)  # elements that keep a GPU busy, and past which nothing is gained
-GPU_BYTES_PER_ELEMENT = 256  # of free memory, so that a block's copies take about a sixteenth
+GPU_BYTES_PER_ELEMENT = 128  # of free memory, so that a block's copies take about an eighth
+ALIGNMENT = 64  # rows; tensor cores are three times slower on a block whose stride is odd-sized
 SMALLEST_BLOCK = 2**16  # if even this does not fit, the blocks are not what fills the memory
 THREADED_SIZE = 2**21  # elements from which starting threads pays
 PART_SIZE = 2**27  # most elements handed to a thread, which cannot be interrupted
@@ -82,7 +83,8 @@ class Rows:
 
     def dense_height(self, least: int = 1) -> int:
         """Rows in a block that is, or will be made, dense."""
-        return max(least, self.block_size // self.shape[1])
+        height = self.block_size // max(1, self.shape[1])
+        return max(least, height - height % ALIGNMENT or height)
 
     def height(self, least: int = 1) -> int:
         """Rows in a block that is multiplied as it is."""
@@ -188,8 +190,8 @@ def block_size_for(size: int, backend: Backend) -> int:
     if not backend.gpu:
         return CPU_BLOCK
     smallest, largest = GPU_BLOCKS
-    if size <= smallest:  # asking for the free memory would take longer than the work
-        return smallest
+    if size <= 8 * smallest:  # asking for the free memory would take longer than the work
+        return 8 * smallest
     affordable = min(max(smallest, backend.memory() / GPU_BYTES_PER_ELEMENT), largest)
     # A power of two, so that small changes in free memory leave the rounding as it was.
     return 1 << int(math.log2(affordable))

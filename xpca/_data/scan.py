@@ -8,11 +8,12 @@ from .. import steps
 from .._backends import Array, DType, floats, to_host
 from .centering import LARGE_MEAN, are_small
 from .moments import Moments, diagonal, merge_all, outer, unit_for
-from .rows import GPU_BLOCKS, Block, Rows, total
+from .rows import Block, Rows, total
 from .scaling import Options, Scaling
 
 SAMPLE_ROWS = 64  # enough to place a mean to an eighth of a deviation
-SAMPLE_SIZE = 2**19  # elements, which limits the sample of very long rows
+MEAN_DEVIATION = 0.8  # of a standard deviation, for a Gaussian. It cannot overflow, as that can
+HALF_ROUNDINGS = 6  # times 1 / sqrt(n): what is left, once values rounded at random are added up
 THREAD_ROWS = 32  # times d: the rows that repay a thread its own d x d sums
 PRODUCT_ROWS = 4  # times d: the rows in a block that outweigh adding its d x d product
 MOST_PRODUCT_ROWS = 8192  # past which a copied block would take more memory than it saves time
@@ -76,36 +77,19 @@ def in_range(moments: Moments, dtype: DType, columns: Array | bool) -> Array:
 def _summarize_part(
     part: Rows, dtype: DType, products: bool, unit: Array, may_wait: bool
 ) -> Moments:
-    backend, xp, (n, d) = part.backend, part.backend.xp, part.shape
+    backend, xp, n = part.backend, part.backend.xp, part.shape[0]
     count, weight = float(n), float(n)
     if part.weights is not None:
         count, weight = floats(backend, xp.count_nonzero(part.weights), xp.sum(part.weights))
-    elif products and unit is None and _is_one_small_block(part, dtype):
-        return _summarize_whole(part, dtype)
 
     shift = _provisional_mean(part, dtype, may_wait)
     sums, scatter = _accumulate(part, dtype, shift, unit, products)
-    error = backend.eps(_rounding_type(part, dtype)) * diagonal(scatter)
+    error = _rounding(part, dtype) * diagonal(scatter)
     offset = sums / (weight or 1.0)
     scatter -= outer(offset * math.sqrt(weight), like=scatter)
     offset = offset if unit is None else offset * unit
     shift = xp.zeros_like(offset) if shift is None else backend.cast(shift, backend.widest)
     return Moments(int(count), weight, shift, offset, scatter, error, unit)
-
-
-def _is_one_small_block(part: Rows, dtype: DType) -> bool:
-    small = math.prod(part.shape) <= min(part.block_size, GPU_BLOCKS[0])
-    return small and not part.sparse and dtype == part.backend.widest
-
-
-def _summarize_whole(part: Rows, dtype: DType) -> Moments:
-    """The textbook steps."""
-    backend, n = part.backend, part.shape[0]
-    ((_, block),) = part.blocks(n, dtype)
-    first = block.values[0, :] + 0.0  # measured from it, a constant column is exactly zero
-    centered, offset = steps.center(block.values - first)
-    scatter = backend.scatter(centered)
-    return Moments(n, float(n), first, offset, scatter, backend.eps(dtype) * diagonal(scatter))
 
 
 def _provisional_mean(part: Rows, dtype: DType, may_wait: bool) -> Array:
@@ -115,14 +99,17 @@ def _provisional_mean(part: Rows, dtype: DType, may_wait: bool) -> Array:
     """
     backend, xp, (n, d) = part.backend, part.backend.xp, part.shape
     sample = _sample(part, _adding_type(part, dtype))
-    centered, offset = steps.center(sample - sample[0, :])
-    mean = sample[0, :] + offset
-    sizes = xp.where(mean == 0, 0.0, abs(mean) / xp.mean(abs(centered), axis=0))
+    first = sample[0, :]
+    centered, offset = steps.center(sample - first)
+    mean = first + offset
+    # Asking waits for the device, which only the copy of a large part is worth.
+    ask = may_wait and n * d >= part.block_size // 4 and sample.shape[0] >= SAMPLE_ROWS
+    if not ask and not part.sparse and dtype == sample.dtype:
+        return mean
+    sizes = xp.where(mean == 0, 0.0, MEAN_DEVIATION * abs(mean) / xp.mean(abs(centered), axis=0))
     if part.sparse:
         return xp.where(sizes > LARGE_MEAN, mean, 0.0)
-    # Asking waits for the device, which only the copy of a large part is worth.
-    worth_asking = n * d >= part.block_size // 4 and sample.shape[0] >= SAMPLE_ROWS
-    if may_wait and worth_asking and are_small(sizes, backend):
+    if ask and are_small(sizes, backend):
         return None
     if dtype == sample.dtype:
         return mean
@@ -133,7 +120,7 @@ def _provisional_mean(part: Rows, dtype: DType, may_wait: bool) -> Array:
 def _sample(part: Rows, dtype: DType) -> Array:
     """A few rows, spread evenly over the weight."""
     backend, xp, (n, d) = part.backend, part.backend.xp, part.shape
-    count = min(n, SAMPLE_ROWS, max(SAMPLE_ROWS // 8, SAMPLE_SIZE // d))
+    count = min(n, SAMPLE_ROWS, max(SAMPLE_ROWS // 8, 2 * part.block_size // d))
     if part.weights is None and not part.sparse:
         return backend.cast(part.array[:: n // count, :], dtype)
 
@@ -162,8 +149,7 @@ def _accumulate(
         block = _weighted(block, part, where)
         block = block if unit is None else block.scaled(backend.cast(1 / unit, adding)[None, :])
         if products:
-            rounded = block.map(partial(backend.cast, dtype=dtype))
-            scatter = _add(scatter, rounded.scatter())
+            scatter = _add(scatter, block.map(partial(backend.cast, dtype=dtype)).scatter())
         plain_sums = None
         if not products or dtype != adding:
             plain_sums, block_squares = block.column_moments()
@@ -171,19 +157,13 @@ def _accumulate(
         if plain_sums is None or part.weights is not None:
             plain_sums = _weighted(block, part, where).column_sums()
         sums = _add(sums, plain_sums)
-        block = rounded = None  # so that the next ones can take their place in memory
+        del block  # so that the next one can take its place in memory
     if scatter is None or squares is None:
         return sums, squares if scatter is None else scatter
-    return sums, _with_diagonal(scatter, squares, part)
-
-
-def _with_diagonal(scatter: Array, squares: Array, part: Rows) -> Array:
-    """Rescale a product from tensor cores to the exact diagonal, which takes out their bias."""
-    xp, rough = part.backend.xp, diagonal(scatter)
-    ratio = xp.sqrt(squares / xp.where(rough > 0, rough, 1.0))
-    scatter *= ratio
-    scatter *= ratio[:, None]
-    return scatter
+    # Tensor cores lose most on the diagonal. Subtracting lets an overflow there show as NaN.
+    rough = diagonal(scatter)
+    rough += squares - rough
+    return sums, scatter
 
 
 def _mean_sizes(part: Rows, n: int) -> Array:
@@ -205,9 +185,12 @@ def _adding_type(rows: Rows, dtype: DType) -> DType:
     return dtype if dtype == rows.backend.widest else rows.backend.xp.float32
 
 
-def _rounding_type(part: Rows, dtype: DType) -> DType:
-    """The type that sets the product's rounding. Input in half precision multiplies exactly."""
-    return _adding_type(part, dtype) if part.array.dtype == dtype else dtype
+def _rounding(part: Rows, dtype: DType) -> float:
+    """Of a product, relative to its diagonal. Input in half precision multiplies exactly."""
+    eps, adding = part.backend.eps, _adding_type(part, dtype)
+    if dtype in (adding, part.array.dtype):
+        return eps(adding)
+    return eps(adding) + eps(dtype) * min(1, HALF_ROUNDINGS / part.shape[0] ** 0.5)
 
 
 def _add(total: Array, term: Array) -> Array:

@@ -46,7 +46,8 @@ class Fitted:
         )
         backend, xp = moments.backend, moments.backend.xp
         upload = HOST.xp.array([spectrum.values, spectrum.values * spectrum.resolved])
-        values, resolved = xp.unstack(backend.asarray(upload, backend.widest))
+        upload = backend.asarray(upload, backend.widest)
+        values, resolved = upload[0, :], upload[1, :]
 
         # What rounding alone puts into each component, and into all the discarded ones.
         floors = _rounding_by_column(spectrum, dtype, input_eps)
@@ -60,7 +61,7 @@ class Fitted:
         noise = math.sqrt(spectrum.discarded / axes_left) * to_deviation if axes_left > 0 else 0.0
         components = steps._with_standard_signs(backend.cast(spectrum.vectors.T, dtype))
         fitted = cls(
-            xp.reshape(xp.reshape(components, (-1,)), (k, d)),  # in C order, as `view` needs
+            in_c_order(components, backend),
             backend.cast(values * to_deviation, dtype),
             backend.cast(values * values / (scaling.total or 1.0), dtype),
             null,
@@ -142,6 +143,11 @@ class Fitted:
         with self.backend.exact():
             mean, low = split_sum(self.mean, self.mean_low, backend, dtype)
         return replace(self, **arrays, null=move(self.null, backend), mean=mean, mean_low=low)
+
+
+def in_c_order(matrix: Array, backend: Backend) -> Array:
+    """As `view` and safetensors need it."""
+    return backend.xp.reshape(backend.xp.reshape(matrix, (-1,)), matrix.shape)
 
 
 def _dimensions(rows: int, weight: float, d: int) -> float:

@@ -12,6 +12,7 @@ from .fitted import Fitted
 from .model import Model
 from .parameters import TO_ROUNDING, read_request, read_solver
 from .progress import progress_bar
+from .textbook import fit_at_once
 from .torch import autograd
 
 
@@ -113,6 +114,8 @@ def fit_rows(rows: Rows, request: Request, solver: str, progress: Any = None) ->
     with rows.backend.exact():
         if rows.present is not None and (count := rows.backend.xp.count_nonzero(rows.present)):
             request.check_shape(int(count), rows.shape[1])
-        spectrum, solver = solve(rows, request, solver)
-        fitted = Fitted.of(spectrum, solver, rows.dtype, rows.input_eps, rows.origin.empty)
+        fitted = fit_at_once(rows, request) if solver in ("auto", "covariance_eigh") else None
+        if fitted is None:
+            spectrum, solver = solve(rows, request, solver)
+            fitted = Fitted.of(spectrum, solver, rows.dtype, rows.input_eps, rows.origin.empty)
     return fitted.truncated(0) if request.n_components == 0 else fitted

@@ -95,7 +95,7 @@ def _refinements(
     allowed, likely = _expectations(rows, request, pairs, k)
     trusted, start = _doubts(pairs, allowed, likely)
     if narrow and trusted == k and pairs.matrix is not None:
-        yield pairs, spot_check(rows, pairs, allowed), allowed
+        yield pairs, spot_check(rows, pairs)[:k], allowed
     rounds = [(trusted, start), *[(0, 0)] * (bool(trusted) + iterations)]
     for done, (trusted, start) in enumerate(rounds):
         if not iterations and m - start > POLISHED_SHARE * side and not pairs.transposed:

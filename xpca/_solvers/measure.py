@@ -4,12 +4,13 @@ Rough eigenvectors are good even where their values are not. Solving the small p
 their span (Rayleigh-Ritz) leaves only an error of second order, which probes measure too.
 """
 
+import math
 from dataclasses import replace
 
 from .._backends import HOST, Array, DType, move, to_host
-from .._data.centered import Centered, checksum
+from .._backends.base import SUM_RUN
+from .._data.centered import Centered
 from .._data.rows import Rows
-from .._data.scan import summarize
 from . import probes
 from .eigenpairs import Eigenpairs
 from .linalg import eigh, graded_eigh, orthonormalize, where_to_factor
@@ -21,6 +22,7 @@ SMALL_COMPONENT = 1e-3
 SAMPLE_ROWS = 2**14  # enough to hold the product's longest runs
 SAMPLE_STEP = 31  # at least; it is odd, so as not to keep pace with a pattern in the rows
 SAMPLE_SAFETY = 4  # for the rows that a sample leaves out
+MEAN_ROUNDINGS = SUM_RUN / 6  # in the means, at worst; a sample of products does not show those
 EIGH_ROUNDINGS = 8  # of its largest eigenvalue, that eigh may leave in each
 
 
@@ -63,20 +65,31 @@ def measure(
     return pairs, errors
 
 
-def spot_check(rows: Rows, pairs: Eigenpairs, allowed: Array) -> Array:
-    """Each value's error, from forming and probing the product again on a sample of the rows.
+def spot_check(rows: Rows, pairs: Eigenpairs) -> Array:
+    """The errors left by a narrow float32 product, from a sample multiplied in float64 too.
 
-    The sample's error is scaled up as if none of it cancelled, by the column that it covers least.
+    The sample's error, relative to the diagonal, bounds the product's by a diagonal matrix. Adding
+    and subtracting that brackets every eigenvalue.
     """
-    backend, xp, whole = rows.backend, rows.backend.xp, pairs.scaling.moments
+    backend, xp, host, scaling = rows.backend, rows.backend.xp, HOST.xp, pairs.scaling
     sample = rows.every(max(SAMPLE_STEP, rows.shape[0] // SAMPLE_ROWS) | 1)
-    if sample is None or whole.unit is not None:
-        return allowed + HOST.xp.inf
-    moments = summarize(sample, rows.dtype, products=True)
-    vectors = probes.in_units_of(allowed, pairs).vectors * pairs.scaling.factor[:, None]
-    miss = probes.error_norm(checksum(sample, moments, vectors, rows.dtype))
-    coverage = xp.max(xp.where(whole.error > 0, whole.error / moments.error, 0.0))
-    return SAMPLE_SAFETY * float(miss * coverage) * allowed
+    if sample is None or scaling.moments.unit is not None:
+        return pairs.values + math.inf
+    ((_, block),) = sample.blocks(sample.shape[0], rows.dtype)
+    values = block.dense() - backend.cast(scaling.moments.shift, rows.dtype)
+    if sample.weights is not None:
+        values *= backend.cast(xp.sqrt(sample.weights), rows.dtype)[:, None]
+    both = [backend.scatter(backend.cast(values, dtype)) for dtype in (rows.dtype, backend.widest)]
+    read = to_host(xp.concat([*both, pairs.matrix, pairs.rounding[None, :]], axis=0))
+    (rough, exact, matrix), rounding = host.split(read[:-1], 3), read[-1]
+
+    lengths = host.sqrt(host.where(exact.diagonal() > 0, exact.diagonal(), 1.0))
+    measured = host.linalg.norm((rough - exact) / lengths / lengths[:, None]) / backend.eps(
+        rows.dtype
+    )
+    bound = host.diag(SAMPLE_SAFETY * (measured + MEAN_ROUNDINGS) * rounding)
+    brackets = host.linalg.eigvalsh(host.stack([matrix - bound, matrix + bound]))[:, ::-1]
+    return abs(brackets[:, : len(pairs.values)] - pairs.values).max(axis=0)
 
 
 def iterate(rows: Rows, pairs: Eigenpairs) -> Eigenpairs:
