@@ -1,12 +1,15 @@
 PYTHON ?= python3
 VENV ?= .venv
-DEVICE ?= cuda
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint benchmark gpu-check
+.PHONY: demo activations test lint benchmark gpu-check
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/iris.py --output iris.png
+
+# `make activations DEVICE=cuda` runs it on a card.
+activations: $(VENV)/.test
+	$(BIN)/python examples/activations.py --device $(or $(DEVICE),cpu)
 
 test: $(VENV)/.test
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 8
@@ -21,7 +24,7 @@ benchmark: $(VENV)/.test
 
 # Installs nothing. It uses the virtual environment if there is one, and else $(PYTHON).
 gpu-check:
-	$(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m tests.gpu_check --device $(DEVICE)
+	$(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m tests.gpu_check --device $(or $(DEVICE),cuda)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import xpca
+from xpca import steps
 
 IRIS = Path(__file__).parent / "data" / "iris.csv"
 
@@ -35,14 +36,34 @@ def put(table, backend, device):
             raise ValueError("CuPy's devices are cuda, cuda:0, cuda:1 and so on")
         with cupy.cuda.Device(int(number)):
             return cupy.asarray(table)
+    if backend == "jax":
+        jax = require("jax", "pip install jax")
+        return jax.device_put(table, jax.devices(device)[0])
     if device not in (None, "cpu"):
         raise ValueError("NumPy runs only on the CPU; try --backend torch")
     return table
 
 
+def show(title, values):
+    print(f"{title}:", *(f"{value:.6f}" for value in values.reshape(-1).tolist()))
+
+
+def step_by_step(X):
+    centered, mean = steps.center(X)
+    show("1. Mean", mean)
+    covariance = steps.covariance(centered)
+    show("2. Covariance", covariance)
+    variances, axes = steps.eigh(covariance)
+    show("3. Variances", variances)
+    scores = steps.project(centered, axes[:1, :])
+    show("4. First flower's score", scores[0, :])
+    approximation = steps.reconstruct(scores, axes[:1, :], mean)
+    show("5. That flower, reconstructed", approximation[0, :])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--backend", choices=["numpy", "torch", "cupy"], default="numpy")
+    parser.add_argument("--backend", choices=["numpy", "torch", "cupy", "jax"], default="numpy")
     parser.add_argument("--device", help="such as cpu, cuda, cuda:1 or mps")
     parser.add_argument("--output", default="iris.png", metavar="FILE.png")
     args = parser.parse_args()
@@ -54,10 +75,16 @@ def main():
         reason = str(error).partition("\n")[0]
         sys.exit(f"Cannot use {args.backend} on {args.device or 'its default device'}: {reason}")
 
+    print(f"{len(X)} flowers, {args.backend} on {X.device}")
+    if not str(X.device).startswith(
+        "mps"
+    ):  # Apple's GPUs have no eigh; the estimator works round it
+        step_by_step(X)
+
+    # The estimator runs the same steps, and checks their accuracy.
     pca = xpca.PCA(n_components=1).fit(X)
     scores = pca.transform(X)
-    print(f"{len(X)} flowers, {args.backend} on {scores.device}")
-    print("First scores:", *(f"{score:.6f}" for score in scores[:5, 0].tolist()))
+    show("First scores", scores[:5, 0])
     print(f"Variance kept: {float(pca.explained_variance_ratio_[0]):.4%}")
 
     # A figure made without pyplot needs no display.

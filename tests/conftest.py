@@ -26,7 +26,7 @@ def pytest_report_header():
 def pytest_generate_tests(metafunc):
     """Give `place` each back end that computes for itself, and `dtype` each type that it has.
 
-    The mark `views` adds those that lend their arrays to NumPy. `places(where=test)` narrows the choice.
+    The mark `views` adds those that lend their arrays to NumPy, and `places` narrows the choice.
     """
     explicit = (mark.args[0] for mark in metafunc.definition.iter_markers("parametrize"))
     if "place" not in metafunc.fixturenames or "place" in explicit:
@@ -63,8 +63,9 @@ def dtype(request):
     return np.dtype(request.param)
 
 
-@pytest.fixture(params=["auto", "covariance_eigh", "gram_eigh", "krylov", "full"])
+@pytest.fixture(params=["auto", "gram_eigh", "krylov", "full"])
 def solver(request):
+    """On the tests' shapes, "auto" is "covariance_eigh" or "gram_eigh"."""
     return request.param
 
 

@@ -5,6 +5,7 @@ import re
 import runpy
 import subprocess
 import sys
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -50,6 +51,8 @@ def test_iris_with_no_display_and_no_arguments(tmp_path):
     output = subprocess.check_output(command, cwd=tmp_path, env=env, text=True)
     assert "First scores: -2.561012 " in output
     assert "Variance kept: 99.0251%" in output
+    assert "3. Variances: 3.661238 0.036046" in output
+    assert "reconstructed: 1.397316 0.206381" in output
     assert pixels_of((1, 0, 0), tmp_path / "iris.png") > 1000
     assert pixels_of((0, 0.5, 0), tmp_path / "iris.png") > 1000
 
@@ -61,6 +64,7 @@ def test_iris_with_no_display_and_no_arguments(tmp_path):
         ("cuda", ["--backend", "torch", "--device", "cuda"]),
         ("mps", ["--backend", "torch", "--device", "mps"]),
         ("cupy", ["--backend", "cupy"]),
+        ("jax", ["--backend", "jax"]),
     ],
 )
 def test_iris_runs_on_a_back_end_or_says_why_not(run, name, args):
@@ -128,3 +132,23 @@ def test_training_concentrates_the_features(run, request):
     assert penalized == pytest.approx(100 * sum(spectrum[:3]) / sum(spectrum), abs=0.06)
     assert plain < 90 < 97 < penalized
     assert numbers(r"accuracy (\S+)%", output)[1] > 65
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_activations(run, device, tmp_path):
+    """An untrained model stands in, so that nothing is downloaded."""
+    import transformers
+
+    from .pretend_cuda import card
+
+    config = transformers.GPT2Config(n_embd=32, n_layer=1, n_head=1, n_inner=1024)
+    transformers.GPT2Model(config).save_pretrained(tmp_path)
+    transformers.ByT5Tokenizer().save_pretrained(tmp_path)
+    arguments = f"--module h.0.mlp.act --tokens 4096 -k 8 --device {device} --model".split()
+    pretending = device == "cuda" and PLACES["pretend-cuda"].available()
+    with card(capability=(8, 6)) if pretending else nullcontext() as bill:
+        output, variables = run("activations.py", *arguments, str(tmp_path))
+        spectrum = variances(variables["X"].flatten(0, 1).double().numpy(force=True))
+    assert f"on {device}" in output
+    assert_allclose(numbers(r"(\S+)%", output), 100 * sum(spectrum[:8]) / sum(spectrum), atol=0.01)
+    assert not pretending or bill.busy["half product"]

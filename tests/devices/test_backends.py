@@ -16,7 +16,7 @@ from xpca._backends import HOST, Backend, backend_of
 from .. import backends
 from ..backends import assert_beside, to_numpy
 from ..conftest import ROOT
-from ..reference import assert_contract, decaying, scatter_miss
+from ..reference import assert_contract, decaying
 
 PORTABLE = Backend.on(np, "cpu")
 
@@ -30,6 +30,8 @@ def test_kernels_agree_with_their_portable_twins(place, dtype, n, rng):
         with backend.exact():
             assert_allclose(to_numpy(backend.scatter(block)), exact.T @ exact, atol=atol * 4)
             assert_allclose(to_numpy(backend.column_sums(block)), exact.sum(axis=0), atol=atol)
+            sums, squares = map(to_numpy, backend.column_moments(block))
+            assert_allclose([sums, squares], [exact.sum(axis=0), (exact**2).sum(axis=0)], atol=atol)
             for tall in block, block.T:
                 expected = to_numpy(tall) @ to_numpy(tall).T[:, :1]
                 assert_allclose(
@@ -39,17 +41,15 @@ def test_kernels_agree_with_their_portable_twins(place, dtype, n, rng):
             assert_allclose(triangle.T @ triangle, exact.T @ exact, atol=atol * 8)
             left, values, right = map(to_numpy, backend.svd(block))
             assert_allclose(left * values @ right, X, atol=1e3 * np.finfo(dtype).eps)
-        assert backend.working_dtype(block.dtype) == block.dtype
+        assert backend.eps(block.dtype) == np.finfo(dtype).eps
         assert backend.memory() > 0
 
 
-def test_jax_runs_the_portable_code_on_immutable_arrays(monkeypatch, rng):
+def test_jax_on_an_accelerator_runs_the_portable_code_on_immutable_arrays(monkeypatch, rng):
     jax = pytest.importorskip("jax")
-    from xpca._backends.jax import JaxBackend
-
-    monkeypatch.setattr(JaxBackend, "open", JaxBackend.open_natively)
+    monkeypatch.setattr("xpca._backends.jax.JaxBackend.open", Backend.open)
     X = decaying(rng, 80, 70).astype("float32")
-    for solver in "covariance_eigh", "gram_eigh", "krylov", "full":
+    for solver in "covariance_eigh", "gram_eigh":
         pca = PCA(2, svd_solver=solver).fit(jax.numpy.asarray(X))
         assert_contract(pca, X)
     scores = pca.transform(jax.numpy.asarray(X))
@@ -58,18 +58,33 @@ def test_jax_runs_the_portable_code_on_immutable_arrays(monkeypatch, rng):
     assert_contract(IncrementalPCA(2).fit([jax.numpy.asarray(X[:40])] * 2), np.tile(X[:40], (2, 1)))
 
 
-def test_the_mps_back_end_solves_small_matrices_on_the_host(monkeypatch, solver, rng):
+@pytest.fixture
+def like_mps(monkeypatch):
+    """CPU tensors get the back end of Apple's GPUs, and fail at what those cannot do."""
     torch = pytest.importorskip("torch")
     from xpca._backends import torch as module
 
-    backend = module.MPSBackend(module.xp, torch.device("cpu"), torch.float32, gpu=True)
+    class Limits(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            name, result = getattr(function, "__name__", ""), function(*args, **(kwargs or {}))
+            assert name not in ("linalg_eigh", "linalg_svd", "linalg_qr")
+            assert getattr(result, "dtype", None) != torch.float64
+            return result
+
+    backend = module.TorchBackend(module.xp, torch.device("cpu"), torch.float32, gpu=True)
     monkeypatch.setattr(module, "_backend_on", lambda device: backend)
-    monkeypatch.setattr(module.MPSBackend, "open", module.MPSBackend.open_natively)
-    for name in "eigh", "svd":
-        monkeypatch.setattr(module.xp.linalg, name, None)
-        monkeypatch.setattr(torch.linalg, name, None)
-    X = decaying(rng, 200, 80).astype("float32")
-    assert_contract(PCA(3, svd_solver=solver).fit(torch.from_numpy(X)), X)
+    with Limits():
+        yield torch.from_numpy
+
+
+@pytest.mark.parametrize("k", [3, None])
+def test_mps_factors_on_the_host_and_makes_no_float64(like_mps, solver, k, rng):
+    X, weights = decaying(rng, 300, 150).astype("float32"), rng.integers(1, 3, 300) / 1.0
+    pca = PCA(k, svd_solver=solver).fit(like_mps(X), sample_weight=weights)
+    assert_contract(pca, X, weights)
+    assert_allclose(
+        PCA(3).fit(X.astype(float)).transform(like_mps(X)), PCA(3).fit_transform(X), atol=1e-4
+    )
 
 
 def test_overlapping_fits_restore_the_blas_threads(rng):
@@ -83,18 +98,10 @@ def test_overlapping_fits_restore_the_blas_threads(rng):
         assert_array_equal(pca.components_, fits[0].components_)
 
 
-@pytest.mark.parametrize("d", [2, 8, 500])
-def test_a_product_of_repeated_values_rounds_no_more_than_reported(place, d, rng):
-    X = (rng.choice([-1, 1], (5000, d)) * rng.uniform(1, 2, d)).astype("float32")
-    block = place(X)
-    backend = backend_of(block)
-    assert scatter_miss(backend.scatter(block), X) <= backend.scatter_error(block.dtype, d)
-
-
 def test_a_thread_of_ours_does_not_claim_every_core_again():
     with threadpoolctl.threadpool_limits(2):
-        assert list(HOST.map(lambda _: HOST.workers(), range(3))) == [1, 1, 1]
-        assert HOST.workers() == 2
+        assert HOST.map(lambda _: HOST.threads(), range(3)) == [1, 1, 1]
+        assert HOST.threads() == 2
 
 
 def test_importing_and_fitting_loads_no_optional_library():

@@ -1,4 +1,4 @@
-"""What makes the CUDA path fast and right. The pretend card shows it, and a real one runs it too."""
+"""What makes the CUDA path fast and right, on the pretend card and on a real one."""
 
 import numpy as np
 import pytest
@@ -187,7 +187,7 @@ def test_the_memory_fraction_counts(monkeypatch):
 )
 def test_no_route_gives_eigh_a_side_that_it_fails_on(pca, monkeypatch):
     monkeypatch.setattr("xpca._solvers.svd.memory", lambda *_: np.inf)  # it would take hours
-    with pretend_cuda.card(memory=1e12), pytest.raises(MemoryError, match="23,000|inf GB"):
+    with pretend_cuda.card(memory=1e12), pytest.raises(MemoryError, match=r"23,000|inf GB"):
         pca.fit(noise(1, 1).expand(30_000, 30_000))
 
 

@@ -7,9 +7,12 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from xpca import PCA
+from xpca._solvers import lanczos
 
 from ..backends import assert_beside, to_numpy
 from ..reference import assert_contract, decaying, with_spectrum
+
+LANCZOS_SIDE = 90  # a shorter side would be solved whole
 
 
 def one_hot(rng):
@@ -54,13 +57,28 @@ INPUTS = {
 
 
 @pytest.mark.parametrize("case", INPUTS)
-def test_every_solver_meets_the_contract(place, dtype, solver, case, rng):
+@pytest.mark.parametrize("solver", ["auto", "gram_eigh", "full"])
+def test_every_direct_solver_meets_the_contract(place, dtype, solver, case, rng):
     make, k = INPUTS[case]
     X = make(rng).astype(dtype)[: 300 if solver == "gram_eigh" else None]
     pca = PCA(k, svd_solver=solver).fit(place(X))
     assert_beside(pca.components_, place(X))
     assert to_numpy(pca.components_).dtype == dtype
     assert_contract(pca, X)
+
+
+@pytest.mark.parametrize("case", INPUTS)
+def test_krylov_meets_the_contract(place, dtype, case, monkeypatch, rng):
+    """Each input is tiled, with its columns scaled a little, until it is large enough to iterate on."""
+    make, k = INPUTS[case]
+    X = make(rng)
+    copies = [-(-LANCZOS_SIDE // size) for size in X.shape]
+    X = np.tile(X[:600], copies)
+    X = (X * rng.uniform(0.9, 1.1, X.shape[1])).astype(dtype)
+    steps, orthonormalize = [], lanczos.orthonormalize
+    monkeypatch.setattr(lanczos, "orthonormalize", lambda *a: steps.append(1) or orthonormalize(*a))
+    assert_contract(PCA(min(k or 12, 12), svd_solver="krylov").fit(place(X)), X)
+    assert len(steps) > 1  # the first is the start
 
 
 @pytest.mark.parametrize("center", [True, False])

@@ -29,9 +29,9 @@ class Machine(NamedTuple):
         return self.flops[(16, 32, 64).index(bits)]
 
 
-CPU = Machine(flops=(0, 1e11, 5e10), stream=2e9, eigh=(1.5e-10, 9e-8, 0), converting=1, step=4e-4)
-# An H100. cuSOLVER's eigh fails on sides not much larger than this limit.
-GPU = Machine((5e14, 4.5e13, 4.5e13), 6e11, (1e-12, 0, 1.2e-5), 4, step=7e-4, largest_eigh=23_000)
+CPU = Machine(flops=(0, 1e11, 5e10), stream=2e9, eigh=(1.5e-10, 9e-8, 0), converting=1, step=2.5e-4)
+# Measured on an H100. cuSOLVER's eigh fails on sides not much larger than this limit.
+GPU = Machine((6e14, 5e13, 5e13), 6e11, (1.3e-12, 0, 1e-5), 4, step=8e-4, largest_eigh=23_000)
 TENSOR_CORES = (8, 0)  # the compute capability from which they take bfloat16
 FAST_FLOAT64 = {(6, 0), (7, 0), (8, 0), (9, 0), (10, 0)}  # the others take 32 to 64 times as long
 

@@ -102,7 +102,8 @@ def _refinements(
             return
         if done > bool(rounds[0][0]):
             pairs = iterate(rows, pairs)
-        pairs, errors = measure(rows, pairs, allowed, trusted, start)
+        probe = not (proved[:trusted] <= allowed[:trusted]).all()
+        pairs, errors = measure(rows, pairs, allowed, trusted, start, probe=probe)
         if start < m:
             k = min(m, request.count(pairs.values, pairs.scaling, contract))
             allowed, _ = _expectations(rows, request, pairs, k)

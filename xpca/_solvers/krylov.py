@@ -16,7 +16,6 @@ from .lanczos import (
     Operator,
     RitzPairs,
     basis_limit,
-    block_width,
     expected_steps,
     lanczos,
     upkeep_seconds,
@@ -25,6 +24,7 @@ from .request import SPARE, Request
 
 SQUARES = True
 MAX_STEPS = 1000
+WIDTHS = (16, 32)  # of a block, at least: below them a product is no quicker
 FRACTION_RISK = 4  # a fraction may need many components, so it is worth only a short try
 FLAT_SLOWDOWN = 5  # in the steps, for a value inside a bulk of noise
 NEAR_THE_BULK = 1.1  # times its edge
@@ -80,7 +80,11 @@ def side(problem: Problem) -> int:
 
 
 def _width(problem: Problem) -> int:
-    return block_width(problem.k, reading_dominates=problem.costs.read >= problem.costs.multiply)
+    """Narrow blocks need fewer products in all; wide ones need fewer reads of the data."""
+    k, (narrow, wide) = problem.k or TYPICAL_K, WIDTHS
+    reading_dominates = problem.costs.read >= problem.costs.multiply
+    least = wide if reading_dominates and 2 * k > narrow + wide else narrow
+    return max(least, k // (4 * narrow) * narrow)
 
 
 def _expected_steps(problem: Problem) -> int:

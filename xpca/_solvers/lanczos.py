@@ -9,6 +9,7 @@ from .._backends import HOST, Array, Backend, DType, backend_of, move, to_host
 from .contract import Contract
 from .costs import TYPICAL_K, Machine, eigh_seconds
 from .linalg import eigh, orthonormalize
+from .request import SPARE
 
 SAFETY = 4  # an estimated error must be this many times smaller than the contract allows
 SMALL_SIDE = 128  # below it, a few blocks would span the whole space
@@ -52,7 +53,7 @@ def lanczos(operator: Operator, goal: Goal, generator: Any) -> Iterator[RitzPair
     start = backend.asarray(generator.random((side, width)) - 0.5, operator.dtype)
     basis = block = orthonormalize(start, backend).vectors
     projected = HOST.xp.zeros((0, 0))  # basis.T @ A @ basis
-    limit = basis_limit(0, width)
+    limit = goal.checks.start * width
     for steps in range(1, goal.checks.stop):
         block, coupling, remainder = orthonormalize(operator.times(block), backend, basis)
         projected, held = _bordered(projected, coupling), basis.shape[1]
@@ -68,7 +69,7 @@ def lanczos(operator: Operator, goal: Goal, generator: Any) -> Iterator[RitzPair
                 yield from lanczos(operator, wider, generator)
                 return
             yield pairs
-            kept, limit = min(held, k + width), basis_limit(k, width)
+            kept, limit = min(held, k + max(width, SPARE)), max(limit, basis_limit(k, width))
             if pairs.converged:
                 return
             if kept + 2 * width > side:
@@ -84,20 +85,17 @@ def basis_limit(k: int, width: int) -> int:
     return 2 * k + BLOCKS_HELD * width
 
 
-def block_width(k: int | None, reading_dominates: bool) -> int:
-    """Narrow blocks need fewer products in all; wide ones need fewer reads of the operator."""
-    k = k or TYPICAL_K
-    return max(32 if reading_dominates and k > 24 else 16, k // 64 * 16)
-
-
 def expected_steps(k: int | None, width: int, *, tight: bool) -> int:
-    """Fitted to spectra that decay as real data's tends to, like 1 / i."""
-    return math.ceil((4 + 2.8 * (k or TYPICAL_K) / width) * (1.4 if tight else 1))
+    """Fitted to spectra that decay as real data's tends to, like 1 / i.
+
+    A `tight` goal is float64's contract, or a residual as small as float32's.
+    """
+    return math.ceil((7.5 if tight else 4.5) + 2.4 * (k or TYPICAL_K) / width)
 
 
 def upkeep_seconds(machine: Machine, side: int, width: int, held: int) -> tuple[float, float]:
     """Beside its product, what a step takes with `held` vectors, and what a check takes."""
-    return machine.step + 12 * side * held * width / machine.rate(32), eigh_seconds(machine, held)
+    return machine.step + 8 * side * held * width / machine.rate(32), eigh_seconds(machine, held)
 
 
 def _judged(
@@ -142,8 +140,10 @@ def _rotate(basis: Array, rotation: Array) -> Callable[[int], Array]:
 
 def _bordered(matrix: Array, columns: Array) -> Array:
     """A symmetric `matrix` grown by new last `columns`, and the rows that mirror them."""
-    side, corner = columns[: len(matrix)], columns[len(matrix) :]
-    return HOST.xp.block([[matrix, side], [side.T, (corner + corner.T) / 2]])
+    old, size = len(matrix), len(columns)
+    grown = HOST.xp.empty((size, size))
+    grown[:old, :old], grown[:, old:], grown[old:, :] = matrix, columns, columns.T
+    return grown
 
 
 def _all_pairs(operator: Operator, goal: Goal) -> RitzPairs:

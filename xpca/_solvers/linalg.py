@@ -20,8 +20,11 @@ def where_to_factor(matrix: Array, backend: Backend) -> Array:
 
 
 def eigh(matrix: Array, backend: Backend) -> tuple[Array, Array]:
-    """Eigenvalues, largest first and on the host, and eigenvectors as columns, where factored."""
-    values, axes = steps.eigh(where_to_factor(matrix, backend))
+    """Eigenvalues, largest first and on the host, and eigenvectors as columns, where factored.
+
+    This is `steps.eigh` less its signs, which only the final components need.
+    """
+    values, axes = steps._descending_eigh(where_to_factor(matrix, backend))
     return to_host(values), axes.T
 
 

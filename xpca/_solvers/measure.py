@@ -16,9 +16,9 @@ from .eigenpairs import Eigenpairs
 from .linalg import eigh, graded_eigh, orthonormalize, where_to_factor
 from .probes import PROBES
 
-# Below this share of the largest singular value, a float32 product would blur a component, and
-# a mean that is corrected after the product would leave a trace on it.
-SMALL_COMPONENT = 1e-3
+# Shares of the largest singular value.
+SMALL_COMPONENT = 1e-3  # below it, a polish in float32 would blur a component
+NEARLY_NULL = 1e-6  # below it, a mean that is corrected after a float64 product leaves a trace
 SAMPLE_ROWS = 2**14  # enough to hold the product's longest runs
 SAMPLE_STEP = 31  # at least; it is odd, so as not to keep pace with a pattern in the rows
 SAMPLE_SAFETY = 4  # for the rows that a sample leaves out
@@ -27,16 +27,18 @@ EIGH_ROUNDINGS = 8  # of its largest eigenvalue, that eigh may leave in each
 
 
 def measure(
-    rows: Rows, pairs: Eigenpairs, allowed: Array, trusted: int, start: int
+    rows: Rows, pairs: Eigenpairs, allowed: Array, trusted: int, start: int, *, probe: bool
 ) -> tuple[Eigenpairs, Array]:
     """The pairs, polished from number `start` on, and each value's error.
 
-    The first `trusted` are expected to be within what they are `allowed` as they stand.
+    The first `trusted` are expected to be within what they are `allowed` as they stand. Without
+    `probe`, that is left unmeasured.
     """
     backend, xp, host = rows.backend, rows.backend.xp, HOST.xp
     (side, m), polishing = pairs.vectors.shape, start < len(pairs.values)
-    columns, errors = [pairs.vectors[:, start:]], host.zeros(m)
-    if trusted:
+    columns, errors = [pairs.vectors[:, start:]], host.full(m, math.inf)
+    errors[max(start, trusted) :] = 0.0
+    if probe:
         check = probes.in_units_of(allowed[:trusted], pairs)
         columns.append(check.vectors)
     if outside := polishing and m - start < side:
@@ -48,7 +50,7 @@ def measure(
     scatter = data.scatter_along(columns) if images is None else backend.scatter(images)
     scatter = where_to_factor(scatter, backend)
     size = m - start
-    probed = to_host(scatter[:, size:]) if trusted or outside else None
+    probed = to_host(scatter[:, size:])
 
     if polishing:
         graded = EIGH_ROUNDINGS * HOST.eps(float) * pairs.values[start] > allowed[-1]
@@ -56,9 +58,11 @@ def measure(
         if outside:
             residuals = host.sqrt(((to_host(rotation).T @ probed[:size, -PROBES:]) ** 2).mean(1))
             among = probed[-PROBES:, -PROBES:]
-            errors[start:] = _second_order(values, residuals, start, among, columns, pairs)
+            errors[trusted:] = _second_order(values, residuals, start, among, columns, pairs)[
+                trusted - start :
+            ]
         rough, pairs = pairs, _rotated(pairs, start, values, rotation, images)
-    if trusted:
+    if probe:
         miss = probes.error_norm(probed[size : size + PROBES, :PROBES] - to_host(check.expected))
         convergence = host.broadcast_to((rough if polishing else pairs).convergence, m)
         errors[:trusted] = miss * allowed[:trusted] + convergence[:trusted]
@@ -105,7 +109,8 @@ def _operator(rows: Rows, pairs: Eigenpairs, k: int, polishing: bool) -> Centere
     # On a GPU, a float64 copy of the data would take longer than the product.
     widest = small or (polishing and not rows.backend.gpu)
     dtype: DType = rows.backend.widest if widest else rows.dtype
-    data = Centered.of(rows, pairs.scaling, dtype, exactly=bool(small))
+    exactly = pairs.values[k - 1] < NEARLY_NULL**2 * pairs.values[0] and dtype == rows.dtype
+    data = Centered.of(rows, pairs.scaling, dtype, exactly=bool(polishing and exactly))
     return data.transpose() if pairs.transposed else data
 
 

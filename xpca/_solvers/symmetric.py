@@ -11,7 +11,6 @@ from .lanczos import (
     SMALL_SIDE,
     Goal,
     Operator,
-    block_width,
     expected_steps,
     lanczos,
     upkeep_seconds,
@@ -20,6 +19,14 @@ from .linalg import eigh
 from .request import Request
 
 CACHED_SIDE = 1024  # up to which a matrix stays in a CPU's cache from one step to the next
+WIDTHS = (
+    8,
+    16,
+    32,
+    64,
+    128,
+)  # of a block. Narrow ones need fewer products, and wide ones fewer steps
+CHECKS = 4  # at least, in as many steps again as were expected
 FRACTION_BUDGET = 0.25  # of an eigh, to spend on finding out whether a fraction needs few pairs
 RISK = 0.1  # that many components in float32 turn out to need the product again
 
@@ -68,13 +75,23 @@ def memory(problem: Problem, side: int) -> float:
 @lru_cache
 def _plan(machine: Machine, side: int, k: int | None) -> tuple[int, range, float]:
     """Lanczos's block width, its checks before it gives way to eigh, and the likely seconds."""
-    width = block_width(k, reading_dominates=side > CACHED_SIDE or bool(machine.rate(16)))
-    direct, steps = eigh_seconds(machine, side), expected_steps(k, width, tight=False)
-    upkeep, check = upkeep_seconds(machine, side, width, min(side, steps * width))
-    step = upkeep + 2 * side**2 * (1 / machine.stream + width / machine.rate(64))
-    likely, budget = steps * step + 2 * check, direct * (1 if k else FRACTION_BUDGET)
-    if side < SMALL_SIDE or likely > budget or 2 * steps * width > side + (k or 0) * 3:
+    direct = eigh_seconds(machine, side)
+    likely, width, steps, step, check = min(_lanczos_costs(machine, side, k, w) for w in WIDTHS)
+    budget = direct * (1 if k else FRACTION_BUDGET)
+    if side < SMALL_SIDE or likely > budget:
         return width, range(0), direct
-    stride = min(math.ceil(check / step), steps // 3)
-    most = int((budget - check) / (step + check / stride))
-    return width, range(steps, max(most, steps + 2 * stride) + 1, stride), likely if k else direct
+    stride = min(math.ceil(check / step), steps // CHECKS)
+    most = max(int(budget / (step + check / stride)), steps + 2 * stride)
+    return width, range(steps, most + 1, stride), likely if k else direct
+
+
+def _lanczos_costs(
+    machine: Machine, side: int, k: int | None, width: int
+) -> tuple[float, int, int, float, float]:
+    """The likely seconds, with the width, the steps, and the seconds of a step and of a check."""
+    steps = expected_steps(k, width, tight=True)
+    upkeep, check = upkeep_seconds(machine, side, width, steps * width)
+    reading = 0 if side <= CACHED_SIDE else 2 * side**2 / machine.stream
+    step = upkeep + reading + 2 * side**2 * width / machine.rate(64)
+    fits = (steps + 2) * width < side
+    return steps * step + check if fits else math.inf, width, steps, step, check

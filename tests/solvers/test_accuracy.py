@@ -1,0 +1,200 @@
+"""No silent miss, no idle warning, and null components that are truly null."""
+
+import warnings
+
+import numpy as np
+import pytest
+import sklearn.datasets
+from numpy.testing import assert_allclose, assert_array_equal
+
+from xpca import PCA, AccuracyWarning, IncrementalPCA, steps
+
+from ..backends import to_numpy
+from ..reference import assert_contract, massive, misses, prepared, with_spectrum
+from .hard_inputs import hard_input
+
+ZERO_FLOOR = 1e-6  # of the largest singular value: docs/method.md's, for a float64 stream
+
+
+def fit_recording(fit):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", AccuracyWarning)
+        return fit(), bool(caught)
+
+
+@pytest.mark.parametrize("seed", range(45))
+def test_the_sweep(seed):
+    name, X, k = hard_input(seed)
+    options = {"standardize": seed % 5 == 0}
+    assert_contract(PCA(k, **options).fit(X), X)
+    assert_contract(PCA(k, svd_solver="krylov", **options).fit(X), X)
+    if X.shape[1] > 300:
+        return
+    stream, warned = fit_recording(lambda: IncrementalPCA(k, **options).fit(np.array_split(X, 4)))
+    errors, reference = misses(stream, X)
+    if warned:
+        assert errors.max() >= 0.01, name
+        assert_allclose(stream.singular_values_[0], reference[0] * unit(stream, X), rtol=5e-5)
+    else:
+        zeroed = (stream.singular_values_ == 0) & (reference[:k] < ZERO_FLOOR * reference[0])
+        assert (errors[~(zeroed & (X.dtype == np.float64))] <= 1).all(), name
+
+
+def unit(pca, X):
+    return np.abs(prepared(X, standardize=pca.standardize)).max()
+
+
+def houses(rng, n=5000):
+    columns = rng.standard_normal((3, n)) * [[3e5], [1], [0.02]] + [[5e5], [4], [0.05]]
+    return np.column_stack([*columns, rng.integers(2, size=n)]).astype("float32")
+
+
+@pytest.mark.places(where=lambda place: place.has_float64)
+@pytest.mark.parametrize("solver", ["auto", "krylov", "full", "stream"])
+def test_a_component_that_is_merely_small_is_not_null(place, solver, rng):
+    def fit(k, **options):
+        if solver == "stream":
+            return IncrementalPCA(k, **options).fit(map(place, np.split(X, 4)))
+        return PCA(k, svd_solver=solver, **options).fit(place(X))
+
+    X = houses(rng)
+    pca, outlier = fit(None, whiten=True), X.mean(axis=0, keepdims=True) + np.float32([0, 0, 2, 0])
+    assert_allclose(pca.transform(X).var(axis=0, ddof=1), 1, rtol=1e-3)
+    assert_allclose(pca.hotelling_t2(outlier), 1e4, rtol=0.05)
+    assert np.isfinite(pca.score(X))
+    discarded = np.linalg.svd(prepared(X), compute_uv=False)[2:] ** 2 / (len(X) - 1)
+    assert_allclose(to_numpy(fit(2).noise_variance_), discarded.mean(), rtol=1e-3)
+
+
+def test_small_columns_of_a_large_table_are_not_null(rng):
+    X = houses(rng, 400_000)
+    assert_allclose(PCA(whiten=True).fit_transform(X).var(axis=0, dtype=float), 1, rtol=1e-3)
+
+
+def test_each_column_of_a_frame_has_its_own_rounding(rng):
+    pandas = pytest.importorskip("pandas")
+    a, b, tiny = rng.standard_normal((3, 2000))
+    frame = pandas.DataFrame({"a": a, "b": b, "sum": np.float32(a + b), "tiny": tiny * 1e-10})
+    variances = PCA(whiten=True).fit_transform(frame).var(axis=0, ddof=1)
+    assert_allclose(variances, [1, 1, 0, 1], atol=1e-3)
+
+
+@pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+@pytest.mark.parametrize("precision", ["float32", "float16", "bfloat16"])
+def test_the_null_direction_of_a_layer_norm_whitens_to_zero(estimator, precision, rng):
+    torch = pytest.importorskip("torch")
+    X = torch.from_numpy(rng.standard_normal((4000, 192), dtype="float32"))
+    X = torch.nn.functional.layer_norm(X, (192,)) * torch.linspace(0.5, 2, 192) + 0.3
+    scores = estimator(whiten=True).fit_transform(X.to(getattr(torch, precision))).numpy()
+    assert_allclose(scores[:, :-1].var(axis=0, ddof=1), 1, rtol=1e-3)
+    assert_array_equal(scores[:, -1], 0)
+
+
+@pytest.mark.parametrize("mean", [0, 1000])
+def test_rounding_is_not_noise(dtype, place, mean, rng):
+    X = with_spectrum(rng, 500, 10, [3, 2, 0.01], mean).astype(dtype)
+    assert to_numpy(PCA(3).fit(place(X)).noise_variance_) == 0
+
+
+@pytest.fixture(scope="module")
+def activations():
+    return massive(np.random.default_rng(0), 6000, 400)
+
+
+@pytest.fixture
+def products(monkeypatch):
+    """The types in which blocks of 400 columns are multiplied by themselves."""
+    types, covariance = set(), steps.covariance
+
+    def recording(block, **options):
+        types.update([block.dtype.name] * (block.shape[-1] == 400))
+        return covariance(block, **options)
+
+    monkeypatch.setattr(steps, "covariance", recording)
+    return types
+
+
+@pytest.mark.parametrize("k", [2, 32, 96])
+def test_massive_activations_need_no_second_product_and_no_warning(activations, products, k):
+    assert_contract(PCA(k, svd_solver="covariance_eigh").fit(activations), activations)
+    assert products == {"float32"}
+    assert_contract(IncrementalPCA(k).fit(np.split(activations, 3)), activations)
+
+
+def test_a_stream_changes_to_float64_when_float32_would_not_do(products, rng):
+    X = with_spectrum(rng, 6000, 400, 0.7 ** np.arange(100)).astype("float32")
+    assert_contract(IncrementalPCA(3).fit(np.split(X, 3)), X)
+    assert products == {"float32"}
+    assert_contract(IncrementalPCA(25).fit(np.split(X, 3)), X)
+    assert products == {"float32", "float64"}
+
+
+@pytest.mark.parametrize("shape", [(6000, 400), (100_000, 20), (200, 4000)])
+@pytest.mark.parametrize("spoil", [1e-3, 1e-4])
+def test_a_product_that_rounds_badly_is_found_out(shape, spoil, monkeypatch, rng):
+    """As on hardware that nobody has tried."""
+    covariance, side = steps.covariance, min(shape)
+    error = rng.standard_normal((side, side)).astype("float32") * spoil
+
+    def spoilt(block, **options):
+        product = covariance(block, **options)
+        rough = product.dtype == np.float32 and product.shape[-1] == side
+        return (
+            product + (error + error.T) * np.trace(product) * ~np.eye(side, dtype=bool)
+            if rough
+            else product
+        )
+
+    monkeypatch.setattr(steps, "covariance", spoilt)
+    X = (rng.standard_normal(shape) / np.arange(1, shape[1] + 1) ** 0.3).astype("float32")
+    solver = "covariance_eigh" if shape[0] > shape[1] else "gram_eigh"
+    assert_contract(PCA(4, svd_solver=solver).fit(X), X)
+
+
+@pytest.mark.parametrize("table", ["wine", "breast_cancer"])
+def test_streams_of_everyday_tables(place, dtype, table):
+    X = getattr(sklearn.datasets, f"load_{table}")().data.astype(dtype)
+    assert_contract(IncrementalPCA().fit(map(place, np.array_split(X, 4))), X)
+
+
+@pytest.mark.parametrize("shape", [(3000, 12), (30, 80)])
+def test_what_a_float64_stream_cannot_tell_from_zero_is_zero(shape, rng):
+    X = rng.standard_normal(shape)
+    X[:, -2:] = X[:, :2] + X[:, 2:4]
+    pca = IncrementalPCA(whiten=True).fit(np.split(X, 3))
+    rank = min(len(X) - 1, X.shape[1] - 2)
+    expected = np.linalg.svd(prepared(X), compute_uv=False)
+    assert_allclose(pca.singular_values_[:rank], expected[:rank], rtol=1e-8)
+    assert_array_equal(pca.singular_values_[rank:], 0)
+    assert_array_equal(pca.transform(X)[:, rank:], 0)
+
+
+@pytest.mark.parametrize("offset", [0, 0.1])
+def test_one_hot_rows_under_the_randomized_solver(offset, rng):
+    X = (np.eye(3)[rng.integers(3, size=200_000)] + offset).astype("float32")
+    pca = PCA(svd_solver="randomized", whiten=True).fit(X)
+    assert_contract(pca, X)
+    assert_array_equal(pca.transform(X)[:, 2], 0)
+
+
+def test_groups_of_equal_rows_with_their_own_columns(place):
+    X = np.eye(6, dtype="float32").repeat(4096, axis=1)[np.arange(32) % 6]
+    assert_contract(PCA(2).fit(place(X)), X)
+
+
+@pytest.mark.parametrize("shape", [(2000, 20), (20_000, 200)])
+def test_a_stream_finds_faint_noise(shape, rng):
+    X = (with_spectrum(rng, *shape, [3, 2, 1]) + 1e-4 * rng.standard_normal(shape)).astype(
+        "float32"
+    )
+    for data in X, np.split(X, 2):
+        pca = IncrementalPCA(3).fit(data)
+        assert_allclose(pca.noise_variance_, 1e-8, rtol=0.03)
+        assert np.isfinite(pca.score(X))
+
+
+def test_arpack_gives_axes_to_rounding(rng):
+    X = rng.standard_normal((100, 100))
+    axes = np.linalg.svd(prepared(X))[2][:10]
+    found = PCA(10, svd_solver="arpack").fit(X).components_
+    assert_allclose(found * np.sign((found * axes).sum(axis=1, keepdims=True)), axes, atol=1e-11)

@@ -1,0 +1,72 @@
+"""The choice between solvers, and adding one."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from xpca import PCA
+from xpca._data.rows import Costs
+from xpca._data.sparse import sparse_costs
+from xpca._solvers import covariance
+from xpca._solvers.costs import GPU, Problem
+from xpca._solvers.routes import SOLVERS, routes
+
+from ..reference import assert_contract, decaying, with_spectrum
+
+
+def plan(problem, memory=24e9):
+    device = SimpleNamespace(memory=lambda: memory)
+    return [(route.solver, route.bits) for route in routes(problem, "auto", device)]
+
+
+@pytest.mark.parametrize(
+    ("problem", "first"),
+    [
+        (Problem(2_000_000, 32, 8), ("covariance_eigh", 32)),
+        (Problem(100_000, 768, 64), ("covariance_eigh", 32)),
+        (Problem(3000, 1500, 1500), ("covariance_eigh", 64)),
+        (Problem(50, 100_000, 10), ("gram_eigh", 32)),
+        (Problem(8000, 6000, 20), ("krylov", 32)),
+        (Problem(20_000, 10_000, None), ("krylov", 32)),
+        (Problem(100_000, 3000, 10), ("krylov", 32)),
+        (Problem(1_000_000, 64, 8, costs=Costs(read=8)), ("covariance_eigh", 64)),
+        (Problem(100_000, 3000, 10, costs=Costs(read=8)), ("covariance_eigh", 32)),
+        (Problem(10**6, 30_000, 50, costs=sparse_costs(0.001, 30_000, False)), ("krylov", 32)),
+        (Problem(50_000_000, 32, 8, machine=GPU), ("covariance_eigh", 32)),
+        (Problem(4_000_000, 1024, 64, machine=GPU), ("covariance_eigh", 16)),
+        (Problem(4000, 500_000, 20, machine=GPU), ("gram_eigh", 16)),
+    ],
+)
+def test_the_first_route(problem, first):
+    assert plan(problem)[0] == first
+
+
+def test_a_plan_leaves_out_what_cannot_run():
+    assert ("full", 64) in plan(Problem(90_000, 9000, 900))
+    assert {solver for solver, _ in plan(Problem(90_000, 9000, 900), 1e9)} == {"krylov"}
+    on_gpu = plan(Problem(90_000, 30_000, 900, machine=GPU), 1e12)
+    assert {solver for solver, _ in on_gpu} == {"krylov", "full"}
+
+
+def test_auto_ends_with_the_svd_where_products_and_iteration_fail(rng):
+    X = with_spectrum(rng, 2000, 120, np.r_[1, 1e-10 * (1 - np.arange(119) / 1000)])
+    pca = PCA(5).fit(X)
+    assert pca.solver_ == "full"
+    assert_contract(pca, X)
+
+
+def test_a_solver_is_added_with_one_line(monkeypatch, rng):
+    quick = SimpleNamespace(**vars(covariance) | {"seconds": lambda problem, bits: 0})
+    monkeypatch.setitem(SOLVERS, "quick", quick)
+    X = decaying(rng, 300, 200)
+    for name in "auto", "quick":
+        pca = PCA(3, svd_solver=name).fit(X)
+        assert pca.solver_ == "quick"
+        assert_contract(pca, X)
+
+
+def test_progress_changes_no_number(solver, iris, capsys):
+    quiet, shown = (PCA(2, svd_solver=solver, progress=on).fit(iris) for on in (False, True))
+    assert capsys.readouterr().err
+    assert np.array_equal(quiet.components_, shown.components_)
