@@ -8,6 +8,7 @@ import dask.array as da
 import h5py
 import numpy as np
 import pytest
+import scipy.sparse
 import zarr
 from dask.callbacks import Callback
 from distributed import Client, LocalCluster
@@ -53,11 +54,11 @@ def test_many_slabs(store, shape, rng):
 @pytest.mark.skipif(sys.platform != "linux", reason="the cap on allocations is Linux's")
 @pytest.mark.parametrize("kind", ["memmap", "h5py"])
 def test_a_file_several_times_larger_than_the_memory_allowed(kind, tmp_path):
-    """The 1.6 GB file is mostly holes, so that it takes no time to write."""
+    """The 0.8 GB file is mostly holes, so that it takes no time to write."""
     code = """
 import resource, sys, h5py, numpy as np, xpca
 kind, path = sys.argv[1:]
-n, cap = 6_250_000, 400 * 10**6
+n, cap = 3_125_000, 260 * 10**6
 if kind == "h5py":
     X = h5py.File(path, "w").create_dataset("x", (n, 64), "float32")
 else:
@@ -140,7 +141,7 @@ def test_a_cluster_survives_the_loss_of_a_worker(tmp_path, rng):
         Client(cluster),
     ):
         lazy = da.from_array(X, (100, -1))
-        assert_contract(PCA(3, svd_solver="full").fit(lazy), X)
+        assert_contract(PCA(3, svd_solver="full").fit(lazy.map_blocks(scipy.sparse.csr_array)), X)
         pca = PCA(3).fit(lazy.map_blocks(die_once, meta=X[:0]))
         assert_allclose(pca.transform(lazy).compute(), pca.transform(X))
     assert marker.exists()

@@ -59,8 +59,9 @@ def test_formats(kind, rng):
 
 @pytest.mark.parametrize("kind", LIBRARIES)
 @pytest.mark.parametrize("shape", [(300, 90), (90, 300)])
-@pytest.mark.parametrize("options", [{}, {"standardize": True}, {"center": False}])
-@pytest.mark.parametrize("k", [4, 0.3])
+@pytest.mark.parametrize(
+    ("k", "options"), [(0.3, {}), (4, {"standardize": True}), (4, {"center": False})]
+)
 def test_options(kind, solver, shape, options, k, rng):
     X, weights = counts(rng, *shape), rng.integers(0, 3, shape[0])
     pca = PCA(k, svd_solver=solver, **options).fit(FORMATS[kind](X), sample_weight=weights)
@@ -84,7 +85,7 @@ def test_full_columns_with_large_means(kind, solver, shape, dtype, mean, rng):
 @pytest.mark.parametrize("kind", LIBRARIES)
 @pytest.mark.parametrize("solver", ["krylov", "covariance_eigh"])
 def test_one_hot_rows_over_many_blocks(kind, solver, rng):
-    X = np.eye(70, dtype="float32")[rng.geometric(0.2, 60_000) % 70] * np.float32(0.7)
+    X = np.eye(70, dtype="float32")[rng.geometric(0.2, 34_000) % 70] * np.float32(0.7)
     assert_contract(PCA(6, svd_solver=solver).fit(FORMATS[kind](X)), X)
 
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from .._backends import Array, backend_of
-from . import dask, dense, frames, sparse_formats, stored
-from .batches import from_nested
+from .._backends import HOST, Array, backend_of
+from . import backed, dask, dense, frames, sparse_formats, stored
+from .batches import as_array
 from .rows import Rows
 from .weights import with_weights
 
@@ -15,6 +15,7 @@ from .weights import with_weights
 CONTAINERS: list[Callable[[Any], Rows | None]] = [
     dask.open_rows,
     sparse_formats.open_rows,
+    backed.open_rows,
     stored.open_rows,
     dense.open_rows,
 ]
@@ -26,26 +27,22 @@ def read(
 ) -> Rows:
     """The rows of `X`. `natively` keeps an array in its own library, so that gradients flow."""
     table = frames.unwrap(X)
-    array = table.values if hasattr(table.values, "shape") else from_nested(table.values)
-    array = dask.with_known_chunks(array)
-    shape = dense.shape_of(array)
-    _require_table(shape, allow_empty)
+    array = as_array(table.values)
+    _require_table(tuple(array.shape), allow_empty)
+    holder, rows = backend_of(array), _open(array)
+    _require_real(rows)
 
-    origin, view = backend_of(array), array
-    if not natively and not sparse_formats.is_sparse(array):
-        view, _ = origin.open(array)
-    rows = next(rows for open_rows in CONTAINERS if (rows := open_rows(view)))
-    origin = rows.backend if dask.is_dask(array) or hasattr(array, "tocsr") else origin
-
-    eps = rows.input_eps if view is array else origin.eps(array.dtype)
-    _require_real(eps, rows)
+    # Whatever is no array of a known library counts as the host's, even if its blocks are not.
+    origin, eps = rows.backend if holder is HOST else holder, rows.input_eps
+    if not (natively or rows.sparse) and (view := holder.open(array)[0]) is not array:
+        rows = _open(view)
     single = eps >= EPS32 or origin.widest == origin.xp.float32
     rows = replace(
         rows,
         dtype=rows.backend.xp.float32 if single else rows.backend.widest,
         input_eps=eps if table.eps is None else table.eps,
         origin=origin,
-        samples=shape[:-1],
+        samples=rows.samples or tuple(array.shape[:-1]),
         names=table.names,
     )
     if sample_weight is None:
@@ -66,6 +63,10 @@ def map_rows(run: Callable[..., Array], X: Any, trailing: tuple[int, ...]) -> Ar
     return dask.map_rows(run_chunk, table.values, trailing)
 
 
+def _open(array: Any) -> Rows:
+    return next(rows for open_rows in CONTAINERS if (rows := open_rows(array)))
+
+
 def _require_table(shape: tuple[int, ...], allow_empty: bool) -> None:
     if len(shape) < 2:
         raise ValueError(
@@ -76,8 +77,8 @@ def _require_table(shape: tuple[int, ...], allow_empty: bool) -> None:
         raise ValueError(f"Found 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
 
 
-def _require_real(eps: float, rows: Rows) -> None:
-    if math.isnan(eps):
+def _require_real(rows: Rows) -> None:
+    if math.isnan(rows.input_eps):
         if "complex" in str(rows.array.dtype):
             raise ValueError("Complex data not supported by the estimators. Use xpca.pca(X).")
         raise ValueError(f"Expected numbers, but got type {rows.array.dtype}. Convert it first.")

@@ -7,7 +7,7 @@ from .._backends import HOST, Array
 
 
 def is_batches(X: Any) -> bool:
-    if hasattr(X, "shape") or hasattr(X, "__array__") or isinstance(X, str | bytes | dict):
+    if hasattr(X, "__array__") or hasattr(X, "shape") or isinstance(X, str | bytes | dict):
         return False
     if isinstance(X, Sequence):
         return bool(X) and len(getattr(batch_data(X[0]), "shape", ())) >= 2
@@ -21,7 +21,15 @@ def batch_data(batch: Any) -> Any:
     return batch
 
 
-def from_nested(X: Any) -> Array:
+def as_array(X: Any) -> Array:
+    """`X` itself if it has a shape, and otherwise the NumPy array that it spells out."""
+    if getattr(X, "is_nested", False):
+        raise ValueError(
+            "A nested tensor has no single shape. Join its sequences with torch.cat(X.unbind()), "
+            "or pad them and give the mask as sample_weight."
+        )
+    if hasattr(X, "shape"):
+        return X
     if is_batches(X):
         raise TypeError(
             f"Expected one array, but got a {type(X).__name__} of batches. Join them, or fit with "

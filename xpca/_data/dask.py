@@ -11,8 +11,7 @@ from typing import Any, TypeVar
 from .._backends import Array, Backend, backend_of, is_instance
 from . import sparse_formats
 from .rows import Costs, Fold, Rows, block_size_for
-from .sparse import sparse_costs
-from .stored import READ_COST, opened
+from .stored import READ_COST, opened, stored_sparse_costs
 
 T = TypeVar("T")
 FAN_IN = 4  # summaries that one task merges
@@ -23,17 +22,14 @@ def is_dask(x: Any) -> bool:
     return is_instance(x, "dask.array", "Array")
 
 
-def with_known_chunks(x: Any) -> Any:
-    """`x` itself, unless filtering has left its shape unknown. Finding that costs a pass."""
-    return x.copy().compute_chunk_sizes() if is_dask(x) and math.isnan(math.prod(x.shape)) else x
-
-
 def open_rows(x: Any) -> Rows | None:
     if not is_dask(x):
         return None
+    if math.isnan(math.prod(x.shape)):  # as after filtering; finding the shape costs a pass
+        x = x.copy().compute_chunk_sizes()
     backend, array = _chunk_backend(x), _whole_rows(x).reshape(-1, x.shape[-1])
     size = block_size_for(math.prod(x.shape), backend)
-    return _DaskRows(array, backend, backend.eps(x.dtype), size)
+    return _DaskRows(array, backend, backend.eps(x.dtype), size, samples=x.shape[:-1])
 
 
 def map_rows(run: Callable[..., Array], x: Any, trailing: tuple[int, ...]) -> Any:
@@ -72,10 +68,9 @@ class _DaskRows(Rows):
         return sparse_formats.is_sparse(self.array._meta)
 
     def costs(self) -> Costs:
-        costs = Costs()
         if self.sparse:
-            costs = sparse_costs(TYPICAL_DENSITY, self.shape[1], self.backend.gpu)
-        return costs._replace(read=costs.read * READ_COST)
+            return stored_sparse_costs(TYPICAL_DENSITY, self.shape[1], self.backend.gpu)
+        return Costs(read=READ_COST)
 
     def transposed_array(self) -> Array:
         return _whole_rows(self.array.T)
@@ -88,7 +83,7 @@ class _DaskRows(Rows):
 
         work = delayed(partial(_summarize_chunk, summarize), traverse=False)
         # Each task gets its own weights and no bar, and the chunk takes the place of `array`.
-        outline = Rows(**vars(self) | {"array": _NoValues(), "progress": None})
+        outline = replace(Rows(**vars(self)), array=_NoValues(), progress=None)
         sizes = self.array.chunks[0]
         chunks = zip(self.array.to_delayed().ravel(), accumulate(sizes), sizes, strict=True)
         tasks = [

@@ -65,15 +65,6 @@ def open_rows(x: Any) -> DenseRows:
     return DenseRows(x, backend, backend.eps(x.dtype), block_size_for(math.prod(x.shape), backend))
 
 
-def shape_of(x: Any) -> tuple[int, ...]:
-    if getattr(x, "is_nested", False):
-        raise ValueError(
-            "A nested tensor has no single shape. Join its sequences with torch.cat(X.unbind()), "
-            "or pad them and give the mask as sample_weight."
-        )
-    return tuple(x.shape)
-
-
 def plain(x: Any) -> Array:
     """`x` as an array of numbers, with no mask."""
     if backend_of(x) is not HOST:

@@ -1,6 +1,8 @@
 """Tables with labels: pandas, Polars, Arrow and Dask frames, and xarray's arrays."""
 
+from decimal import Decimal
 from importlib import import_module
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +12,13 @@ from .._errors import import_extra, warn
 from .rows import Names
 
 LIBRARIES = ("pandas", "polars", "pyarrow")
-CLASSES = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"))
-# The last axis of an array with these names is one side of a map, and hardly its features.
-GRID_DIMENSIONS = {"lat", "latitude", "lon", "longitude", "x", "y"}
+CLASSES = (
+    ("pandas", "DataFrame"),
+    ("polars", "DataFrame"),
+    ("pyarrow", "Table"),
+    ("pyarrow", "RecordBatch"),
+)
+NUMBERS = (Real, Decimal, np.bool_)
 
 
 class Table(NamedTuple):
@@ -56,15 +62,18 @@ def check_index(frame: Any, weights: Any) -> None:
 
 def _from_frame(native: Any) -> Table:
     nw = import_extra("narwhals", "frames")
-    if is_instance(native, "pandas", "DataFrame"):
-        native = _with_plain_columns(native)
+    is_pandas = is_instance(native, "pandas", "DataFrame")
+    if is_pandas:
+        native = _plain_pandas(native)
+    elif not is_instance(native, "polars", "DataFrame"):
+        native = _plain_arrow(native)
     frame = nw.from_native(native, eager_only=True)
     schema = frame.schema
     for name, dtype in schema.items():
         if not (dtype.is_numeric() or dtype == nw.Boolean):
             raise ValueError(
-                f"Column {name!r} has type {dtype}, but PCA needs real numbers. "
-                "Drop the column or encode it."
+                f"Column {name!r} has type {native[name].dtype if is_pandas else dtype}, but PCA "
+                "needs real numbers. Drop the column or encode it."
             )
 
     singles = np.array([dtype == nw.Float32 for dtype in schema.values()], bool)
@@ -78,32 +87,44 @@ def _from_frame(native: Any) -> Table:
     return Table(np.asarray(values, np.float64), names, eps)
 
 
-def _with_plain_columns(frame: Any) -> Any:
-    """A pandas frame whose sparse, categorical and object columns of numbers are plain ones."""
+def _plain_pandas(frame: Any) -> Any:
+    """A frame whose sparse, categorical and object columns of numbers are plain ones."""
     pandas = import_module("pandas")
     wrappers = (pandas.SparseDtype, pandas.CategoricalDtype, np.dtypes.ObjectDType)
-    numbers = ("integer", "floating", "mixed-integer-float", "decimal", "boolean")
     places = [i for i, dtype in enumerate(frame.dtypes) if isinstance(dtype, wrappers)]
     frame = frame.copy(deep=False) if places else frame
     for i in places:
         values = np.asarray(frame.iloc[:, i])
-        if pandas.api.types.infer_dtype(values, skipna=True) in numbers:
-            plain = np.where(pandas.isna(values), np.nan, values)
-            frame.isetitem(i, plain.astype(float) if plain.dtype == object else plain)
+        if values.dtype == object:
+            values = np.where(pandas.isna(values), np.nan, values)
+            possible = getattr(frame.dtypes.iloc[i], "categories", values)
+            if not all(issubclass(kind, NUMBERS) for kind in set(map(type, possible))):
+                continue
+        frame.isetitem(i, values.astype(float) if values.dtype == object else values)
     return frame
 
 
+def _plain_arrow(table: Any) -> Any:
+    """A table, not a record batch, with its dictionary columns decoded."""
+    pyarrow = import_module("pyarrow")
+    columns = [
+        column.cast(column.type.value_type) if pyarrow.types.is_dictionary(column.type) else column
+        for column in table.columns
+    ]
+    return pyarrow.table(columns, names=table.column_names)
+
+
 def _from_xarray(array: Any) -> Table:
-    if array.ndim > 2 and {str(name).lower() for name in array.dims[-2:]} <= GRID_DIMENSIONS:
+    if array.ndim > 2:
         warn(
             f"Only the last dimension, {array.dims[-1]!r}, holds the features. To analyse whole "
-            f"maps, pass X.stack(cell={array.dims[-2:]!r})."
+            f"maps, pass X.stack(cell={array.dims[1:]!r}). If this is what you mean, pass X.data."
         )
     return Table(array.data)
 
 
 def from_array(scores: Array, names: list[str], library: str, source: Any) -> Any:
-    """Scores as a frame of `library`, with the index of `source` if both are pandas."""
+    """Scores as a frame of `library`, with the index of `source` if both have one."""
     if scores.ndim != 2 or backend_of(scores).gpu:
         raise ValueError(
             f"Only 2-D scores on the host can become a {library} frame. "
@@ -112,6 +133,8 @@ def from_array(scores: Array, names: list[str], library: str, source: Any) -> An
     module, values = import_module(library), HOST.asarray(to_host(scores))
     if library == "pandas":
         index = source.index if isinstance(source, module.DataFrame) else None
+        if is_instance(source, "dask.dataframe", "DataFrame"):
+            index = source.index.compute()
         return module.DataFrame(values, index=index, columns=names, copy=False)
     columns = dict(zip(names, np.ascontiguousarray(values.T), strict=True))
     return module.DataFrame(columns) if library == "polars" else module.table(columns)

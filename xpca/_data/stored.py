@@ -1,27 +1,23 @@
-"""Arrays that are read by slicing: HDF5, Zarr, backed AnnData, and axes that will not flatten."""
+"""Arrays that are read by slicing: HDF5, Zarr, and axes that will not flatten."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from .._backends import HOST, Array, Backend, backend_of
 from . import dense, sparse_formats
 from .rows import PART_SIZE, Costs, Rows, block_size_for
-from .sparse import SPARSE_HEIGHT
+from .sparse import sparse_costs
 
 SLAB_BLOCKS = 8  # blocks fetched at a time on a CPU, to spread the cost of a call
 READ_COST = 8  # a file, against memory
-SAMPLE_ROWS = 256  # of a sparse file, to learn its density
+ENTRY_COST = 3  # to fetch a sparse entry from a cached file, against reading a dense element
 
 
-@dataclass(frozen=True)
 class StoredRows(Rows):
-    in_memory: Costs = Costs()  # noqa: RUF009  (of a slab, once it is read)
-    sparse: bool = False
-
     def costs(self) -> Costs:
-        return self.in_memory._replace(read=self.in_memory.read * READ_COST)
+        return Costs(read=READ_COST)
 
     def transposed_array(self) -> Array:
         return _Transposed(self.array)
@@ -31,8 +27,6 @@ class StoredRows(Rows):
 
     def part_height(self, threads: int) -> int:
         n, d = self.shape
-        if self.sparse:
-            return SPARSE_HEIGHT
         blocks = 1 if self.backend.gpu else SLAB_BLOCKS
         largest = max(1, PART_SIZE // 2 // d)
         # Each slab has its own d x d scatter to merge, which a few times d rows repay.
@@ -49,19 +43,19 @@ def open_rows(x: Any) -> StoredRows | None:
     if not in_file and (len(x.shape) == 2 or backend.flatten(x).ndim == 2):
         return None
     array = x if len(x.shape) == 2 else _Flattened(x if in_file else dense.plain(x), backend)
-    rows = StoredRows(
-        array, backend, backend.eps(x.dtype), block_size_for(math.prod(x.shape), backend)
-    )
-    if hasattr(x, "format"):  # "csr" or "csc"
-        return replace(rows, in_memory=rows.part(0, SAMPLE_ROWS).costs(), sparse=True)
-    return rows
+    size = block_size_for(math.prod(x.shape), backend)
+    return StoredRows(array, backend, backend.eps(x.dtype), size)
+
+
+def stored_sparse_costs(density: float, d: int, gpu: bool) -> Costs:
+    costs = sparse_costs(density, d, gpu)
+    return costs._replace(read=costs.read + ENTRY_COST * density)
 
 
 def opened(part: Rows) -> Rows:
     """`part`, whose array has just been read, in the container that suits that array."""
     rows = sparse_formats.open_rows(part.array) or dense.open_rows(part.array)
-    kept = {name: getattr(part, name) for name in Rows.__dataclass_fields__}
-    return type(rows)(**kept | {"array": rows.array, "backend": rows.backend})
+    return replace(type(rows)(**vars(part)), array=rows.array, backend=rows.backend)
 
 
 def _slices_into_numpy(x: Any) -> bool:
