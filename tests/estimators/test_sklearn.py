@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import subprocess
 import sys
 
@@ -45,6 +46,17 @@ for estimator in xpca.PCA, xpca.IncrementalPCA:
     )
     assert run.returncode == 0, run.stderr[-3000:]
     assert min(map(int, run.stdout.split())) > 45
+
+
+def test_scikit_learns_own_tests(tmp_path):
+    files = [f"sklearn.decomposition.tests.test_{name}" for name in ("pca", "incremental_pca")]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "tests.estimators.sklearn_plugin"]
+    env = os.environ | {"PYTHONPATH": str(ROOT)}
+    run = subprocess.run(
+        [*command, "--pyargs", *files], cwd=tmp_path, env=env, capture_output=True, text=True
+    )
+    assert run.returncode == 0, run.stdout[-5000:] + run.stderr
+    assert int(re.search(r"(\d+) passed", run.stdout)[1]) > 100
 
 
 @both
@@ -146,7 +158,7 @@ def test_frame_errors_name_the_column(estimator, library):
     for bad, message in [
         (frame(c=[1, 2, 3], b=[1, 2, 3]), "c is where b was"),
         (frame(b=[1, 2, 3], z=[1, 2, 3]), "unseen at fit time:\n- z\n.*missing:\n- c"),
-        (frame(b=["x", "y", "z"], c=[1, 2, 3]), "Column 'b' has type String"),
+        (frame(b=["x", "y", "z"], c=[1, 2, 3]), "Column 'b' has type (String|str),"),
         (frame(b=[1, 2, 3], c=[1, None, 3]), "NaN at row 1, column 'c'"),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from .._backends import HOST, Array, move, to_host
 from .._data.rows import Names
-from .fitted import PER_COMPONENT, Fitted
+from .fitted import Fitted
 from .parameters import is_integer, require
 from .sklearn import not_fitted
 
-SAME_AXIS = 1e-4  # how far an assigned axis may lie from a fitted one, up to its sign
+SAME = 1e-4  # the relative distance within which an assigned array is the fitted one, rounded
 
 
 class Attributes:
@@ -26,7 +26,10 @@ class Attributes:
 
     @components_.setter
     def components_(self, value: Array) -> None:
-        self._assign(_with_axes(self._model, self._checked(value, self._model.components)))
+        axes = self._checked(value, self._model.components)
+        model = self._model.truncated(axes.shape[0])
+        rotated = model.rotated or not _same_up_to_sign(axes, model.components)
+        self._assign(replace(model, components=axes, rotated=rotated))
 
     @property
     def mean_(self) -> Array:
@@ -63,7 +66,7 @@ class Attributes:
     @explained_variance_ratio_.setter
     def explained_variance_ratio_(self, value: Array) -> None:
         shares = self._spreads(value, self._model.shares)
-        self._assign(replace(self._model.truncated(shares.shape[0]), shares=shares))
+        self._assign(replace(self._cut_to(shares, self._model.shares), shares=shares))
 
     @property
     def singular_values_(self) -> Array:
@@ -135,8 +138,19 @@ class Attributes:
         self._fitted = model
 
     def _assign_deviations(self, deviations: Array) -> None:
-        model = self._model.truncated(deviations.shape[0])
-        self._assign(replace(model, deviations=deviations, rotated=False))
+        model = self._cut_to(deviations, self._model.deviations)
+        null = deviations == 0 if model.rotated else model.null
+        self._assign(replace(model, deviations=deviations, null=null, rotated=False))
+
+    def _cut_to(self, new: Array, old: Array) -> Fitted:
+        """The model with a component for each `new` value. Only the last ones can be dropped."""
+        k = new.shape[0]
+        if k < old.shape[0] and not HOST.xp.allclose(to_host(new), to_host(old)[:k], SAME, 0):
+            raise ValueError(
+                f"Expected {old.shape[0]} values, one for each row of components_, or the first "
+                f"few as they are, but got {k} others. Assign components_ first."
+            )
+        return self._model.truncated(k)
 
     def _checked(self, new: Array, old: Array, may_shrink: bool = True) -> Array:
         new = move(new, self._model.backend, old.dtype)
@@ -153,19 +167,7 @@ class Attributes:
         return new
 
 
-def _with_axes(model: Fitted, axes: Array) -> Fitted:
-    """Fitted axes keep their variances, whatever their new order and signs."""
-    host, backend = HOST.xp, model.backend
-    new, old = (to_host(x).astype(float) for x in (axes, model.components))
-    overlaps = new @ old.T
-    nearest = abs(overlaps).argmax(axis=1) if overlaps.size else host.arange(0)
-    signs = host.sign(overlaps[host.arange(len(new)), nearest])[:, None]
-    same = (host.linalg.norm(new - signs * old[nearest], axis=1) <= SAME_AXIS).all()
-    if not same or len({*nearest}) < len(new):
-        return replace(model.truncated(len(new)), components=axes, rotated=True)
-    order = backend.asarray(host.concat([nearest, host.setdiff1d(host.arange(len(old)), nearest)]))
-    with backend.exact():
-        arrays = {
-            name: backend.xp.take(getattr(model, name), order, axis=0) for name in PER_COMPONENT
-        }
-    return replace(replace(model, **arrays).truncated(len(new)), components=axes)
+def _same_up_to_sign(axes: Array, fitted: Array) -> bool:
+    new, old = to_host(axes), to_host(fitted)
+    distances = [HOST.xp.linalg.norm(new - sign * old, axis=1) for sign in (1, -1)]
+    return bool((HOST.xp.minimum(*distances) <= SAME).all())

@@ -135,6 +135,12 @@ class IncrementalPCA(Model):
         """The rows seen, not counting those of weight zero."""
         return self._seen.rows
 
+    @n_samples_seen_.setter
+    def n_samples_seen_(self, count: float) -> None:
+        # scikit-learn code converts the count's type. Another count would belie the sums.
+        seen = self._seen.rows
+        require(count == seen, "n_samples_seen_", count, f"the number of rows seen, {seen}")
+
     @property
     def n_features_in_(self) -> int:
         return self._seen.width
