@@ -25,6 +25,12 @@ for cut in 70, 0, 200:
     pca = xpca.IncrementalPCA(3).partial_fit(X[cut:] if rank else X[:cut]).all_reduce()
     assert isinstance(pca.components_, torch.Tensor)
     pca.save(f"{folder}/{cut}-{rank}.npz")
+for name, size in ("tiny", 1e-200), ("huge", 1e200), ("small batches", 1):
+    pca = xpca.IncrementalPCA(3)
+    for batch in np.split(X.double().numpy()[rank::2] * size + rank * size, 10):
+        pca.partial_fit(batch, sample_weight=np.arange(10) % 3)
+    assert isinstance(pca.all_reduce().components_, np.ndarray)
+    pca.save(f"{folder}/{name}-{rank}.npz")
 try:
     xpca.IncrementalPCA(1).fit(X[:, : 2 + rank]).all_reduce()
 except ValueError as error:
@@ -45,6 +51,10 @@ def test_every_rank_gets_the_model_of_all_the_rows(tmp_path, rng):
         first, second = (xpca.load(tmp_path / f"{cut}-{rank}.npz") for rank in range(2))
         assert_contract(first, X)
         assert_array_equal(first.transform(X), second.transform(X))
+    apart, weights = np.concat([X[::2], X[1::2].astype(float) + 1]), np.arange(200) % 10 % 3
+    for name, size in ("tiny", 1e-200), ("huge", 1e200), ("small batches", 1):
+        for rank in range(2):
+            assert_contract(xpca.load(tmp_path / f"{name}-{rank}.npz"), apart * size, weights)
 
 
 def test_without_a_process_group(iris):

@@ -6,6 +6,9 @@ from numpy.testing import assert_array_equal
 
 from xpca import PCA, IncrementalPCA, NotFittedError
 
+from ..backends import to_numpy
+from ..reference import assert_contract
+
 GOOD = np.random.default_rng(0).standard_normal((10, 4))
 
 
@@ -119,3 +122,45 @@ def test_a_stream_is_pointed_to_incremental_pca():
     for stream in iter([GOOD, GOOD]), [GOOD, GOOD[:3]]:
         with pytest.raises(TypeError, match="IncrementalPCA"):
             PCA().fit(stream)
+
+
+@pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+def test_weights_that_sum_to_one_but_for_rounding(estimator, place, iris, rng):
+    softmax = np.exp(rng.standard_normal(150))
+    for weights in np.full(150, 1 / 150), softmax / softmax.sum(), np.full(150, 1.009 / 150):
+        with pytest.raises(ValueError, match=r"w \* len\(w\) / w.sum\(\)"):
+            estimator(2).fit(place(iris), sample_weight=place(weights))
+
+
+def test_rows_of_weight_zero_may_hold_anything(place, solver):
+    X, weights = GOOD.copy(), np.array([0, 1, 2, 1, 0, 1, 1, 3, 1, 0])
+    X[0], X[4, 1], X[9] = np.nan, np.inf, -1e30
+    clean = to_numpy(place(GOOD))
+    pca = PCA(2, svd_solver=solver)
+    scores = to_numpy(pca.fit_transform(place(X), sample_weight=place(weights)))
+    assert_contract(pca, clean, weights)
+    assert np.isfinite(scores[weights > 0]).all()
+
+
+def test_batches_of_padding(place):
+    X, weights = GOOD.copy(), np.array([0, 0, 2, 1, 0, 1, 1, 3, 0, 0])
+    X[weights == 0] = np.nan
+    pca = IncrementalPCA(2)
+    for rows in np.split(np.arange(10), [2, 6, 8]):
+        pca.partial_fit(place(X[rows]), sample_weight=place(weights[rows]))
+    assert_contract(pca, to_numpy(place(GOOD)), weights)
+
+
+@pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_unusual_tensors(estimator):
+    torch = pytest.importorskip("torch")
+    negated = torch.from_numpy(GOOD * -1j).conj().imag
+    assert negated.is_neg()
+    pca = estimator(2).fit(negated)
+    assert_contract(pca, GOOD)
+    for layout in torch.jagged, torch.strided:
+        nested = torch.nested.nested_tensor([torch.ones(2, 4), torch.ones(3, 4)], layout=layout)
+        for call in pca.fit, pca.transform:
+            with pytest.raises(ValueError, match="A nested tensor has no single shape"):
+                call(nested)

@@ -1,12 +1,15 @@
 """Streams give the one-shot answer."""
 
+import copy
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from xpca import PCA, AccuracyWarning, IncrementalPCA, steps
+from xpca import PCA, AccuracyWarning, IncrementalPCA, load, steps
+from xpca._estimators import stream
 
 from ..backends import assert_beside, to_numpy
 from ..reference import assert_contract, decaying, with_spectrum
@@ -114,3 +117,68 @@ def test_progress(capsys, iris):
     assert "150/150" in capsys.readouterr().err
     PCA(2).fit(iris)
     assert capsys.readouterr() == ("", "")
+
+
+@pytest.mark.views
+def test_gathering_small_batches_changes_no_result(place, monkeypatch, rng):
+    X, weights = decaying(rng, 90, 6, mean=1e3), rng.integers(0, 3, 90)
+    weights[:30] = 1
+    for gathered in 1, 16, 1024:  # never, at times, and until the result is read
+        monkeypatch.setattr(stream, "GATHERED_ROWS", gathered)
+        pca = IncrementalPCA(3)
+        for rows in np.split(np.arange(90), [1, 2, 9, 30, 31, 36, 60, 75, 88]):
+            given = place(weights[rows]) if rows[0] >= 30 else None
+            pca.partial_fit(place(X[rows]), sample_weight=given)
+        assert pca.n_samples_seen_ == np.count_nonzero(weights)
+        assert_contract(pca, to_numpy(place(X)), weights)
+
+
+@pytest.mark.views
+@pytest.mark.places(where=lambda place: place.name != "jax")  # whose arrays are immutable
+def test_the_buffers_of_a_batch_may_be_reused(place, dtype, rng):
+    X, weights = decaying(rng, 40, 4).astype(dtype), rng.integers(1, 4, 40).astype(dtype)
+    pca, batch, weight = IncrementalPCA(2), place(X[:8]), place(weights[:8])
+    for rows in np.split(np.arange(40), 5):
+        batch[...], weight[...] = place(X[rows]), place(weights[rows])
+        pca.partial_fit(batch, sample_weight=weight)
+        batch[...], weight[...] = np.nan, np.nan
+    assert_contract(pca, X, weights)
+
+
+def test_gathered_batches_are_saved_copied_and_merged(iris, tmp_path):
+    def gathering(X):
+        return IncrementalPCA(2).partial_fit(X[:10]).partial_fit(X[10:])
+
+    pca = gathering(iris[:100])
+    pca.save(tmp_path / "model")
+    for twin in load(tmp_path / "model"), copy.deepcopy(pca), copy.copy(pca):
+        assert_contract(twin.partial_fit(iris[100:]), iris)
+    assert_contract(pca.merge(gathering(iris[100:])), iris)
+    assert_contract(pca, iris[:100])
+
+
+@pytest.mark.parametrize("read", [False, True])
+def test_new_parameters_are_obeyed_whether_or_not_a_result_was_read(read, iris):
+    pca = IncrementalPCA(2).partial_fit(iris)
+    if read:
+        assert pca.n_components_ == 2
+    assert pca.set_params(n_components=4).n_components_ == 4
+    assert_contract(pca.set_params(standardize=True), iris)
+
+
+@pytest.mark.places(where=lambda place: place.has_float64)
+@pytest.mark.parametrize("height", [1, 2000])
+def test_a_batch_beyond_the_streams_type_is_refused(place, height, iris, rng):
+    X = iris.astype("float32")
+    pca = IncrementalPCA(2).partial_fit(place(X[:75]))
+    huge = place(1e40 * (1 + rng.random((height, 4))))
+    with pytest.raises(ValueError, match="too large in magnitude for float32"):
+        pca.partial_fit(huge)
+    assert_contract(pca.partial_fit(place(X[75:])), X)
+
+
+def test_a_small_batch_with_overflowing_weights_is_refused_at_once(iris):
+    pca = IncrementalPCA(2).partial_fit(iris)
+    with pytest.raises(ValueError, match="too large"):
+        pca.partial_fit(iris[:9], sample_weight=np.full(9, 1e308))
+    assert_contract(pca, iris)

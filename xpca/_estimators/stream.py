@@ -21,7 +21,7 @@ FLOAT32_RANGE = 2.0**126  # a quarter of the largest, which leaves room for two 
 class _Batch(NamedTuple):
     values: Array
     weights: Array
-    count: int  # rows of positive weight
+    rows: int  # those of positive weight
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Stream:
 
     @property
     def rows(self) -> int:
-        return self.merged.rows + sum(batch.count for batch in self.waiting)
+        return self.merged.rows + sum(batch.rows for batch in self.waiting)
 
     @property
     def width(self) -> int:
@@ -67,7 +67,8 @@ class Stream:
         backend, xp = self.merged.backend, self.merged.backend.xp
         with backend.exact():
             values = xp.concat([batch.values for batch in self.waiting], axis=0)
-            rows = replace(dense.open_rows(values), dtype=values.dtype, input_eps=self.input_eps)
+            rows: Rows = dense.open_rows(values)
+            rows = replace(rows, dtype=values.dtype, input_eps=self.input_eps)
             if any(batch.weights is not None for batch in self.waiting):
                 rows = with_weights(rows, xp.concat([_weights(b) for b in self.waiting]))
         return replace(self, waiting=()).merge(Stream.of(rows, request, self))
@@ -103,20 +104,22 @@ class Stream:
 
     def _copy_if_small(self, rows: Rows) -> _Batch | None:
         """None also for values that need the full checks."""
-        (n, _), source, xp = rows.shape, rows.backend, rows.backend.xp
+        n, source, xp = rows.shape[0], rows.backend, rows.backend.xp
         if n >= min(GATHERED_ROWS, rows.dense_height(GATHERED_ROWS // 2) + 1) or rows.sparse:
             return None
         with source.exact():
+            # Copies, since the caller may fill the same buffers with the next batch.
             values = rows.map(lambda block: block.dense() + 0, n, rows.shape[1:])
-            count = [] if rows.weights is None else [xp.count_nonzero(rows.weights)]
-            largest, *counted = floats(source, xp.max(abs(values)), *count)
             weights = None if rows.weights is None else rows.weights + 0
-        if not largest < GATHERED_RANGE:
+            sizes = [] if weights is None else [xp.max(weights), xp.count_nonzero(weights)]
+            largest, *weighed = floats(source, xp.max(abs(values)), *sizes)
+        heaviest, count = weighed or (1, n)
+        if not (largest < GATHERED_RANGE and heaviest < GATHERED_RANGE):
             return None
         backend = self.merged.backend
         dtype = backend.xp.float32 if rows.dtype == xp.float32 else backend.widest
         weights = None if weights is None else move(weights, backend, backend.widest)
-        return _Batch(move(values, backend, dtype), weights, int(counted[0]) if counted else n)
+        return _Batch(move(values, backend, dtype), weights, int(count))
 
 
 def _weights(batch: _Batch) -> Array:
