@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from xpca import PCA, AccuracyWarning, IncrementalPCA
+from xpca import PCA, AccuracyWarning, IncrementalPCA, NotFittedError
 
 from ..backends import to_numpy
 from ..reference import assert_contract, decaying
@@ -198,3 +198,44 @@ def test_the_module_round_trips_and_exports(rng):
     assert_array_equal(other.transform(X), before)
     exported = torch.export.export(module, (X,), dynamic_shapes=({0: torch.export.Dim("n")},))
     assert_allclose(exported.module()(X[:7]), pca.transform(X[:7]), atol=1e-12)
+
+
+@pytest.mark.parametrize("mean", [0.1, 1e4])
+@pytest.mark.parametrize("rows", [(), (7,), (3, 1000)])
+def test_the_module_loses_no_digits_to_the_mean(mean, rows, rng):
+    X = decaying(rng, 3000, 100, mean).astype("float32")
+    pca, X = PCA(4).fit(X), X[: int(np.prod(rows))].reshape(*rows, 100)
+    expected = pca.transform(X[None].astype(float))[0]
+    assert_allclose(pca.to_torch()(torch.from_numpy(X)), expected, atol=3e-6)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
+@pytest.mark.parametrize("convert", [torch.jit.script, torch.fx.symbolic_trace])
+def test_the_module_can_be_scripted(convert, rng):
+    X = torch.tensor(decaying(rng, 40, 5))
+    pca = PCA(2).fit(X)
+    assert_allclose(convert(pca.to_torch())(X), pca.transform(X), atol=1e-12)
+
+
+@pytest.mark.parametrize("mean", [0.1, 1e4])
+def test_an_empty_module_is_rebuilt_from_a_state(mean, rng):
+    X = torch.tensor(decaying(rng, 40, 5, mean))
+    saved = torch.nn.Sequential(PCA(2, whiten=True).fit(X).to_torch())
+    network = torch.nn.Sequential(PCA().to_torch())
+    with pytest.raises(NotFittedError, match="load_state_dict"):
+        network(X)
+    network.load_state_dict(saved.state_dict())
+    assert_array_equal(network(X), saved(X))
+    assert_array_equal(torch.compile(network, fullgraph=True, backend="eager")(X), saved(X))
+    with pytest.raises(RuntimeError, match="size mismatch"):
+        network[0].load_state_dict(PCA(3).fit(X).to_torch().state_dict())
+
+
+def test_a_state_of_version_0_1_loads(rng):
+    X = torch.tensor(decaying(rng, 40, 5, mean=0.1))
+    mean, low, axes = X[0], X[1], X[2:4]
+    state = {"mean": mean, "mean_low": low, "projection": axes.T, "reconstruction": axes}
+    for module in PCA().to_torch(), PCA(2).fit(X).to_torch():
+        module.load_state_dict(state)
+        assert_allclose(module(X), (X - mean - low) @ axes.T, atol=1e-12)
+        assert_allclose(module.inverse_transform(X[:, :2]), X[:, :2] @ axes + mean + low)

@@ -5,12 +5,17 @@ can. Libraries are found through `sys.modules`, and none is imported.
 """
 
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 import array_api_compat as compat
 
 Array = Any
+P = ParamSpec("P")
+T = TypeVar("T")
+SINGLE_TYPES = ("float8", "float16", "float32", "complex32", "complex64")  # bfloat16 too
 
 
 def namespace(x: Array) -> Any:
@@ -46,12 +51,52 @@ def is_traced(x: Any) -> bool:
 
     If they are, a result must come from operations of its own library, and not by way of NumPy.
     """
-    if not is_readable(x):
-        return True
-    if torch := _library(x, "torch", "Tensor"):
-        has_tangent = torch.autograd.forward_ad.unpack_dual(x).tangent is not None
-        return has_tangent or (x.requires_grad and torch.is_grad_enabled())
-    return False
+    return not is_readable(x) or is_differentiated(x)
+
+
+def is_differentiated(x: Any) -> bool:
+    """Whether PyTorch's autograd follows `x`, in reverse or forward mode."""
+    torch = _library(x, "torch", "Tensor")
+    return bool(torch) and ((x.requires_grad and torch.is_grad_enabled()) or has_tangent(x))
+
+
+def has_tangent(x: Any) -> bool:
+    """Whether `x` is a dual tensor of PyTorch's forward mode."""
+    torch = _library(x, "torch", "Tensor")
+    return bool(torch) and torch.autograd.forward_ad.unpack_dual(x).tangent is not None
+
+
+def is_compiling() -> bool:
+    """Whether `torch.compile` or `torch.export` is tracing this call."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_compiling()
+
+
+def uncompiled(function: Callable[P, T]) -> Callable[P, T]:
+    """Have `torch.compile` break its graph around `function`, and leave all that it calls alone."""
+
+    @wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        torch = sys.modules.get("torch")
+        # The compiler runs some frames as they are, and still watches for those that they call.
+        if torch and (is_compiling() or torch._C._dynamo.eval_frame.get_eval_frame_callback()):
+            return torch.compiler.disable(function)(*args, **kwargs)
+        return function(*args, **kwargs)
+
+    return call
+
+
+def same_library(x: Any, y: Any) -> bool:
+    """Whether both are PyTorch's arrays, or both JAX's."""
+    kinds = ("torch", "Tensor"), ("jax", "Array")
+    return any(_library(x, *kind) and _library(y, *kind) for kind in kinds)
+
+
+def asarray(x: Any, like: Array) -> Array:
+    """Host data or an array of its library, where a traced array `like` can be combined with it."""
+    if torch := _library(like, "torch", "Tensor"):
+        return torch.as_tensor(x, device=like.device)
+    return namespace(like).asarray(x)  # JAX moves an uncommitted array to where it is used
 
 
 def stop_gradient(x: Array) -> Array:
@@ -73,13 +118,20 @@ def has_float64(x: Array) -> bool:
     return "float64" in info.dtypes(device=compat.device(x))
 
 
+def gives_single(x: Array) -> bool:
+    """Whether results for `x` are in single precision."""
+    name = str(getattr(x.dtype, "name", x.dtype))  # NumPy prints a foreign byte order as a code
+    return not has_float64(x) or any(kind in name for kind in SINGLE_TYPES)
+
+
 def exact(x: Array) -> AbstractContextManager[Any]:
-    """A context in which products in the widest type of the device of `x` keep their precision.
+    """A context in which products beside `x` keep their precision.
 
     Unlike a back end's `exact`, it leaves PyTorch's TF32 switch alone. A compiled graph would read
     that only when it runs, and float64 does not obey it.
     """
-    if (torch := _library(x, "torch", "Tensor")) and not has_float64(x):
+    torch = _library(x, "torch", "Tensor")
+    if torch and not x.is_meta and torch.is_autocast_enabled(x.device.type):
         return torch.autocast(x.device.type, enabled=False)
     if jax := _library(x, "jax", "Array"):
         return jax.default_matmul_precision("highest")

@@ -2,7 +2,7 @@
 
 import math
 
-from .._backends import Array
+from .._backends import Array, tracing
 from .._data.rows import Block, Rows
 from .._errors import TooLargeError
 from .fitted import Fitted
@@ -10,18 +10,21 @@ from .projection import BlockMap, decompose
 
 
 def to_log_likelihood(model: Fitted, rows: Rows) -> BlockMap:
-    _require_density(model)
     xp, (k, d) = model.backend.xp, model.components.shape
     deviations = _deviations(model)
     log_volume = xp.sum(xp.log(deviations)) + xp.sum(xp.log(model.scale))
     if k < d:
         log_volume = log_volume + (d - k) * xp.log(model.noise)
+    if tracing.is_readable(model.noise):
+        _require_density(model)
+    else:  # a tracer cannot raise for a value
+        log_volume = xp.where(_is_singular(model), math.nan, log_volume)
 
     def log_likelihood(block: Block) -> Array:
         scores, residual = decompose(model, block)
-        distance = xp.sum((scores / deviations) ** 2, axis=1)
+        distance = xp.sum((scores / deviations) ** 2, axis=-1)
         if k < d:
-            distance = distance + xp.sum((residual / model.noise) ** 2, axis=1)
+            distance = distance + xp.sum((residual / model.noise) ** 2, axis=-1)
         return -(distance + d * math.log(2 * math.pi)) / 2 - log_volume
 
     return log_likelihood
@@ -58,9 +61,15 @@ def _with_eigenvalues(model: Fitted, along: Array, elsewhere: Array) -> Array:
     return low_rank + backend.xp.eye(d, dtype=components.dtype, device=backend.device) * elsewhere
 
 
+def _is_singular(model: Fitted) -> Array:
+    k, d = model.components.shape
+    null = model.backend.xp.any(model.null)
+    return null | (model.noise == 0) if k < d else null
+
+
 def _require_density(model: Fitted) -> None:
     xp, (k, d) = model.backend.xp, model.components.shape
-    if xp.any(model.null) or (k < d and model.noise == 0):
+    if _is_singular(model):
         rank = k - int(xp.count_nonzero(model.null))
         raise ValueError(
             f"The model has no density, because its data spans only {rank} of {d} dimensions "

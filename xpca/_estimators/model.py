@@ -4,28 +4,24 @@ import copy
 import html
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
-from .. import _data
-from .._backends import Array, backend_of, move, to_host
-from .._data.rows import Rows
+from .._backends import Array, backend_of, to_host, tracing
+from .._data.rows import Names
 from .._errors import import_extra, warn
 from .._solvers.request import Request
-from . import archive, density, projection
+from . import archive, density, mapping, projection, traced
 from .attributes import Attributes
 from .columns import check_columns
 from .fitted import Fitted
 from .parameters import is_fraction, is_integer, read_feature_weight, require
-from .projection import BlockMap
+from .projection import Prepare
 from .sklearn import Transformer
 from .summary import summarize
 from .torch import autograd
 
-Prepare = Callable[[Fitted, Rows], BlockMap]
-LEAST_HEIGHT = 256  # rows in a block, so that its product outweighs reading the components
 SHOWN_IN_NOTEBOOKS = 10  # components
 
 
@@ -35,6 +31,7 @@ class Model(Attributes, Transformer, ABC):
     _kind: str  # the class name in saved files
     n_components: Any
     whiten: bool
+    feature_weight: Array
 
     def transform(self, X: Array) -> Array:
         """Project (..., d) data to (..., k) scores, in the library and on the device of `X`."""
@@ -43,35 +40,36 @@ class Model(Attributes, Transformer, ABC):
     def inverse_transform(self, X: Array) -> Array:
         """Map (..., k) scores back to (..., d) data."""
         prepare = partial(projection.from_scores, whiten=self.whiten)
-        return self._map(self._model, X, prepare, "d", takes="k")
+        return self._map(self._model_for(X), X, prepare, "d", takes="k")
 
     def reconstruct(self, X: Array) -> Array:
         """`inverse_transform(transform(X))`: the part of `X` that the components describe."""
         prepare = partial(projection.to_reconstruction, whiten=self.whiten)
-        return self._map(self._model, X, prepare, "d")
+        return self._map(self._model_for(X), X, prepare, "d")
 
     def reconstruction_error(self, X: Array) -> Array:
         """Each row's squared distance from its reconstruction."""
-        return self._map(self._model, X, projection.to_reconstruction_error)
+        return self._map(self._model_for(X), X, projection.to_reconstruction_error)
 
     def hotelling_t2(self, X: Array) -> Array:
         """Each row's squared Mahalanobis distance from the mean, within the kept components."""
-        return self._map(self._for_variances(), X, projection.to_hotelling_t2)
+        return self._map(self._for_variances(X), X, projection.to_hotelling_t2)
 
     def score_samples(self, X: Array) -> Array:
         """Each row's log-likelihood under probabilistic PCA."""
-        return self._map(self._for_variances(), X, density.to_log_likelihood)
+        return self._map(self._for_variances(X), X, density.to_log_likelihood)
 
     def score(self, X: Array, y: object = None) -> Any:
-        """The mean of `score_samples`: a float, or a tensor if gradients flow through it."""
+        """The mean of `score_samples`: a float, or an array if it is traced or differentiated."""
         samples = self.score_samples(X)
         samples = samples.compute() if hasattr(samples, "compute") else samples
         if not math.prod(samples.shape):
             raise ValueError("Cannot score 0 samples.")
+        if tracing.is_traced(samples):
+            return tracing.namespace(samples).mean(samples)
         backend = backend_of(samples)
         with backend.exact():
-            mean = backend.xp.mean(samples)
-        return mean if autograd.flows(samples) else float(mean)
+            return float(backend.xp.mean(samples))
 
     def get_covariance(self) -> Array:
         """The (d, d) covariance of the probabilistic PCA model, in the data's own units."""
@@ -81,8 +79,9 @@ class Model(Attributes, Transformer, ABC):
         """The inverse of `get_covariance()`."""
         return self._for_variances().publish(density.precision)
 
+    @tracing.uncompiled
     def truncate(self, n_components: int | float) -> Self:
-        """A new model with fewer components, or a fraction of the variance, as a refit would give."""
+        """A new model with fewer components, or a fraction of the variance, equal to a refit."""
         model, found = self._model, self.n_components_
         k = model.count_for(n_components) if is_fraction(n_components) else n_components
         expected = f"at most {found}, or a fraction of the variance that so many components hold"
@@ -94,23 +93,15 @@ class Model(Attributes, Transformer, ABC):
         )
         smaller = copy.copy(self)
         smaller.n_components = n_components
-        kept = model.truncated(int(k or 0))
-        with model.backend.exact():  # copies, since attributes can be written into
-            smaller._assign(replace(kept, components=kept.components + 0, mean=kept.mean + 0))
+        smaller.feature_weight = read_feature_weight(self.feature_weight)
+        smaller._assign(_copied(model.truncated(int(k or 0))))
         return smaller
 
     def affine(self) -> tuple[Array, Array]:
         """The (k, d) `weight` and (k,) `bias` for which `transform(X)` is `X @ weight.T + bias`."""
         model = self._for_variances() if self.whiten else self._model
-
-        def bias(model: Fitted) -> Array:
-            exact = model.to(model.backend, model.backend.widest)
-            offsets = projection.projection(exact, self.whiten) @ (exact.mean + exact.mean_low)
-            return model.backend.cast(-offsets, model.mean.dtype)
-
-        return model.publish(partial(projection.projection, whiten=self.whiten)), model.publish(
-            bias
-        )
+        weight = model.publish(partial(projection.projection, whiten=self.whiten))
+        return weight, model.publish(partial(projection.bias, whiten=self.whiten))
 
     def summary(self) -> str:
         """A table of each component's standard deviation, share and cumulative share."""
@@ -125,11 +116,17 @@ class Model(Attributes, Transformer, ABC):
         state = self._saved_state()
         archive.write(path, archive.Contents(self._kind, params, self._names, self._output, *state))
 
+    @tracing.uncompiled
     def to_torch(self) -> Any:
-        """A `torch.nn.Module` whose forward is `transform`, with copies of the model as buffers."""
-        import_extra("torch", "torch")
-        from .torch.module import to_module
+        """A `torch.nn.Module` whose forward is `transform`, with copies of the model as buffers.
 
+        A model that is not fitted gives an empty module, for `load_state_dict` to fill.
+        """
+        import_extra("torch", "torch")
+        from .torch.module import PCAModule, to_module
+
+        if not self.__sklearn_is_fitted__():
+            return PCAModule()
         return to_module(self._model.in_users_library(), self.whiten)
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -162,8 +159,12 @@ class Model(Attributes, Transformer, ABC):
         """`Contents.fitted` and `Contents.stream`."""
         return self._model, None
 
-    def _for_variances(self) -> Fitted:
-        model = self._model
+    def _model_for(self, X: Array) -> Fitted:
+        """The model, in a form that can meet `X`."""
+        return self._model if tracing.is_readable(X) else traced.beside(self._unedited(), X)
+
+    def _for_variances(self, X: Array = None) -> Fitted:
+        model = self._model_for(X)
         if model.rotated:
             warn(
                 "components_ was assigned new axes, but explained_variance_ still belongs to the "
@@ -172,9 +173,10 @@ class Model(Attributes, Transformer, ABC):
         return model
 
     def _transform(self, X: Array, sample_weight: Array = None) -> Array:
-        model = self._for_variances() if self.whiten else self._model
+        model = self._for_variances(X) if self.whiten else self._model_for(X)
         prepare = partial(projection.to_scores, whiten=self.whiten)
-        return self._as_output(self._map(model, X, prepare, "k", checked=sample_weight is None), X)
+        scores = self._map(model, X, prepare, "k", checked=sample_weight is None)
+        return scores if isinstance(model, traced.TracedModel) else self._as_output(scores, X)
 
     def _map(
         self,
@@ -186,42 +188,23 @@ class Model(Attributes, Transformer, ABC):
         checked: bool = True,
     ) -> Array:
         """Map each row of `X`, which `takes` "d" or "k" values, to as many as it `gives`."""
-        names, owner, (k, d) = self._names, type(self).__name__, model.components.shape
-        trailing = {"k": (k,), "d": (d,), "": ()}[gives]
+        fitted_names, owner, (k, d) = self._names, type(self).__name__, model.components.shape
 
-        def run(table: Any, first_row: int = 0) -> Array:
-            flows = autograd.flows(table.values, *vars(model).values())
-            natively = flows or backend_of(table.values).gpu
-            rows = _data.read(table, natively=natively, allow_empty=takes == "k" and not k)
+        def check(count: int, names: Names) -> None:
             if takes == "d":
-                check_columns(rows.shape[1], rows.names, d, names, owner)
-            elif rows.shape[1] != k:
-                raise ValueError(
-                    f"X has {rows.shape[1]} columns, but the model has {k} components."
-                )
-            height = (rows.height if gives == "k" else rows.dense_height)(LEAST_HEIGHT)
-            height = (
-                max(1, rows.shape[0]) if flows else height
-            )  # the graph keeps every block anyway
-            return _map_rows(model, prepare, rows, height, trailing, first_row if checked else None)
+                check_columns(count, names, d, fitted_names, owner)
+            elif count != k:
+                raise ValueError(f"X has {count} columns, but the model has {k} components.")
 
-        return _data.map_rows(run, X, trailing)
+        if isinstance(model, traced.TracedModel):
+            check(X.shape[-1] if X.ndim else 0, None)
+            return traced.map_rows(model, prepare, X)
+        return mapping.map_rows(model, X, prepare, gives, check, checked)
 
 
-def _map_rows(
-    model: Fitted,
-    prepare: Prepare,
-    rows: Rows,
-    height: int,
-    trailing: tuple[int, ...],
-    first_row: int | None,
-) -> Array:
-    backend, xp = rows.backend, rows.backend.xp
-    with backend.exact():
-        result = rows.map(prepare(model.to(backend, rows.dtype), rows), height, trailing)
-        # A NaN or infinity in a row spreads to its results, which are quicker to search.
-        if first_row is not None and not xp.isfinite(xp.sum(result)):
-            replace(rows, start=first_row).require_finite()
-        if len(rows.samples) > 1:
-            result = xp.reshape(result, (*rows.samples, *trailing))
-    return result if rows.origin is backend else move(result, rows.origin)
+def _copied(model: Fitted) -> Fitted:
+    """With arrays of its own, since the attributes can be written into."""
+    xp = model.backend.xp
+    with model.backend.exact():
+        arrays = {name: getattr(model, name) for name in traced.ARRAYS}
+        return replace(model, **{name: xp.astype(x, x.dtype) for name, x in arrays.items()})

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 
 from .. import steps
-from .._backends import Array
+from .._backends import Array, tracing
 from .._data.centering import Centering
 from .._data.dense import Dense
 from .._data.rows import Block, Rows
 from .fitted import Fitted
 
 BlockMap = Callable[[Block], Array]
+Prepare = Callable[[Fitted, Rows], BlockMap]
 
 # A mean may be corrected after the product if it adds no more than so many deviations to a score.
 HARMLESS_MEAN = 8
@@ -23,6 +24,21 @@ def projection(model: Fitted, whiten: bool) -> Array:
     xp = model.backend.xp
     flat = model.null | (model.deviations == 0)
     return axes * xp.where(flat, 0.0, 1 / xp.where(flat, 1.0, model.deviations))[:, None]
+
+
+def bias(model: Fitted, whiten: bool) -> Array:
+    """(k,) The scores of the origin. A large mean cancels in them, so the sum is a wide one."""
+    backend = model.backend
+    arrays = projection(model, whiten), model.mean, model.mean_low
+    axes, mean, low = (backend.cast(x, backend.widest) for x in arrays)
+    return backend.cast(-(axes @ mean + axes @ low), model.mean.dtype)
+
+
+def has_small_mean(model: Fitted) -> Array:
+    """Whether the mean can be corrected after the product, at no cost in accuracy."""
+    xp = model.backend.xp
+    added = xp.linalg.vector_norm(model.components * (model.mean / model.scale), axis=-1)
+    return xp.all(added <= HARMLESS_MEAN * model.deviations)
 
 
 def reconstruction(model: Fitted, whiten: bool) -> Array:
@@ -54,12 +70,12 @@ def to_reconstruction(model: Fitted, rows: Rows, whiten: bool) -> BlockMap:
 
 def to_hotelling_t2(model: Fitted, rows: Rows) -> BlockMap:
     project = to_scores(model, rows, whiten=True)
-    return lambda block: model.backend.xp.sum(project(block) ** 2, axis=1)
+    return lambda block: model.backend.xp.sum(project(block) ** 2, axis=-1)
 
 
 def to_reconstruction_error(model: Fitted, rows: Rows) -> BlockMap:
     xp = model.backend.xp
-    return lambda block: xp.sum((decompose(model, block)[1] * model.scale) ** 2, axis=1)
+    return lambda block: xp.sum((decompose(model, block)[1] * model.scale) ** 2, axis=-1)
 
 
 def decompose(model: Fitted, block: Block) -> tuple[Array, Array]:
@@ -72,12 +88,11 @@ def decompose(model: Fitted, block: Block) -> tuple[Array, Array]:
 
 def _centering(model: Fitted, rows: Rows) -> Centering:
     """A large mean must go before the product, or it cancels the digits that matter."""
-    xp, first = model.backend.xp, True
+    first = True
     if not model.deviations.shape[0]:
         first = False
     elif rows.sparse:  # only columns that are full anyway can have one
         first = abs(model.mean) > HARMLESS_MEAN * model.deviations[0] * model.scale
-    elif rows.shape[0] > rows.dense_height():  # for less, the copy is quicker than the question
-        added = xp.linalg.vector_norm(model.components * (model.mean / model.scale), axis=1)
-        first = not xp.all(added <= HARMLESS_MEAN * model.deviations)
+    elif tracing.is_readable(rows.array) and rows.shape[0] > rows.dense_height():
+        first = not has_small_mean(model)  # for fewer rows, the copy is quicker than the question
     return Centering.of(model.backend, model.mean, model.mean_low, first)

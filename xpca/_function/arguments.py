@@ -3,8 +3,6 @@
 from numbers import Integral
 from typing import Any, NamedTuple
 
-import array_api_compat as compat
-
 from .._backends import HOST, Array, backend_of, move, tracing
 
 # Variance divides by the sum of the weights less 1. Weights that were normalized to sum to 1 may
@@ -45,13 +43,9 @@ def read(X: Any, k: Any, center: Any, standardize: Any, weights: Any) -> tuple[A
         weights = _weights(weights, X)
 
     traced = tracing.is_traced(X) or tracing.is_traced(weights)
-    double = tracing.has_float64(X)
-    single = not double or any(name in _type_name(X) for name in _SINGLE_TYPES)
+    double, single = tracing.has_float64(X), tracing.gives_single(X)
     headroom = single and (double or not traced)  # the host lends its float64 where it can
     return X, weights, Options(int(k), bool(center), bool(standardize), single, headroom)
-
-
-_SINGLE_TYPES = ("float8", "float16", "float32", "complex32", "complex64")  # bfloat16 too
 
 
 def _type_name(x: Array) -> str:
@@ -101,7 +95,7 @@ def _beside(weights: Any, X: Array) -> Array:
             )
         return weights
     if not tracing.is_readable(X):
-        return xp.asarray(weights, device=compat.device(X))
+        return tracing.asarray(weights, like=X)
     weights = _numbers(weights, "sample_weight")
     narrow = not tracing.has_float64(X) and "complex" not in _type_name(weights)
     return move(weights, backend_of(X), xp.float32 if narrow else None)

@@ -6,17 +6,16 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from ..._backends import is_instance
+from ..._backends import is_instance, tracing
 from ..fitted import Fitted
 
 
 def flows(x: Any, *others: Any) -> bool:
-    """Whether `x` is a tensor, and autograd is recording it or one of the `others`."""
-    return (
-        is_instance(x, "torch", "Tensor")
-        and sys.modules["torch"].is_grad_enabled()
-        and any(getattr(value, "requires_grad", False) for value in (x, *others))
-    )
+    """Whether `x` is a tensor, and it or one of the `others` is differentiated, in either mode."""
+    if not is_instance(x, "torch", "Tensor"):
+        return False
+    tensors = (y for y in (x, *others) if isinstance(y, sys.modules["torch"].Tensor))
+    return any(map(tracing.is_differentiated, tensors))
 
 
 @contextmanager

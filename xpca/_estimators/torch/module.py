@@ -1,25 +1,51 @@
 """A fitted model as a `torch.nn.Module`."""
 
-import torch
+from typing import Any
 
-from ..._backends import Array, backend_of, move
+import torch
+from torch.nn.functional import linear
+
+from ..._backends import Array, backend_of, move, tracing
+from ..._data.rows import CPU_BLOCK
+from ..._errors import NotFittedError
+from .. import projection
 from ..fitted import Fitted
-from ..projection import projection, reconstruction
+from ..mapping import LEAST_HEIGHT
+
+SHAPES = {
+    "mean": (0,),  # (d,)
+    "mean_low": (0,),  # (d,), what rounding took from `mean`
+    "projection": (0, 0),  # (d, k)
+    "reconstruction": (0, 0),  # (k, d)
+    "bias": (0,),  # (k,), the scores of the origin
+    "bias_low": (0,),  # (k,), the scores of `mean`
+    "small_mean": (),  # whether adding `bias` is as accurate as centring first
+}
 
 
 class PCAModule(torch.nn.Module):
-    """Maps (..., d) data to (..., k) scores. It has buffers and no parameters."""
+    """Maps (..., d) data to (..., k) scores. It has buffers and no parameters.
 
-    def __init__(self, **buffers: Array) -> None:
+    A new one is empty, and takes its shapes and type from the first state that it loads.
+    """
+
+    _is_linear = False  # `small_mean`, where reading it needs no wait and breaks no graph
+
+    def __init__(self) -> None:
         super().__init__()
-        for name, value in buffers.items():
-            self.register_buffer(name, value)
+        for name, shape in SHAPES.items():
+            self.register_buffer(name, torch.zeros(shape))
 
-    def forward(self, x: Array) -> Array:
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only this very test)
+            if isinstance(x, torch.Tensor) and x.dtype == self._buffers["mean"].dtype:
+                return self._in_one_product(x)
+        self._require_state()
         centered = x - self.mean - self.mean_low
         return centered @ self.projection.to(centered.dtype)
 
-    def inverse_transform(self, scores: Array) -> Array:
+    def inverse_transform(self, scores: torch.Tensor) -> torch.Tensor:
+        self._require_state()
         dtype = torch.promote_types(scores.dtype, self.mean.dtype)
         return scores.to(dtype) @ self.reconstruction.to(dtype) + self.mean_low + self.mean
 
@@ -27,20 +53,58 @@ class PCAModule(torch.nn.Module):
         d, k = self.projection.shape
         return f"n_features={d}, n_components={k}"
 
+    def _in_one_product(self, x: Array) -> Array:
+        buffers = self._buffers  # looking them up as attributes would show in a small call
+        mean, weight = buffers["mean"], buffers["projection"].t()
+        if self._is_linear:
+            return linear(x, weight, buffers["bias"])
+        if not mean.numel():
+            self._require_state()
+        bias = buffers["bias_low"]
+        if tracing.is_compiling() or x.numel() <= CPU_BLOCK or not x.is_cpu or tracing.is_traced(x):
+            return linear(x - mean, weight, bias)
+        # A centred block is still in cache for its product, where a whole copy would not be.
+        blocks = x.reshape(-1, x.shape[-1]).split(max(LEAST_HEIGHT, CPU_BLOCK // x.shape[-1]))
+        scores = torch.cat([linear(block - mean, weight, bias) for block in blocks])
+        return scores.reshape(*x.shape[:-1], len(bias))
+
+    def _require_state(self) -> None:
+        if self.mean.numel() == 0:
+            raise NotFittedError(
+                "This module is empty, as its model was not fitted. Call load_state_dict on it, "
+                "or fit before calling to_torch."
+            )
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
+        given = {name: state[prefix + name] for name in SHAPES if prefix + name in state}
+        if list(given) == list(SHAPES)[:4]:  # as version 0.1 saved it
+            given["bias_low"] = -given["mean_low"] @ given["projection"]
+            given["bias"] = given["bias_low"] - given["mean"] @ given["projection"]
+            given["small_mean"] = torch.zeros(())
+        if not self.mean.numel():
+            for name, value in given.items():
+                setattr(self, name, torch.empty_like(value, device=self.mean.device))
+        state = state | {prefix + name: value for name, value in given.items()}
+        super()._load_from_state_dict(state, prefix, *others)
+        self._is_linear = not self.small_mean.is_meta and bool(self.small_mean)
+
 
 def to_module(model: Fitted, whiten: bool) -> PCAModule:
     with model.backend.exact():
+        axes = projection.projection(model, whiten)
         arrays = {
             "mean": model.mean,
             "mean_low": model.mean_low,
-            "projection": projection(model, whiten).T,
-            "reconstruction": reconstruction(model, whiten),
+            "projection": axes.T,
+            "reconstruction": projection.reconstruction(model, whiten),
+            "bias": projection.bias(model, whiten),
+            "bias_low": -(axes @ model.mean_low),
+            "small_mean": model.backend.cast(projection.has_small_mean(model), model.mean.dtype),
         }
     backend = backend_of(_as_tensor(model.mean))
-    layout = torch.contiguous_format
-    return PCAModule(
-        **{k: move(v, backend).detach().clone(memory_format=layout) for k, v in arrays.items()}
-    )
+    module = PCAModule().to(backend.device)
+    module.load_state_dict({name: move(x, backend).contiguous() for name, x in arrays.items()})
+    return module
 
 
 def _as_tensor(x: Array) -> Array:

@@ -1,0 +1,65 @@
+"""Applying a fitted model to the user's rows: read them, check them, and map each block."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from .. import _data
+from .._backends import Array, backend_of, move, tracing
+from .._data.rows import Block, Names, Rows
+from .fitted import Fitted
+from .projection import BlockMap, Prepare
+from .torch import autograd
+
+LEAST_HEIGHT = 256  # rows in a block, so that its product outweighs reading the components
+
+
+@tracing.uncompiled
+def map_rows(
+    model: Fitted,
+    X: Array,
+    prepare: Prepare,
+    gives: str,
+    check_columns: Callable[[int, Names], None],
+    check_values: bool,
+) -> Array:
+    """Map each row of `X` to the "d" or "k" values that `prepare` gives, or to one for ""."""
+    k, d = model.components.shape
+    trailing = {"k": (k,), "d": (d,), "": ()}[gives]
+
+    def run(table: Any, first_row: int = 0) -> Array:
+        flows = autograd.flows(table.values, *vars(model).values())
+        natively = flows or backend_of(table.values).gpu
+        rows = _data.read(table, natively=natively, allow_empty=not k)
+        check_columns(rows.shape[1], rows.names)
+        backend, xp = rows.backend, rows.backend.xp
+        with backend.exact():
+            function = prepare(model.to(backend, rows.dtype), rows)
+            if flows and not check_values:
+                function = _around_nonfinite(function, xp)
+            result = rows.map(function, _height(rows, gives, flows), trailing)
+            # A NaN or infinity in a row spreads to its results, which are quicker to search.
+            if check_values and not xp.isfinite(xp.sum(result)):
+                replace(rows, start=first_row).require_finite()
+            if len(rows.samples) > 1:
+                result = xp.reshape(result, (*rows.samples, *trailing))
+        return result if rows.origin is backend else move(result, rows.origin)
+
+    return _data.map_rows(run, X, trailing)
+
+
+def _height(rows: Rows, gives: str, flows: bool) -> int:
+    if flows or not rows.shape[1]:  # a graph keeps every block anyway
+        return max(1, rows.shape[0])
+    return (rows.height if gives == "k" else rows.dense_height)(LEAST_HEIGHT)
+
+
+def _around_nonfinite(function: BlockMap, xp: Any) -> BlockMap:
+    """A row that is not finite maps to NaN, but stays out of the model's gradients."""
+
+    def guarded(block: Block) -> Array:
+        finite = xp.all(xp.isfinite(block.values), axis=-1, keepdims=True)
+        result = function(block.where(finite))
+        return xp.where(finite if result.ndim > 1 else finite[:, 0], result, xp.nan)
+
+    return guarded

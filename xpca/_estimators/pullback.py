@@ -1,0 +1,203 @@
+"""From a loss's gradients in a fitted model to its gradients in the rows and their weights.
+
+Let z be a row as the fit decomposed it, in units that make the trace of the covariance C one, and
+let V hold the components as rows. To first order, the model's spectrum changes the loss by
+
+    trace(G dC), where G = (A.T @ V + V.T @ A) / 2 + b (I - V.T @ V).
+
+A is (k, d) and b is a number, so G is never formed, and the rows are read a block at a time. Only
+gaps that involve a kept eigenvalue enter A, so ties among the discarded ones do no harm.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from .._backends import HOST, Array, DType, move, to_host
+from .._data.centered import Centered
+from .._data.moments import split_sum
+from .._data.rows import Rows, total
+from .._data.scaling import Options, Scaling
+from .._data.scan import scan_columns
+from .._errors import AccuracyWarning, warn
+from .._solvers.lanczos import Operator
+from . import resolvent
+from .fitted import Fitted, _dimensions
+
+TIE = 8  # roundings of the largest deviation, within which two variances cannot be told apart
+RESIDUAL = {32: 1e-5, 64: 1e-11}  # relative, by the bits of the result: its own rounding, or near
+STEEP = 1e-3  # of the first deviation; float32 products resolve a smaller one to under 4 digits
+
+
+class Gradients(NamedTuple):
+    """Of the loss, in the arrays of `Fitted` that have these names."""
+
+    components: Array
+    deviations: Array
+    shares: Array
+    noise: Array
+    mean: Array
+    scale: Array
+
+
+def pull_back(rows: Rows, options: Options, model: Fitted, given: Gradients) -> tuple[Array, Array]:
+    """The (n, d) gradient in the rows, and the (n,) gradient in their weights."""
+    backend, xp, (k, d) = rows.backend, rows.backend.xp, model.components.shape
+    model = model.to(backend, backend.widest)
+    given = Gradients(*(move(x, backend, backend.widest) for x in given))
+    columns = scan_columns(rows, options._replace(center=True))
+    scaling = Scaling.of(columns.moments, options)
+    unit = scaling.unit * math.sqrt(scaling.total / (model.weight - 1)) or 1.0
+    dtype = _working_type(rows, model, scaling)
+
+    # An eigenvalue is stationary in its eigenvector, so these terms hold the components fixed.
+    to_total = -float(given.shares @ model.shares)
+    flat = model.null | (model.deviations == 0)
+    to_variances = xp.where(flat, 0.0, given.deviations * (unit / model.deviations) * unit / 2)
+    A = (to_variances + given.shares + to_total)[:, None] * model.components
+    b = to_total
+    if noise := float(model.noise):
+        axes_left = _dimensions(model.rows, model.weight, d) - k
+        b += float(given.noise) * (unit / noise) * unit / (2 * axes_left)
+    if xp.any(given.components):
+        A += _through_gaps(Centered.of(rows, scaling, dtype), scaling, model, given.components)
+    return _to_rows(rows, options, columns, model, given, A, b, unit, dtype)
+
+
+def _working_type(rows: Rows, model: Fitted, scaling: Scaling) -> DType:
+    """The input's own, unless its range or its precision would not do."""
+    deviations = to_host(model.deviations)[~to_host(model.null)]
+    steep = len(deviations) and deviations[-1] < STEEP * deviations[0]
+    return rows.backend.widest if steep or scaling.unit != 1 else rows.dtype
+
+
+def _through_gaps(data: Centered, scaling: Scaling, model: Fitted, gradient: Array) -> Array:
+    """(k, d) Solve `(variance_i - C) u_i = gradient_i`, orthogonally to component i.
+
+    The loss then changes by `sum(u_i @ dC @ v_i)`.
+    """
+    backend, xp, host, V = data.backend, data.backend.xp, HOST.xp, model.components
+    (k, d), trace, eps = V.shape, scaling.total or 1.0, backend.eps(data.rows.dtype)
+    # The fit's variances may be off by its tolerance, which would hide a tie.
+    variances = to_host(data.scatter_along(backend.cast(V.T, data.dtype))).diagonal() / trace
+    null, largest = to_host(model.null), variances.max()
+    margins = TIE * eps * host.sqrt(variances * largest) + eps**2 * largest
+    size = float(xp.max(abs(gradient))) or 1.0
+
+    along = gradient @ V.T
+    twists, gaps = to_host(along - along.T), variances[:, None] - variances
+    tied = (abs(gaps) <= host.maximum(margins[:, None], margins)) | (null[:, None] & null)
+    left_out = abs(twists * tied).max()  # turning within a tie is free if the loss does not care
+    pull = move(host.where(tied, 0.0, twists / gaps / 2), backend, V.dtype) @ V
+
+    if k < d:
+        outside = (gradient - along @ V) / size
+        part, whole = (
+            to_host(xp.linalg.vector_norm(x, axis=1)) for x in (outside, gradient / size)
+        )
+        allowed = RESIDUAL[xp.finfo(data.rows.dtype).bits] * part + eps * whole
+        operator = Operator(lambda block: data.normal_times(block) / trace, d, backend, data.dtype)
+
+        def ties_with(discarded: Array) -> Array:
+            return (discarded[:, None] >= variances - margins) | null
+
+        with data.repeated_products():
+            found = resolvent.solve(operator, V.T, variances, outside.T, allowed, ties_with)
+        pull, left_out = pull + found.vectors.T * size, max(left_out, found.left_out * size)
+        if not found.converged:
+            warn(
+                "The gradient of the components did not converge, as the last of them nearly ties "
+                "with many others. Ask for fewer components.",
+                AccuracyWarning,
+            )
+    if left_out > eps**0.5 * size:
+        warn(
+            "A component that the loss depends on has a repeated eigenvalue, so its direction "
+            "has no derivative. That part of the gradient is left out.",
+            AccuracyWarning,
+        )
+    return pull
+
+
+def _to_rows(
+    rows: Rows,
+    options: Options,
+    columns: Scaling,
+    model: Fitted,
+    given: Gradients,
+    A: Array,
+    b: float,
+    unit: float,
+    dtype: DType,
+) -> tuple[Array, Array]:
+    """The chain rule through C, the mean and the scale, each of which is a sum over the rows."""
+    backend, xp, (n, d), k = rows.backend, rows.backend.xp, rows.shape, A.shape[0]
+    moments, divisor, V = columns.moments, model.weight - 1, model.components
+    mean, low = split_sum(moments.shift, moments.offset, backend, dtype)
+    to_rows = xp.empty((n, d), dtype=rows.dtype, device=backend.device)
+    to_weights = xp.empty(n, dtype=backend.widest, device=backend.device)
+    weights = xp.ones_like(to_weights) if rows.weights is None else rows.weights
+    factor, there, back, to_mean, shares = (
+        backend.cast(x, dtype)
+        for x in (
+            1 / (model.scale * unit),
+            xp.concat([V, A]).T,
+            xp.concat([A, V]),
+            given.mean * (options.center * divisor / model.weight),
+            weights[:, None] / divisor,
+        )
+    )
+
+    def through_covariance(at: slice, block: Array) -> Array:
+        """Fill in the gradients, and sum what the loss gains from stretching each column of z."""
+        centered = block - mean
+        centered -= low
+        z = (centered if options.center else block) * factor
+        products = z @ there
+        to_z = products @ back  # 2 G z
+        forms = xp.sum(products[:, :k] * products[:, k:], axis=1)  # z G z
+        if b:
+            residual = z - products[:, :k] @ back[k:, :]
+            to_z += 2 * b * residual
+            forms += b * xp.vecdot(residual, residual)
+        to_weights[at] = forms + centered @ to_mean
+        to_z *= shares[at]
+        gains = 0
+        if options.standardize:
+            gains = backend.column_sums(xp.where(shares[at] > 0, to_z * z, 0.0))
+        to_z *= factor
+        to_z += shares[at] * to_mean
+        to_rows[at] = to_z
+        return gains
+
+    gains = _over_blocks(rows, dtype, through_covariance)
+    if options.standardize:
+        spread = moments.norms / math.sqrt(divisor)
+        inverse = backend.cast(xp.where(spread > 0, 1 / spread, 0.0), dtype)
+        to_log_scale = backend.cast(given.scale * model.scale - gains, dtype)
+
+        def through_scale(at: slice, block: Array) -> int:
+            standard = (block - mean - low) * inverse
+            to_rows[at] += standard * (to_log_scale * inverse) * shares[at]
+            to_weights[at] += (standard * standard) @ to_log_scale / 2
+            return 0
+
+        _over_blocks(rows, dtype, through_scale)
+    # A weight also raises the divisor. Rows that are not finite have weight 0, and no derivative.
+    to_weights -= xp.sum(xp.where(weights > 0, weights * to_weights, 0.0)) / divisor
+    if rows.present is not None:
+        to_rows[~rows.present[:, 0]] = 0
+    return to_rows, xp.where(xp.isfinite(to_weights) | (weights > 0), to_weights, 0.0) / divisor
+
+
+def _over_blocks(rows: Rows, dtype: DType, visit: Callable[[slice, Array], Array]) -> Array:
+    """The sum of `visit` over the blocks, which show even the rows of weight 0 as they are."""
+
+    def one_part(part: Rows) -> Array:
+        return total(
+            visit(slice(part.start + at.start, part.start + at.stop), block.dense())
+            for at, block in part.blocks(part.dense_height(), dtype)
+        )
+
+    return replace(rows, present=None).reduce(one_part, total)

@@ -1,0 +1,74 @@
+"""The estimators under a tracer. A fitted model maps rows there, and a fit is refused.
+
+A tracer's arrays have no values to check and no memory to view. So the model is brought to them,
+and the functions of projection.py take all the rows as one block.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from .._backends import HOST, Array, Backend, to_host, tracing
+from .._data.dense import Dense, DenseRows
+from .fitted import PER_COMPONENT, Fitted
+from .projection import Prepare
+
+ARRAYS = (*PER_COMPONENT, "noise", "mean", "mean_low", "scale")
+
+
+@dataclass(frozen=True)
+class TracedModel(Fitted):
+    """A model whose arrays a tracer holds, so that `backend_of` cannot be asked about them."""
+
+    @property
+    def backend(self) -> Backend:
+        return Backend(tracing.namespace(self.components), None, self.components.dtype)
+
+
+def beside(model: Fitted, X: Array) -> TracedModel:
+    """`model.with_edits().to(...)` for the library, device and precision of a traced `X`."""
+    xp = tracing.namespace(X)
+    if "complex" in str(X.dtype):
+        raise ValueError("Complex data not supported by the estimators. Use xpca.pca(X).")
+    if not tracing.has_float64(X):
+        model = model.with_edits().to(HOST, HOST.xp.float32)
+    dtype = xp.float32 if tracing.gives_single(X) else xp.float64
+
+    def bring(x: Array) -> Array:
+        native = isinstance(x, HOST.xp.ndarray) or tracing.same_library(x, X)
+        return tracing.asarray(x if native else to_host(x), like=X)
+
+    found = {name: bring(getattr(model, name)) for name in ARRAYS}
+    if "variances" in vars(model):
+        variances, deviations = bring(model.variances), found["deviations"]
+        found["deviations"] = xp.where(variances == deviations**2, deviations, variances**0.5)
+    arrays = {name: x if name == "null" else xp.astype(x, dtype) for name, x in found.items()}
+    arrays["mean_low"] = xp.astype(found["mean"] - arrays["mean"] + found["mean_low"], dtype)
+    facts = {name: getattr(model, name) for name in ("rows", "weight", "solver", "rotated")}
+    return TracedModel(**arrays, **facts, like=X)
+
+
+def map_rows(model: TracedModel, prepare: Prepare, X: Array) -> Array:
+    """Map (..., d) rows, or the single (d,) row that `vmap` makes of a table."""
+    if X.ndim == 1:
+        return map_rows(model, prepare, X[None, :])[0, ...]
+    backend = model.backend
+    with tracing.exact(X):
+        X = backend.cast(X, model.components.dtype)
+        rows = DenseRows(X, backend, input_eps=0.0, origin=backend)
+        return prepare(model, rows)(Dense(backend, X))
+
+
+def require_eager(*inputs: Any) -> None:
+    """Refuse the inputs of a fit if it cannot read them, or would drop their tangents."""
+    for x in inputs:
+        if not tracing.is_readable(x):
+            raise TypeError(
+                "An estimator's fit reads the values of its data, and jit, vmap, jax.grad, "
+                "torch.func, torch.export and the meta device hide them. Use xpca.pca(X, k) "
+                "there, or fit outside and call transform inside."
+            )
+        if tracing.has_tangent(x):
+            raise NotImplementedError(
+                "An estimator's fit has no forward-mode derivative. Use xpca.pca(X, k), which has "
+                "one, or detach the input."
+            )
