@@ -35,6 +35,15 @@ def gpt2_mlp(n):
     return _inside_distilgpt2(n, lambda model: model.h[2].mlp.act)
 
 
+def gpt2_keys(n, context=640):
+    """The keys of one attention head after another, `context` tokens for each."""
+    tokenizer, model = _pretrained("distilbert/distilgpt2")
+    count = -(-n // (context * model.config.n_layer * model.config.n_head))
+    tokens = tokenizer(_english(), return_tensors="pt", verbose=False).input_ids[0]
+    cache = model(tokens[: count * context].reshape(count, context), use_cache=True).past_key_values
+    return torch.stack([layer.keys for layer in cache.layers], dim=1)
+
+
 def minilm_sentences(n):
     tokenizer, model = _pretrained("sentence-transformers/all-MiniLM-L6-v2")
     words = _english().split()
