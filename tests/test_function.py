@@ -14,6 +14,8 @@ from xpca._function import chunks, solvers, subspace
 from .backends import PLACES, assert_beside, to_numpy
 from .reference import bound, with_spectrum
 
+pytestmark = pytest.mark.views  # `pca` moves CPU arrays to NumPy by a route of its own
+
 
 def batch(rng, n, d, items=3, values=None, mean=1.0):
     values = 1 / np.arange(1, min(n - 1, d) + 1) if values is None else values
@@ -117,11 +119,15 @@ def hard_cases(dtype, reach=0.9):
 
 # Eager calls, on every back end
 
+# JAX compiles each operation for each new shape, so the tests with the most shapes leave it out.
+many_shapes = pytest.mark.places(where=lambda place: place.module != "jax")
+
 
 @pytest.mark.parametrize(
     "options", [{}, {"center": False}, {"standardize": True}, {"weighted": True}], ids=str
 )
 @pytest.mark.parametrize(("n", "d", "k"), [(30, 5, None), (8, 20, 4), (130, 150, 2)])
+@many_shapes
 def test_each_item_gets_what_the_estimator_gives(place, dtype, rng, n, d, k, options):
     X, options = batch(rng, n, d, 2).astype(dtype), dict(options)
     weights = rng.integers(1, 4, (2, n)) if options.pop("weighted", False) else None
@@ -142,6 +148,7 @@ def test_hard_cases_meet_the_contract(place, dtype):
 
 
 @pytest.mark.parametrize(("n", "d", "k"), [(30, 5, 5), (8, 20, 8), (130, 150, 2), (150, 130, 2)])
+@many_shapes
 def test_complex_items(place, dtype, rng, n, d, k):
     X = (batch(rng, n, d, 2) + 0.3j * batch(rng, n, d, 2)).astype(np.result_type(dtype, 1j))
     check(place, X, k, rng.integers(1, 3, n), standardize=True)
@@ -225,6 +232,7 @@ def test_rows_of_weight_zero_are_projected_if_they_can_be(place, rng):
 
 
 @pytest.mark.parametrize("shape", [(), (2, 0), (7,), (2, 4)])
+@many_shapes
 def test_leading_axes_survive_chunking(place, rng, monkeypatch, shape):
     monkeypatch.setattr(chunks, "_chunk_size", lambda *_: 3)
     X = rng.standard_normal((*shape, 6, 4)).astype(np.float32)
@@ -246,13 +254,16 @@ def test_memory_does_not_grow_with_the_batch(rng):
     assert peak < X.nbytes / 4
 
 
-@pytest.mark.parametrize("kind", ["float16", "int16", "uint8", "bool"])
-def test_other_types(place, rng, kind):
-    if kind == "float16" and place.module == "array_api_strict":
-        pytest.skip("the standard has no half precision")
+@pytest.mark.parametrize("kind", ["int16", "uint8", "bool"])
+def test_integers_give_the_widest_type(place, rng, kind):
     X = (rng.integers(0, 3, (2, 30, 4)) * 100).astype(kind)
-    double = kind != "float16" and place.has_float64
-    assert check(place, X, 3).scores.dtype == (np.float64 if double else np.float32)
+    assert check(place, X, 3).scores.dtype == (np.float64 if place.has_float64 else np.float32)
+
+
+@pytest.mark.places(where=lambda place: place.module != "array_api_strict")  # it has no float16
+def test_half_precision_gives_single(place, rng):
+    X = (rng.integers(0, 3, (2, 30, 4)) * 100).astype("float16")
+    assert check(place, X, 3).scores.dtype == np.float32
 
 
 def test_lists_and_foreign_byte_order(rng):
@@ -464,6 +475,11 @@ def jitted(jax):
 def test_jax_jit_meets_the_contract_without_float64(jax, name):
     X, k, options = hard_cases("float32", 0.8)[name]  # XLA flushes subnormal numbers to zero
     check(PLACES["jax"], X, k, run=jitted(jax), **options)
+
+
+def test_jax_complex_items_in_chunks(jax, rng, monkeypatch):
+    monkeypatch.setattr(chunks, "_chunk_size", lambda *_: 2)
+    check(PLACES["jax"], (batch(rng, 8, 5) + 0.3j * batch(rng, 8, 5)).astype(np.complex64), 3)
 
 
 def test_jax_with_float64(jax, rng):
