@@ -11,6 +11,7 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 import array_api_compat as compat
+import numpy as np
 
 Array = Any
 P = ParamSpec("P")
@@ -32,6 +33,8 @@ def is_readable(x: Any) -> bool:
 
     A tracer that is active captures even the work on arrays that were made outside it.
     """
+    if isinstance(x, np.ndarray):
+        return True
     if torch := _library(x, "torch", "Tensor"):
         return not (
             torch.compiler.is_compiling()  # first, since the compiler cannot trace the others
@@ -116,6 +119,12 @@ def has_float64(x: Array) -> bool:
         return jax.config.jax_enable_x64
     info = namespace(x).__array_namespace_info__()
     return "float64" in info.dtypes(device=compat.device(x))
+
+
+def is_complex(x: Array) -> bool:
+    if isinstance(x, np.ndarray):  # printing its type takes longer than a small product
+        return x.dtype.kind == "c"
+    return "complex" in str(x.dtype)
 
 
 def gives_single(x: Array) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from .. import _data
-from .._backends import Array, backend_of, move, tracing
+from .._backends import HOST, Array, backend_of, move, tracing
 from .._data.rows import Block, Names, Rows
 from .fitted import Fitted
 from .projection import BlockMap, Prepare
@@ -26,9 +26,10 @@ def map_rows(
     """Map each row of `X` to the "d" or "k" values that `prepare` gives, or to one for ""."""
     k, d = model.components.shape
     trailing = {"k": (k,), "d": (d,), "": ()}[gives]
+    recorded = () if model.backend is HOST else vars(model).values()  # NumPy's hold no graph
 
     def run(table: Any, first_row: int = 0) -> Array:
-        flows = autograd.flows(table.values, *vars(model).values())
+        flows = autograd.flows(table.values, *recorded)
         natively = flows or backend_of(table.values).gpu
         rows = _data.read(table, natively=natively, allow_empty=not k)
         check_columns(rows.shape[1], rows.names)

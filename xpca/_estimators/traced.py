@@ -27,7 +27,7 @@ class TracedModel(Fitted):
 def beside(model: Fitted, X: Array) -> TracedModel:
     """`model.with_edits().to(...)` for the library, device and precision of a traced `X`."""
     xp = tracing.namespace(X)
-    if "complex" in str(X.dtype):
+    if tracing.is_complex(X):
         raise ValueError("Complex data not supported by the estimators. Use xpca.pca(X).")
     if not tracing.has_float64(X):
         model = model.with_edits().to(HOST, HOST.xp.float32)

@@ -12,10 +12,7 @@ from ..fitted import Fitted
 
 def flows(x: Any, *others: Any) -> bool:
     """Whether `x` is a tensor, and it or one of the `others` is differentiated, in either mode."""
-    if not is_instance(x, "torch", "Tensor"):
-        return False
-    tensors = (y for y in (x, *others) if isinstance(y, sys.modules["torch"].Tensor))
-    return any(map(tracing.is_differentiated, tensors))
+    return is_instance(x, "torch", "Tensor") and any(map(tracing.is_differentiated, (x, *others)))
 
 
 @contextmanager
