@@ -21,6 +21,7 @@ input nor the accuracy of the result. `xpca.PCA` and `xpca.pca` call them and ad
 
 from typing import Any
 
+from ._backends.tracing import is_complex
 from ._backends.tracing import namespace as array_namespace
 
 __all__ = ["center", "covariance", "eigh", "project", "reconstruct"]
@@ -62,8 +63,7 @@ def reconstruct(scores: _Array, axes: _Array, mean: _Array) -> _Array:
 
 def _adjoint(matrix: _Array) -> _Array:
     """The transpose, conjugated if it is complex."""
-    xp = array_namespace(matrix)
-    return xp.conj(matrix.mT) if matrix.dtype in (xp.complex64, xp.complex128) else matrix.mT
+    return array_namespace(matrix).conj(matrix.mT) if is_complex(matrix) else matrix.mT
 
 
 def _descending_eigh(C: _Array) -> tuple[_Array, _Array]:

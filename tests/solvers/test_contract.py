@@ -69,7 +69,7 @@ def test_every_direct_solver_meets_the_contract(place, dtype, solver, case, rng)
 
 @pytest.mark.parametrize("case", INPUTS)
 def test_krylov_meets_the_contract(place, dtype, case, monkeypatch, rng):
-    """Each input is tiled, with its columns scaled a little, until it is large enough to iterate on."""
+    """Each input is tiled until it is large enough to iterate on, and its columns are scaled."""
     make, k = INPUTS[case]
     X = make(rng)
     copies = [-(-LANCZOS_SIDE // size) for size in X.shape]

@@ -21,6 +21,8 @@ SINGLE_TYPES = ("float8", "float16", "float32", "complex32", "complex64")  # bfl
 
 def namespace(x: Array) -> Any:
     """The array API namespace of `x`."""
+    if isinstance(x, np.ndarray):
+        return np  # which needs no wrapper
     if _library(x, "torch", "Tensor"):
         import array_api_compat.torch as xp  # the compiler warns of `array_namespace`'s cache
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from .._backends import Array, Backend, DType, floats
 from .centering import LARGE_MEAN, Centering, are_small
-from .moments import Moments, split_sum
+from .moments import split_sum
 from .rows import Block, Fold, Rows, cut, total
 from .scaling import Scaling
 
@@ -44,15 +44,14 @@ class Centered:
         centering = Centering.of(backend, *mean, first)
         factor = None if lowest == highest == 1 else backend.cast(factor, dtype)[None, :]
         if max(highest, 1 / smallest) > SAFE_FACTOR:
-            centering, factor = (
-                replace(centering, after=centering.after * factor, factor=factor),
-                None,
-            )
-        return cls.using(rows, centering, factor)
+            centering, factor = centering.scaled_first(factor), None
+        return cls.using(rows, dtype, centering, factor)
 
     @classmethod
-    def using(cls, rows: Rows, centering: Centering, factor: Array = None) -> "Centered":
-        backend, dtype, roots = rows.backend, centering.after.dtype, None
+    def using(
+        cls, rows: Rows, dtype: DType, centering: Centering, factor: Array = None
+    ) -> "Centered":
+        backend, roots = rows.backend, None
         if rows.weights is not None:
             roots = backend.cast(backend.xp.sqrt(rows.weights), dtype)[:, None]
         return cls(rows, dtype, _Factors(centering, roots, factor))
@@ -129,20 +128,11 @@ class Centered:
         return self.rows.reduce(one_part, fold, least)
 
 
-def checksum(rows: Rows, moments: Moments, vectors: Array, dtype: DType) -> Array:
-    """`vectors.T @ E @ vectors` for the error E in the scatter of `rows`. No GPU is waited for."""
-    backend, mean = rows.backend, (moments.shift, moments.offset)
-    means = abs(moments.shift + moments.offset) * moments.weight**0.5 / moments.norms
-    if rows.sparse:
-        first = means > LARGE_MEAN
-    else:
-        first = backend.gpu or not are_small(means, backend)
-    centering = Centering.of(backend, *split_sum(*mean, backend, dtype), first)
-    vectors = backend.cast(vectors, dtype)
-    measured = Centered.using(rows, centering).scatter_along(vectors)
-    vectors = backend.cast(vectors, backend.widest)
-    vectors = vectors if moments.unit is None else vectors * moments.unit[:, None]
-    return vectors.T @ (moments.scatter @ vectors) - measured
+def checksum(rows: Rows, centering: Centering, scatter: Array, vectors: Array) -> Array:
+    """`vectors.T @ E @ vectors`, for the error E in a `scatter` of the rows, with no wait."""
+    measured = Centered.using(rows, vectors.dtype, centering).scatter_along(vectors)
+    vectors = rows.backend.cast(vectors, scatter.dtype)
+    return vectors.T @ (scatter @ vectors) - measured
 
 
 @dataclass(frozen=True)

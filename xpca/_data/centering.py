@@ -27,17 +27,21 @@ class Centering:
 
     backend: Backend
     before: Array
-    after: Array
+    after: Array  # None only in `times`, and for zeros
     factor: Array = None
 
     @classmethod
     def of(cls, backend: Backend, mean: Array, low: Array, first: Array | bool) -> "Centering":
-        """For the mean `mean + low`, to be taken `first` from all columns, none, or those marked."""
+        """To take `mean + low` away: `first` in all columns, in none, or in those marked."""
         mean, low = mean[None, :], low[None, :]
         if isinstance(first, bool):
             return cls(backend, mean, low) if first else cls(backend, None, mean)
         xp = backend.xp
         return cls(backend, xp.where(first, mean, 0.0), xp.where(first, low, mean))
+
+    def scaled_first(self, factor: Array) -> "Centering":
+        """Times a row of factors, which is applied before a product so that it stays in range."""
+        return Centering(self.backend, self.before, self.after * factor, factor)
 
     def transpose(self) -> "Centering":
         terms = (None if x is None else x.T for x in (self.before, self.after, self.factor))
@@ -53,7 +57,8 @@ class Centering:
 
     def times(self, begun: Block, vectors: Array, at: slice = slice(None)) -> Array:
         product = begun.times(vectors)
-        product -= self._broadcast_times(cut(self.after, at), vectors)
+        if self.after is not None:
+            product -= self._broadcast_times(cut(self.after, at), vectors)
         return product
 
     def transpose_times(self, begun: Block, vectors: Array, at: slice = slice(None)) -> Array:

@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
+from typing import NamedTuple
 
 from .. import steps
-from .._backends import Array, DType, floats, to_host
+from .._backends import Array, DType, backend_of, floats, to_host
 from .centering import LARGE_MEAN, are_small
-from .moments import Moments, diagonal, merge_all, outer, unit_for
+from .moments import Moments, diagonal, merge_all, unit_for
 from .rows import Block, Rows, total
 from .scaling import Options, Scaling
 
@@ -60,6 +61,42 @@ def summarize(
     return rows.reduce(one_part, merge_all, least=THREAD_ROWS * rows.shape[1] if products else 1)
 
 
+class Sums(NamedTuple):
+    """Sums over some rows less a `shift`. Those with one shift simply add, unlike `Moments`."""
+
+    rows: int
+    weight: float
+    shift: Array  # (d,), or None for zeros
+    sums: Array  # (d,)
+    products: Array  # (d, d), or (d,) for the diagonal alone
+
+    def plus(self, other: "Sums") -> "Sums":
+        totals = self.sums + other.sums, self.products + other.products
+        return Sums(self.rows + other.rows, self.weight + other.weight, self.shift, *totals)
+
+    def moments(self, error: Array, unit: Array = None) -> Moments:
+        backend, offset = backend_of(self.sums), self.sums / (self.weight or 1.0)
+        root = offset * math.sqrt(self.weight)
+        scatter = -root * (root[:, None] if self.products.ndim == 2 else root)
+        scatter += self.products
+        offset = offset if unit is None else offset * unit
+        shift = offset * 0 if self.shift is None else backend.cast(self.shift, backend.widest)
+        return Moments(self.rows, self.weight, shift, offset, scatter, error, unit)
+
+
+def sums_about(rows: Rows, dtype: DType, shift: Array) -> Sums:
+    """As `summarize` with products, for a `shift` that is known already."""
+    one_part = partial(_accumulate, dtype=dtype, shift=shift, unit=None, products=True)
+    return rows.reduce(one_part, partial(reduce, Sums.plus), least=THREAD_ROWS * rows.shape[1])
+
+
+def shift_for(mean: Array, sizes: Array, dtype: DType) -> Array:
+    """The large means alone, rounded to `dtype`: its values lose nothing to such a shift."""
+    backend = backend_of(mean)
+    large = backend.cast(backend.xp.where(sizes > LARGE_MEAN, mean, 0.0), dtype)
+    return backend.cast(large, dtype if dtype == backend.widest else backend.xp.float32)
+
+
 def in_range(moments: Moments, dtype: DType, columns: Array | bool) -> Array:
     """Whether sums in `dtype` were clear of overflow, and of underflow in the marked `columns`."""
     xp, info = moments.backend.xp, moments.backend.xp.finfo(dtype)
@@ -77,19 +114,8 @@ def in_range(moments: Moments, dtype: DType, columns: Array | bool) -> Array:
 def _summarize_part(
     part: Rows, dtype: DType, products: bool, unit: Array, may_wait: bool
 ) -> Moments:
-    backend, xp, n = part.backend, part.backend.xp, part.shape[0]
-    count, weight = float(n), float(n)
-    if part.weights is not None:
-        count, weight = floats(backend, xp.count_nonzero(part.weights), xp.sum(part.weights))
-
-    shift = _provisional_mean(part, dtype, may_wait)
-    sums, scatter = _accumulate(part, dtype, shift, unit, products)
-    error = _rounding(part, dtype) * diagonal(scatter)
-    offset = sums / (weight or 1.0)
-    scatter -= outer(offset * math.sqrt(weight), like=scatter)
-    offset = offset if unit is None else offset * unit
-    shift = xp.zeros_like(offset) if shift is None else backend.cast(shift, backend.widest)
-    return Moments(int(count), weight, shift, offset, scatter, error, unit)
+    sums = _accumulate(part, dtype, _provisional_mean(part, dtype, may_wait), unit, products)
+    return sums.moments(_rounding(part, dtype) * diagonal(sums.products), unit)
 
 
 def _provisional_mean(part: Rows, dtype: DType, may_wait: bool) -> Array:
@@ -107,14 +133,9 @@ def _provisional_mean(part: Rows, dtype: DType, may_wait: bool) -> Array:
     if not ask and not part.sparse and dtype == sample.dtype:
         return mean
     sizes = xp.where(mean == 0, 0.0, MEAN_DEVIATION * abs(mean) / xp.mean(abs(centered), axis=0))
-    if part.sparse:
-        return xp.where(sizes > LARGE_MEAN, mean, 0.0)
-    if ask and are_small(sizes, backend):
+    if ask and not part.sparse and are_small(sizes, backend):
         return None
-    if dtype == sample.dtype:
-        return mean
-    # Half-precision values lose nothing to a shift of their own type that lies near them.
-    return backend.cast(backend.cast(xp.where(sizes > LARGE_MEAN, mean, 0.0), dtype), mean.dtype)
+    return mean if dtype == sample.dtype and not part.sparse else shift_for(mean, sizes, dtype)
 
 
 def _sample(part: Rows, dtype: DType) -> Array:
@@ -133,9 +154,7 @@ def _sample(part: Rows, dtype: DType) -> Array:
     return xp.where(xp.isfinite(rows), rows, 0.0)  # every weight may be zero, over NaN
 
 
-def _accumulate(
-    part: Rows, dtype: DType, shift: Array, unit: Array, products: bool
-) -> tuple[Array, Array]:
+def _accumulate(part: Rows, dtype: DType, shift: Array, unit: Array, products: bool) -> Sums:
     """The weighted sums of `(rows - shift) / unit` and of its products."""
     backend, d, adding = part.backend, part.shape[1], _adding_type(part, dtype)
     as_it_lies = part.array.dtype == dtype and shift is None and unit is part.weights is None
@@ -158,12 +177,16 @@ def _accumulate(
             plain_sums = _weighted(block, part, where).column_sums()
         sums = _add(sums, plain_sums)
         del block  # so that the next one can take its place in memory
-    if scatter is None or squares is None:
-        return sums, squares if scatter is None else scatter
-    # Tensor cores lose most on the diagonal. Subtracting lets an overflow there show as NaN.
-    rough = diagonal(scatter)
-    rough += squares - rough
-    return sums, scatter
+    if scatter is not None and squares is not None:
+        # Tensor cores lose most on the diagonal. Subtracting lets an overflow there show as NaN.
+        rough = diagonal(scatter)
+        rough += squares - rough
+
+    count = weight = float(part.shape[0])
+    if part.weights is not None:
+        xp = backend.xp
+        count, weight = floats(backend, xp.count_nonzero(part.weights), xp.sum(part.weights))
+    return Sums(int(count), weight, shift, sums, squares if scatter is None else scatter)
 
 
 def _mean_sizes(part: Rows, n: int) -> Array:

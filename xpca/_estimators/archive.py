@@ -16,6 +16,7 @@ from .._backends import HOST, Array, to_host
 from .._data.moments import Moments
 from .._data.rows import Names
 from .._files import replacing
+from .._solvers.batches import Tally
 from .fitted import Fitted
 from .stream import Stream
 
@@ -152,7 +153,7 @@ def _parse(arrays: Mapping[str, Array]) -> Contents:
         eps, unit = fields.pop("input_eps"), fields.pop("unit")
         moments = Moments(*_counts(seen), **fields, unit=None if (unit == 1).all() else unit)
         eps = float(eps[0]) if (eps == eps[0]).all() else eps
-        stream = Stream(moments, seen["dtype"] == "float32", eps, HOST.empty)
+        stream = Stream(Tally(moments), seen["dtype"] == "float32", eps, HOST.empty)
     names = tuple(names) if names else None
     return Contents(header["class"], header["params"], names, header["output"], fitted, stream)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from .. import steps
-from .._backends import HOST, Array, Backend, DType, backend_of, move, to_host
+from .._backends import HOST, Array, Backend, DType, backend_of, move, to_host, tracing
 from .._data.moments import split_sum
 from .._solvers.contract import FLOOR
 from .._solvers.spectrum import Spectrum
@@ -57,7 +57,7 @@ class Fitted:
         is_noise = backend.cast(xp.sum(floors) - xp.sum(rounding) < spectrum.discarded, dtype)
 
         to_deviation = scaling.unit / math.sqrt(moments.weight - 1)
-        axes_left = _dimensions(moments.rows, moments.weight, d) - k
+        axes_left = dimension_count(moments.rows, moments.weight, d) - k
         noise = math.sqrt(spectrum.discarded / axes_left) * to_deviation if axes_left > 0 else 0.0
         components = steps._with_standard_signs(backend.cast(spectrum.vectors.T, dtype))
         fitted = cls(
@@ -102,7 +102,7 @@ class Fitted:
         found, d = self.components.shape
         if k == found:
             return self
-        xp, dimensions = self.backend.xp, _dimensions(self.rows, self.weight, d)
+        xp, dimensions = self.backend.xp, dimension_count(self.rows, self.weight, d)
         with self.backend.exact():
             unit = xp.maximum(xp.max(self.deviations), self.noise)  # keeps the squares in range
             unit = xp.where(unit > 0, unit, 1.0)
@@ -118,6 +118,7 @@ class Fitted:
         count = int((HOST.xp.cumulative_sum(shares[~null]) <= fraction).sum()) + 1
         return min(count, len(shares)) if count <= len(shares) or not self.noise else None
 
+    @tracing.uncompiled
     def publish(self, derive: Callable[["Fitted"], Array]) -> Array:
         """An array derived from this model, in the user's library and on their device."""
         with self.backend.exact():
@@ -150,7 +151,7 @@ def in_c_order(matrix: Array, backend: Backend) -> Array:
     return backend.xp.reshape(backend.xp.reshape(matrix, (-1,)), matrix.shape)
 
 
-def _dimensions(rows: int, weight: float, d: int) -> float:
+def dimension_count(rows: int, weight: float, d: int) -> float:
     """How many axes the data could have variance along."""
     return min(max(weight, rows), d)
 

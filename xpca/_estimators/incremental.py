@@ -7,7 +7,7 @@ from threading import RLock
 from typing import Any, Self
 
 from .. import _data
-from .._backends import Array, backend_of, move
+from .._backends import Array, backend_of, move, tracing
 from .._data.batches import batch_data, is_batches
 from .._data.rows import Names, Rows
 from .._errors import TooLargeError, warn_unresolved
@@ -23,6 +23,7 @@ from .progress import progress_bar
 from .sklearn import not_fitted, with_request
 from .stream import Stream
 from .torch import autograd
+from .traced import require_eager
 
 
 class IncrementalPCA(Model):
@@ -66,6 +67,7 @@ class IncrementalPCA(Model):
         self.copy = copy
         self.progress = progress
 
+    @tracing.uncompiled
     def partial_fit(
         self, X: Array, y: object = None, sample_weight: Array = None, *, check_input: bool = True
     ) -> Self:
@@ -76,6 +78,7 @@ class IncrementalPCA(Model):
         self._add(batch_data(X), sample_weight)
         return self
 
+    @tracing.uncompiled
     def fit(
         self, X: Array | Iterable[Array], y: object = None, sample_weight: Array = None
     ) -> Self:
@@ -172,6 +175,13 @@ class IncrementalPCA(Model):
         return self._stream
 
     def _unedited(self) -> Fitted:
+        # The compiler can neither take a lock nor read the values of feature weights.
+        if tracing.is_compiling() and self.feature_weight is None and self._is_solved():
+            return super()._unedited()
+        return self._solved()
+
+    @tracing.uncompiled
+    def _solved(self) -> Fitted:
         with self._lock:
             if self._stream is not None and not self._is_solved():
                 fitted, resolved = self._solve(self._request())
@@ -213,6 +223,7 @@ class IncrementalPCA(Model):
                 bar.update(added)
 
     def _add(self, X: Array, sample_weight: Array, bar: Any = None) -> int:
+        require_eager(X, sample_weight, self.feature_weight)
         request = self._request()
         with autograd.paused(X), self._lock:
             rows, stream = replace(_data.read(X, sample_weight), progress=bar), self._stream

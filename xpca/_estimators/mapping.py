@@ -38,7 +38,7 @@ def map_rows(
             function = prepare(model.to(backend, rows.dtype), rows)
             if flows and not check_values:
                 function = _around_nonfinite(function, xp)
-            result = rows.map(function, _height(rows, gives, flows), trailing)
+            result = rows.map(function, _height(rows, d, gives, flows), trailing)
             # A NaN or infinity in a row spreads to its results, which are quicker to search.
             if check_values and not xp.isfinite(xp.sum(result)):
                 replace(rows, start=first_row).require_finite()
@@ -49,10 +49,11 @@ def map_rows(
     return _data.map_rows(run, X, trailing)
 
 
-def _height(rows: Rows, gives: str, flows: bool) -> int:
+def _height(rows: Rows, d: int, gives: str, flows: bool) -> int:
     if flows or not rows.shape[1]:  # a graph keeps every block anyway
         return max(1, rows.shape[0])
-    return (rows.height if gives == "k" else rows.dense_height)(LEAST_HEIGHT)
+    # Anything but scores takes d dense values for each row, even if only k came in.
+    return rows.height(LEAST_HEIGHT) if gives == "k" else max(LEAST_HEIGHT, rows.block_size // d)
 
 
 def _around_nonfinite(function: BlockMap, xp: Any) -> BlockMap:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from .. import _data
-from .._backends import Array
+from .._backends import Array, tracing
 from .._data.rows import Rows
 from .._solvers.driver import solve
 from .._solvers.request import Request
@@ -14,6 +14,7 @@ from .parameters import TO_ROUNDING, read_request, read_solver
 from .progress import progress_bar
 from .textbook import fit_at_once
 from .torch import autograd
+from .traced import require_eager
 
 
 class PCA(Model):
@@ -74,9 +75,11 @@ class PCA(Model):
         self.n_oversamples = n_oversamples
         self.power_iteration_normalizer = power_iteration_normalizer
 
+    @tracing.uncompiled
     def fit(self, X: Array, y: object = None, sample_weight: Array = None) -> Self:
         """Find the components of (..., d) data. A weight of 3 counts its row three times."""
         request, solver = self._request(), read_solver(self.svd_solver)
+        require_eager(X, sample_weight, self.feature_weight)
         with autograd.paused(X):
             rows = _data.read(X, sample_weight)
             with progress_bar(self.progress) as bar:
@@ -85,11 +88,7 @@ class PCA(Model):
         if autograd.flows(X, sample_weight):
             from .torch.gradients import attach
 
-            def fit_all(X: Array, weights: Array) -> Fitted:
-                everything = request._replace(n_components=None)
-                return fit_rows(_data.read(X, weights), everything, "auto").in_users_library()
-
-            fitted = attach(fitted.in_users_library(), X, sample_weight, request, fit_all)
+            fitted = attach(fitted, X, sample_weight, request.options)
         self._fitted, self._names = fitted, rows.names
         return self
 

@@ -23,7 +23,7 @@ from .._data.scan import scan_columns
 from .._errors import AccuracyWarning, warn
 from .._solvers.lanczos import Operator
 from . import resolvent
-from .fitted import Fitted, _dimensions
+from .fitted import Fitted, dimension_count
 
 TIE = 8  # roundings of the largest deviation, within which two variances cannot be told apart
 RESIDUAL = {32: 1e-5, 64: 1e-11}  # relative, by the bits of the result: its own rounding, or near
@@ -58,7 +58,7 @@ def pull_back(rows: Rows, options: Options, model: Fitted, given: Gradients) -> 
     A = (to_variances + given.shares + to_total)[:, None] * model.components
     b = to_total
     if noise := float(model.noise):
-        axes_left = _dimensions(model.rows, model.weight, d) - k
+        axes_left = dimension_count(model.rows, model.weight, d) - k
         b += float(given.noise) * (unit / noise) * unit / (2 * axes_left)
     if xp.any(given.components):
         A += _through_gaps(Centered.of(rows, scaling, dtype), scaling, model, given.components)

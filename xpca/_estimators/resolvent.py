@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .._backends import HOST, Array, move, to_host
-from .._solvers.lanczos import Operator, _bordered
+from .._solvers.lanczos import Operator, bordered
 from .._solvers.linalg import eigh, orthonormalize
 
 LEAST_WIDTH = 16  # of a block, since BLAS takes about as long for any fewer vectors
@@ -60,7 +60,7 @@ def solve(
             block, coupling, _ = orthonormalize(image, backend, basis)
         else:
             block, coupling = block[:, :0], to_host(basis.T @ image)
-        projected = _bordered(projected, coupling[k:])
+        projected = bordered(projected, coupling[k:])
         values, rotation = map(to_host, eigh(projected, backend))
 
         along, so_far = (rotation.T @ to_host(new.T @ upload(x)) for x in (targets, solution))

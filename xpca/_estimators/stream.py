@@ -10,6 +10,7 @@ from .._data.moments import Moments
 from .._data.rows import Rows, within_memory
 from .._data.weights import with_weights
 from .._solvers import one_pass
+from .._solvers.batches import Tally
 from .._solvers.request import Request
 from .fitted import Fitted
 
@@ -26,69 +27,57 @@ class _Batch(NamedTuple):
 
 @dataclass(frozen=True)
 class Stream:
-    merged: Moments  # of all but the `waiting` batches
+    tally: Tally  # of all but the `waiting` batches
     single: bool  # whether results are float32
     input_eps: Array  # as in `Rows`: the coarsest of any batch
     like: Array  # an empty array of the user's library and device
     waiting: tuple[_Batch, ...] = ()
-    check: one_pass.Check | None = None
 
     @classmethod
-    def of(cls, rows: Rows, request: Request, before: "Stream | None" = None) -> "Stream":
-        """One batch alone, which is multiplied as precisely as the stream `before` it needs."""
-        seen, check = (before.merged, before.check) if before else (None, None)
-        work = partial(one_pass.summarize_batch, request=request, seen=seen, check=check)
-        with rows.backend.exact():
-            moments, check = within_memory(work, rows)
+    def of(cls, rows: Rows, request: Request) -> "Stream":
         single = rows.dtype == rows.backend.xp.float32
-        return cls(moments, single, rows.input_eps, rows.origin.empty, check=check)
+        stream = cls(Tally(), single, rows.input_eps, rows.origin.empty)._multiplied(rows, request)
+        return replace(stream, tally=stream.tally.closed())  # so that it has a place and a width
+
+    @property
+    def merged(self) -> Moments:
+        """The moments of all the rows, if the stream is settled."""
+        assert self.tally.moments is not None
+        return self.tally.moments
 
     @property
     def rows(self) -> int:
-        return self.merged.rows + sum(batch.rows for batch in self.waiting)
+        return sum(part.rows for part in self.tally.parts) + sum(b.rows for b in self.waiting)
 
     @property
     def width(self) -> int:
         return self.merged.shift.shape[0]
 
     def add(self, rows: Rows, request: Request) -> "Stream":
-        batch = self._copy_if_small(rows)
-        if batch is None:
-            return self.merge(Stream.of(rows, request, self))
-        waiting, eps = (*self.waiting, batch), _coarser(self.input_eps, rows.input_eps)
-        stream = replace(self, waiting=waiting, input_eps=eps)
-        full = sum(batch.values.shape[0] for batch in waiting) >= GATHERED_ROWS
-        return stream.settled(request) if full else stream
+        stream = replace(self, input_eps=_coarser(self.input_eps, rows.input_eps))
+        if (batch := self._copy_if_small(rows)) is None:
+            return stream._multiplied(rows, request)
+        stream = replace(stream, waiting=(*self.waiting, batch))
+        full = sum(batch.values.shape[0] for batch in stream.waiting) >= GATHERED_ROWS
+        return stream._without_waiting(request) if full else stream
 
     def settled(self, request: Request) -> "Stream":
-        """With no batch left waiting."""
-        if not self.waiting:
-            return self
-        backend, xp = self.merged.backend, self.merged.backend.xp
-        with backend.exact():
-            values = xp.concat([batch.values for batch in self.waiting], axis=0)
-            rows: Rows = dense.open_rows(values)
-            rows = replace(rows, dtype=values.dtype, input_eps=self.input_eps)
-            if any(batch.weights is not None for batch in self.waiting):
-                rows = with_weights(rows, xp.concat([_weights(b) for b in self.waiting]))
-        return replace(self, waiting=()).merge(Stream.of(rows, request, self))
+        """With every batch in `merged`."""
+        stream = self._without_waiting(request) if self.waiting else self
+        return replace(stream, tally=stream.tally.closed())
 
     def merge(self, other: "Stream") -> "Stream":
         """Both streams, in the place and type of this one. `other` must be settled."""
-        backend, theirs = self.merged.backend, other.merged
         if self.single and not other.single:
-            _require_float32_range(theirs)
-        with backend.exact():
-            merged = self.merged.merge(theirs.to(backend))
+            _require_float32_range(other.merged)
         eps = _coarser(self.input_eps, other.input_eps)
-        return replace(self, merged=merged, input_eps=eps, check=other.check)
+        return replace(self, tally=self.tally.merge(other.merged), input_eps=eps)
 
     def to(self, origin: Backend) -> "Stream":
         """For a user of that library and device. This stream must be settled."""
         single = self.single or origin.widest == origin.xp.float32
-        return Stream(
-            self.merged.to(origin.open(origin.empty)[1]), single, self.input_eps, origin.empty
-        )
+        moments = self.merged.to(origin.open(origin.empty)[1])
+        return Stream(Tally(moments), single, self.input_eps, origin.empty)
 
     def solve(self, request: Request) -> tuple[Fitted, bool]:
         """The model of the rows so far, and whether it meets the accuracy contract."""
@@ -101,6 +90,24 @@ class Stream:
             spectrum, resolved = one_pass.solve(moments, request, dtype)
             fitted = Fitted.of(spectrum, "covariance_eigh", dtype, self.input_eps, self.like)
         return fitted.truncated(0) if request.n_components == 0 else fitted, resolved
+
+    def _multiplied(self, rows: Rows, request: Request) -> "Stream":
+        if self.single and rows.dtype != rows.backend.xp.float32:  # its range must be checked
+            return self.merge(Stream.of(rows, request))
+        with rows.backend.exact():
+            return replace(
+                self, tally=within_memory(partial(self.tally.add, request=request), rows)
+            )
+
+    def _without_waiting(self, request: Request) -> "Stream":
+        backend, xp = self.merged.backend, self.merged.backend.xp
+        with backend.exact():
+            values = xp.concat([batch.values for batch in self.waiting], axis=0)
+            rows: Rows = dense.open_rows(values)
+            rows = replace(rows, dtype=values.dtype, input_eps=self.input_eps)
+            if any(batch.weights is not None for batch in self.waiting):
+                rows = with_weights(rows, xp.concat([_weights(b) for b in self.waiting]))
+        return replace(self, waiting=())._multiplied(rows, request)
 
     def _copy_if_small(self, rows: Rows) -> _Batch | None:
         """None also for values that need the full checks."""

@@ -26,7 +26,7 @@ def from_moments(
     moments: Moments, request: Request, problem: Problem, contract: Contract
 ) -> Eigenpairs:
     backend, scaling = moments.backend, Scaling.of(moments, request.options)
-    count = partial(request.count, scaling=scaling, contract=contract)
+    count = partial(request.count_from, scaling=scaling, contract=contract)
     matrix, rounding = scaling.scatter(), scaling.error
     values, vectors, convergence = symmetric.leading_pairs(
         matrix, backend, problem, request, count, contract

@@ -85,9 +85,9 @@ def _attempts(
 def _refinements(
     rows: Rows, request: Request, pairs: Eigenpairs, iterations: int, narrow: bool
 ) -> Iterator[tuple[Eigenpairs, Array, Array]]:
-    """Pairs with their errors and what is allowed. No `iterations` means that a better route waits."""
+    """Pairs, their errors and what is allowed. With no `iterations`, a better route is waiting."""
     contract, (side, m) = Contract.of(rows.backend, rows.dtype), pairs.vectors.shape
-    k = min(m, request.count(pairs.values, pairs.scaling, contract))
+    k = min(m, request.count_from(pairs.values, pairs.scaling, contract))
     proved = HOST.xp.broadcast_to(pairs.bound + pairs.convergence, m)
     if not pairs.transposed:
         yield pairs, proved[:k], _allowed(rows, request, pairs.values[:k], own=0.0)
@@ -105,7 +105,7 @@ def _refinements(
         probe = not (proved[:trusted] <= allowed[:trusted]).all()
         pairs, errors = measure(rows, pairs, allowed, trusted, start, probe=probe)
         if start < m:
-            k = min(m, request.count(pairs.values, pairs.scaling, contract))
+            k = min(m, request.count_from(pairs.values, pairs.scaling, contract))
             allowed, _ = _expectations(rows, request, pairs, k)
         yield pairs, HOST.xp.fmin(errors, proved)[:k], allowed
 

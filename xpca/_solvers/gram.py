@@ -27,7 +27,7 @@ def run(rows: Rows, request: Request, problem: Problem, dtype: DType, _: float) 
     columns = Centered.of(rows, scaling, centering_type).transpose()
     height = min(BLOCK_COLUMNS * n, MOST_PRODUCT_ROWS)
     gram = columns.reduce(product, total, height, least=2 * BLOCK_COLUMNS * n)
-    count = partial(request.count, scaling=scaling, contract=contract)
+    count = partial(request.count_from, scaling=scaling, contract=contract)
     values, vectors, _ = symmetric.leading_pairs(gram, backend, problem, request, count, contract)
     return Eigenpairs(scaling, values, vectors, transposed=True, matrix=gram)
 

@@ -40,7 +40,7 @@ def run(
     data = data.transpose() if transposed else data
 
     contract, bits = Contract.of(backend, rows.dtype), backend.xp.finfo(dtype).bits
-    count = partial(request.count, scaling=scaling, contract=contract)
+    count = partial(request.count_from, scaling=scaling, contract=contract)
     width = problem.short if request.needs_all else _width(problem)
     checks = range(1, MAX_STEPS + 1)
     goal = Goal(count, contract._replace(eps=backend.eps(dtype)), request.tol, width, checks)

@@ -56,7 +56,7 @@ def lanczos(operator: Operator, goal: Goal, generator: Any) -> Iterator[RitzPair
     limit = goal.checks.start * width
     for steps in range(1, goal.checks.stop):
         block, coupling, remainder = orthonormalize(operator.times(block), backend, basis)
-        projected, held = _bordered(projected, coupling), basis.shape[1]
+        projected, held = bordered(projected, coupling), basis.shape[1]
         if steps in goal.checks or held + width > min(limit, side - width):
             values, rotation = _ritz(projected, backend)
             k = goal.count(values)
@@ -138,7 +138,7 @@ def _rotate(basis: Array, rotation: Array) -> Callable[[int], Array]:
     return lambda count: basis @ move(rotation[:, :count], backend_of(basis), basis.dtype)
 
 
-def _bordered(matrix: Array, columns: Array) -> Array:
+def bordered(matrix: Array, columns: Array) -> Array:
     """A symmetric `matrix` grown by new last `columns`, and the rows that mirror them."""
     old, size = len(matrix), len(columns)
     grown = HOST.xp.empty((size, size))

@@ -47,7 +47,7 @@ class Request(NamedTuple):
         if (weights := self.options.feature_weight) and len(weights) != d:
             raise ValueError(f"feature_weight has {len(weights)} values, but X has {d} features.")
 
-    def count(self, squares: Array, scaling: Scaling, contract: Contract) -> int:
+    def count_from(self, squares: Array, scaling: Scaling, contract: Contract) -> int:
         """How many components to keep, given the leading squared singular values on the host.
 
         The answer is more than `len(squares)` if those do not hold enough of the variance.

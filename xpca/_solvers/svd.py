@@ -32,7 +32,7 @@ def run(rows: Rows, request: Request, problem: Problem, dtype: DType, _: float) 
     triangle = data.reduce(factor, stack, BLOCK_ROWS * short, least=4 * BLOCK_ROWS * short)
     values, vectors = svd(triangle, backend)
 
-    k = request.count(values**2, scaling, Contract.of(backend, rows.dtype))
+    k = request.count_from(values**2, scaling, Contract.of(backend, rows.dtype))
     k = request.with_spare(k, len(values))
     error = ROUNDINGS * backend.eps(dtype) * values[0]
     vectors, bound = move(vectors[:, :k], backend, dtype), error * (2 * values[:k] + error)

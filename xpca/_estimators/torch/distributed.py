@@ -10,6 +10,7 @@ import torch.distributed as dist
 from ..._backends import HOST, backend_of
 from ..._data.moments import Moments, diagonal
 from ..._data.rows import Names
+from ..._solvers.batches import Tally
 from ..columns import check_columns
 from ..stream import Stream
 
@@ -41,14 +42,16 @@ def merge_ranks(
         if own and own.merged.weight:
             scatter += _contribution(own.merged.to(wire), outline)
         dist.all_reduce(scatter, group=group)
-    merged = replace(whole, merged=replace(outline, scatter=scatter))
+    merged = replace(whole, tally=Tally(replace(outline, scatter=scatter)))
     return merged.to(backend_of(own.like) if own else wire), names
 
 
 def _outline(stream: Stream) -> Stream:
     moments = stream.merged
     with moments.backend.exact():
-        return replace(stream, merged=replace(moments, scatter=diagonal(moments.scatter))).to(HOST)
+        return replace(stream, tally=Tally(replace(moments, scatter=diagonal(moments.scatter)))).to(
+            HOST
+        )
 
 
 def _contribution(own: Moments, whole: Moments) -> Any:
