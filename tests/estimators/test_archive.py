@@ -1,9 +1,13 @@
 """Saved models."""
 
 import copy
+import gc
+import io
 import json
+import os
 import pickle
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -85,6 +89,19 @@ def test_version_1_files_load(iris):
     assert_contract(stream.partial_fit(iris[100:]), iris)
 
 
+def test_version_2_files_load(iris):
+    """The first is the air-quality model behind an empty column; the second has seen 100 rows."""
+    pca = xpca.load(ROOT / "tests/data/pca-v2.npz")
+    assert repr(pca) == "PCA(n_components=2, standardize=True, missing='impute')"
+    assert_allclose(pca.explained_variance_**0.5, [1.523458, 0.975357], atol=1e-6)
+    filled = pca.impute([[np.nan, np.nan, np.nan, 14.3, 56]])
+    assert_allclose(filled, [[np.nan, -4.959620, 115.316248, 14.3, 56]], atol=1e-4)
+    stream = xpca.load(ROOT / "tests/data/incremental-v2.npz")
+    assert stream.feature_weight == [1, 2, 3, 4]
+    assert_contract(stream, iris[:100])
+    assert_contract(stream.partial_fit(iris[100:]), iris)
+
+
 def refused(path, cause):
     with pytest.raises(ValueError, match=f"{re.escape(str(path))}.*{cause}"):
         xpca.load(path)
@@ -105,6 +122,7 @@ def refused(path, cause):
         ({"scatter": np.zeros((4, 3))}, "shape of scatter"),
         ({"scale": np.zeros(4)}, "scale"),
         ({"deviations": np.full(2, np.nan)}, "NaN"),
+        ({"mean": np.array([np.nan, 1, 1, 1])}, "NaN"),
         ({"components": np.zeros((2, 4), object)}, "pickle"),
         ({"shares": None}, "missing.*shares"),
     ],
@@ -134,13 +152,62 @@ def test_cut_damaged_and_foreign_files(iris, tmp_path):
 
 
 def test_a_failed_save_leaves_the_old_file(iris, path, monkeypatch):
-    def full_disk(file, **arrays):
+    """Nor does it leave a zip open, whose finalizer would raise."""
+
+    def full_disk(file, array, **options):
         file.write(b"half")
         raise OSError(28, "No space left on device")
 
     PCA(2).fit(iris).save(path)
-    monkeypatch.setattr(np, "savez", full_disk)
+    monkeypatch.setattr(np.lib.format, "write_array", full_disk)
     with pytest.raises(OSError, match=r"No space.*model"):
         PCA(1).fit(iris).save(path)
+    gc.collect()
     assert xpca.load(path).n_components_ == 2
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_private_file_stays_private(iris, path):
+    path.touch()
+    path.chmod(0o600)
+    before = path.stat().st_mode
+    PCA(2).fit(iris).save(path)
+    assert path.stat().st_mode == before
+
+
+@both
+def test_open_binary_files(estimator, iris, path):
+    pca = estimator(2).fit(iris)
+    with open(path, "wb") as file:
+        pca.save(file)
+        assert not file.closed
+    with open(path, "rb") as file:
+        assert_array_equal(xpca.load(file).transform(iris), pca.transform(iris))
+        assert not file.closed
+
+    source, sink = os.pipe()  # which cannot seek
+    with open(source, "rb") as file, ThreadPoolExecutor() as pool:
+        loaded = pool.submit(xpca.load, file)
+        with open(sink, "wb") as other_end:
+            pca.save(other_end)
+        assert_array_equal(loaded.result().transform(iris), pca.transform(iris))
+
+
+def test_a_flipped_bit_is_refused_or_changes_nothing(iris):
+    """One bit of every byte. A model that loads must save as the very same file."""
+
+    def saved(pca):
+        pca.save(file := io.BytesIO())
+        return file.getvalue()
+
+    whole, refusals = saved(PCA(1).fit(iris[:, :2])), 0
+    for place in range(len(whole)):
+        damaged = bytearray(whole)
+        damaged[place] ^= 1 << place % 8
+        try:
+            loaded = xpca.load(io.BytesIO(damaged))
+        except ValueError:
+            refusals += 1
+        else:
+            assert saved(loaded) == whole, place
+    assert len(whole) / 2 < refusals < len(whole)

@@ -6,7 +6,7 @@ import math
 import os
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -17,6 +17,7 @@ from .._data.moments import Moments
 from .._data.rows import Names
 from .._files import replacing
 from .fitted import Fitted
+from .gaps.fitted import FittedWithGaps
 from .stream import Stream
 
 File = str | os.PathLike[str] | BinaryIO
@@ -69,6 +70,7 @@ def write(path: File, contents: Contents) -> None:
         header["model"] = {
             name: getattr(fitted, name) for name in ("rows", "weight", "solver", "rotated")
         }
+        header["model"]["gap_noise"] = getattr(fitted, "gap_noise", None)
         arrays |= {name: to_host(getattr(fitted, name)) for name in MODEL_SHAPES}
     if stream := contents.stream:
         moments, dtype = stream.merged.to(HOST), "float32" if stream.single else "float64"
@@ -79,15 +81,29 @@ def write(path: File, contents: Contents) -> None:
 
     arrays["header"] = json.dumps(header, default=_encode)
     if not isinstance(path, str | os.PathLike):
-        np.savez(path, **arrays)
+        _write_npz(path, arrays)
         return
     with replacing(path) as draft, open(draft, "wb") as file:
-        np.savez(file, **arrays)
+        _write_npz(file, arrays)
+
+
+def _write_npz(file: BinaryIO, arrays: Mapping[str, Array]) -> None:
+    """`np.savez`, which before NumPy 2.2 leaves its zip open when a write fails."""
+    with zipfile.ZipFile(file, "w") as members:
+        for name, array in arrays.items():
+            with members.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
 
 
 def read(path: File) -> Contents:
-    is_path = isinstance(path, str | os.PathLike)
-    with open(path, "rb") if is_path else nullcontext(path) as file, blaming(path):  # type: ignore[arg-type]
+    if not isinstance(path, str | os.PathLike):
+        return _read_npz(path, path)
+    with open(path, "rb") as file:
+        return _read_npz(file, path)
+
+
+def _read_npz(file: BinaryIO, path: File) -> Contents:
+    with blaming(path):
         whole = file if file.seekable() else io.BytesIO(file.read())
         if not zipfile.is_zipfile(whole):
             raise ValueError("it is not an .npz file, or it has been cut short")
@@ -144,7 +160,8 @@ def _parse(arrays: Mapping[str, Array]) -> Contents:
         rows, weight = _counts(model)
         _require(weight > 1, "its total weight is not above 1")
         fields |= {"solver": str(model["solver"]), "rotated": bool(model["rotated"])}
-        fitted = Fitted(**fields, rows=rows, weight=weight, like=HOST.empty)
+        fields |= {"rows": rows, "weight": weight, "like": HOST.empty}
+        fitted = _fitted(fields, model["gap_noise"])
     if seen := header["stream"]:
         _require(seen["dtype"] in FLOATS, f"its type, {seen['dtype']!r}, is invalid")
         fields = {k: v.astype(float) for k, v in _arrays(arrays, STREAM_SHAPES, sizes).items()}
@@ -157,11 +174,23 @@ def _parse(arrays: Mapping[str, Array]) -> Contents:
     return Contents(header["class"], header["params"], names, header["output"], fitted, stream)
 
 
+def _fitted(fields: dict[str, Any], gap_noise: Any) -> Fitted:
+    """A NaN mean marks a column that had no values."""
+    empty = np.isnan(fields["mean"])
+    if gap_noise is None and not empty.any():
+        return Fitted(**fields)
+    _require(gap_noise is None or 0 <= gap_noise < math.inf, "its gap_noise is invalid")
+    unused = not (empty.all() or fields["components"][:, empty].any())
+    _require(unused, "mean holds NaN in a column that the model needs")
+    return FittedWithGaps(**fields, empty=tuple(empty.nonzero()[0].tolist()), gap_noise=gap_noise)
+
+
 def _from_version_1(
     header: dict[str, Any], arrays: Mapping[str, Array]
 ) -> tuple[dict[str, Any], Mapping[str, Array]]:
-    """It has no `rotated`, and takes the input to be as precise as the results."""
-    header = header | {"model": header["model"] and header["model"] | {"rotated": False}}
+    """It has no `rotated` and no gaps, and takes the input to be as precise as the results."""
+    defaults = {"rotated": False, "gap_noise": None}
+    header = header | {"model": header["model"] and header["model"] | defaults}
     added = {"input_eps": np.zeros(arrays["shift"].shape)} if header["stream"] else {}
     return header, {**arrays, **added}
 
@@ -178,7 +207,8 @@ def _arrays(
         _require(fits, f"the shape of {name}, {array.shape}, is inconsistent with the rest")
         types = ("bool",) if name == "null" else FLOATS
         _require(array.dtype.name in types, f"{name} has type {array.dtype}")
-        _require(np.isfinite(array).all(), f"{name} holds NaN or infinity")
+        valid = ~np.isinf(array) if name == "mean" else np.isfinite(array)
+        _require(valid.all(), f"{name} holds NaN or infinity")
     return {
         name: array.astype(array.dtype.name, order="C", copy=False) for name, array in found.items()
     }

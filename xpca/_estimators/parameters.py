@@ -38,6 +38,12 @@ def read_solver(name: Any) -> str:
     return SOLVER_ALIASES.get(name, name)
 
 
+def imputes(missing: Any) -> bool:
+    valid = isinstance(missing, str) and missing in ("error", "impute")
+    require(valid, "missing", missing, "'error' or 'impute'")
+    return missing == "impute"
+
+
 def read_feature_weight(given: Any) -> tuple[float, ...] | None:
     if given is None:
         return None

@@ -1,6 +1,9 @@
 """PCA: check the input, solve, and keep the model."""
 
+import copy
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 from .. import _data
@@ -8,9 +11,14 @@ from .._backends import Array
 from .._data.rows import Rows
 from .._solvers.driver import solve
 from .._solvers.request import Request
+from . import density
 from .fitted import Fitted
-from .model import Model
-from .parameters import TO_ROUNDING, read_request, read_solver
+from .gaps.fit import fit_with_gaps
+from .gaps.fitted import empty_columns, narrowed, padded, with_zero_for_unknown_means
+from .gaps.projection import after_filling, of_finite_or_nan
+from .gaps.table import has_gaps, unmasked
+from .model import Model, Prepare
+from .parameters import TO_ROUNDING, imputes, read_request, read_solver
 from .progress import progress_bar
 from .torch import autograd
 
@@ -25,6 +33,7 @@ class PCA(Model):
         standardize: Divide each column by its standard deviation first.
         center: If false, take the truncated SVD of the data as given.
         feature_weight: A positive weight for each column, applied after standardizing.
+        missing: "error" refuses NaN and masked entries. "impute" fills them by iterative PCA.
         svd_solver: "auto", "covariance_eigh", "gram_eigh", "krylov" or "full".
         tol: The relative residual at which "krylov" stops. None means the accuracy contract.
         random_state: An integer, or a NumPy Generator or RandomState. None is a fixed seed.
@@ -50,6 +59,7 @@ class PCA(Model):
         standardize: bool = False,
         center: bool = True,
         feature_weight: Array = None,
+        missing: str = "error",
         svd_solver: str = "auto",
         tol: float | None = None,
         random_state: Any = None,
@@ -64,6 +74,7 @@ class PCA(Model):
         self.standardize = standardize
         self.center = center
         self.feature_weight = feature_weight
+        self.missing = missing
         self.svd_solver = svd_solver
         self.tol = tol
         self.random_state = random_state
@@ -76,12 +87,22 @@ class PCA(Model):
     def fit(self, X: Array, y: object = None, sample_weight: Array = None) -> Self:
         """Find the components of (..., d) data. A weight of 3 counts its row three times."""
         request, solver = self._request(), read_solver(self.svd_solver)
+        fills, flows = imputes(self.missing), autograd.flows(X, sample_weight)
         with autograd.paused(X):
-            rows = _data.read(X, sample_weight)
-            with progress_bar(self.progress) as bar:
-                fitted = fit_rows(rows, request, solver, bar)
+            rows = _data.read(unmasked(X) if fills else X, sample_weight)
+            with progress_bar(self.progress) as bar, rows.backend.exact():
+                rows, fit = replace(rows, progress=bar), partial(fit_rows, solver=solver)
+                if not (fills and has_gaps(rows)):
+                    fitted = fit(rows, request)
+                elif flows:
+                    raise ValueError(
+                        "Gradients do not flow through a fit with gaps. Detach X and "
+                        "sample_weight, or fit the table that impute returns."
+                    )
+                else:
+                    fitted = fit_with_gaps(rows, request, fit)
 
-        if autograd.flows(X, sample_weight):
+        if flows:
             from .torch.gradients import attach
 
             def fit_all(X: Array, weights: Array) -> Fitted:
@@ -101,7 +122,52 @@ class PCA(Model):
         """The rows fitted, not counting those of weight zero."""
         return self._unedited().rows
 
+    # The products below would spread the NaN mean of a column that had no values.
+
+    def affine(self) -> tuple[Array, Array]:
+        """The (k, d) `weight` and (k,) `bias` for which `transform(X)` is `X @ weight.T + bias`."""
+        return Model.affine(self._with_finite_means())
+
+    def to_torch(self) -> Any:
+        """A `torch.nn.Module` whose forward is `transform`, with copies of the model as buffers."""
+        return Model.to_torch(self._with_finite_means())
+
+    def get_covariance(self) -> Array:
+        """The (d, d) covariance of the probabilistic PCA model, in the data's own units."""
+        return self._matrix(density.covariance)
+
+    def get_precision(self) -> Array:
+        """The inverse of `get_covariance()`."""
+        return self._matrix(density.precision)
+
+    def _with_finite_means(self) -> Self:
+        twin = copy.copy(self)
+        twin._assign(with_zero_for_unknown_means(self._model))
+        return twin
+
+    def _matrix(self, derive: Callable[[Fitted], Array]) -> Array:
+        """A symmetric matrix of the columns that had values, with NaN for the others."""
+        model = self._for_variances()
+        empty = empty_columns(model)
+        return model.publish(lambda m: padded(padded(derive(narrowed(m)), empty).T, empty).T)
+
+    def _map(
+        self,
+        model: Fitted,
+        X: Array,
+        prepare: Prepare,
+        gives: str = "",
+        takes: str = "d",
+        checked: bool = True,
+    ) -> Array:
+        if imputes(self.missing) or empty_columns(model):
+            gapped = partial(after_filling, gives=gives) if takes == "d" else of_finite_or_nan
+            X, prepare = unmasked(X), partial(gapped, prepare, checked=checked)
+            checked = False  # NaN is expected, so the maps above look for infinity themselves
+        return super()._map(model, X, prepare, gives, takes, checked)
+
     def _request(self) -> Request:
+        imputes(self.missing)
         request = read_request(self, self.tol, self.random_state)
         exactly = self.svd_solver == "arpack" and not self.tol
         return request._replace(tol=TO_ROUNDING) if exactly else request

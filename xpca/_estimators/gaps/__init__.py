@@ -1,0 +1,4 @@
+"""Tables with gaps, by the regularized iterative PCA of Josse and Husson. See docs/gaps.md.
+
+`factors` fills a row, given a model. `iteration` finds the model that its own fills give back.
+"""

@@ -1,0 +1,30 @@
+"""Anderson's acceleration of a fixed-point iteration."""
+
+from ..._backends import HOST, Array, backend_of, to_host
+
+DEPTH = 8  # past steps to combine; more gain little, and each takes two copies of the point
+SETBACK = 2  # growth of the residual at which the past steps are no guide to the next
+
+
+class Anderson:
+    def __init__(self) -> None:
+        self._images: list[Array] = []
+        self._residuals: list[Array] = []
+
+    def next(self, point: Array, image: Array) -> Array:
+        """The combination of the latest images whose residuals come nearest to cancelling."""
+        backend, xp = backend_of(point), backend_of(point).xp
+        self._images = [*self._images[-DEPTH:], image]
+        self._residuals = [*self._residuals[-DEPTH:], xp.reshape(image - point, (-1,))]
+        residuals = xp.stack(self._residuals)
+        gram = to_host(residuals @ residuals.T).astype(float)
+        squares = gram.diagonal()
+        if not squares.all() or squares[-1] > SETBACK**2 * squares.min():
+            del self._images[:-1], self._residuals[:-1]
+            return image
+        # Scaled to unit length, since the residuals shrink by orders of magnitude.
+        inverse = squares**-0.5
+        ridge = len(gram) * backend.eps(point.dtype) * HOST.xp.eye(len(gram))
+        weights = inverse * HOST.xp.linalg.solve(gram * inverse * inverse[:, None] + ridge, inverse)
+        pairs = zip((weights / weights.sum()).tolist(), self._images, strict=True)
+        return image + sum(weight * (past - image) for weight, past in pairs)

@@ -1,0 +1,100 @@
+"""Filling the gaps of rows, with the model held still.
+
+A row's fixed point (project it, shrink score i by `1 - noise / variance_i`, reconstruct its gaps)
+is the mean of a Gaussian factor model, given the row's known entries. So it takes no iteration,
+only a k x k system.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+from ..._backends import HOST, Array, Backend, backend_of
+
+MOST_ELEMENTS = 2**21  # in a temporary that grows with k squared
+FEW_FACTORS = 16  # up to which eliminating in all rows at once is quicker than LAPACK in each
+
+
+def shrinkage_noise(discarded: float, following: float, n: float, d: int, k: int) -> float:
+    """The noise variance, from the sum of the `discarded` variances and the first of them."""
+    if k >= min(n - 1, d):
+        return 0.0
+    return min(following, n * d / min(d, n - 1) * discarded / ((n - 1 - k) * (d - k)))
+
+
+@dataclass(frozen=True)
+class Factors:
+    """Centred rows as `scores @ loadings` plus independent noise, with scores of unit variance."""
+
+    loadings: Array  # (k, d)
+    noise: Array  # (d,), the deviation in each column
+
+    @classmethod
+    def of(cls, loadings: Array, variances: Array, noise: Array, scale: Array) -> Self:
+        """From (k, d) axes times their deviations, for data that was divided by `scale`."""
+        xp = backend_of(loadings).xp
+        kept = variances > noise
+        shrinkage = 1 - noise / xp.where(kept, variances, 1.0)
+        roots = xp.where(kept, xp.sqrt(xp.where(kept, shrinkage, 1.0)), 0.0)
+        return cls(loadings * roots[:, None] * scale, noise**0.5 * scale)
+
+    @property
+    def backend(self) -> Backend:
+        return backend_of(self.loadings)
+
+    def scores(self, centered: Array, known: Array) -> Array:
+        """(n, k) The expected scores. `known` is 1 at a value. It and `centered` are 0 in a gap."""
+        xp, n, (k, d) = self.backend.xp, centered.shape[0], self.loadings.shape
+        right = centered @ self._weighted.T
+        if not k:
+            return right
+        few = k <= FEW_FACTORS and d * k * k <= MOST_ELEMENTS
+        solve = self._solve_together if few else self._solve_each
+        height = max(1, MOST_ELEMENTS // (k * (k if few else d)))
+        pieces = (slice(start, min(start + height, n)) for start in range(0, n, height))
+        return xp.concat([solve(known[at, :], right[at, :]) for at in pieces], axis=0)
+
+    def _solve_each(self, known: Array, right: Array) -> Array:
+        matrices = (known[:, None, :] * self._weighted) @ self.loadings.T + self._identity
+        return self.backend.xp.linalg.solve(matrices, right[:, :, None])[:, :, 0]
+
+    def _solve_together(self, known: Array, right: Array) -> Array:
+        """Gaussian elimination, with the rows last. Positive definite systems need no pivoting."""
+        xp, k, (terms, places) = self.backend.xp, right.shape[1], self._triangle
+        matrices = xp.reshape(xp.take(terms @ known.T, places, axis=0), (k, k, -1))
+        matrices += self._identity[:, :, None]
+        system, pivots = xp.concat([matrices, right.T[:, None, :]], axis=1), []
+        for _ in range(k):
+            pivots.append(system[0, 1:, :] / system[0, 0, :])
+            system = system[1:, 1:, :] - system[1:, :1, :] * pivots[-1]
+        solution = pivots.pop()
+        for row in reversed(pivots):
+            first = row[-1:, :] - xp.sum(row[:-1, :] * solution, axis=0)
+            solution = xp.concat([first, solution], axis=0)
+        return solution.T
+
+    @cached_property
+    def _identity(self) -> Array:
+        k = self.loadings.shape[0]
+        return self.backend.xp.eye(k, dtype=self.loadings.dtype, device=self.backend.device)
+
+    @cached_property
+    def _weighted(self) -> Array:
+        """(k, d) The loadings over the noise variance of their column."""
+        xp = self.backend.xp
+        # With no noise, a row of few values has a singular system. This floor balances the bias
+        # that it brings against the rounding that it prevents, at half the digits each.
+        floor = self.backend.eps(self.backend.widest) ** 0.5 * xp.sum(self.loadings**2, axis=0)
+        variances = xp.maximum(self.noise**2, floor)
+        return self.loadings / xp.where(variances > 0, variances, 1.0)
+
+    @cached_property
+    def _triangle(self) -> tuple[Array, Array]:
+        """Each column's term in the upper triangle of a row's matrix, and where each entry is."""
+        backend, xp, k = self.backend, self.backend.xp, self.loadings.shape[0]
+        i, j = HOST.xp.triu_indices(k)
+        places = HOST.xp.empty((k, k), int)
+        places[i, j] = places[j, i] = range(len(i))
+        left = xp.take(self._weighted, backend.asarray(i), axis=0)
+        right = xp.take(self.loadings, backend.asarray(j), axis=0)
+        return left * right, backend.asarray(places.ravel())

@@ -1,0 +1,218 @@
+"""The fixed point of: fill the gaps from the model, and fit the completed table.
+
+A round is one pass over the rows. It fills them, and takes one step of subspace iteration from
+the last round's components. Only the model is carried between rounds, never the table.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial, reduce
+from operator import add
+from typing import NamedTuple
+
+from ..._backends import HOST, Array, Backend, DType, move, to_host
+from ..._data.moments import split_sum
+from ..._data.rows import Rows
+from ..._errors import AccuracyWarning, warn
+from ..._solvers import linalg
+from ..._solvers.contract import Contract
+from ..._solvers.request import SPARE, Request
+from ..fitted import Fitted
+from .anderson import Anderson
+from .factors import Factors, shrinkage_noise
+
+MOST_ROUNDS = 500
+LOST_ROUNDINGS = 100  # of a sum of squares, below which what a subtraction leaves is not real
+# Rounds take half the time in float32. It serves until its rounding could hide the change,
+ROUGH_CHANGE = 1e-5
+ROUGH_ROUNDS = 20  # or may be what holds the iteration up,
+ROUGH_CONDITION = 1000  # and only if the rows' systems leave it four digits.
+
+
+class Fills(NamedTuple):
+    """A gap holds its entry of `mean + scores @ loadings`."""
+
+    mean: Array  # (d,)
+    scores: Array  # (n, k)
+    loadings: Array  # (k, d)
+    noise: float  # the deviation that shrank the scores, in the units of `Fitted.noise`
+
+
+class _Sums(NamedTuple):
+    """Weighted sums over some completed rows."""
+
+    values: Array  # (d,)
+    squares: Array  # (d,)
+    products: Array  # (d, m), the scatter times the basis
+    scores: list[Array]  # in pieces, (n, k) those that filled each row
+
+
+def converge(rows: Rows, request: Request, means: Array, start: Fitted) -> Fills:
+    """Iterate from `start`, the model of the table with `means` in its gaps."""
+    backend, xp, (k, d) = rows.backend, rows.backend.xp, start.components.shape
+    start = start.to(backend, backend.widest)
+    first = 1.0 if request.options.standardize else float(start.deviations[0]) or 1.0
+    table = _Table(rows, request, means, start.scale * first, start.weight, start.rows)
+
+    # Rows of the state: k of loadings, then the noise and the mean.
+    ratios, scale = start.deviations / first, xp.ones_like(means)
+    discarded = (float(start.noise) / first) ** 2 * (min(table.n, d) - k)
+    noise = shrinkage_noise(discarded, discarded, table.n, d, k)
+    factors = Factors.of(start.components * ratios[:, None], ratios**2, noise, scale)
+    state = _packed(factors, (start.mean - means + start.mean_low) / table.unit)
+    spare = request.generator().standard_normal((d, min(SPARE, d - k)))
+    spare = backend.asarray(spare, backend.widest)
+
+    anderson, tolerance = Anderson(), Contract.of(backend, rows.dtype).rtol
+    spread, change, rough = None, math.inf, True
+    for done in range(MOST_ROUNDS):
+        basis = xp.linalg.qr(xp.concat([(state[:k, :] / scale).T, spare], axis=1))[0]
+        basis = basis / scale[:, None]
+        factors, mean = Factors(state[:k, :], state[k, :]), state[k + 1, :]
+        rough = rough and done < ROUGH_ROUNDS and change > ROUGH_CHANGE and _is_noisy(factors)
+        dtype = xp.float32 if rough else backend.widest
+        sums = rows.reduce(partial(table.fill_and_sum, factors, mean, basis, dtype), _added)
+        found = table.refit(sums, mean, basis, k, dtype)
+        spare, scale, spread = found.spare, found.scale, found.spread if spread is None else spread
+
+        # Measured in each column's own spread, so that the small ones converge too.
+        loadings = _aligned(found.factors.loadings / spread, factors.loadings / spread, backend)
+        image = _packed(Factors(loadings, found.factors.noise / spread), found.mean / spread)
+        point = state / spread
+        following = anderson.next(point, image)
+        # A slow iteration is further from its end than its step says. The extrapolation tells.
+        change = float(xp.max(xp.maximum(abs(image - point), abs(following - point))))
+        if change <= tolerance and dtype in (rows.dtype, backend.widest):
+            break
+        state = following * spread
+    else:
+        warn(
+            f"Filling the gaps did not converge in {MOST_ROUNDS} iterations: the model still moves "
+            f"by {change:.1g} standard deviations. Ask for fewer components, or drop the columns "
+            "that have the most gaps.",
+            AccuracyWarning,
+        )
+    scores = xp.concat(sums.scores, axis=0)
+    mean, loadings = means + mean * table.unit, factors.loadings * table.unit
+    return Fills(mean, scores, loadings, found.noise**0.5 * first)
+
+
+class _Refit(NamedTuple):
+    factors: Factors
+    mean: Array  # (d,)
+    scale: Array  # (d,), what the columns were divided by
+    spread: Array  # (d,), their root mean square about `mean`, or 1 if that is zero
+    spare: Array  # (d, m - k), the axes that follow the components
+    noise: float  # a variance
+
+
+@dataclass(frozen=True)
+class _Table:
+    """The rows as `(X - origin) / unit`, whose squares are in range."""
+
+    rows: Rows
+    request: Request
+    origin: Array  # (d,)
+    unit: Array  # (d,)
+    weight: float
+    count: int
+
+    @property
+    def n(self) -> float:
+        return max(self.weight, self.count)
+
+    def fill_and_sum(
+        self, factors: Factors, mean: Array, basis: Array, dtype: DType, part: Rows
+    ) -> _Sums:
+        backend, xp, cast = part.backend, part.backend.xp, partial(part.backend.cast, dtype=dtype)
+        factors = Factors(cast(factors.loadings), cast(factors.noise))
+        basis, reading = cast(basis), xp.result_type(part.dtype, dtype)
+        origin, low = split_sum(self.origin, mean * self.unit, backend, reading)
+        unit = backend.cast(self.unit, reading)
+
+        def one_block(where: slice, values: Array) -> _Sums:
+            centered = values - origin
+            centered -= low
+            centered /= unit
+            gaps = xp.isnan(centered)
+            centered, known = xp.where(gaps, 0.0, cast(centered)), xp.astype(~gaps, dtype)
+            scores = factors.scores(centered, known)
+            known -= 1  # in place, since a fresh block costs more than the arithmetic
+            known *= scores @ factors.loadings
+            centered -= known
+            if part.weights is None:
+                sums, squares = backend.column_moments(centered)
+            else:
+                roots = cast(xp.sqrt(part.weights[where]))[:, None]
+                centered *= roots
+                sums, squares = map(backend.column_sums, (centered * roots, centered * centered))
+            products = backend.multiply(centered.T, backend.multiply(centered, basis))
+            products = backend.cast(products, backend.widest)
+            return _Sums(sums, squares, products, [backend.cast(scores, part.dtype)])
+
+        blocks = part.blocks(part.dense_height(basis.shape[1]), reading)
+        return _added(one_block(where, block.values) for where, block in blocks)
+
+    def refit(self, sums: _Sums, mean: Array, basis: Array, k: int, dtype: DType) -> _Refit:
+        """The model of the completed rows, from their sums about `mean`."""
+        backend, xp, options = self.rows.backend, self.rows.backend.xp, self.request.options
+        offset, divisor = sums.values / self.weight, self.weight - 1
+        squares = sums.squares / divisor
+        products, scale = sums.products / divisor, xp.ones_like(mean)  # `unit` has the weights
+        variances = xp.maximum(squares - offset * sums.values / divisor, xp.zeros_like(mean))
+        if options.center:
+            products = products - offset[:, None] * (sums.values @ basis / divisor)
+            mean, squares = mean + offset, variances
+        if options.standardize:
+            weights = backend.asarray(options.feature_weight or 1.0, backend.widest)
+            scale = xp.where(variances > 0, xp.sqrt(variances), 1 / self.unit) / xp.sqrt(weights)
+
+        # Nystrom's approximation of the covariance, `root @ root.T`. It is exact for any
+        # eigenvector that the basis spans.
+        whitening = _inverse_root(basis.T @ products, squares @ basis**2, backend, dtype)
+        root = products / scale[:, None] @ whitening
+        deviations, rotation = linalg.svd(root, backend)
+        loadings = root @ move(rotation, backend, backend.widest)
+
+        # Column by column, so that the rounding of a large one does not swamp the others.
+        totals = squares / scale**2
+        left = totals - xp.sum(loadings[:, :k] ** 2, axis=1)
+        real = left > LOST_ROUNDINGS * backend.eps(backend.widest) * totals
+        discarded = float(xp.sum(xp.where(real, left, 0.0)))
+        noise = shrinkage_noise(discarded, float(deviations[k]) ** 2, self.n, mean.shape[0], k)
+        kept = backend.asarray(deviations[:k] ** 2, backend.widest)
+        factors = Factors.of(loadings[:, :k].T, kept, noise, scale)
+        spread = xp.where(squares > 0, xp.sqrt(squares), 1.0)
+        return _Refit(factors, mean, scale, spread, loadings[:, k:], noise)
+
+
+def _is_noisy(factors: Factors) -> bool:
+    """Whether no row's system has a condition number above ROUGH_CONDITION."""
+    whitened = factors.loadings / factors.noise
+    matrix = to_host(whitened @ whitened.T)
+    return bool(HOST.xp.isfinite(matrix).all() and HOST.xp.linalg.norm(matrix, 2) < ROUGH_CONDITION)
+
+
+def _inverse_root(scatter: Array, sizes: Array, backend: Backend, dtype: DType) -> Array:
+    """A matrix that whitens scores, and drops what is rounding beside the `sizes` of their terms."""
+    host, both = HOST.xp, to_host(backend.xp.concat([scatter, sizes[None, :]])).astype(float)
+    matrix, lengths = both[:-1], both[-1] ** 0.5
+    lengths[lengths == 0] = 1.0
+    values, vectors = host.linalg.eigh(matrix / lengths / lengths[:, None])
+    values[values <= LOST_ROUNDINGS * backend.eps(dtype)] = host.inf
+    return backend.asarray(vectors / host.sqrt(values) / lengths[:, None], backend.widest)
+
+
+def _aligned(loadings: Array, target: Array, backend: Backend) -> Array:
+    """The rotation of `loadings` nearest to `target`. It is the same model, and can be compared."""
+    left, _, right = HOST.xp.linalg.svd(to_host(target @ loadings.T).astype(float))
+    return backend.asarray(left @ right, backend.widest) @ loadings
+
+
+def _packed(factors: Factors, mean: Array) -> Array:
+    return factors.backend.xp.concat([factors.loadings, factors.noise[None, :], mean[None, :]])
+
+
+def _added(terms: Iterable[_Sums]) -> _Sums:
+    return reduce(lambda a, b: _Sums(*map(add, a, b)), terms)
