@@ -11,7 +11,7 @@ from .report import duration, table
 from .timing import race
 
 ROWS, COLUMNS, COMPONENTS, GAPS = 100_000, 200, 10, 0.1
-RIVAL_ROWS = 2_000  # statsmodels takes a full SVD, with its n x n factor, in every iteration
+RIVAL_ROWS = 500  # statsmodels takes a full SVD in every iteration
 HEADER = ["Table", "Contender", "Time", "Complete fits", "Extra memory / input", "Error in gaps"]
 # The deviations along the axes. Iteration is slower where none stands out after the tenth.
 SPECTRA = {

@@ -101,6 +101,16 @@ def test_the_fixed_point(shape, k, options, rng):
         assert_allclose(getattr(pca, name)(X), getattr(plain, name)(expected), 1e-6, 1e-5)
 
 
+def test_the_fixed_point_attracts(rng):
+    """Noise has several. Extrapolation could settle on one that the plain iteration runs from."""
+    _, X = table(rng, 60, 12, noise=5, share=0.45)
+    filled, gaps = Imputing(2).fit(X).impute(X), np.isnan(X)
+    nudged = filled + 1e-2 * gaps * rng.standard_normal(X.shape)
+    for _ in range(500):
+        nudged = refilled(nudged, gaps, 2)
+    assert_allclose(nudged, filled, atol=1e-2)
+
+
 def test_every_solver(solver, rng):
     _, X = table(rng, 25, 30)
     assert_allclose(Imputing(2, svd_solver=solver).fit(X).impute(X), fixed_point(X, 2), atol=1e-6)

@@ -27,4 +27,6 @@ class Anderson:
         ridge = len(gram) * backend.eps(point.dtype) * HOST.xp.eye(len(gram))
         weights = inverse * HOST.xp.linalg.solve(gram * inverse * inverse[:, None] + ridge, inverse)
         pairs = zip((weights / weights.sum()).tolist(), self._images, strict=True)
-        return image + sum(weight * (past - image) for weight, past in pairs)
+        step = image - point + sum(weight * (past - image) for weight, past in pairs)
+        # A step against the plain one heads for a fixed point that repels. So go the other way.
+        return point + xp.where(xp.sum(step * (image - point)) < 0, -step, step)

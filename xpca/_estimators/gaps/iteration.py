@@ -195,7 +195,7 @@ def _is_noisy(factors: Factors) -> bool:
 
 
 def _inverse_root(scatter: Array, sizes: Array, backend: Backend, dtype: DType) -> Array:
-    """A matrix that whitens scores, and drops what is rounding beside the `sizes` of their terms."""
+    """A matrix that whitens scores, and drops what is rounding beside their terms' `sizes`."""
     host, both = HOST.xp, to_host(backend.xp.concat([scatter, sizes[None, :]])).astype(float)
     matrix, lengths = both[:-1], both[-1] ** 0.5
     lengths[lengths == 0] = 1.0
