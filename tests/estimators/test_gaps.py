@@ -12,6 +12,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.utils import get_tags
 from threadpoolctl import threadpool_limits
 
 import xpca
@@ -232,6 +233,11 @@ def test_frames_stay_frames(convert, air):
     assert filled.dtypes.tolist() == ["float64", "float32", "float64", "int64"]
     assert_allclose(filled.iloc[4], [-4.959620, 115.316248, 14.3, 56], atol=1e-4)
     pd.testing.assert_frame_equal(filled.where(air.notna()), air, check_dtype=False)
+
+
+def test_scikit_learn_knows_that_nan_is_allowed():
+    assert get_tags(Imputing()).input_tags.allow_nan
+    assert not get_tags(PCA()).input_tags.allow_nan
 
 
 def test_saving(air):

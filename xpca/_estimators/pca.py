@@ -122,7 +122,7 @@ class PCA(Model):
         """The rows fitted, not counting those of weight zero."""
         return self._unedited().rows
 
-    # The products below would spread the NaN mean of a column that had no values.
+    # The next four leave out the columns that had no values, whose NaN means would spread.
 
     def affine(self) -> tuple[Array, Array]:
         """The (k, d) `weight` and (k,) `bias` for which `transform(X)` is `X @ weight.T + bias`."""
@@ -139,6 +139,11 @@ class PCA(Model):
     def get_precision(self) -> Array:
         """The inverse of `get_covariance()`."""
         return self._matrix(density.precision)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing == "impute"
+        return tags
 
     def _with_finite_means(self) -> Self:
         twin = copy.copy(self)

@@ -25,7 +25,7 @@ from .factors import Factors, shrinkage_noise
 MOST_ROUNDS = 500
 LOST_ROUNDINGS = 100  # of a sum of squares, below which what a subtraction leaves is not real
 # Rounds take half the time in float32. It serves until its rounding could hide the change,
-ROUGH_CHANGE = 1e-5
+ROUGH_CHANGE = 5e-5
 ROUGH_ROUNDS = 20  # or may be what holds the iteration up,
 ROUGH_CONDITION = 1000  # and only if the rows' systems leave it four digits.
 
