@@ -10,7 +10,10 @@ import xpca
 
 from . import csv, workloads
 from .batches import batches
+from .gaps import gaps
+from .gradients import gradients
 from .report import duration, table
+from .single_cell import single_cell
 from .timing import first_run, race
 from .workloads import CPU, SYNTHETIC, VARIANTS, Workload, reference
 
@@ -117,4 +120,7 @@ STUDIES = {
     "large-sparse": large_sparse,
     "csv": command_line,
     "batches": batches,
+    "gradients": gradients,
+    "gaps": gaps,
+    "single-cell": single_cell,
 }

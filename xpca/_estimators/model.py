@@ -16,6 +16,8 @@ from . import archive, density, mapping, projection, traced
 from .attributes import Attributes
 from .columns import check_columns
 from .fitted import Fitted
+from .gaps.labels import keeping_labels
+from .gaps.projection import to_imputed
 from .parameters import is_fraction, is_integer, read_feature_weight, require
 from .projection import Prepare
 from .sklearn import Transformer
@@ -46,6 +48,12 @@ class Model(Attributes, Transformer, ABC):
         """`inverse_transform(transform(X))`: the part of `X` that the components describe."""
         prepare = partial(projection.to_reconstruction, whiten=self.whiten)
         return self._map(self._model_for(X), X, prepare, "d")
+
+    @tracing.uncompiled
+    def impute(self, X: Array) -> Array:
+        """`X` with its NaN and masked entries filled by the model, and the others untouched."""
+        fill = partial(Model._map, self, self._for_variances(), prepare=to_imputed, gives="d")
+        return keeping_labels(partial(fill, checked=False), X)
 
     def reconstruction_error(self, X: Array) -> Array:
         """Each row's squared distance from its reconstruction."""

@@ -1,6 +1,7 @@
 """PCA: check the input, solve, and keep the model."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 from .. import _data
@@ -9,15 +10,19 @@ from .._data.rows import Rows
 from .._solvers.driver import solve
 from .._solvers.request import Request
 from .fitted import Fitted
-from .model import Model
-from .parameters import TO_ROUNDING, read_request, read_solver
+from .gaps.fit import fit_with_gaps
+from .gaps.model import GapAware
+from .gaps.table import has_gaps, unmasked
+from .parameters import TO_ROUNDING, imputes, read_request, read_solver
 from .progress import progress_bar
 from .textbook import fit_at_once
 from .torch import autograd
 from .traced import require_eager
 
+OVERSAMPLES = 10  # scikit-learn's default
 
-class PCA(Model):
+
+class PCA(GapAware):
     """Principal component analysis, in the library and on the device of the data.
 
     Args:
@@ -27,6 +32,7 @@ class PCA(Model):
         standardize: Divide each column by its standard deviation first.
         center: If false, take the truncated SVD of the data as given.
         feature_weight: A positive weight for each column, applied after standardizing.
+        missing: "error" refuses NaN and masked entries. "impute" fills them by iterative PCA.
         svd_solver: "auto", "covariance_eigh", "gram_eigh", "krylov" or "full".
         tol: The relative residual at which "krylov" stops. None means the accuracy contract.
         random_state: An integer, or a NumPy Generator or RandomState. None is a fixed seed.
@@ -52,13 +58,14 @@ class PCA(Model):
         standardize: bool = False,
         center: bool = True,
         feature_weight: Array = None,
+        missing: str = "error",
         svd_solver: str = "auto",
         tol: float | None = None,
         random_state: Any = None,
         copy: bool = True,
         progress: bool = False,
         iterated_power: int | str = "auto",
-        n_oversamples: int = 10,
+        n_oversamples: int = OVERSAMPLES,
         power_iteration_normalizer: str = "auto",
     ) -> None:
         self.n_components = n_components
@@ -66,6 +73,7 @@ class PCA(Model):
         self.standardize = standardize
         self.center = center
         self.feature_weight = feature_weight
+        self.missing = missing
         self.svd_solver = svd_solver
         self.tol = tol
         self.random_state = random_state
@@ -80,12 +88,14 @@ class PCA(Model):
         """Find the components of (..., d) data. A weight of 3 counts its row three times."""
         request, solver = self._request(), read_solver(self.svd_solver)
         require_eager(X, sample_weight, self.feature_weight)
+        fills, flows = imputes(self.missing), autograd.flows(X, sample_weight)
         with autograd.paused(X):
-            rows = _data.read(X, sample_weight)
+            rows = _data.read(unmasked(X) if fills else X, sample_weight)
             with progress_bar(self.progress) as bar:
-                fitted = fit_rows(rows, request, solver, bar)
+                fit = partial(_fit_around_gaps, flows=flows) if fills else fit_rows
+                fitted = fit(rows if bar is None else replace(rows, progress=bar), request, solver)
 
-        if autograd.flows(X, sample_weight):
+        if flows:
             from .torch.gradients import attach
 
             fitted = attach(fitted, X, sample_weight, request.options)
@@ -102,13 +112,15 @@ class PCA(Model):
         return self._unedited().rows
 
     def _request(self) -> Request:
+        imputes(self.missing)
         request = read_request(self, self.tol, self.random_state)
-        exactly = self.svd_solver == "arpack" and not self.tol
+        # Whoever raises scikit-learn's n_oversamples is asking for the most accurate axes.
+        oversampled = self.svd_solver == "randomized" and self.n_oversamples > OVERSAMPLES
+        exactly = (self.svd_solver == "arpack" or oversampled) and not self.tol
         return request._replace(tol=TO_ROUNDING) if exactly else request
 
 
-def fit_rows(rows: Rows, request: Request, solver: str, progress: Any = None) -> Fitted:
-    rows = rows if progress is None else replace(rows, progress=progress)
+def fit_rows(rows: Rows, request: Request, solver: str) -> Fitted:
     request.check_shape(*rows.shape)
     with rows.backend.exact():
         if rows.present is not None and (count := rows.backend.xp.count_nonzero(rows.present)):
@@ -118,3 +130,15 @@ def fit_rows(rows: Rows, request: Request, solver: str, progress: Any = None) ->
             spectrum, solver = solve(rows, request, solver)
             fitted = Fitted.of(spectrum, solver, rows.dtype, rows.input_eps, rows.origin.empty)
     return fitted.truncated(0) if request.n_components == 0 else fitted
+
+
+def _fit_around_gaps(rows: Rows, request: Request, solver: str, flows: bool) -> Fitted:
+    with rows.backend.exact():
+        if not has_gaps(rows):
+            return fit_rows(rows, request, solver)
+        if flows:
+            raise ValueError(
+                "Gradients do not flow through a fit with gaps. Detach X and sample_weight, or "
+                "fit the table that impute returns."
+            )
+        return fit_with_gaps(rows, request, partial(fit_rows, solver=solver))
