@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,6 @@ from .backends import PLACES
 
 ROOT = Path(__file__).parent.parent
 TEST_SECONDS, BENCHMARK_SECONDS = 280, 180
-SUITES = "solvers estimators containers devices test_steps.py test_function.py test_stats.py"
 
 
 def run(arguments, seconds, **variables):
@@ -28,7 +28,11 @@ def run_tests():
     workers = min(12, os.cpu_count() or 1)
     options = ["-q", "--tb=line", "-rf", "-n", str(workers), "-k", "cuda or cupy"]
     options += ["--continue-on-collection-errors", "-p", "no:benchmark"]  # it warns under xdist
-    files = [f"tests/{name}" for name in SUITES.split()]
+    files = [
+        str(path)
+        for path in sorted(ROOT.glob("tests/**/test_*.py"))
+        if re.search(r"\bplace\b", path.read_text("utf-8")) and "plot" not in path.parts[-2]
+    ]
     places = {"XPCA_ONLY": "cuda,cupy", "XPCA_REQUIRE": "cuda,cupy", "OMP_NUM_THREADS": "1"}
     passed, output = run(["pytest", *options, *files], TEST_SECONDS, **places)
     return passed, f"```text\n{output}\n```"

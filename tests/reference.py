@@ -46,7 +46,11 @@ def misses(pca, X, weights=None):
     values, components = to_numpy(pca.singular_values_), to_numpy(pca.components_)
     dtype, k, unit = components.dtype, len(values), np.abs(Z).max() or 1.0
     Z, values = Z / unit, values.astype(float) / unit
-    reference = singular_values(Z)
+    if dtype == np.float32:  # a float64 product is good to 1e-8, and far quicker
+        tall = Z if len(Z) >= Z.shape[1] else Z.T
+        reference = np.sqrt(np.maximum(np.linalg.eigvalsh(tall.T @ tall)[::-1], 0))
+    else:
+        reference = singular_values(Z)
     lengths = np.linalg.norm(components.astype(float) @ Z.T, axis=1)
     errors = np.maximum(abs(values - reference[:k]), abs(lengths - values))
     return errors / (bound(reference, dtype)[:k] + 1e-300), reference

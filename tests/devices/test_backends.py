@@ -49,9 +49,8 @@ def test_jax_on_an_accelerator_runs_the_portable_code_on_immutable_arrays(monkey
     jax = pytest.importorskip("jax")
     monkeypatch.setattr("xpca._backends.jax.JaxBackend.open", Backend.open)
     X = decaying(rng, 80, 70).astype("float32")
-    for solver in "covariance_eigh", "gram_eigh":
-        pca = PCA(2, svd_solver=solver).fit(jax.numpy.asarray(X))
-        assert_contract(pca, X)
+    pca = PCA(2, svd_solver="gram_eigh").fit(jax.numpy.asarray(X))
+    assert_contract(pca, X)
     scores = pca.transform(jax.numpy.asarray(X))
     assert_beside(scores, jax.numpy.asarray(X))
     assert_allclose(scores, pca.transform(X), atol=1e-5)

@@ -1,5 +1,7 @@
 """What makes the CUDA path fast and right, on the pretend card and on a real one."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -15,10 +17,12 @@ pretend_cuda = pytest.importorskip("tests.pretend_cuda")
 on_cuda = pytest.mark.places(where=lambda place: place.name.endswith("cuda"))
 pretending = pytest.mark.skipif(not PLACES["pretend-cuda"].available(), reason="a card is here")
 CONSUMER = (8, 6)  # its slow float64 makes tensor cores pay on a small matrix
-ROWS, COLUMNS = 12_000, 1024
+ROWS, COLUMNS = 9000, 1024
 
 
-def hard(kind, rng, n=ROWS, d=COLUMNS):
+@cache
+def hard(kind, n=ROWS, d=COLUMNS):
+    rng = np.random.default_rng(0)
     if kind == "massive":
         return massive(rng, n, d)
     X = rng.standard_normal((n, d), dtype="float32") / np.arange(1, d + 1, dtype="float32") ** 0.5
@@ -52,13 +56,11 @@ def slow_float64(place, monkeypatch):
         ("gaussian", torch.float32, True, False),
     ],
 )
-def test_tensor_cores_meet_the_contract(
-    place, slow_float64, kind, precision, wide, standardize, rng
-):
-    X = hard(kind, rng)
+def test_tensor_cores_meet_the_contract(place, slow_float64, kind, precision, wide, standardize):
+    X = hard(kind)
     X = place(X.T if wide else X).to(precision)
     with HalfProducts() as products:
-        pca = PCA(32, standardize=standardize).fit(X)
+        pca = PCA(32, standardize=standardize, svd_solver="gram_eigh" if wide else "auto").fit(X)
     assert products.seen
     assert_contract(pca, to_numpy(X.float()))
 
@@ -66,27 +68,27 @@ def test_tensor_cores_meet_the_contract(
 @pretending
 @pytest.mark.parametrize("precision", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("stream", [False, True])
-def test_tensor_cores_that_round_a_hundred_times_worse_cost_only_time(precision, stream, rng):
-    X = torch.from_numpy(hard("gaussian", rng)).to(precision)
+def test_tensor_cores_that_round_a_hundred_times_worse_cost_only_time(precision, stream):
+    X = torch.from_numpy(hard("gaussian")).to(precision)
     with pretend_cuda.card(capability=CONSUMER, truncation=100) as bill:
         data = X.cuda()
-        pca = IncrementalPCA(32).fit(data.split(4000)) if stream else PCA(32).fit(data)
+        pca = IncrementalPCA(32).fit(data.split(4500)) if stream else PCA(32).fit(data)
         assert bill.busy["half product"] or (stream and precision == torch.float32)
         assert_contract(pca, X.float().numpy())
 
 
 @pretending
-def test_an_older_card_gets_no_half_precision_product(rng):
-    X = torch.from_numpy(hard("gaussian", rng))
+def test_an_older_card_gets_no_half_precision_product():
+    X = torch.from_numpy(hard("gaussian"))
     with pretend_cuda.card(capability=(7, 5)) as bill:
         PCA(32).fit(X.cuda())
     assert bill.busy["full product"] and not bill.busy["half product"]
 
 
 @on_cuda
-def test_a_half_precision_stream_stays_on_tensor_cores(place, rng):
-    X = place(hard("gaussian", rng)).bfloat16()
-    first, *others = X.split(4000)
+def test_a_half_precision_stream_stays_on_tensor_cores(place):
+    X = place(hard("gaussian")).bfloat16()
+    first, *others = X.split(4500)
     pca = IncrementalPCA(32).partial_fit(first)
     for batch in others:
         with HalfProducts() as products:
@@ -110,9 +112,9 @@ def noise(*shape):
 @pretending
 @pytest.mark.parametrize("precision", [torch.bfloat16, torch.float32])
 @pytest.mark.parametrize("rows", [1, 4096])
-def test_a_batch_waits_once(precision, rows, rng):
+def test_a_batch_waits_once(precision, rows):
     def under_way():
-        X = torch.from_numpy(hard("gaussian", rng, 4096, 512)).to(precision).cuda()
+        X = torch.from_numpy(hard("gaussian", 4096, 512)).to(precision).cuda()
         return IncrementalPCA(8).partial_fit(X), X[:rows]
 
     assert waits(under_way, lambda both: both[0].partial_fit(both[1])) == 1
@@ -126,16 +128,16 @@ def test_a_small_fit_waits_six_times_at_most(shape):
 
 @pretending
 @pytest.mark.parametrize("weighted", [False, True])
-def test_waits_do_not_grow_with_the_rows(weighted):
-    def count(n):
-        def work(X):
+def test_waits_do_not_grow_with_the_blocks(weighted):
+    def count(memory):
+        with pretend_cuda.card(memory=memory) as bill:
+            X = noise(1, 2**16, 130).expand(4, -1, -1).contiguous()
             PCA(3).fit(X, None, X[..., 0].abs() if weighted else None).transform(X)
+            return bill.launches, bill.waits
 
-        return waits(lambda: noise(4, n, 4), work)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("xpca._data.rows.GPU_BLOCKS", (2**16, 2**16))
-        assert count(200_000) <= count(20_000)
+    (many_launches, many_waits), (few_launches, few_waits) = count(1e8), count(1e10)
+    assert many_launches > few_launches + 50
+    assert many_waits == few_waits
 
 
 @pretending
@@ -194,14 +196,14 @@ def test_no_route_gives_eigh_a_side_that_it_fails_on(pca, monkeypatch):
 @pytest.mark.places(where=lambda place: place.name == "cupy")
 @pytest.mark.parametrize("precision", ["float32", "float16", "bfloat16"])
 @pytest.mark.parametrize("with_torch", [True, False])
-def test_large_cupy_arrays(place, slow_float64, precision, with_torch, monkeypatch, rng):
+def test_large_cupy_arrays(place, slow_float64, precision, with_torch, monkeypatch):
     import cupy
 
     monkeypatch.setattr("xpca._backends.cupy._torch_with_cuda", lambda: with_torch)
-    tensor = torch.from_numpy(hard("gaussian", rng)).to("cuda", getattr(torch, precision))
+    tensor = torch.from_numpy(hard("gaussian")).to("cuda", getattr(torch, precision))
     X, values = cupy.from_dlpack(tensor), to_numpy(tensor.float())
     with HalfProducts() as products:
-        fits = PCA(32).fit(X), IncrementalPCA(32).fit([X[:6000], X[6000:11_900], X[11_900:]])
+        fits = PCA(32).fit(X), IncrementalPCA(32).fit([X[:4400], X[4400:8900], X[8900:]])
     assert products.seen == with_torch
     for pca in fits:
         assert_beside(pca.components_, X)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from xpca import PCA, AccuracyWarning, IncrementalPCA, load, steps
+from xpca import PCA, AccuracyWarning, IncrementalPCA, load
 from xpca._estimators import stream
 
 from ..backends import assert_beside, to_numpy
@@ -57,8 +57,8 @@ def test_counts_cannot_overflow(iris):
 
 
 def test_the_eigenproblem_waits_until_it_is_needed(monkeypatch, iris):
-    calls, eigh = [], steps.eigh
-    monkeypatch.setattr(steps, "eigh", lambda C: calls.append(1) or eigh(C))
+    calls, eigh = [], np.linalg.eigh
+    monkeypatch.setattr(np.linalg, "eigh", lambda C: calls.append(1) or eigh(C))
     pca = IncrementalPCA(2).partial_fit(iris[:1])
     with pytest.raises(ValueError, match="n_samples=1"):
         pca.transform(iris)

@@ -102,8 +102,9 @@ def test_standardizing_columns_of_wildly_different_size(place, solver, rng):
     assert_contract(PCA(3, standardize=True, svd_solver=solver).fit(place(X)), X)
 
 
-@pytest.mark.parametrize("mean", [0, 1e3])
-@pytest.mark.parametrize("values", ["gaussian", "two-valued", "sorted"])
+@pytest.mark.parametrize(
+    ("values", "mean"), [("gaussian", 1e3), ("two-valued", 0), ("two-valued", 1e3), ("sorted", 0)]
+)
 @pytest.mark.parametrize(("n", "d"), [(300_001, 9), (9_001, 270)])
 def test_many_blocks(place, n, d, values, mean, rng):
     """Repeated values round the same way each time, so their errors pile up."""

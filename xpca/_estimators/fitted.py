@@ -14,6 +14,7 @@ from .._solvers.spectrum import Spectrum
 STORAGE_ROUNDING = (
     0.35  # storing a value moves it by under 0.3 eps of its size, in root mean square
 )
+TRACE = 1e-9  # a loading whose square is lost beside 1
 PER_COMPONENT = ("components", "deviations", "shares", "null")
 
 
@@ -59,9 +60,9 @@ class Fitted:
         to_deviation = scaling.unit / math.sqrt(moments.weight - 1)
         axes_left = dimension_count(moments.rows, moments.weight, d) - k
         noise = math.sqrt(spectrum.discarded / axes_left) * to_deviation if axes_left > 0 else 0.0
-        components = steps._with_standard_signs(backend.cast(spectrum.vectors.T, dtype))
+        components = finished_axes(spectrum.vectors.T, scaling.norms > 0, dtype, backend)
         fitted = cls(
-            in_c_order(components, backend),
+            components,
             backend.cast(values * to_deviation, dtype),
             backend.cast(values * values / (scaling.total or 1.0), dtype),
             null,
@@ -146,9 +147,11 @@ class Fitted:
         return replace(self, **arrays, null=move(self.null, backend), mean=mean, mean_low=low)
 
 
-def in_c_order(matrix: Array, backend: Backend) -> Array:
-    """As `view` and safetensors need it."""
-    return backend.xp.reshape(backend.xp.reshape(matrix, (-1,)), matrix.shape)
+def finished_axes(axes: Array, varies: Array, dtype: DType, backend: Backend) -> Array:
+    """With standard signs, no trace of rounding on constant columns, and in C order."""
+    xp = backend.xp
+    axes = backend.cast(xp.where(varies | (abs(axes) > TRACE), axes, 0.0), dtype)
+    return xp.reshape(xp.reshape(steps._with_standard_signs(axes), (-1,)), axes.shape)
 
 
 def dimension_count(rows: int, weight: float, d: int) -> float:

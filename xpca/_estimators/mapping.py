@@ -6,9 +6,9 @@ from typing import Any
 
 from .. import _data
 from .._backends import HOST, Array, backend_of, move, tracing
-from .._data.rows import Block, Names, Rows
+from .._data.rows import Names, Rows
 from .fitted import Fitted
-from .projection import BlockMap, Prepare
+from .projection import Prepare
 from .torch import autograd
 
 LEAST_HEIGHT = 256  # rows in a block, so that its product outweighs reading the components
@@ -36,8 +36,6 @@ def map_rows(
         backend, xp = rows.backend, rows.backend.xp
         with backend.exact():
             function = prepare(model.to(backend, rows.dtype), rows)
-            if flows and not check_values:
-                function = _around_nonfinite(function, xp)
             result = rows.map(function, _height(rows, d, gives, flows), trailing)
             # A NaN or infinity in a row spreads to its results, which are quicker to search.
             if check_values and not xp.isfinite(xp.sum(result)):
@@ -54,14 +52,3 @@ def _height(rows: Rows, d: int, gives: str, flows: bool) -> int:
         return max(1, rows.shape[0])
     # Anything but scores takes d dense values for each row, even if only k came in.
     return rows.height(LEAST_HEIGHT) if gives == "k" else max(LEAST_HEIGHT, rows.block_size // d)
-
-
-def _around_nonfinite(function: BlockMap, xp: Any) -> BlockMap:
-    """A row that is not finite maps to NaN, but stays out of the model's gradients."""
-
-    def guarded(block: Block) -> Array:
-        finite = xp.all(xp.isfinite(block.values), axis=-1, keepdims=True)
-        result = function(block.where(finite))
-        return xp.where(finite if result.ndim > 1 else finite[:, 0], result, xp.nan)
-
-    return guarded

@@ -182,8 +182,11 @@ class Model(Attributes, Transformer, ABC):
 
     def _transform(self, X: Array, sample_weight: Array = None) -> Array:
         model = self._for_variances(X) if self.whiten else self._model_for(X)
-        prepare = partial(projection.to_scores, whiten=self.whiten)
-        scores = self._map(model, X, prepare, "k", checked=sample_weight is None)
+        padded = sample_weight is not None  # so that rows of weight zero may hold anything
+        to_scores = projection.to_scores_around_padding if padded else projection.to_scores
+        scores = self._map(
+            model, X, partial(to_scores, whiten=self.whiten), "k", checked=not padded
+        )
         return scores if isinstance(model, traced.TracedModel) else self._as_output(scores, X)
 
     def _map(

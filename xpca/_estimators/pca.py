@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from .. import _data
 from .._backends import Array, tracing
-from .._data.rows import Rows
+from .._data.rows import Rows, within_memory
 from .._solvers.driver import solve
 from .._solvers.request import Request
 from .fitted import Fitted
@@ -125,7 +125,9 @@ def fit_rows(rows: Rows, request: Request, solver: str) -> Fitted:
     with rows.backend.exact():
         if rows.present is not None and (count := rows.backend.xp.count_nonzero(rows.present)):
             request.check_shape(int(count), rows.shape[1])
-        fitted = fit_at_once(rows, request) if solver in ("auto", "covariance_eigh") else None
+        fitted = None
+        if solver in ("auto", "covariance_eigh"):
+            fitted = within_memory(partial(fit_at_once, request=request), rows)
         if fitted is None:
             spectrum, solver = solve(rows, request, solver)
             fitted = Fitted.of(spectrum, solver, rows.dtype, rows.input_eps, rows.origin.empty)

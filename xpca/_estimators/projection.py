@@ -1,5 +1,6 @@
 """What a fitted model does to rows. Each function prepares one that maps a block of them."""
 
+import math
 from collections.abc import Callable
 
 from .. import steps
@@ -14,6 +15,7 @@ Prepare = Callable[[Fitted, Rows], BlockMap]
 
 # A mean may be corrected after the product if it adds no more than so many deviations to a score.
 HARMLESS_MEAN = 8
+WORTH_ASKING = 2**20  # elements; with fewer, a centred copy is quicker than that question
 
 
 def projection(model: Fitted, whiten: bool) -> Array:
@@ -50,6 +52,17 @@ def reconstruction(model: Fitted, whiten: bool) -> Array:
 def to_scores(model: Fitted, rows: Rows, whiten: bool) -> BlockMap:
     centering, vectors = _centering(model, rows), projection(model, whiten).T
     return lambda block: centering.times(centering.begin(block), vectors)
+
+
+def to_scores_around_padding(model: Fitted, rows: Rows, whiten: bool) -> BlockMap:
+    """A row that is not finite scores NaN, but stays out of the model's gradients."""
+    xp, project = model.backend.xp, to_scores(model, rows, whiten)
+
+    def guarded(block: Block) -> Array:
+        finite = xp.all(xp.isfinite(block.values), axis=-1, keepdims=True)
+        return xp.where(finite, project(block.where(finite)), xp.nan)
+
+    return guarded if tracing.is_traced(model.components) else project
 
 
 def from_scores(model: Fitted, rows: Rows, whiten: bool) -> BlockMap:
@@ -93,6 +106,6 @@ def _centering(model: Fitted, rows: Rows) -> Centering:
         first = False
     elif rows.sparse:  # only columns that are full anyway can have one
         first = abs(model.mean) > HARMLESS_MEAN * model.deviations[0] * model.scale
-    elif tracing.is_readable(rows.array) and rows.shape[0] > rows.dense_height():
-        first = not has_small_mean(model)  # for fewer rows, the copy is quicker than the question
+    elif tracing.is_readable(rows.array) and math.prod(rows.shape) > WORTH_ASKING:
+        first = not has_small_mean(model)
     return Centering.of(model.backend, model.mean, model.mean_low, first)

@@ -14,7 +14,7 @@ from .._data.scaling import Options
 from .._solvers.contract import FLOOR, Contract
 from .._solvers.request import Request
 from .._solvers.spectrum import NOISE_RTOL
-from .fitted import STORAGE_ROUNDING, Fitted, in_c_order
+from .fitted import STORAGE_ROUNDING, Fitted, finished_axes
 
 # The most elements and columns. Past them, a rougher product or a partial eigh is quicker.
 LIMITS = {"cpu": (2**18, 128), "gpu": (2**22, 512)}
@@ -35,7 +35,8 @@ def fit_at_once(rows: Rows, request: Request) -> Fitted | None:
     first = X[0, :]  # measured from it, a constant column is exactly zero
     centered, offset = steps.center(X - first)
     covariance = steps.covariance(centered)
-    total, mean_square = floats(backend, xp.linalg.trace(covariance), first @ first)
+    columns = xp.linalg.diagonal(covariance)
+    total, shortest, mean_square = floats(backend, xp.sum(columns), xp.min(columns), first @ first)
     if not VARIANCES[0] < total < VARIANCES[1]:  # NaN fails too
         return None
     variances, axes = steps.eigh(covariance)
@@ -53,11 +54,11 @@ def fit_at_once(rows: Rows, request: Request) -> Fitted | None:
         return None
 
     kept, components = variances[:k], axes[:k, :]
-    if rows.dtype != backend.widest:  # its near ties are wider
-        components = steps._with_standard_signs(backend.cast(components, rows.dtype))
+    if rows.dtype != backend.widest or not shortest:  # else they are finished already
+        components = finished_axes(components, columns > 0, rows.dtype, backend)
     ones = xp.ones(d, dtype=rows.dtype, device=backend.device)
     return Fitted(
-        in_c_order(components, backend),
+        xp.reshape(xp.reshape(components, (-1,)), (k, d)),
         backend.cast(xp.sqrt(kept), rows.dtype),
         backend.cast(kept / total, rows.dtype),
         kept < 0,

@@ -86,28 +86,39 @@ def _refinements(
     rows: Rows, request: Request, pairs: Eigenpairs, iterations: int, narrow: bool
 ) -> Iterator[tuple[Eigenpairs, Array, Array]]:
     """Pairs, their errors and what is allowed. With no `iterations`, a better route is waiting."""
-    contract, (side, m) = Contract.of(rows.backend, rows.dtype), pairs.vectors.shape
-    k = min(m, request.count_from(pairs.values, pairs.scaling, contract))
-    proved = HOST.xp.broadcast_to(pairs.bound + pairs.convergence, m)
-    if not pairs.transposed:
-        yield pairs, proved[:k], _allowed(rows, request, pairs.values[:k], own=0.0)
+    (side, m), k = pairs.vectors.shape, _count(rows, request, pairs)
+    if not pairs.transposed:  # which need a pass in any case, for their components
+        yield pairs, _proved(pairs)[:k], _allowed(rows, request, pairs.values[:k], own=0.0)
 
     allowed, likely = _expectations(rows, request, pairs, k)
     trusted, start = _doubts(pairs, allowed, likely)
     if narrow and trusted == k and pairs.matrix is not None:
         yield pairs, spot_check(rows, pairs)[:k], allowed
-    rounds = [(trusted, start), *[(0, 0)] * (bool(trusted) + iterations)]
-    for done, (trusted, start) in enumerate(rounds):
-        if not iterations and m - start > POLISHED_SHARE * side and not pairs.transposed:
+
+    # First polish what is in doubt, then everything, and then iterate between polishes.
+    passes = (
+        [(trusted, start, False)] * bool(trusted) + [(0, 0, False)] + [(0, 0, True)] * iterations
+    )
+    for trusted, start, iterating in passes:
+        if not iterations and not pairs.transposed and m - start > POLISHED_SHARE * side:
             return
-        if done > bool(rounds[0][0]):
-            pairs = iterate(rows, pairs)
-        probe = not (proved[:trusted] <= allowed[:trusted]).all()
+        pairs = iterate(rows, pairs) if iterating else pairs
+        probe = not (_proved(pairs)[:trusted] <= allowed[:trusted]).all()
         pairs, errors = measure(rows, pairs, allowed, trusted, start, probe=probe)
         if start < m:
-            k = min(m, request.count_from(pairs.values, pairs.scaling, contract))
+            k = _count(rows, request, pairs)
             allowed, _ = _expectations(rows, request, pairs, k)
-        yield pairs, HOST.xp.fmin(errors, proved)[:k], allowed
+        yield pairs, HOST.xp.fmin(errors, _proved(pairs))[:k], allowed
+
+
+def _count(rows: Rows, request: Request, pairs: Eigenpairs) -> int:
+    contract = Contract.of(rows.backend, rows.dtype)
+    return min(len(pairs.values), request.count_from(pairs.values, pairs.scaling, contract))
+
+
+def _proved(pairs: Eigenpairs) -> Array:
+    """The errors that need no measuring, and are infinite where there is no proof."""
+    return pairs.bound + pairs.convergence + 0 * pairs.values
 
 
 def _expectations(rows: Rows, request: Request, pairs: Eigenpairs, k: int) -> tuple[Array, Array]:
@@ -140,6 +151,6 @@ def _doubts(pairs: Eigenpairs, allowed: Array, likely: Array) -> tuple[int, int]
         return 0, 0
     # Take in those neighbours whose mixing with the doubtful pairs would still be too much.
     gaps = pairs.values[:trusted] - pairs.values[trusted]
-    mixing = 4 * likely[:trusted] * likely[trusted:k].max() / side / gaps
+    mixing = LIKELY_ROUNDINGS**2 * likely[:trusted] * likely[trusted:k].max() / side / gaps
     start = int((HOST.xp.cumulative_sum(mixing) < allowed[trusted:].min()).sum())
     return (trusted, start) if start else (0, 0)

@@ -7,7 +7,7 @@ their span (Rayleigh-Ritz) leaves only an error of second order, which probes me
 import math
 from dataclasses import replace
 
-from .._backends import HOST, Array, DType, move, to_host
+from .._backends import HOST, Array, DType, backend_of, move, to_host
 from .._backends.base import SUM_RUN
 from .._data.centered import Centered
 from .._data.rows import Rows
@@ -23,6 +23,7 @@ SAMPLE_ROWS = 2**14  # enough to hold the product's longest runs
 SAMPLE_STEP = 31  # at least; it is odd, so as not to keep pace with a pattern in the rows
 SAMPLE_SAFETY = 4  # for the rows that a sample leaves out
 MEAN_ROUNDINGS = SUM_RUN / 6  # in the means, at worst; a sample of products does not show those
+POLISH_ROUNDINGS = 8  # in a polished value, relative to itself
 EIGH_ROUNDINGS = 8  # of its largest eigenvalue, that eigh may leave in each
 
 
@@ -34,39 +35,39 @@ def measure(
     The first `trusted` are expected to be within what they are `allowed` as they stand. Without
     `probe`, that is left unmeasured.
     """
-    backend, xp, host = rows.backend, rows.backend.xp, HOST.xp
-    (side, m), polishing = pairs.vectors.shape, start < len(pairs.values)
-    columns, errors = [pairs.vectors[:, start:]], host.full(m, math.inf)
-    errors[max(start, trusted) :] = 0.0
-    if probe:
-        check = probes.in_units_of(allowed[:trusted], pairs)
-        columns.append(check.vectors)
-    if outside := polishing and m - start < side:
-        columns.append(_outside(pairs, trusted, start))
-
-    data = _operator(rows, pairs, len(allowed), polishing)
-    columns = backend.cast(xp.concat(columns, axis=1), data.dtype)
-    images = data.times(columns) if pairs.transposed else None
-    scatter = data.scatter_along(columns) if images is None else backend.scatter(images)
-    scatter = where_to_factor(scatter, backend)
+    backend, xp, (side, m) = rows.backend, rows.backend.xp, pairs.vectors.shape
     size = m - start
+    check = probes.in_units_of(allowed[:trusted], pairs) if probe else None
+    outside = _outside(pairs, trusted, start) if 0 < size < side else None
+    columns = [pairs.vectors[:, start:], check and check.vectors, outside]
+
+    data = _operator(rows, pairs, len(allowed), polishing=size > 0)
+    vectors = backend.cast(xp.concat([x for x in columns if x is not None], axis=1), data.dtype)
+    images = data.times(vectors) if pairs.transposed else None
+    scatter = data.scatter_along(vectors) if images is None else backend.scatter(images)
+    scatter = where_to_factor(scatter, backend)
     probed = to_host(scatter[:, size:])
 
-    if polishing:
-        graded = EIGH_ROUNDINGS * HOST.eps(float) * pairs.values[start] > allowed[-1]
-        values, rotation = (graded_eigh if graded else eigh)(scatter[:size, :size], backend)
-        if outside:
-            residuals = host.sqrt(((to_host(rotation).T @ probed[:size, -PROBES:]) ** 2).mean(1))
-            among = probed[-PROBES:, -PROBES:]
-            errors[trusted:] = _second_order(values, residuals, start, among, columns, pairs)[
-                trusted - start :
-            ]
-        rough, pairs = pairs, _rotated(pairs, start, values, rotation, images)
-    if probe:
+    errors = HOST.xp.where(HOST.xp.arange(m) < max(start, trusted), math.inf, 0.0)
+    if check:
         miss = probes.error_norm(probed[size : size + PROBES, :PROBES] - to_host(check.expected))
-        convergence = host.broadcast_to((rough if polishing else pairs).convergence, m)
-        errors[:trusted] = miss * allowed[:trusted] + convergence[:trusted]
-    return pairs, errors
+        errors[:trusted] = miss * allowed[:trusted]
+        errors[:trusted] += HOST.xp.broadcast_to(pairs.convergence, m)[:trusted]
+    if not size:
+        return pairs, errors
+
+    graded = EIGH_ROUNDINGS * HOST.eps(float) * pairs.values[start] > allowed[-1]
+    values, rotation = (graded_eigh if graded else eigh)(scatter[:size, :size], backend)
+    if outside is not None:
+        residuals = ((to_host(rotation).T @ probed[:size, -PROBES:]) ** 2).mean(axis=1) ** 0.5
+        if start:  # those probes were divided by the roots of their gaps
+            errors[trusted:] = (probes.SAFETY * residuals[trusted - start :]) ** 2
+        else:
+            hidden = _hidden(pairs, vectors[:, -PROBES:], probed[-PROBES:, -PROBES:])
+            errors = _second_order(values, residuals, hidden)
+    pairs = _rotated(pairs, start, values, rotation, images)
+    own = POLISH_ROUNDINGS * backend.eps(data.dtype) * abs(pairs.values)
+    return replace(pairs, bound=pairs.bound + own), errors + own
 
 
 def spot_check(rows: Rows, pairs: Eigenpairs) -> Array:
@@ -125,16 +126,17 @@ def _outside(pairs: Eigenpairs, trusted: int, start: int) -> Array:
     )
 
 
-def _second_order(
-    values: Array, residuals: Array, start: int, among: Array, columns: Array, pairs: Eigenpairs
-) -> Array:
-    """What the directions left out could do to polished values: about residual**2 / gap."""
-    if start:  # those probes were divided by the roots of their gaps
-        return (probes.SAFETY * residuals) ** 2
-    gaps = values - (values[-1] + residuals[-1])
-    if pairs.matrix is not None:  # rounding may have ranked one of those directions too low
-        rest = pairs.scaling.moments.backend.cast(columns[:, -PROBES:], pairs.matrix.dtype)
-        gaps = gaps - probes.error_norm(among - to_host(rest.T @ (pairs.matrix @ rest)))
+def _hidden(pairs: Eigenpairs, outside: Array, measured: Array) -> float:
+    """How far the rough matrix may have ranked one of the smaller directions too low."""
+    if pairs.matrix is None:
+        return 0.0
+    outside = backend_of(outside).cast(outside, pairs.matrix.dtype)
+    return probes.error_norm(measured - to_host(outside.T @ (pairs.matrix @ outside)))
+
+
+def _second_order(values: Array, residuals: Array, hidden: float) -> Array:
+    """What the smaller directions could do to polished values: about residual**2 / gap."""
+    gaps = values - (values[-1] + residuals[-1] + hidden)
     share = HOST.xp.where(gaps > residuals, residuals / gaps, 1.0)
     return probes.SAFETY * residuals * share + HOST.xp.maximum(-gaps, 0.0)
 
@@ -148,4 +150,4 @@ def _rotated(
     values = HOST.xp.minimum.accumulate(HOST.xp.concat([pairs.values[:start], values]))
     if images is not None:
         images = images[:, : len(values)] @ backend.cast(rotation, images.dtype)
-    return replace(pairs, values=values, vectors=vectors, images=images, convergence=0.0)
+    return replace(pairs, values=values, vectors=vectors, images=images)
