@@ -6,7 +6,6 @@ from functools import partial
 import dask.array as da
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 import torch
@@ -224,7 +223,11 @@ def test_masked_arrays(rng):
     assert masked.data.min() == -999
 
 
-@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas, pa.table])
+def to_polars(frame):
+    return pytest.importorskip("polars").from_pandas(frame)
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, to_polars, pa.table])
 def test_frames_stay_frames(convert, air):
     X = convert(air.astype({"Ozone": "Int64", "Solar.R": "float32"}))
     filled = Imputing(2, standardize=True).fit(X).impute(X)

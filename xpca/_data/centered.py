@@ -1,9 +1,8 @@
 """Centered: the centred, scaled and weighted data as an operator. It is never formed whole."""
 
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from .._backends import Array, Backend, DType, floats
 from .centering import LARGE_MEAN, Centering, are_small
@@ -99,11 +98,6 @@ class Centered:
             lambda part: part.dense_height(height),
             least,
         )
-
-    def repeated_products(self) -> AbstractContextManager[Any]:
-        """A context for a run of products. Idle BLAS threads spin, and would slow ours."""
-        threaded = self.rows.threads(TILE_HEIGHT) > 1
-        return self.backend.own_threads() if threaded else nullcontext()
 
     def _over_tiles(self, product: Callable[[slice, Block], Array], fold: Fold[Array]) -> Array:
         return self._over(product, fold, lambda part: part.height(TILE_HEIGHT), TILE_HEIGHT)

@@ -62,12 +62,14 @@ class Centering:
         return product
 
     def transpose_times(self, begun: Block, vectors: Array, at: slice = slice(None)) -> Array:
+        """For `vectors` that came from `times`, and only as a term of the sum over all blocks."""
         product = begun.transpose_times(vectors)
-        product -= self._broadcast_times(cut(self.after, at).T, vectors)
+        if self.after.shape[1] == 1:  # else they are centred scores, whose sum is zero
+            product -= self._broadcast_times(cut(self.after, at).T, vectors)
         return product
 
     def _broadcast_times(self, term: Array, vectors: Array) -> Array:
         """The product with `vectors` of a matrix whose rows, or columns, are all `term`."""
         if term.shape[1] > 1:
             return term @ vectors
-        return term * self.backend.cast(self.backend.column_sums(vectors), vectors.dtype)
+        return term * self.backend.xp.sum(vectors, axis=0)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from .._backends import HOST, Array, Backend, DType, backend_of
-from .rows import Rows, block_size_for
+from .rows import Block, Rows, block_size_for
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,14 @@ class DenseRows(Rows):
         whole = where.stop - where.start == self.shape[0]
         values = self.array if whole else self.array[where, :]
         return Dense(self.backend, self.backend.cast(values, dtype))
+
+    def map(
+        self, function: Callable[[Block], Array], height: int, trailing: tuple[int, ...]
+    ) -> Array:
+        if self.shape[0] > height:
+            return super().map(function, height, trailing)
+        ((_, block),) = self.blocks(height, self.dtype)
+        return function(block)
 
     def every(self, step: int) -> Rows:
         weights, present = (

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import iadd
@@ -71,6 +72,11 @@ class Rows:
     def shape(self) -> tuple[int, int]:
         return self.array.shape
 
+    @property
+    def adds_in_runs(self) -> bool:
+        """Whether its products keep their rounding short. Sparse kernels add term by term."""
+        return not self.sparse
+
     def costs(self) -> Costs:
         return Costs()
 
@@ -123,6 +129,10 @@ class Rows:
         n, d = self.shape
         threads = self.backend.threads() if n * d >= THREADED_SIZE else 1
         return threads if threads * least <= n else 1
+
+    def between_passes(self, least: int = 1) -> AbstractContextManager[Any]:
+        """A context for light work around threaded passes, which idle BLAS threads would slow."""
+        return self.backend.own_threads() if self.threads(least) > 1 else nullcontext()
 
     def part_height(self, threads: int) -> int | None:
         """Rows in a part, or None if all of them can be worked on as they lie."""

@@ -150,7 +150,9 @@ class Fitted:
 def finished_axes(axes: Array, varies: Array, dtype: DType, backend: Backend) -> Array:
     """With standard signs, no trace of rounding on constant columns, and in C order."""
     xp = backend.xp
-    axes = backend.cast(xp.where(varies | (abs(axes) > TRACE), axes, 0.0), dtype)
+    axes = backend.cast(axes, dtype)
+    if backend.gpu or not xp.all(varies):  # asking a GPU would take longer than doing it
+        axes = xp.where(varies | (abs(axes) > TRACE), axes, 0.0)
     return xp.reshape(xp.reshape(steps._with_standard_signs(axes), (-1,)), axes.shape)
 
 

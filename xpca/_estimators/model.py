@@ -182,7 +182,7 @@ class Model(Attributes, Transformer, ABC):
 
     def _transform(self, X: Array, sample_weight: Array = None) -> Array:
         model = self._for_variances(X) if self.whiten else self._model_for(X)
-        padded = sample_weight is not None  # so that rows of weight zero may hold anything
+        padded = sample_weight is not None  # rows of weight zero may hold anything
         to_scores = projection.to_scores_around_padding if padded else projection.to_scores
         scores = self._map(
             model, X, partial(to_scores, whiten=self.whiten), "k", checked=not padded

@@ -102,7 +102,7 @@ def _through_gaps(data: Centered, scaling: Scaling, model: Fitted, gradient: Arr
         def ties_with(discarded: Array) -> Array:
             return (discarded[:, None] >= variances - margins) | null
 
-        with data.repeated_products():
+        with data.rows.between_passes():
             found = resolvent.solve(operator, V.T, variances, outside.T, allowed, ties_with)
         pull, left_out = pull + found.vectors.T * size, max(left_out, found.left_out * size)
         if not found.converged:

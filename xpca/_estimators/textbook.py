@@ -31,8 +31,8 @@ def fit_at_once(rows: Rows, request: Request) -> Fitted | None:
     if rows.progress is not None:
         rows.progress.reset(total=n)
         rows.progress.update(n)
-    X = backend.cast(rows.array, backend.widest)
-    first = X[0, :]  # measured from it, a constant column is exactly zero
+    X = rows.array if rows.input_eps else backend.cast(rows.array, backend.widest)  # if integers
+    first = backend.cast(X[0, :], backend.widest)  # from it, a constant column is exactly zero
     centered, offset = steps.center(X - first)
     covariance = steps.covariance(centered)
     columns = xp.linalg.diagonal(covariance)

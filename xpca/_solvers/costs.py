@@ -14,7 +14,8 @@ from .request import SPARE, Request
 
 TYPICAL_K = 32  # taken for a fraction of the variance, whose k is not known yet
 MANY = 4  # k counts as many above a quarter of the side
-NARROW, MANY_ROWS = 128, 2**16
+NARROW, MANY_ROWS = 128, 2**16  # columns and rows; see `Problem.is_narrow`
+CACHE, CACHE_SPEED_UP = 2**22, 4  # elements that stay in cache from pass to pass
 
 
 class Machine(NamedTuple):
@@ -88,7 +89,8 @@ def pass_seconds(problem: Problem, width: int, bits: int) -> float:
     converting = machine.converting * min(costs.multiply, 1) if bits != problem.bits else 0
     moved = size * (costs.read * problem.bits / 32 + converting)
     moved += 4 * max(problem.n, problem.d) * width  # the thin result, written and read again
-    return moved / machine.stream + 2 * size * width * costs.multiply / machine.rate(max(bits, 32))
+    stream = machine.stream * (CACHE_SPEED_UP if size <= CACHE else 1)
+    return moved / stream + 2 * size * width * costs.multiply / machine.rate(max(bits, 32))
 
 
 def measure_seconds(problem: Problem, bits: int) -> float:

@@ -1,5 +1,6 @@
 """Eigenvectors of the d x d scatter matrix: the fastest route for tall data."""
 
+from contextlib import nullcontext
 from functools import partial
 
 from .._backends import DType
@@ -7,10 +8,10 @@ from .._backends.numpy import BLAS_RUN
 from .._data.moments import Moments
 from .._data.rows import Rows
 from .._data.scaling import Scaling
-from .._data.scan import scan
+from .._data.scan import THREAD_ROWS, scan
 from . import symmetric
 from .contract import Contract
-from .costs import Problem, measure_seconds, pass_seconds
+from .costs import MANY, Problem, measure_seconds, pass_seconds
 from .eigenpairs import Eigenpairs
 from .request import Request
 
@@ -19,7 +20,10 @@ SQUARES = True
 
 def run(rows: Rows, request: Request, problem: Problem, dtype: DType, _: float) -> Eigenpairs:
     moments = scan(rows, dtype, products=True, every_column=request.options.rescales)
-    return from_moments(moments, request, problem, Contract.of(rows.backend, rows.dtype))
+    # Solving for a few pairs is light work, if the rows were so many as to be worth threads.
+    few = MANY * (problem.k or problem.d) <= problem.d
+    with rows.between_passes(THREAD_ROWS * problem.d) if few else nullcontext():
+        return from_moments(moments, request, problem, Contract.of(rows.backend, rows.dtype))
 
 
 def from_moments(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from .._errors import warn_unresolved
 from .contract import Contract
 from .costs import Problem, dtype_for
 from .eigenpairs import Eigenpairs
+from .linalg import HOST_SIDE
 from .measure import iterate, measure, spot_check
 from .request import POLISHED_SHARE, Request
 from .routes import SOLVERS, Route, routes
@@ -91,20 +93,18 @@ def _refinements(
         yield pairs, _proved(pairs)[:k], _allowed(rows, request, pairs.values[:k], own=0.0)
 
     allowed, likely = _expectations(rows, request, pairs, k)
-    trusted, start = _doubts(pairs, allowed, likely)
-    if narrow and trusted == k and pairs.matrix is not None:
+    start = _first_to_polish(pairs, allowed, likely)
+    if narrow and start == m and pairs.matrix is not None:
         yield pairs, spot_check(rows, pairs)[:k], allowed
 
-    # First polish what is in doubt, then everything, and then iterate between polishes.
-    passes = (
-        [(trusted, start, False)] * bool(trusted) + [(0, 0, False)] + [(0, 0, True)] * iterations
-    )
-    for trusted, start, iterating in passes:
+    # Polish what is in doubt, then everything, and then iterate between polishes.
+    passes = [(start, False)] * bool(start) + [(0, False)] + [(0, True)] * iterations
+    for start, iterating in passes:
         if not iterations and not pairs.transposed and m - start > POLISHED_SHARE * side:
             return
-        pairs = iterate(rows, pairs) if iterating else pairs
-        probe = not (_proved(pairs)[:trusted] <= allowed[:trusted]).all()
-        pairs, errors = measure(rows, pairs, allowed, trusted, start, probe=probe)
+        with rows.between_passes() if m - start <= HOST_SIDE else nullcontext():
+            pairs = iterate(rows, pairs) if iterating else pairs
+            pairs, errors = measure(rows, pairs, allowed, start)
         if start < m:
             k = _count(rows, request, pairs)
             allowed, _ = _expectations(rows, request, pairs, k)
@@ -141,16 +141,15 @@ def _allowed(rows: Rows, request: Request, squares: Array, own: Array | float = 
     return HOST.xp.maximum(allowed, 2 * request.tol * squares) if request.tol else allowed
 
 
-def _doubts(pairs: Eigenpairs, allowed: Array, likely: Array) -> tuple[int, int]:
-    """How many leading pairs are likely to be right, and where the polish should start."""
+def _first_to_polish(pairs: Eigenpairs, allowed: Array, likely: Array) -> int:
+    """Where the doubtful pairs begin; the number of pairs, if none is in doubt."""
     (side, m), k = pairs.vectors.shape, len(allowed)
     trusted = int(HOST.xp.argmax(HOST.xp.append(likely[:k] >= allowed, True)))
     if trusted == k:
-        return k, m
+        return m
     if m < side or not trusted:
-        return 0, 0
+        return 0
     # Take in those neighbours whose mixing with the doubtful pairs would still be too much.
     gaps = pairs.values[:trusted] - pairs.values[trusted]
     mixing = LIKELY_ROUNDINGS**2 * likely[:trusted] * likely[trusted:k].max() / side / gaps
-    start = int((HOST.xp.cumulative_sum(mixing) < allowed[trusted:].min()).sum())
-    return (trusted, start) if start else (0, 0)
+    return int((HOST.xp.cumulative_sum(mixing) < allowed[trusted:].min()).sum())

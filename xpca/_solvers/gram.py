@@ -39,7 +39,9 @@ def precisions(problem: Problem) -> list[int]:
 def seconds(problem: Problem, bits: int) -> float:
     dense = problem._replace(costs=problem.costs._replace(scatter=1))  # blocks are centred first
     polish = pass_seconds(problem, (problem.k or TYPICAL_K) + SPARE, problem.bits)
-    passes = 3 * problem.machine.step + 3 * pass_seconds(problem, 0, bits) + polish
+    # The column statistics, the centred copies, their product and the polish.
+    passes = 3 * (problem.machine.step + pass_seconds(problem, 0, problem.bits)) + polish
+    passes += pass_seconds(problem, 0, bits) - pass_seconds(problem, 0, problem.bits)
     return passes + symmetric.seconds(dense, problem.n, bits)
 
 

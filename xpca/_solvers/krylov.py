@@ -34,6 +34,13 @@ def run(
     rows: Rows, request: Request, problem: Problem, dtype: DType, rival: float
 ) -> Eigenpairs | None:
     """None if a solver that takes `rival` seconds would be quicker than going on."""
+    with rows.between_passes():
+        return _iterate(rows, request, problem, dtype, rival)
+
+
+def _iterate(
+    rows: Rows, request: Request, problem: Problem, dtype: DType, rival: float
+) -> Eigenpairs | None:
     backend, transposed = rows.backend, problem.n < problem.d
     scaling = scan_columns(rows, request.options)
     data = Centered.of(rows, scaling, dtype)
@@ -45,12 +52,11 @@ def run(
     checks = range(1, MAX_STEPS + 1)
     goal = Goal(count, contract._replace(eps=backend.eps(dtype)), request.tol, width, checks)
     operator = Operator(data.normal_times, problem.short, backend, dtype)
-    with data.repeated_products():
-        for pairs in lanczos(operator, goal, request.generator()):
-            if not pairs.converged and _seconds_left(pairs, problem, bits, scaling.total) > rival:
-                return None
-        kept = min(request.with_spare(pairs.k, problem.short), len(pairs.values))
-        vectors = move(pairs.vectors(kept), backend, backend.widest)
+    for pairs in lanczos(operator, goal, request.generator()):
+        if not pairs.converged and _seconds_left(pairs, problem, bits, scaling.total) > rival:
+            return None
+    kept = min(request.with_spare(pairs.k, problem.short), len(pairs.values))
+    vectors = move(pairs.vectors(kept), backend, backend.widest)
     rounding = None if transposed else backend.eps(dtype) * scaling.norms**2
     values, errors = pairs.values[:kept], pairs.errors[:kept]
     return Eigenpairs(scaling, values, vectors, transposed, None, rounding, math.inf, errors)

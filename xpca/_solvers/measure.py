@@ -23,48 +23,49 @@ SAMPLE_ROWS = 2**14  # enough to hold the product's longest runs
 SAMPLE_STEP = 31  # at least; it is odd, so as not to keep pace with a pattern in the rows
 SAMPLE_SAFETY = 4  # for the rows that a sample leaves out
 MEAN_ROUNDINGS = SUM_RUN / 6  # in the means, at worst; a sample of products does not show those
-POLISH_ROUNDINGS = 8  # in a polished value, relative to itself
+POLISH_ROUNDINGS = 64  # in a polished value at worst, relative to itself
 EIGH_ROUNDINGS = 8  # of its largest eigenvalue, that eigh may leave in each
 
 
-def measure(
-    rows: Rows, pairs: Eigenpairs, allowed: Array, trusted: int, start: int, *, probe: bool
-) -> tuple[Eigenpairs, Array]:
+def measure(rows: Rows, pairs: Eigenpairs, allowed: Array, start: int) -> tuple[Eigenpairs, Array]:
     """The pairs, polished from number `start` on, and each value's error.
 
-    The first `trusted` are expected to be within what they are `allowed` as they stand. Without
-    `probe`, that is left unmeasured.
+    Those before `start` are probed. A polish that starts late must run to the last of all pairs.
     """
-    backend, xp, (side, m) = rows.backend, rows.backend.xp, pairs.vectors.shape
-    size = m - start
-    check = probes.in_units_of(allowed[:trusted], pairs) if probe else None
-    outside = _outside(pairs, trusted, start) if 0 < size < side else None
-    columns = [pairs.vectors[:, start:], check and check.vectors, outside]
+    backend, (side, m) = rows.backend, pairs.vectors.shape
+    size, columns = m - start, [pairs.vectors[:, start:]]
+    if start:
+        first = replace(
+            pairs, values=pairs.values[:start], vectors=pairs.vectors[:, :start], matrix=None
+        )
+        check = probes.in_units_of(allowed[:start], first if size else pairs)
+        columns.append(check.vectors)
+    elif m < side:
+        columns.append(probes.beyond(pairs.vectors, backend))
 
     data = _operator(rows, pairs, len(allowed), polishing=size > 0)
-    vectors = backend.cast(xp.concat([x for x in columns if x is not None], axis=1), data.dtype)
+    vectors = backend.cast(backend.xp.concat(columns, axis=1), data.dtype)
     images = data.times(vectors) if pairs.transposed else None
     scatter = data.scatter_along(vectors) if images is None else backend.scatter(images)
     scatter = where_to_factor(scatter, backend)
-    probed = to_host(scatter[:, size:])
+    coupling, probed = HOST.xp.split(to_host(scatter[:, size:]), [size])
 
-    errors = HOST.xp.where(HOST.xp.arange(m) < max(start, trusted), math.inf, 0.0)
-    if check:
-        miss = probes.error_norm(probed[size : size + PROBES, :PROBES] - to_host(check.expected))
-        errors[:trusted] = miss * allowed[:trusted]
-        errors[:trusted] += HOST.xp.broadcast_to(pairs.convergence, m)[:trusted]
+    errors = HOST.xp.zeros(m)
+    if start:
+        miss = probes.error_norm(probed - to_host(check.expected))
+        errors += pairs.convergence
+        errors[: len(allowed[:start])] += miss * allowed[:start]
     if not size:
         return pairs, errors
 
     graded = EIGH_ROUNDINGS * HOST.eps(float) * pairs.values[start] > allowed[-1]
     values, rotation = (graded_eigh if graded else eigh)(scatter[:size, :size], backend)
-    if outside is not None:
-        residuals = ((to_host(rotation).T @ probed[:size, -PROBES:]) ** 2).mean(axis=1) ** 0.5
-        if start:  # those probes were divided by the roots of their gaps
-            errors[trusted:] = (probes.SAFETY * residuals[trusted - start :]) ** 2
-        else:
-            hidden = _hidden(pairs, vectors[:, -PROBES:], probed[-PROBES:, -PROBES:])
-            errors = _second_order(values, residuals, hidden)
+    residuals = (((to_host(rotation).T @ coupling) ** 2).sum(axis=1) / PROBES) ** 0.5
+    if start:
+        errors[start:] = _from_larger(values, residuals, pairs.values[:start], allowed[:start])
+        errors[:start] += errors[start:].max()  # what mixing takes from one, it gives to another
+    elif m < side:
+        errors = _from_smaller(values, residuals, _hidden(pairs, vectors[:, size:], probed))
     pairs = _rotated(pairs, start, values, rotation, images)
     own = POLISH_ROUNDINGS * backend.eps(data.dtype) * abs(pairs.values)
     return replace(pairs, bound=pairs.bound + own), errors + own
@@ -107,23 +108,20 @@ def iterate(rows: Rows, pairs: Eigenpairs) -> Eigenpairs:
 def _operator(rows: Rows, pairs: Eigenpairs, k: int, polishing: bool) -> Centered:
     """A probe's rounding only adds to the error that it shows, but a polish must be right."""
     small = polishing and pairs.values[k - 1] < SMALL_COMPONENT**2 * pairs.values[0]
-    # On a GPU, a float64 copy of the data would take longer than the product.
-    widest = small or (polishing and not rows.backend.gpu)
+    widest = small or (polishing and not rows.adds_in_runs)
     dtype: DType = rows.backend.widest if widest else rows.dtype
     exactly = pairs.values[k - 1] < NEARLY_NULL**2 * pairs.values[0] and dtype == rows.dtype
     data = Centered.of(rows, pairs.scaling, dtype, exactly=bool(polishing and exactly))
     return data.transpose() if pairs.transposed else data
 
 
-def _outside(pairs: Eigenpairs, trusted: int, start: int) -> Array:
-    """Probes of the directions that the polish leaves out: the larger ones, or the smaller."""
-    backend = pairs.scaling.moments.backend
-    if not start:
-        return probes.beyond(pairs.vectors, backend)
-    gaps = pairs.values[:start, None] - pairs.values[trusted]
-    return pairs.vectors[:, :start] @ backend.asarray(
-        probes.mixtures(start) / gaps**0.5, backend.widest
-    )
+def _from_larger(values: Array, residuals: Array, larger: Array, allowed: Array) -> Array:
+    """What the larger directions could do to polished values: about residual**2 / gap.
+
+    The probes weighed each of those directions by its `allowed` error, and not by its gap.
+    """
+    shares = allowed / (abs(larger - values[:, None]) + allowed)
+    return (probes.SAFETY * residuals) ** 2 * shares.max(axis=1)
 
 
 def _hidden(pairs: Eigenpairs, outside: Array, measured: Array) -> float:
@@ -134,7 +132,7 @@ def _hidden(pairs: Eigenpairs, outside: Array, measured: Array) -> float:
     return probes.error_norm(measured - to_host(outside.T @ (pairs.matrix @ outside)))
 
 
-def _second_order(values: Array, residuals: Array, hidden: float) -> Array:
+def _from_smaller(values: Array, residuals: Array, hidden: float) -> Array:
     """What the smaller directions could do to polished values: about residual**2 / gap."""
     gaps = values - (values[-1] + residuals[-1] + hidden)
     share = HOST.xp.where(gaps > residuals, residuals / gaps, 1.0)

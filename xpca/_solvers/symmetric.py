@@ -3,8 +3,10 @@
 import math
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
-from .._backends import Array, Backend, move
+from .._backends import HOST, Array, Backend, move
+from .._backends.numpy import eigenvectors_in_float32
 from .contract import Contract
 from .costs import MANY, Machine, Problem, eigh_seconds
 from .lanczos import (
@@ -15,7 +17,7 @@ from .lanczos import (
     lanczos,
     upkeep_seconds,
 )
-from .linalg import eigh
+from .linalg import eigh, orthonormalize
 from .request import Request
 
 CACHED_SIDE = 1024  # up to which a matrix stays in a CPU's cache from one step to the next
@@ -28,6 +30,8 @@ WIDTHS = (
 )  # of a block. Narrow ones need fewer products, and wide ones fewer steps
 CHECKS = 4  # at least, in as many steps again as were expected
 FRACTION_BUDGET = 0.25  # of an eigh, to spend on finding out whether a fraction needs few pairs
+FLOAT32_EIGH = 0.65  # with its polish, against one in float64
+FLAT_ENOUGH = 4  # k over the effective rank, up to which float32 should resolve value k
 RISK = 0.1  # that many components in float32 turn out to need the product again
 
 
@@ -41,7 +45,11 @@ def leading_pairs(
 ) -> tuple[Array, Array, Array | float]:
     """`Eigenpairs.values`, `vectors` and `convergence`, by Lanczos if that beats a full eigh."""
     side = matrix.shape[0]
-    width, checks, _ = _plan(problem.machine, side, problem.k)
+    width, checks, likely = _plan(problem.machine, side, problem.k)
+    if backend is HOST and request.k and contract.eps > HOST.eps(float) and side >= SMALL_SIDE:
+        worthwhile = FLOAT32_EIGH * eigh_seconds(problem.machine, side) < likely
+        if worthwhile and (found := _from_float32(matrix, request, contract)):
+            return found
     if checks:
         # Steps are cheap here, so go on until the residual alone proves the contract.
         goal = Goal(count, contract, contract.rtol, width, checks)
@@ -54,6 +62,21 @@ def leading_pairs(
     values, vectors = eigh(matrix, backend)
     kept = request.with_spare(count(values), side)
     return values[:kept], move(vectors[:, :kept], backend, backend.widest), 0.0
+
+
+def _from_float32(matrix: Array, request: Request, contract: Contract) -> Any:
+    """Eigenvectors in float32, polished on the matrix. None where the spectrum is too steep."""
+    k, side = request.k or 1, len(matrix)
+    kept = request.with_spare(k, side)
+    effective_rank = matrix.trace() ** 2 / HOST.xp.vdot(matrix, matrix)
+    if kept == side or not FLAT_ENOUGH * effective_rank > k:
+        return None
+    basis = orthonormalize(eigenvectors_in_float32(matrix)[:, -kept:].astype(float), HOST).vectors
+    images = matrix @ basis
+    values, rotation = eigh(basis.T @ images, HOST)
+    vectors = basis @ rotation
+    residuals = HOST.xp.linalg.norm(images @ rotation - vectors * values, axis=0)
+    return (values, vectors, residuals) if (residuals <= contract.rtol * values)[:k].all() else None
 
 
 def seconds(problem: Problem, side: int, bits: int) -> float:
