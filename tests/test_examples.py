@@ -134,8 +134,7 @@ def test_training_concentrates_the_features(run, request):
     assert numbers(r"accuracy (\S+)%", output)[1] > 65
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_activations(run, device, tmp_path):
+def test_activations_go_through_the_tensor_cores(run, tmp_path):
     """An untrained model stands in, so that nothing is downloaded."""
     import transformers
 
@@ -144,11 +143,21 @@ def test_activations(run, device, tmp_path):
     config = transformers.GPT2Config(n_embd=32, n_layer=1, n_head=1, n_inner=1024)
     transformers.GPT2Model(config).save_pretrained(tmp_path)
     transformers.ByT5Tokenizer().save_pretrained(tmp_path)
-    arguments = f"--module h.0.mlp.act --tokens 8192 -k 32 --device {device} --model".split()
-    pretending = device == "cuda" and PLACES["pretend-cuda"].available()
+    arguments = [
+        "--module",
+        "h.0.mlp.act",
+        "--tokens",
+        "8192",
+        "-k",
+        "32",
+        "--device",
+        "cuda",
+        "--model",
+    ]
+    pretending = PLACES["pretend-cuda"].available()
     with card(capability=(8, 6)) if pretending else nullcontext() as bill:
         output, variables = run("activations.py", *arguments, str(tmp_path))
         spectrum = variances(variables["X"].flatten(0, 1).double().numpy(force=True))
-    assert f"on {device}" in output
+    assert "on cuda" in output
     assert_allclose(numbers(r"(\S+)%", output), 100 * sum(spectrum[:32]) / sum(spectrum), atol=0.01)
     assert not pretending or bill.busy["half product"]

@@ -54,7 +54,7 @@ def test_jax_on_an_accelerator_runs_the_portable_code_on_immutable_arrays(monkey
     scores = pca.transform(jax.numpy.asarray(X))
     assert_beside(scores, jax.numpy.asarray(X))
     assert_allclose(scores, pca.transform(X), atol=1e-5)
-    assert_contract(IncrementalPCA(2).fit([jax.numpy.asarray(X[:40])] * 2), np.tile(X[:40], (2, 1)))
+    assert_contract(IncrementalPCA(2).fit([jax.numpy.asarray(X)] * 2), np.tile(X, (2, 1)))
 
 
 @pytest.fixture

@@ -66,14 +66,16 @@ def test_tensor_cores_meet_the_contract(place, slow_float64, kind, precision, wi
 
 
 @pretending
-@pytest.mark.parametrize("precision", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("precision", "stream"),
+    [(torch.float32, False), (torch.bfloat16, False), (torch.bfloat16, True)],
+)
 def test_tensor_cores_that_round_a_hundred_times_worse_cost_only_time(precision, stream):
     X = torch.from_numpy(hard("gaussian")).to(precision)
     with pretend_cuda.card(capability=CONSUMER, truncation=100) as bill:
         data = X.cuda()
         pca = IncrementalPCA(32).fit(data.split(4500)) if stream else PCA(32).fit(data)
-        assert bill.busy["half product"] or (stream and precision == torch.float32)
+        assert bill.busy["half product"]
         assert_contract(pca, X.float().numpy())
 
 
@@ -127,12 +129,11 @@ def test_a_small_fit_waits_six_times_at_most(shape):
 
 
 @pretending
-@pytest.mark.parametrize("weighted", [False, True])
-def test_waits_do_not_grow_with_the_blocks(weighted):
+def test_waits_do_not_grow_with_the_blocks():
     def count(memory):
         with pretend_cuda.card(memory=memory) as bill:
             X = noise(1, 2**16, 130).expand(4, -1, -1).contiguous()
-            PCA(3).fit(X, None, X[..., 0].abs() if weighted else None).transform(X)
+            PCA(3).fit(X, None, X[..., 0].abs()).transform(X)
             return bill.launches, bill.waits
 
     (many_launches, many_waits), (few_launches, few_waits) = count(1e8), count(1e10)

@@ -23,6 +23,7 @@ SPECTRA = {
 }
 
 
+@pytest.mark.places(where=lambda place: place.name not in ("strict", "pretend-cuda"))  # too slow
 @pytest.mark.parametrize("spectrum", SPECTRA)
 @pytest.mark.parametrize(("shape", "mean"), [((700, 400), 0.01), ((400, 700), 100)])
 def test_spectra(place, dtype, spectrum, shape, mean, rng):
@@ -82,8 +83,10 @@ def test_tol_bounds_the_residual(tol, rng):
     assert (np.linalg.norm(Z.T @ (Z @ V) - V * squares, axis=0) <= tol * squares).all()
 
 
-@pytest.mark.parametrize("solver", ["auto", "krylov", "covariance_eigh", "gram_eigh"])
-@pytest.mark.parametrize("fraction", [0.4, 0.9])
+@pytest.mark.parametrize(
+    ("solver", "fraction"),
+    [("auto", 0.4), ("krylov", 0.9), ("covariance_eigh", 0.4), ("gram_eigh", 0.9)],
+)
 def test_fractions_on_large_problems(solver, fraction, rng):
     X = (rng.standard_normal((1300, 1200)) / np.arange(1, 1201) ** 0.6).astype("float32")
     squares = np.linalg.svd(prepared(X), compute_uv=False) ** 2

@@ -92,6 +92,12 @@ class NumPyBackend(Backend):
         runs = (ones @ block[:whole].reshape(SUM_RUN, -1)).reshape(-1, d)
         return runs.sum(axis=0, dtype=np.float64) + ones[: n - whole] @ block[whole:]
 
+    def column_moments(self, block: Array) -> tuple[Array, Array]:
+        def squares(runs: Array) -> Array:
+            return np.einsum("...ij,...ij->...j", runs, runs)  # with no copy of the block
+
+        return self.column_sums(block), self._add_runs(block, SUM_RUN, squares)
+
     def scatter(self, block: Array) -> Array:
         # NumPy calls syrk for this product, which halves the work and sums in runs itself.
         return self._add_runs(block, BLAS_RUN, partial(steps.covariance, divisor=1))

@@ -13,6 +13,7 @@ from .rows import Block, Rows, total
 from .scaling import Options, Scaling
 
 SAMPLE_ROWS = 64  # enough to place a mean to an eighth of a deviation
+FEWEST_SAMPLE_ROWS = 32  # where rows are very long; fewer would not tell a small mean from a large
 MEAN_DEVIATION = 0.8  # of a standard deviation, for a Gaussian. It cannot overflow, as that can
 HALF_ROUNDINGS = 6  # times 1 / sqrt(n): what is left, once values rounded at random are added up
 THREAD_ROWS = 32  # times d: the rows that repay a thread its own d x d sums
@@ -129,7 +130,7 @@ def _provisional_mean(part: Rows, dtype: DType, may_wait: bool) -> Array:
     centered, offset = steps.center(sample - first)
     mean = first + offset
     # Asking waits for the device, which only the copy of a large part is worth.
-    ask = may_wait and n * d >= part.block_size // 4 and sample.shape[0] >= SAMPLE_ROWS
+    ask = may_wait and n * d >= part.block_size // 4 and sample.shape[0] >= FEWEST_SAMPLE_ROWS
     if not ask and not part.sparse and dtype == sample.dtype:
         return mean
     sizes = xp.where(mean == 0, 0.0, MEAN_DEVIATION * abs(mean) / xp.mean(abs(centered), axis=0))
@@ -141,7 +142,7 @@ def _provisional_mean(part: Rows, dtype: DType, may_wait: bool) -> Array:
 def _sample(part: Rows, dtype: DType) -> Array:
     """A few rows, spread evenly over the weight."""
     backend, xp, (n, d) = part.backend, part.backend.xp, part.shape
-    count = min(n, SAMPLE_ROWS, max(SAMPLE_ROWS // 8, 2 * part.block_size // d))
+    count = min(n, SAMPLE_ROWS, max(FEWEST_SAMPLE_ROWS, 2 * part.block_size // d))
     if part.weights is None and not part.sparse:
         return backend.cast(part.array[:: n // count, :], dtype)
 
