@@ -22,7 +22,7 @@ def fit_recording(fit):
         return fit(), bool(caught)
 
 
-@pytest.mark.parametrize("seed", range(45))
+@pytest.mark.parametrize("seed", [*range(45), 303, 554])  # those two have nearly null columns
 def test_the_sweep(seed):
     name, X, k = hard_input(seed)
     options = {"standardize": seed % 5 == 0}

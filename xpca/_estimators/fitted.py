@@ -14,7 +14,7 @@ from .._solvers.spectrum import Spectrum
 STORAGE_ROUNDING = (
     0.35  # storing a value moves it by under 0.3 eps of its size, in root mean square
 )
-TRACE = 1e-9  # a loading whose square is lost beside 1
+TRACE = 32  # roundings in a loading, which can go and leave the components orthonormal
 PER_COMPONENT = ("components", "deviations", "shares", "null")
 
 
@@ -152,7 +152,7 @@ def finished_axes(axes: Array, varies: Array, dtype: DType, backend: Backend) ->
     xp = backend.xp
     axes = backend.cast(axes, dtype)
     if backend.gpu or not xp.all(varies):  # asking a GPU would take longer than doing it
-        axes = xp.where(varies | (abs(axes) > TRACE), axes, 0.0)
+        axes = xp.where(varies | (abs(axes) > TRACE * backend.eps(dtype)), axes, 0.0)
     return xp.reshape(xp.reshape(steps._with_standard_signs(axes), (-1,)), axes.shape)
 
 

@@ -14,10 +14,10 @@ from .contract import Contract
 from .costs import Problem, dtype_for
 from .eigenpairs import Eigenpairs
 from .linalg import HOST_SIDE
-from .measure import iterate, measure, spot_check
+from .measure import confirm_null, iterate, measure, spot_check
 from .request import POLISHED_SHARE, Request
 from .routes import SOLVERS, Route, routes
-from .spectrum import Spectrum, from_rows
+from .spectrum import TOTAL_ROUNDINGS, Spectrum, from_rows
 
 # The contract lets a component be lost beside the largest one. The driver aims higher, at
 # resolving it beside this many times its own columns, so that it can still be whitened.
@@ -96,6 +96,10 @@ def _refinements(
     start = _first_to_polish(pairs, allowed, likely)
     if narrow and start == m and pairs.matrix is not None:
         yield pairs, spot_check(rows, pairs)[:k], allowed
+    if 0 < start < m and _are_null(pairs, allowed, likely, start):
+        null, errors = confirm_null(rows, pairs, start)
+        allowed_null = _allowed(rows, request, null.values[:k], own=0.0)
+        yield null, HOST.xp.fmin(errors, _proved(null))[:k], allowed_null
 
     # Polish what is in doubt, then everything, and then iterate between polishes.
     passes = [(start, False)] * bool(start) + [(0, False)] + [(0, True)] * iterations
@@ -114,6 +118,12 @@ def _refinements(
 def _count(rows: Rows, request: Request, pairs: Eigenpairs) -> int:
     contract = Contract.of(rows.backend, rows.dtype)
     return min(len(pairs.values), request.count_from(pairs.values, pairs.scaling, contract))
+
+
+def _are_null(pairs: Eigenpairs, allowed: Array, likely: Array, start: int) -> bool:
+    """Whether the pairs from `start` on look like dependent columns, and the others are proved."""
+    proved = (_proved(pairs)[:start] <= allowed[:start]).all()
+    return bool(proved and (pairs.values[start:] <= TOTAL_ROUNDINGS * likely[start:]).all())
 
 
 def _proved(pairs: Eigenpairs) -> Array:

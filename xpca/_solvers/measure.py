@@ -71,6 +71,14 @@ def measure(rows: Rows, pairs: Eigenpairs, allowed: Array, start: int) -> tuple[
     return replace(pairs, bound=pairs.bound + own), errors + own
 
 
+def confirm_null(rows: Rows, pairs: Eigenpairs, start: int) -> tuple[Eigenpairs, Array]:
+    """Polish the last pairs with no probes. Their true values lie between zero and the result."""
+    data = _operator(rows, pairs, len(pairs.values), polishing=True)
+    scatter = data.scatter_along(rows.backend.cast(pairs.vectors[:, start:], data.dtype))
+    pairs = _rotated(pairs, start, *graded_eigh(scatter, rows.backend), images=None)
+    return pairs, HOST.xp.where(HOST.xp.arange(len(pairs.values)) < start, math.inf, pairs.values)
+
+
 def spot_check(rows: Rows, pairs: Eigenpairs) -> Array:
     """The errors left by a narrow float32 product, from a sample multiplied in float64 too.
 

@@ -31,7 +31,7 @@ def solve(moments: Moments, request: Request, dtype: DType) -> tuple[Spectrum, b
     fine = xp.minimum(scaling.error, TOTAL_ROUNDINGS * HOST.eps(float) * scaling.norms**2)
     sizes = xp.stack([scaling.error @ (vectors * vectors), (xp.sqrt(fine) @ abs(vectors)) ** 2])
     errors, aligned = to_host(sizes).astype(float)
-    errors = errors + solving / EIGH_ROUNDINGS
+    errors += solving / EIGH_ROUNDINGS + (pairs.convergence + 0 * pairs.values)[:k]
     zero = pairs.values[:k] <= ZERO_SAFETY * aligned + solving
     values = host.where(zero, 0.0, pairs.values[:k])
     resolved = bool((zero | (errors <= contract.allowed(values))).all())
@@ -54,11 +54,21 @@ def _is_graded(pairs: Eigenpairs) -> bool:
 
 
 def _graded(pairs: Eigenpairs) -> Eigenpairs:
-    """Polished on the matrix itself, which leaves no more error than its own entries have."""
+    """Polished on the matrix itself, which resolves small values beside their own columns."""
     backend = pairs.scaling.moments.backend
     vectors = pairs.vectors
     if vectors.shape[1] < vectors.shape[0]:
         vectors = move(eigh(pairs.matrix, backend)[1], backend, backend.widest)
     within = vectors.T @ pairs.matrix @ vectors
-    values, rotation = graded_eigh(within, backend, pairs.rounding @ (vectors * vectors))
-    return replace(pairs, values=values, vectors=vectors @ move(rotation, backend, backend.widest))
+    _, rotation = graded_eigh(within, backend, pairs.rounding @ (vectors * vectors))
+    vectors = vectors @ move(rotation, backend, backend.widest)
+
+    # Rounding leaves the matrix slightly indefinite, which spoils the values of a square root.
+    # So take Rayleigh quotients, and their errors from what is left off the diagonal.
+    within = to_host(vectors.T @ pairs.matrix @ vectors).astype(float)
+    values = within.diagonal()
+    couplings, gaps = abs(within - HOST.xp.diag(values)), abs(values - values[:, None])
+    errors = HOST.xp.fmin(couplings, couplings**2 / gaps).sum(axis=0)
+    order = HOST.xp.argsort(-values, stable=True)
+    vectors = backend.xp.take(vectors, backend.asarray(order), axis=1)
+    return replace(pairs, values=values[order], vectors=vectors, convergence=errors[order])
