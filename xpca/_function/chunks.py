@@ -18,9 +18,9 @@ SHORT_ROW = 16  # NumPy loops slowly along shorter rows, so such items are store
 
 def map_items(function: Callable[[Array, Any], PCAResult], X: Array, weights: Any) -> PCAResult:
     """Apply `function` to (items, n, d) chunks of `X` and their weights, and join the results."""
-    home, batch, (n, d) = backend_of(X), tuple(X.shape[:-2]), X.shape[-2:]
-    with home.exact():
-        worker = _worker(home) if tracing.has_float64(X) else HOST
+    origin, batch, (n, d) = backend_of(X), tuple(X.shape[:-2]), X.shape[-2:]
+    with origin.exact():
+        worker = _worker(origin) if tracing.has_float64(X) else HOST
         xp = worker.xp
 
         def load(key: tuple[Any, ...]) -> tuple[Array, Any]:
@@ -37,14 +37,14 @@ def map_items(function: Callable[[Array, Any], PCAResult], X: Array, weights: An
 
         def join(pieces: tuple[Array, ...]) -> Array:
             flat = xp.concat([xp.reshape(piece, (-1,)) for piece in pieces])  # so in C order
-            return move(xp.reshape(flat, (*batch, *pieces[0].shape[1:])), home)
+            return move(xp.reshape(flat, (*batch, *pieces[0].shape[1:])), origin)
 
         return PCAResult(*map(join, zip(*parts, strict=True)))
 
 
-def _worker(home: Backend) -> Backend:
-    """The back end that works on arrays of `home`. CPU arrays borrow NumPy's threads."""
-    return home.open(home.xp.zeros((1, 1), dtype=home.xp.float32, device=home.device))[1]
+def _worker(origin: Backend) -> Backend:
+    """The back end that works on arrays of `origin`. CPU arrays borrow NumPy's threads."""
+    return origin.open(origin.xp.zeros((1, 1), dtype=origin.xp.float32, device=origin.device))[1]
 
 
 def _chunk_size(worker: Backend, items: int, elements: int) -> int:

@@ -23,8 +23,8 @@ def draw_arrows(ax: Any, tips: Array, color: str = COLOR) -> Array:
 
 def stretch(loadings: Array, points: Array) -> float:
     """One round factor for all the arrows, which takes the longest most of the way out."""
-    reach, longest = np.abs(points).max(axis=0), np.abs(loadings).max(axis=0)
-    usable = (reach > 0) & (longest > 1e-6 * longest.max())  # a null component is only noise
+    extent, longest = np.abs(points).max(axis=0), np.abs(loadings).max(axis=0)
+    usable = (extent > 0) & (longest > 1e-6 * longest.max())  # a null component is only noise
     if not usable.any():
         return 1
-    return float(f"{0.8 * np.min(reach[usable] / longest[usable]):.2g}")
+    return float(f"{0.8 * np.min(extent[usable] / longest[usable]):.2g}")

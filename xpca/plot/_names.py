@@ -82,8 +82,8 @@ def _best_spot(start: Array, size: Array, outward: float, scene: _Scene) -> tupl
     steps = np.outer(_DISTANCES, _DIRECTIONS).ravel()
     gaps = size[1] * np.column_stack([steps.real, steps.imag])
     offsets = gaps + size / 2 * gaps / np.abs(gaps).max(axis=1, keepdims=True)
-    reach = size / 2 + size[1] / 8  # with a little air
-    low, high = (start + offsets - reach)[:, None], (start + offsets + reach)[:, None]
+    extent = size / 2 + size[1] / 8  # with a little air
+    low, high = (start + offsets - extent)[:, None], (start + offsets + extent)[:, None]
 
     def distances(points: Array) -> Array:
         return np.linalg.norm(points - np.clip(points, low, high), axis=2)

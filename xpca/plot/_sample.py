@@ -9,7 +9,7 @@ import numpy as np
 from .._backends import HOST, Array
 from ..stats._frames import is_frame, wrap
 from ..stats._model import as_float64
-from ..stats._tables import dense_blocks, home_of, is_sparse_tensor
+from ..stats._tables import block_backend, dense_blocks, is_sparse_tensor
 from ._labels import Labels
 
 MAX_POINTS = 20_000
@@ -39,7 +39,7 @@ def take_rows(X: Any, rows: Array) -> Any:
     """Those rows as a table with two axes, still on the device of `X`."""
     if is_frame(X):
         return wrap(X)[rows.tolist()].to_native()
-    backend = home_of(X)
+    backend = block_backend(X)
     with backend.exact():
         if hasattr(X, "tocsr"):
             return X.tocsr()[backend.asarray(rows)]
@@ -67,7 +67,7 @@ def apply(method: Callable[[Any], Array], sample: Any, X: Any) -> Array:
 
 def host_columns(table: Any, columns: list[int]) -> Array:
     """Some columns of a table, as float64 in NumPy."""
-    backend = home_of(table)
+    backend = block_backend(table)
     with backend.exact():
         index = backend.asarray(columns)
         parts = [as_float64(backend.xp.take(rows, index, axis=1)) for rows in dense_blocks(table)]

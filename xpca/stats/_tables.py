@@ -43,7 +43,7 @@ def is_sparse_tensor(X: Any) -> bool:
     return is_instance(X, "torch", "Tensor") and "sparse" in str(X.layout)
 
 
-def home_of(X: Any) -> Any:
+def block_backend(X: Any) -> Any:
     """The back end that holds the values of `X`. A CuPy sparse matrix keeps them in `data`."""
     return backend_of(X.data if hasattr(X, "tocsr") else X)
 
@@ -64,7 +64,7 @@ def dense_blocks(X: Any) -> Iterator[Array]:
     elif is_sparse_tensor(X):
         X = X.to_sparse_coo().coalesce()
 
-    backend = home_of(X)
+    backend = block_backend(X)
     for index in _slices(tuple(X.shape), _GPU_BLOCK if backend.gpu else _CPU_BLOCK):
         block = _tensor_rows(X, index[0]) if is_sparse_tensor(X) else X[index]
         if hasattr(block, "toarray"):
