@@ -56,7 +56,8 @@ def main():
     args = parse()
     names, all_results, sound = args.names or list(args.suite), {}, True
     if args.device != "cpu" and not torch.cuda.is_available():
-        print(estimate.table({name: args.suite[name].shrunk(args.scale) for name in names}))
+        for line in estimate.lines({name: args.suite[name].shrunk(args.scale) for name in names}):
+            print(line, flush=True)
         return 0
     print(report.machine(args.device), end="\n\n")
     if set(names) & set(args.suite):

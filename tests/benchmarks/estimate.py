@@ -12,27 +12,26 @@ from ..pretend_cuda.places import marked
 from . import report
 from .peers import plain_scatter
 
-ELEMENTS = 2**27  # that really run; the bill is then extended to the full size
+HEADER = ["Workload", "Estimate", "Against plain torch", "Launches", "Waits", "Most ms in"]
+ELEMENTS = 2**26  # that really run, at least; the bill is then extended to the full size
 
 
-def table(workloads):
-    rows = []
+def lines(workloads):
+    """A Markdown table, line by line, since the larger workloads take minutes to emulate."""
+    yield "There is no CUDA card here. These are estimates for an H100, not measurements."
+    yield "Launches and waits are those of a smaller run.\n"
+    yield report.table(HEADER)
     for name, w in workloads.items():
         seconds, bill, parts = xpca_seconds(w)
         most = ", ".join(f"{op} {1e3 * share:.1f}" for op, share in parts.most_common(4))
         times = report.duration(seconds), f"{baseline_seconds(w) / seconds:.2f}x"
-        rows.append((f"{name}: {w}", *times, bill.launches, bill.waits, most))
-    header = ["Workload", "Estimate", "Against plain torch", "Launches", "Waits", "Most ms in"]
-    return (
-        "There is no CUDA card here. These are estimates for an H100, not measurements.\n"
-        f"Launches and waits are those of a smaller run.\n\n{report.table(header, rows)}"
-    )
+        yield report.line([f"{name}: {w}", *times, bill.launches, bill.waits, most])
 
 
 def xpca_seconds(w):
     """The same data once and twice over takes the same steps, so the difference is what grows."""
     long, axis = max(w.n, w.d), int(w.n < w.d)
-    length = min(long, ELEMENTS // min(w.n, w.d))
+    length = min(long, max(ELEMENTS // min(w.n, w.d), 2 * min(w.n, w.d)))
     X = replace(w, **{"d" if axis else "n": length}).make()
     bills = [bill_for(torch.cat([X] * n, axis), w) for n in (1, 2)[: 1 + (length < long)]]
     first, growth = bills[0], bills[-1].busy - bills[0].busy
