@@ -68,7 +68,9 @@ def main():
                 print(f"\n{STUDIES[name](args.scale)}", flush=True)
             else:
                 results = all_results[name] = run_workload(name, args)
-                sound &= all(r.accurate for who, r in results.items() if who.startswith("xpca"))
+                ours = [r for who, r in results.items() if who.startswith("xpca")]
+                # A single batch of a stream gives no result to judge.
+                sound &= all(r.accurate is not False and not r.failure for r in ours)
         except Exception as error:  # one case must not hide the rest
             traceback.print_exc()
             print(report.line([name, f"failed: {type(error).__name__}"]), flush=True)
