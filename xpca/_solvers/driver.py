@@ -98,8 +98,9 @@ def _refinements(
         yield pairs, spot_check(rows, pairs)[:k], allowed
     if 0 < start < m and _are_null(pairs, allowed, likely, start):
         null, errors = confirm_null(rows, pairs, start)
-        allowed_null = _allowed(rows, request, null.values[:k], own=0.0)
-        yield null, HOST.xp.fmin(errors, _proved(null))[:k], allowed_null
+        wanted = null.values[: _count(rows, request, null)]  # "mle" goes by the polished values
+        errors = HOST.xp.fmin(errors, _proved(null))[: len(wanted)]
+        yield null, errors, _allowed(rows, request, wanted, own=0.0)
 
     # Polish what is in doubt, then everything, and then iterate between polishes.
     passes = [(start, False)] * bool(start) + [(0, False)] + [(0, True)] * iterations
