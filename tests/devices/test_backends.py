@@ -11,7 +11,8 @@ import threadpoolctl
 from numpy.testing import assert_allclose, assert_array_equal
 
 from xpca import PCA, IncrementalPCA
-from xpca._backends import HOST, Backend, backend_of
+from xpca._backends import HOST, Backend, backend_of, tracing
+from xpca._threads import fold_map
 
 from .. import backends
 from ..backends import assert_beside, to_numpy
@@ -39,7 +40,7 @@ def test_kernels_agree_with_their_portable_twins(place, dtype, n, rng):
                 )
             triangle = to_numpy(backend.qr_factor(block))
             assert_allclose(triangle.T @ triangle, exact.T @ exact, atol=atol * 8)
-            left, values, right = map(to_numpy, backend.svd(block))
+            left, values, right = map(to_numpy, tracing.svd(block))
             assert_allclose(left * values @ right, X, atol=1e3 * np.finfo(dtype).eps)
         assert backend.eps(block.dtype) == np.finfo(dtype).eps
         assert backend.memory() > 0
@@ -47,7 +48,7 @@ def test_kernels_agree_with_their_portable_twins(place, dtype, n, rng):
 
 def test_jax_on_an_accelerator_runs_the_portable_code_on_immutable_arrays(monkeypatch, rng):
     jax = pytest.importorskip("jax")
-    monkeypatch.setattr("xpca._backends.jax.JaxBackend.open", Backend.open)
+    monkeypatch.setattr("xpca._backends.jax.JaxBackend.view", Backend.view)
     X = decaying(rng, 80, 70).astype("float32")
     pca = PCA(2, svd_solver="gram_eigh").fit(jax.numpy.asarray(X))
     assert_contract(pca, X)
@@ -99,7 +100,7 @@ def test_overlapping_fits_restore_the_blas_threads(rng):
 
 def test_a_thread_of_ours_does_not_claim_every_core_again():
     with threadpoolctl.threadpool_limits(2):
-        assert HOST.map(lambda _: HOST.threads(), range(3)) == [1, 1, 1]
+        assert fold_map(list, lambda _: HOST.threads(), range(3), threads=2) == [1, 1, 1]
         assert HOST.threads() == 2
 
 

@@ -20,6 +20,7 @@ __all__ = [
     "is_instance",
     "move",
     "to_host",
+    "worker_for",
 ]
 
 # Each library's array class. The module of the same name here gives `backend_for(array)`.
@@ -48,6 +49,11 @@ def _module(library: str) -> Any:
     return import_module(f".{library}", __name__)
 
 
+def worker_for(backend: Backend) -> Backend:
+    """The back end that does the arithmetic for `backend`. On a CPU that is usually NumPy."""
+    return backend_of(backend.view(backend.empty))
+
+
 def to_host(x: Any) -> Array:
     """`x` as a NumPy array. From a GPU this waits for the device, so keep it off hot loops."""
     return backend_of(x).to_numpy(x)
@@ -64,4 +70,4 @@ def floats(backend: Backend, *scalars: Array) -> list[float]:
     """The values of several 0-d arrays, for one wait on a GPU."""
     if not backend.gpu:
         return [float(scalar) for scalar in scalars]
-    return to_host(backend.xp.stack([backend.cast(x, backend.widest) for x in scalars])).tolist()
+    return to_host(backend.xp.stack([backend.cast(x, backend.double) for x in scalars])).tolist()

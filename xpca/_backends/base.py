@@ -1,8 +1,8 @@
 """A back end for any array API library. The other files override what their library does better."""
 
 import math
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib import import_module
@@ -17,7 +17,7 @@ Array = Any  # no static type spans the array libraries; docstrings give the sha
 DType = Any
 
 # Rounding in a long sum grows with its length, and linearly when values repeat. So sums run
-# in the input's precision only this far, and the runs are added in the widest precision.
+# in the input's precision only this far, and the runs are added in double precision.
 SUM_RUN = 64
 PRODUCT_RUN = 384  # about what BLAS uses
 
@@ -28,7 +28,7 @@ class Backend:
 
     xp: Any
     device: Any
-    widest: DType  # the widest floating type on the device
+    double: DType  # float64, for which float32 stands in on a device that has none
     gpu: bool = False
 
     @classmethod
@@ -37,7 +37,19 @@ class Backend:
         return cls(xp, device, floats.get("float64", xp.float32), gpu)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (type(self), self.xp.__name__, self.device, self.widest, self.gpu)
+        return _restore, (type(self), self.xp.__name__, self.device, self.double, self.gpu)
+
+    @property
+    def has_float64(self) -> bool:
+        return self.double != self.xp.float32
+
+    @cached_property
+    def empty(self) -> Array:
+        """An array that stands for this library and device. Unlike a device, it pickles."""
+        return self.asarray(np.empty((0, 1), np.float32))
+
+    def float_type(self, single: bool) -> DType:
+        return self.xp.float32 if single else self.double
 
     # Conversion
 
@@ -48,9 +60,9 @@ class Backend:
     def to_numpy(self, x: Array) -> Array:
         return np.from_dlpack(x, device="cpu")
 
-    def open(self, x: Array) -> tuple[Array, "Backend"]:
-        """A view of `x` in the library that works on it fastest, and that view's back end."""
-        return x, self
+    def view(self, x: Array) -> Array:
+        """The memory of `x`, as an array of the library that works on it fastest."""
+        return x
 
     def flatten(self, x: Array) -> Array:
         """(..., d) `x` as (n, d) if that needs no copy, and otherwise `x`."""
@@ -58,11 +70,6 @@ class Backend:
 
     def cast(self, x: Array, dtype: DType) -> Array:
         return x if x.dtype == dtype else self.xp.astype(x, dtype)
-
-    @cached_property
-    def empty(self) -> Array:
-        """An array that stands for this library and device. Unlike a device, it pickles."""
-        return self.asarray(np.empty((0, 1), np.float32))
 
     def eps(self, dtype: DType) -> float:
         """The machine epsilon of `dtype`: 0 for integers, and NaN for what is no real number."""
@@ -85,39 +92,27 @@ class Backend:
         return None
 
     def threads(self) -> int:
-        """Items that `map` works on at once."""
+        """Blocks to work on at once. Most libraries spread each block over the device instead."""
         return 1
-
-    def own_threads(self) -> AbstractContextManager[Any]:
-        """A context in which the library leaves the cores to `map`."""
-        return nullcontext()
-
-    def map(
-        self, function: Callable[[Any], Any], items: Iterable[Any], fold: Callable[..., Any] = list
-    ) -> Any:
-        """`fold(map(function, items))`, on threads if they help."""
-        return fold(map(function, items))
 
     # Kernels
 
     def multiply(self, block: Array, thin: Array) -> Array:
+        """`block @ thin`, for a few columns."""
         return steps.project(block, thin.T)
 
     def column_sums(self, block: Array) -> Array:
-        """The column sums of `block`, in the widest type."""
+        """The column sums of `block`, in double precision."""
         return self._add_runs(block, SUM_RUN, partial(self.xp.sum, axis=-2))
 
     def column_moments(self, block: Array) -> tuple[Array, Array]:
-        """The column sums of `block` and of its squares, in the widest type."""
+        """The column sums of `block` and of its squares, in double precision."""
         return self.column_sums(block), self.column_sums(block * block)
 
     def scatter(self, block: Array) -> Array:
-        """`block.T @ block`, in the widest type."""
+        """`block.T @ block`, in double precision."""
         run = max(PRODUCT_RUN, block.shape[1])  # so that the products take no more than the block
         return self._add_runs(block, run, partial(steps.covariance, divisor=1))
-
-    def svd(self, matrix: Array) -> tuple[Array, Array, Array]:
-        return self.xp.linalg.svd(matrix, full_matrices=False)
 
     def qr_factor(self, matrix: Array) -> Array:
         """The triangular factor of a QR decomposition."""
@@ -127,10 +122,10 @@ class Backend:
         """Apply `kernel` to a stack of runs of `length` rows, and add up what it returns."""
         xp, (n, d) = self.xp, block.shape
         if n <= length:
-            return self.cast(kernel(block), self.widest)
+            return self.cast(kernel(block), self.double)
         whole = n - n % length
         runs = xp.reshape(block[:whole, :], (whole // length, length, d))
-        total = xp.sum(kernel(runs), axis=0, dtype=self.widest)
+        total = xp.sum(kernel(runs), axis=0, dtype=self.double)
         return total + self._add_runs(block[whole:, :], length, kernel) if whole < n else total
 
 

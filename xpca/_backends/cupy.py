@@ -30,16 +30,13 @@ class CuPyBackend(Backend):
         with self.device:
             return cupy.asnumpy(x)
 
-    def open(self, x: Array) -> tuple[Array, Backend]:
+    def view(self, x: Array) -> Array:
         """CuPy has no half-precision product with float32 sums, and PyTorch has."""
         shareable = x.dtype.name.startswith(("float", "bfloat")) and min(x.strides) > 0
         if x.size < WORTH_IMPORTING_TORCH or not shareable or not _torch_with_cuda():
-            return x, self
-        from .torch import backend_for
-
+            return x
         with self.device:
-            tensor = import_module("torch").from_dlpack(x)  # it orders the two streams
-        return tensor, backend_for(tensor)
+            return import_module("torch").from_dlpack(x)  # it orders the two streams
 
     def flatten(self, x: Array) -> Array:
         return x.reshape(-1, x.shape[-1]) if x.size and x.flags.c_contiguous else x

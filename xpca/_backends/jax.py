@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from .base import Array, Backend, DType
-from .numpy import HOST
 
 
 class JaxBackend(Backend):
@@ -19,8 +18,8 @@ class JaxBackend(Backend):
     def to_numpy(self, x: Array) -> Array:
         return np.asarray(x)
 
-    def open(self, x: Array) -> tuple[Array, Backend]:
-        return (x, self) if self.gpu else (np.asarray(x), HOST)
+    def view(self, x: Array) -> Array:
+        return x if self.gpu else np.asarray(x)
 
     @contextmanager
     def exact(self) -> Iterator[None]:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+KILOBYTE = 1024  # bytes, as Linux counts them
 
 
 def host_memory() -> float:
@@ -18,7 +19,7 @@ def host_memory() -> float:
         import resource
 
         status = re.findall(r"(\w+):\s+(\d+) kB", Path("/proc/self/status").read_text())
-        used = {name: 1024 * int(kilobytes) for name, kilobytes in status}
+        used = {name: KILOBYTE * int(kilobytes) for name, kilobytes in status}
         for kind, name in (resource.RLIMIT_AS, "VmSize"), (resource.RLIMIT_DATA, "VmData"):
             if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
                 room.append(limit - used[name])

@@ -1,28 +1,18 @@
 """NumPy: the symmetric BLAS product, and a thread for each core."""
 
 import math
-import os
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
-from contextvars import ContextVar
 from functools import cache, partial
-from threading import RLock
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
-from .. import steps
-from .._threads import map_ahead
+from .. import _threads, steps
 from .base import SUM_RUN, Array, Backend, DType
 
 NUMPY_TYPES = (np.ndarray, np.generic)
 BLAS_RUN = 2**16  # beyond so many rows, the sum of BLAS's own runs rounds too much
 SMALL_SUM = 2**12  # elements that `sum` adds before a call to BLAS would have begun
-
-_IN_POOL = ContextVar("in_pool", default=False)  # such a thread has one core, not all
-_ALL_CORES = RLock()
-_BLAS_THREADS_BEFORE: list[int] = []  # while `own_threads` holds BLAS to one
+BFLOAT16_EPS = 2.0**-7
 
 
 class NumPyBackend(Backend):
@@ -43,37 +33,7 @@ class NumPyBackend(Backend):
         return eps_of(dtype)
 
     def threads(self) -> int:
-        """The caller's limit on BLAS's threads, such as OMP_NUM_THREADS, is ours too."""
-        if _IN_POOL.get():
-            return 1
-        counts = [library.num_threads for library in _blas().lib_controllers]
-        return max([min(counts, default=os.cpu_count() or 1), *_BLAS_THREADS_BEFORE])
-
-    @contextmanager
-    def own_threads(self) -> Iterator[None]:
-        # Only the thread that set BLAS's limit can lift it, so fits take turns. Each of them
-        # would fill every core anyway.
-        with _ALL_CORES:
-            held = len(_BLAS_THREADS_BEFORE)
-            try:
-                _BLAS_THREADS_BEFORE.append(self.threads())
-                with _blas().limit(limits=1):
-                    yield
-            finally:
-                del _BLAS_THREADS_BEFORE[held:]
-
-    def map(
-        self, function: Callable[[Any], Any], items: Iterable[Any], fold: Callable[..., Any] = list
-    ) -> Any:
-        def run(item: Any) -> Any:
-            _IN_POOL.set(True)
-            with self.exact(), _blas().limit(limits=1):  # MKL's limit holds for one thread only
-                return function(item)
-
-        if (threads := self.threads()) == 1:
-            return fold(map(function, items))
-        with self.own_threads(), closing(map_ahead(run, items, threads)) as results:
-            return fold(results)
+        return _threads.available()
 
     def multiply(self, block: Array, thin: Array) -> Array:
         # OpenBLAS is up to 1.6 times quicker when it takes the large factor row by row.
@@ -119,12 +79,7 @@ def eps_of(dtype: DType) -> float:
     """`Backend.eps` for NumPy's types, which CuPy shares."""
     dtype = np.dtype(dtype)
     if dtype.name == "bfloat16":  # from ml_dtypes, and unknown to `finfo`
-        return 2.0**-7
+        return BFLOAT16_EPS
     if dtype.kind == "f":
         return float(np.finfo(dtype).eps)
     return 0.0 if dtype.kind in "biu" else math.nan
-
-
-@cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")

@@ -31,20 +31,19 @@ class TorchBackend(Backend):
             x = torch.from_numpy(x if shareable else x.astype(x.dtype.newbyteorder("="), "C"))
         if dtype in (None, x.dtype) and x.device == self.device:
             return x
-        if self.widest == torch.float32:  # MPS neither receives float64 nor converts to it
+        if not self.has_float64:  # MPS neither receives float64 nor converts to it
             return x.to(dtype=dtype).to(self.device)
         return x.to(self.device).to(dtype=dtype)
 
     def to_numpy(self, x: Array) -> Array:
         return (x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True)
 
-    def open(self, x: Array) -> tuple[Array, Backend]:
+    def view(self, x: Array) -> Array:
         if self.gpu:
-            return x, self
+            return x
         if x.dtype == torch.bfloat16:
-            bits = x.detach().resolve_neg().view(torch.uint16).numpy()
-            return _BFloat16(HOST.flatten(bits)), HOST
-        return x.numpy(force=True), HOST
+            return _BFloat16(HOST.flatten(x.detach().resolve_neg().view(torch.uint16).numpy()))
+        return x.numpy(force=True)
 
     def flatten(self, x: Array) -> Array:
         with suppress(RuntimeError):  # raised where it would need a copy
@@ -81,18 +80,16 @@ class CudaBackend(TorchBackend):
     def memory(self) -> float:
         free, total = torch.cuda.mem_get_info(self.device)
         allowed = total * torch.cuda.get_per_process_memory_fraction(self.device)
-        reachable = min(allowed, free + torch.cuda.memory_reserved(self.device))
-        return max(0, reachable - torch.cuda.memory_allocated(self.device))
+        usable = min(allowed, free + torch.cuda.memory_reserved(self.device))
+        return max(0, usable - torch.cuda.memory_allocated(self.device))
 
     def capability(self) -> tuple[int, int] | None:
         return None if torch.version.hip else torch.cuda.get_device_capability(self.device)
 
     def multiply(self, block: Array, thin: Array) -> Array:
-        return (
-            _transpose_times(block.T, thin)
-            if block.shape[1] > RUN
-            else super().multiply(block, thin)
-        )
+        if block.shape[1] > RUN:
+            return _transpose_times(block.T, thin)
+        return super().multiply(block, thin)
 
     def column_sums(self, block: Array) -> Array:
         dtype = torch.promote_types(block.dtype, torch.float32)
@@ -114,10 +111,6 @@ class CudaBackend(TorchBackend):
         """A block in half precision goes to the tensor cores."""
         return by_panels(block, _transpose_times, self)
 
-    def svd(self, matrix: Array) -> tuple[Array, Array, Array]:
-        # The default driver, Jacobi's method, is less precise.
-        return torch.linalg.svd(matrix, full_matrices=False, driver="gesvd")
-
 
 def backend_for(x: Array) -> TorchBackend:
     return _backend_on(x.device)
@@ -126,8 +119,8 @@ def backend_for(x: Array) -> TorchBackend:
 @cache
 def _backend_on(device: Any) -> TorchBackend:
     kind = CudaBackend if device.type == "cuda" else TorchBackend
-    widest = torch.float32 if device.type == "mps" else torch.float64
-    return kind(xp, device, widest, gpu=device.type != "cpu")
+    double = torch.float32 if device.type == "mps" else torch.float64
+    return kind(xp, device, double, gpu=device.type != "cpu")
 
 
 def _transpose_times(a: Array, b: Array) -> Array:
@@ -145,12 +138,13 @@ class _BFloat16:
     """bfloat16 bits, read as float32 a slice at a time. NumPy has no such type."""
 
     dtype = np.dtype(np.float32)
+    lost_bits = 16  # a bfloat16 is the upper half of a float32
 
     def __init__(self, bits: Array) -> None:
         self.bits, self.shape = bits, bits.shape
 
     def __getitem__(self, key: Any) -> Array:
-        return np.left_shift(self.bits[key], 16, dtype=np.uint32).view(np.float32)
+        return np.left_shift(self.bits[key], self.lost_bits, dtype=np.uint32).view(np.float32)
 
 
 @contextmanager

@@ -34,12 +34,12 @@ def read(
 
     # Whatever is no array of a known library counts as the host's, even if its blocks are not.
     origin, eps = rows.backend if holder is HOST else holder, rows.input_eps
-    if not (natively or rows.sparse) and (view := holder.open(array)[0]) is not array:
+    if not (natively or rows.sparse) and (view := holder.view(array)) is not array:
         rows = _open(view)
-    single = eps >= EPS32 or origin.widest == origin.xp.float32
+    single = eps >= EPS32 or not origin.has_float64
     rows = replace(
         rows,
-        dtype=rows.backend.xp.float32 if single else rows.backend.widest,
+        dtype=rows.backend.xp.float32 if single else rows.backend.double,
         input_eps=eps if table.eps is None else table.eps,
         origin=origin,
         samples=rows.samples or tuple(array.shape[:-1]),

@@ -83,7 +83,7 @@ class Centered:
         return z.scaled(self._over_tiles(there_and_back, total))
 
     def scatter_along(self, vectors: Array) -> Array:
-        """`(Z @ vectors).T @ (Z @ vectors)`, in the widest type."""
+        """`(Z @ vectors).T @ (Z @ vectors)`, in double precision."""
         z, vectors, backend = self.factors, self.factors.scaled(vectors), self.backend
         return self._over_tiles(lambda at, tile: backend.scatter(z.times(tile, vectors, at)), total)
 

@@ -12,7 +12,7 @@ ORDINARY = (2.0**-12, 2.0**20)  # norms whose fourth powers are safe in float32
 
 @dataclass(frozen=True)
 class Moments:
-    """The weight, mean and scatter of some rows. Arrays are in the device's widest type.
+    """The weight, mean and scatter of some rows. Arrays are in double precision.
 
     The mean is `shift + offset`, kept apart because their sum would round away digits that
     matter when the mean is far larger than the spread.
@@ -80,9 +80,9 @@ class Moments:
         if backend == self.backend:
             return self
         with self.backend.exact():
-            mean = split_sum(self.shift, self.offset, backend, backend.widest)
-        scatter, error = (move(x, backend, backend.widest) for x in (self.scatter, self.error))
-        unit = None if self.unit is None else move(self.unit, backend, backend.widest)
+            mean = split_sum(self.shift, self.offset, backend, backend.double)
+        scatter, error = (move(x, backend, backend.double) for x in (self.scatter, self.error))
+        unit = None if self.unit is None else move(self.unit, backend, backend.double)
         return Moments(self.rows, self.weight, *mean, scatter, error, unit)
 
 

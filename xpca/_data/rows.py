@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from array_api_compat import is_writeable_array
 
+from .. import _threads
 from .._backends import HOST, Array, Backend, DType, to_host
 from .._backends.memory import is_out_of_memory
 
@@ -61,7 +62,7 @@ class Rows:
     origin: Backend = HOST  # of the user's array, of which `array` may be a view
     samples: tuple[int, ...] = ()  # that array's shape without the feature axis
     names: Names = None  # of the columns
-    weights: Array = None  # (n,), in the widest type
+    weights: Array = None  # (n,), in double precision
     present: Array = None  # (n, 1), false for rows of weight zero; None if there are none
     start: int = 0  # of these rows in the whole input
     progress: Any = None  # a tqdm bar
@@ -132,7 +133,7 @@ class Rows:
 
     def between_passes(self, least: int = 1) -> AbstractContextManager[Any]:
         """A context for light work around threaded passes, which idle BLAS threads would slow."""
-        return self.backend.own_threads() if self.threads(least) > 1 else nullcontext()
+        return _threads.serial_blas() if self.threads(least) > 1 else nullcontext()
 
     def part_height(self, threads: int) -> int | None:
         """Rows in a part, or None if all of them can be worked on as they lie."""
@@ -157,9 +158,7 @@ class Rows:
             return summarize(self.part(start, min(start + height, n)))
 
         starts = range(0, max(n, 1), height)
-        if threads == 1:
-            return fold(map(one_part, starts))
-        return self.backend.map(one_part, starts, fold)
+        return _threads.fold_map(fold, one_part, starts, threads)
 
     def map(
         self, function: Callable[[Block], Array], height: int, trailing: tuple[int, ...]

@@ -47,7 +47,7 @@ class Scaling:
         if options.standardize:
             scale = xp.where(spread > 0, spread / math.sqrt(moments.weight - 1), scale)
         if options.feature_weight:
-            scale = scale / xp.sqrt(backend.asarray(options.feature_weight, backend.widest))
+            scale = scale / xp.sqrt(backend.asarray(options.feature_weight, backend.double))
         norms = moments.norms / scale
         factor = xp.sign(norms) / scale
         rescales = options.rescales or moments.unit is not None

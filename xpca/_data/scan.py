@@ -37,7 +37,7 @@ def scan(rows: Rows, dtype: DType, *, products: bool, every_column: bool) -> Mom
 
     sizes = rows.reduce(partial(_mean_sizes, n=rows.shape[0]), total)
     if xp.all(xp.isfinite(sizes)):
-        unit = backend.cast(unit_for(backend.cast(sizes, rows.dtype), backend), backend.widest)
+        unit = backend.cast(unit_for(backend.cast(sizes, rows.dtype), backend), backend.double)
         if xp.any(unit != 1):
             moments = summarize(rows, dtype, products, unit)
     if not xp.all(xp.isfinite(moments.norms)):  # a NaN anywhere in a column ends up here
@@ -81,7 +81,7 @@ class Sums(NamedTuple):
         scatter = -root * (root[:, None] if self.products.ndim == 2 else root)
         scatter += self.products
         offset = offset if unit is None else offset * unit
-        shift = offset * 0 if self.shift is None else backend.cast(self.shift, backend.widest)
+        shift = offset * 0 if self.shift is None else backend.cast(self.shift, backend.double)
         return Moments(self.rows, self.weight, shift, offset, scatter, error, unit)
 
 
@@ -95,7 +95,7 @@ def shift_for(mean: Array, sizes: Array, dtype: DType) -> Array:
     """The large means alone, rounded to `dtype`: its values lose nothing to such a shift."""
     backend = backend_of(mean)
     large = backend.cast(backend.xp.where(sizes > LARGE_MEAN, mean, 0.0), dtype)
-    return backend.cast(large, dtype if dtype == backend.widest else backend.xp.float32)
+    return backend.cast(large, dtype if dtype == backend.double else backend.xp.float32)
 
 
 def in_range(moments: Moments, dtype: DType, columns: Array | bool) -> Array:
@@ -192,7 +192,7 @@ def _accumulate(part: Rows, dtype: DType, shift: Array, unit: Array, products: b
 
 def _mean_sizes(part: Rows, n: int) -> Array:
     part = replace(part, progress=None)
-    blocks = part.blocks(part.height(), part.backend.widest)
+    blocks = part.blocks(part.height(), part.backend.double)
     return total(_weighted(b, part, where).map(abs).column_sums() / n for where, b in blocks)
 
 
@@ -206,7 +206,7 @@ def _weighted(block: Block, part: Rows, where: slice) -> Block:
 
 def _adding_type(rows: Rows, dtype: DType) -> DType:
     """Tensor cores multiply in half precision, but add in float32."""
-    return dtype if dtype == rows.backend.widest else rows.backend.xp.float32
+    return dtype if dtype == rows.backend.double else rows.backend.xp.float32
 
 
 def _rounding(part: Rows, dtype: DType) -> float:

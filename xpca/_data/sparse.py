@@ -9,6 +9,7 @@ from typing import Self
 
 from .._backends import Array, Backend, DType
 from .._backends.base import PRODUCT_RUN
+from .._threads import fold_map
 from .rows import CPU_BLOCK, GPU_BLOCKS, Costs, Rows, total
 
 SPARSE_HEIGHT = 2**14  # rows that outweigh the dense vectors which go with a block
@@ -112,9 +113,9 @@ class Sparse(ABC):
 
     def column_sums(self) -> Array:
         backend = self.backend
-        ones = backend.xp.ones((self.shape[0], 1), dtype=backend.widest, device=backend.device)
-        # Sparse kernels add one term at a time, so their long sums need the widest type.
-        return self.astype(backend.widest).transpose_times(ones)[:, 0]
+        ones = backend.xp.ones((self.shape[0], 1), dtype=backend.double, device=backend.device)
+        # Sparse kernels add one term at a time, so their long sums need double precision.
+        return self.astype(backend.double).transpose_times(ones)[:, 0]
 
     def column_moments(self) -> tuple[Array, Array]:
         return self.column_sums(), self.map(lambda values: values * values).column_sums()
@@ -124,7 +125,7 @@ class Sparse(ABC):
         costs = scatter_costs(self.density, d, backend.gpu)
         way = min(costs, key=costs.__getitem__)
         if way == "sparse":
-            return self.astype(backend.widest).sparse_scatter()
+            return self.astype(backend.double).sparse_scatter()
         if way == "panels":
             return self._scatter_by_panels()
         height = max((4 * GPU_BLOCKS[0] if backend.gpu else CPU_BLOCK) // d, 4 * d)
@@ -134,17 +135,17 @@ class Sparse(ABC):
     def _scatter_by_panels(self) -> Array:
         """One triangle, from sparse columns times dense panels that stay in cache."""
         backend, (n, d) = self.backend, self.shape
-        tops, lefts = range(0, n, PRODUCT_RUN), range(0, d, PANEL_WIDTH)
-        pieces = backend.map(lambda top: self[top : top + PRODUCT_RUN, :].T, tops)
-        scatter = backend.xp.empty((d, d), dtype=backend.widest, device=backend.device)
+        threads, tops, lefts = backend.threads(), range(0, n, PRODUCT_RUN), range(0, d, PANEL_WIDTH)
+        pieces = fold_map(list, lambda top: self[top : top + PRODUCT_RUN, :].T, tops, threads)
+        scatter = backend.xp.empty((d, d), dtype=backend.double, device=backend.device)
 
         def fill(left: int) -> None:
             terms = (p[left:, :].times(p[left : left + PANEL_WIDTH, :].dense().T) for p in pieces)
-            sums = reduce(iadd, terms, backend.cast(next(terms), backend.widest))
+            sums = reduce(iadd, terms, backend.cast(next(terms), backend.double))
             scatter[left:, left : left + PANEL_WIDTH] = sums
             scatter[left : left + PANEL_WIDTH, left:] = sums.T
 
-        backend.map(fill, lefts)
+        fold_map(list, fill, lefts, threads)
         return scatter
 
     def _at_entries(self, term: Array) -> Array:

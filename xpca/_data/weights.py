@@ -22,7 +22,7 @@ def with_weights(rows: Rows, given: Any) -> Rows:
             f"{rows.samples}."
         )
     with backend.exact():
-        weights = xp.broadcast_to(xp.reshape(move(given, backend, backend.widest), (-1,)), (n,))
+        weights = xp.broadcast_to(xp.reshape(move(given, backend, backend.double), (-1,)), (n,))
         valid, present = (weights >= 0) & xp.isfinite(weights), weights > 0
         all_valid, all_present = floats(backend, xp.all(valid), xp.all(present))
         if not all_valid:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from .. import steps
-from .._backends import HOST, Array, Backend, DType, backend_of, move, to_host, tracing
+from .._backends import HOST, Array, Backend, DType, backend_of, move, to_host, tracing, worker_for
 from .._data.moments import split_sum
 from .._solvers.contract import FLOOR
 from .._solvers.spectrum import Spectrum
@@ -47,7 +47,7 @@ class Fitted:
         )
         backend, xp = moments.backend, moments.backend.xp
         upload = HOST.xp.array([spectrum.values, spectrum.values * spectrum.resolved])
-        upload = backend.asarray(upload, backend.widest)
+        upload = backend.asarray(upload, backend.double)
         values, resolved = upload[0, :], upload[1, :]
 
         # What rounding alone puts into each component, and into all the discarded ones.
@@ -127,14 +127,14 @@ class Fitted:
 
     def in_users_library(self) -> "Fitted":
         origin = backend_of(self.like)
-        return self.to(origin, origin.xp.float32 if self.single else origin.widest)
+        return self.to(origin, origin.xp.float32 if self.single else origin.double)
 
     def placed_like(self, like: Array) -> "Fitted":
         """For a user of the library and device of `like`, and kept where such arrays are worked."""
         origin = backend_of(like)
-        _, backend = origin.open(origin.empty)
-        single = self.single or origin.widest == origin.xp.float32
-        moved = self.to(backend, backend.xp.float32 if single else backend.widest)
+        backend = worker_for(origin)
+        single = self.single or origin.double == origin.xp.float32
+        moved = self.to(backend, backend.xp.float32 if single else backend.double)
         return replace(moved, like=origin.empty)
 
     def to(self, backend: Backend, dtype: DType) -> "Fitted":
@@ -171,7 +171,7 @@ def _rounding_by_column(spectrum: Spectrum, dtype: DType, input_eps: Array) -> A
     if isinstance(input_eps, float):
         stored = max(input_eps, eps)
     else:
-        stored = backend.asarray(HOST.xp.maximum(input_eps, eps), backend.widest)
+        stored = backend.asarray(HOST.xp.maximum(input_eps, eps), backend.double)
     squares = scaling.norms**2
     storing = (STORAGE_ROUNDING * stored) ** 2 * (squares + scaling.mean_norms() ** 2)
     return storing + (FLOOR * eps) ** 2 * squares

@@ -155,7 +155,7 @@ class IncrementalPCA(Model):
         moments, origin = stream.merged, backend_of(stream.like)
         with moments.backend.exact():
             variances = (moments.norms / moments.weight**0.5) ** 2
-            return move(variances, origin, origin.xp.float32 if stream.single else origin.widest)
+            return move(variances, origin, origin.xp.float32 if stream.single else origin.double)
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._stream is not None

@@ -32,7 +32,7 @@ def bias(model: Fitted, whiten: bool) -> Array:
     """(k,) The scores of the origin. A large mean cancels in them, so the sum is a wide one."""
     backend = model.backend
     arrays = projection(model, whiten), model.mean, model.mean_low
-    axes, mean, low = (backend.cast(x, backend.widest) for x in arrays)
+    axes, mean, low = (backend.cast(x, backend.double) for x in arrays)
     return backend.cast(-(axes @ mean + axes @ low), model.mean.dtype)
 
 

@@ -44,8 +44,8 @@ class Gradients(NamedTuple):
 def pull_back(rows: Rows, options: Options, model: Fitted, given: Gradients) -> tuple[Array, Array]:
     """The (n, d) gradient in the rows, and the (n,) gradient in their weights."""
     backend, xp, (k, d) = rows.backend, rows.backend.xp, model.components.shape
-    model = model.to(backend, backend.widest)
-    given = Gradients(*(move(x, backend, backend.widest) for x in given))
+    model = model.to(backend, backend.double)
+    given = Gradients(*(move(x, backend, backend.double) for x in given))
     columns = scan_columns(rows, options._replace(center=True))
     scaling = Scaling.of(columns.moments, options)
     unit = scaling.unit * math.sqrt(scaling.total / (model.weight - 1)) or 1.0
@@ -69,7 +69,7 @@ def _working_type(rows: Rows, model: Fitted, scaling: Scaling) -> DType:
     """The input's own, unless its range or its precision would not do."""
     deviations = to_host(model.deviations)[~to_host(model.null)]
     steep = len(deviations) and deviations[-1] < STEEP * deviations[0]
-    return rows.backend.widest if steep or scaling.unit != 1 else rows.dtype
+    return rows.backend.double if steep or scaling.unit != 1 else rows.dtype
 
 
 def _through_gaps(data: Centered, scaling: Scaling, model: Fitted, gradient: Array) -> Array:
@@ -136,7 +136,7 @@ def _to_rows(
     moments, divisor, V = columns.moments, model.weight - 1, model.components
     mean, low = split_sum(moments.shift, moments.offset, backend, dtype)
     to_rows = xp.empty((n, d), dtype=rows.dtype, device=backend.device)
-    to_weights = xp.empty(n, dtype=backend.widest, device=backend.device)
+    to_weights = xp.empty(n, dtype=backend.double, device=backend.device)
     weights = xp.ones_like(to_weights) if rows.weights is None else rows.weights
     factor, there, back, to_mean, shares = (
         backend.cast(x, dtype)

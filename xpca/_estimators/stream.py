@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-from .._backends import HOST, Array, Backend, backend_of, floats, move
+from .._backends import HOST, Array, Backend, backend_of, floats, move, worker_for
 from .._data import dense
 from .._data.moments import Moments
 from .._data.rows import Rows, within_memory
@@ -75,8 +75,8 @@ class Stream:
 
     def to(self, origin: Backend) -> "Stream":
         """For a user of that library and device. This stream must be settled."""
-        single = self.single or origin.widest == origin.xp.float32
-        moments = self.merged.to(origin.open(origin.empty)[1])
+        single = self.single or origin.double == origin.xp.float32
+        moments = self.merged.to(worker_for(origin))
         return Stream(Tally(moments), single, self.input_eps, origin.empty)
 
     def solve(self, request: Request) -> tuple[Fitted, bool]:
@@ -86,7 +86,7 @@ class Stream:
         if moments.rows:
             request.check_shape(moments.rows, self.width)
         with backend.exact():
-            dtype = backend.xp.float32 if self.single else backend.widest
+            dtype = backend.xp.float32 if self.single else backend.double
             spectrum, resolved = one_pass.solve(moments, request, dtype)
             fitted = Fitted.of(spectrum, "covariance_eigh", dtype, self.input_eps, self.like)
         return fitted.truncated(0) if request.n_components == 0 else fitted, resolved
@@ -124,14 +124,14 @@ class Stream:
         if not (largest < GATHERED_RANGE and heaviest < GATHERED_RANGE):
             return None
         backend = self.merged.backend
-        dtype = backend.xp.float32 if rows.dtype == xp.float32 else backend.widest
-        weights = None if weights is None else move(weights, backend, backend.widest)
+        dtype = backend.xp.float32 if rows.dtype == xp.float32 else backend.double
+        weights = None if weights is None else move(weights, backend, backend.double)
         return _Batch(move(values, backend, dtype), weights, int(count))
 
 
 def _weights(batch: _Batch) -> Array:
     backend = backend_of(batch.values)
-    ones = backend.xp.ones(batch.values.shape[0], dtype=backend.widest, device=backend.device)
+    ones = backend.xp.ones(batch.values.shape[0], dtype=backend.double, device=backend.device)
     return ones if batch.weights is None else batch.weights
 
 

@@ -31,8 +31,8 @@ def fit_at_once(rows: Rows, request: Request) -> Fitted | None:
     if rows.progress is not None:
         rows.progress.reset(total=n)
         rows.progress.update(n)
-    X = rows.array if rows.input_eps else backend.cast(rows.array, backend.widest)  # if integers
-    first = backend.cast(X[0, :], backend.widest)  # from it, a constant column is exactly zero
+    X = rows.array if rows.input_eps else backend.cast(rows.array, backend.double)  # if integers
+    first = backend.cast(X[0, :], backend.double)  # from it, a constant column is exactly zero
     centered, offset = steps.center(X - first)
     covariance = steps.covariance(centered)
     columns = xp.linalg.diagonal(covariance)
@@ -43,7 +43,7 @@ def fit_at_once(rows: Rows, request: Request) -> Fitted | None:
 
     values = to_host(variances)
     smallest, discarded = float(values[k - 1]), float(values[k:].sum())
-    rounding = (n + d) * backend.eps(backend.widest) * total  # the classical bound
+    rounding = (n + d) * backend.eps(backend.double) * total  # the classical bound
     contract = Contract.of(backend, rows.dtype)
     stored = STORAGE_ROUNDING * max(rows.input_eps, contract.eps)
     # At least `Fitted.of`'s floor for null components, whose aspect is under 2 here.
@@ -54,7 +54,7 @@ def fit_at_once(rows: Rows, request: Request) -> Fitted | None:
         return None
 
     kept, components = variances[:k], axes[:k, :]
-    if rows.dtype != backend.widest or not shortest:  # else they are finished already
+    if rows.dtype != backend.double or not shortest:  # else they are finished already
         components = finished_axes(components, columns > 0, rows.dtype, backend)
     ones = xp.ones(d, dtype=rows.dtype, device=backend.device)
     return Fitted(
@@ -82,7 +82,7 @@ def _is_small_and_plain(rows: Rows, request: Request) -> bool:
         and rows.weights is None
         and request.options == Options()
         and isinstance(rows.input_eps, float)
-        and backend.widest != backend.xp.float32
+        and backend.double != backend.xp.float32
     )
 
 

@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .._backends import HOST, Array, Backend, backend_of, move, tracing
+from .._backends import HOST, Array, Backend, backend_of, move, tracing, worker_for
+from .._threads import fold_map
 from .result import PCAResult
 
 # Elements in a chunk. With fewer, Python's own time dominates; with more, the cache overflows.
@@ -20,7 +21,7 @@ def map_items(function: Callable[[Array, Any], PCAResult], X: Array, weights: An
     """Apply `function` to (items, n, d) chunks of `X` and their weights, and join the results."""
     origin, batch, (n, d) = backend_of(X), tuple(X.shape[:-2]), X.shape[-2:]
     with origin.exact():
-        worker = _worker(origin) if tracing.has_float64(X) else HOST
+        worker = worker_for(origin) if tracing.has_float64(X) else HOST
         xp = worker.xp
 
         def load(key: tuple[Any, ...]) -> tuple[Array, Any]:
@@ -32,19 +33,14 @@ def map_items(function: Callable[[Array, Any], PCAResult], X: Array, weights: An
             return rows, xp.reshape(move(weights[key], worker, xp.float64), (-1, n))
 
         keys = list(_slices(batch, max(1, _chunk_size(worker, math.prod(batch), n * d))))
-        each = map if len(keys) == 1 else worker.map  # a lone chunk keeps the library's threads
-        parts = list(each(lambda chunk: function(*chunk), map(load, keys)))
+        threads = worker.threads() if len(keys) > 1 else 1  # a lone chunk keeps those of BLAS
+        parts = fold_map(list, lambda chunk: function(*chunk), map(load, keys), threads)
 
         def join(pieces: tuple[Array, ...]) -> Array:
             flat = xp.concat([xp.reshape(piece, (-1,)) for piece in pieces])  # so in C order
             return move(xp.reshape(flat, (*batch, *pieces[0].shape[1:])), origin)
 
         return PCAResult(*map(join, zip(*parts, strict=True)))
-
-
-def _worker(origin: Backend) -> Backend:
-    """The back end that works on arrays of `origin`. CPU arrays borrow NumPy's threads."""
-    return origin.open(origin.xp.zeros((1, 1), dtype=origin.xp.float32, device=origin.device))[1]
 
 
 def _chunk_size(worker: Backend, items: int, elements: int) -> int:

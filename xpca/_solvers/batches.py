@@ -74,7 +74,7 @@ class Tally(NamedTuple):
             return self
         backend = backend_of(sums.sums)
         with backend.exact():
-            finest = backend.eps(backend.widest) * diagonal(sums.products)
+            finest = backend.eps(backend.double) * diagonal(sums.products)
             moments = sums.moments(finest + rough.miss * rough.error)
         return self._replace(rough=rough._replace(sums=None, miss=0.0)).merge(moments)
 
@@ -102,12 +102,12 @@ class Tally(NamedTuple):
 
         backend, mixtures = rows.backend, tally.mixtures
         if mixtures is None or backend_of(mixtures) != backend:
-            mixtures = backend.asarray(probes.mixtures(rows.shape[1]), backend.widest)
+            mixtures = backend.asarray(probes.mixtures(rows.shape[1]), backend.double)
         return tally._replace(mixtures=mixtures).merge(_exactly(rows, request, mixtures))
 
 
 def _rough_precisions(rows: Rows, request: Request) -> list[int]:
-    """Those quicker than the widest type, if few components of a large batch are wanted."""
+    """Those quicker than double precision, if few components of a large batch are wanted."""
     problem = Problem.of(rows, request)
     machine, few = problem.machine, request.k and MANY * request.k <= problem.short
     if not few or problem.n * problem.d**2 < WORTH_ROUNDING:
@@ -116,7 +116,7 @@ def _rough_precisions(rows: Rows, request: Request) -> list[int]:
     return [
         bits
         for bits in problem.precisions(tensor_cores=exact_in_half)
-        if machine.rate(bits) > machine.rate(problem.widest)
+        if machine.rate(bits) > machine.rate(problem.double)
     ]
 
 
@@ -130,7 +130,7 @@ def _pilot(rows: Rows, seen: Moments | None, request: Request) -> Moments | None
 
 
 def _calibrated(pilot: Moments, rows: Rows, request: Request, dtype: DType) -> Rough | None:
-    """Probes for the components of `pilot`; None if these need the widest type in any case."""
+    """Probes for the components of `pilot`; None if these need double precision in any case."""
     backend, xp, contract = rows.backend, rows.backend.xp, Contract.of(rows.backend, rows.dtype)
     pairs = eigenpairs(pilot, request, rows.dtype)
     scaling, squares = pairs.scaling, pairs.values[: request.k]
@@ -151,8 +151,8 @@ def _calibrated(pilot: Moments, rows: Rows, request: Request, dtype: DType) -> R
 
 
 def _exactly(rows: Rows, request: Request, mixtures: Array) -> Moments:
-    """In the widest type. With no components to go by, the probes weigh all columns alike."""
-    backend, dtype = rows.backend, rows.backend.widest
+    """In double precision. With no components to go by, the probes weigh all columns alike."""
+    backend, dtype = rows.backend, rows.backend.double
     moments = summarize(rows, dtype, True, may_wait=not backend.gpu)
     # The parameters may change later, so any column that holds something counts.
     columns = request.options.rescales or (moments.shift + moments.offset) != 0
@@ -166,7 +166,7 @@ def _exactly(rows: Rows, request: Request, mixtures: Array) -> Moments:
 
 def _miss(rows: Rows, moments: Moments, mixtures: Array) -> Array:
     backend, xp, sizes = rows.backend, rows.backend.xp, _mean_sizes(moments)
-    mean = split_sum(moments.shift, moments.offset, backend, backend.widest)
+    mean = split_sum(moments.shift, moments.offset, backend, backend.double)
     # Taking only the large means first suits any container, and needs no answer from the device.
     centering = Centering.of(backend, *mean, first=sizes > LARGE_MEAN)
     lengths = xp.sqrt(abs(diagonal(moments.scatter)))

@@ -42,7 +42,7 @@ class Problem(NamedTuple):
     d: int
     k: int | None  # None for a fraction of the variance
     bits: int = 32  # of the results
-    widest: int = 64
+    double: int = 64
     machine: Machine = CPU
     costs: Costs = Costs()
 
@@ -50,8 +50,8 @@ class Problem(NamedTuple):
     def of(cls, rows: Rows, request: Request) -> "Problem":
         backend, single = rows.backend, rows.backend.xp.float32
         k = min(rows.shape) if request.needs_all else request.k
-        bits, widest = (32 if dtype == single else 64 for dtype in (rows.dtype, backend.widest))
-        return cls(*rows.shape, k, bits, widest, _machine(backend), rows.costs())
+        bits, double = (32 if dtype == single else 64 for dtype in (rows.dtype, backend.double))
+        return cls(*rows.shape, k, bits, double, _machine(backend), rows.costs())
 
     @classmethod
     def square(cls, side: int, request: Request, backend: Backend) -> "Problem":
@@ -71,13 +71,13 @@ class Problem(NamedTuple):
         """Those worth trying. Tensor cores need dense blocks, and few components to polish."""
         few = MANY * (self.k or TYPICAL_K) <= self.short
         half = tensor_cores and few and self.machine.rate(16) and self.costs.multiply == 1
-        return [16] * bool(half and self.bits == 32) + sorted({self.bits, self.widest})
+        return [16] * bool(half and self.bits == 32) + sorted({self.bits, self.double})
 
 
 def dtype_for(bits: int, rows: Rows) -> DType:
     xp = rows.backend.xp
     if bits > 16:
-        return xp.float32 if bits == 32 else rows.backend.widest
+        return xp.float32 if bits == 32 else rows.backend.double
     # Only input that came in float16 is sure to fit its range.
     fits = rows.input_eps == rows.backend.eps(xp.float16) and rows.weights is None
     return xp.float16 if fits else xp.bfloat16

@@ -78,8 +78,8 @@ def _attempts(
         plan = [r for r in plan if r.bits > route.bits or not SOLVERS[r.solver].SQUARES]
         iterations = LAST_ITERATIONS
         if plan:
-            iterations = ITERATIONS if route.bits == problem.widest else 0
-        narrow = problem.is_narrow and route.bits == 32 < problem.widest
+            iterations = ITERATIONS if route.bits == problem.double else 0
+        narrow = problem.is_narrow and route.bits == 32 < problem.double
         for polished in _refinements(rows, request, pairs, iterations, narrow):
             yield Attempt(route.solver, *polished)
 
@@ -139,7 +139,7 @@ def _expectations(rows: Rows, request: Request, pairs: Eigenpairs, k: int) -> tu
         return _allowed(rows, request, squares), HOST.xp.full(len(pairs.values), math.inf)
     columns = backend.xp.stack([pairs.scaling.norms**2, pairs.rounding])
     own, rounding = to_host(columns @ (pairs.vectors * pairs.vectors)).astype(float)
-    likely = LIKELY_ROUNDINGS * (rounding + backend.eps(backend.widest) * pairs.values[0])
+    likely = LIKELY_ROUNDINGS * (rounding + backend.eps(backend.double) * pairs.values[0])
     return _allowed(rows, request, squares, own[:k] ** 0.5), likely
 
 
@@ -147,7 +147,7 @@ def _allowed(rows: Rows, request: Request, squares: Array, own: Array | float = 
     """By the contract, made stricter for components whose `own` columns are small."""
     backend, contract = rows.backend, Contract.of(rows.backend, rows.dtype)
     largest = abs(squares[0]) ** 0.5
-    finest = largest * backend.eps(backend.widest) / contract.eps  # that the device can resolve
+    finest = largest * backend.eps(backend.double) / contract.eps  # that the device can resolve
     allowed = contract.allowed(squares, HOST.xp.minimum(largest, finest + OWN_COLUMNS * own))
     return HOST.xp.maximum(allowed, 2 * request.tol * squares) if request.tol else allowed
 

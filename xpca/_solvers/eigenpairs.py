@@ -13,7 +13,7 @@ class Eigenpairs:
 
     scaling: Scaling
     values: Array  # (m,) descending, on the host
-    vectors: Array  # (side, m), in the widest type
+    vectors: Array  # (side, m), in double precision
     transposed: bool = False  # whether they belong to `Z @ Z.T`
     matrix: Array = None  # the rough product that they came from, if one was formed
     rounding: Array = None  # (side,), the size of one rounding in each column's products

@@ -23,7 +23,7 @@ def run(rows: Rows, request: Request, problem: Problem, dtype: DType, _: float) 
     def product(block: Array) -> Array:
         return backend.scatter(backend.cast(block, dtype))
 
-    centering_type = dtype if dtype == backend.widest else rows.dtype
+    centering_type = dtype if dtype == backend.double else rows.dtype
     columns = Centered.of(rows, scaling, centering_type).transpose()
     height = min(BLOCK_COLUMNS * n, MOST_PRODUCT_ROWS)
     gram = columns.reduce(product, total, height, least=2 * BLOCK_COLUMNS * n)

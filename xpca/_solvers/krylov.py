@@ -56,7 +56,7 @@ def _iterate(
         if not pairs.converged and _seconds_left(pairs, problem, bits, scaling.total) > rival:
             return None
     kept = min(request.with_spare(pairs.k, problem.short), len(pairs.values))
-    vectors = move(pairs.vectors(kept), backend, backend.widest)
+    vectors = move(pairs.vectors(kept), backend, backend.double)
     rounding = None if transposed else backend.eps(dtype) * scaling.norms**2
     values, errors = pairs.values[:kept], pairs.errors[:kept]
     return Eigenpairs(scaling, values, vectors, transposed, None, rounding, math.inf, errors)

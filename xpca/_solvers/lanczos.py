@@ -115,7 +115,7 @@ def _judged(
     else:
         good = SAFETY * errors[:k] <= goal.contract.allowed(values[:k])
     # The projected problem resolves nothing smaller than this.
-    good |= residuals[:k] <= 2 * backend.eps(backend.widest) * abs(values[0])
+    good |= residuals[:k] <= 2 * backend.eps(backend.double) * abs(values[0])
     return RitzPairs(steps, k, values, errors, k + down < len(values) and good.all(), vectors)
 
 
@@ -150,7 +150,7 @@ def _all_pairs(operator: Operator, goal: Goal) -> RitzPairs:
     """The answer when a basis would span the whole space anyway."""
     backend = operator.backend
     identity = backend.xp.eye(operator.side, dtype=operator.dtype, device=backend.device)
-    matrix = backend.cast(operator.times(identity), backend.widest)
+    matrix = backend.cast(operator.times(identity), backend.double)
     values, vectors = eigh((matrix + matrix.T) / 2, backend)
     k = min(goal.count(values), operator.side)
     return RitzPairs(0, k, values, values * 0, True, lambda count: vectors[:, :count])

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from .. import steps
-from .._backends import HOST, Array, Backend, backend_of, move, to_host
+from .._backends import HOST, Array, Backend, backend_of, move, to_host, tracing
 
 HOST_SIDE = 128  # up to which LAPACK is done before a GPU's solver would be
 WELL_CONDITIONED = 10  # the most that orthonormalizing may magnify a column's squared rounding
@@ -14,7 +14,7 @@ SHARPEN_BELOW = 1e-5  # of the largest singular value; see `svd`
 
 def where_to_factor(matrix: Array, backend: Backend) -> Array:
     """`matrix` on the device, or on the host if it is small or the device has no float64."""
-    if (backend.gpu and max(matrix.shape) <= HOST_SIDE) or backend.widest == backend.xp.float32:
+    if (backend.gpu and max(matrix.shape) <= HOST_SIDE) or backend.double == backend.xp.float32:
         return to_host(matrix).astype(float, copy=False)
     return move(matrix, backend)
 
@@ -48,14 +48,13 @@ def graded_eigh(matrix: Array, backend: Backend, floor: Array | float = 0.0) -> 
 def svd(matrix: Array, backend: Backend) -> tuple[Array, Array]:
     """Singular values on the host, and right singular vectors as columns, where factored."""
     matrix = where_to_factor(matrix, backend)
-    backend, xp = backend_of(matrix), backend_of(matrix).xp
-    left, singular, right = backend.svd(matrix)
+    left, singular, right = tracing.svd(matrix)
     values = to_host(singular)
     if values[-1] >= SHARPEN_BELOW * values[0]:
         return values, right.T
     # LAPACK stops with up to 50 eps of the largest vector left in the others, which on a tiny
     # one is more than the contract allows. A step of orthogonal iteration takes it out.
-    return values, xp.linalg.qr(matrix.T @ left)[0]
+    return values, backend_of(matrix).xp.linalg.qr(matrix.T @ left)[0]
 
 
 class Orthonormalized(NamedTuple):
@@ -82,15 +81,15 @@ def orthonormalize(vectors: Array, backend: Backend, basis: Array = None) -> Ort
         for _ in range(2 if held else 0):  # the second takes out the rounding of the first
             along.append(basis.T @ vectors)
             vectors = vectors - basis @ along[-1]
-        small = [backend.cast(x, backend.widest) for x in along]
-        small.append(backend.scatter(backend.cast(vectors, backend.widest)))
+        small = [backend.cast(x, backend.double) for x in along]
+        small.append(backend.scatter(backend.cast(vectors, backend.double)))
         read = to_host(xp.concat(small, axis=0)).astype(float)
         coarse, fine, gram = read[:held], read[held : 2 * held], read[-width:]
         first = first or (coarse + fine, gram)
 
         lengths = host.sqrt(gram.diagonal())
         divisors = host.where(lengths > 0, lengths, 1.0)
-        inverse = _inverse_root(gram / divisors / divisors[:, None], backend.eps(backend.widest))
+        inverse = _inverse_root(gram / divisors / divisors[:, None], backend.eps(backend.double))
         vectors = vectors @ backend.asarray(inverse / divisors[:, None], dtype)
         independent = (inverse**2).sum(axis=0).max() <= WELL_CONDITIONED
         if independent and ((fine**2).sum(axis=0) < lengths**2).all():

@@ -93,7 +93,7 @@ def spot_check(rows: Rows, pairs: Eigenpairs) -> Array:
     values = block.dense() - backend.cast(scaling.moments.shift, rows.dtype)
     if sample.weights is not None:
         values *= backend.cast(xp.sqrt(sample.weights), rows.dtype)[:, None]
-    both = [backend.scatter(backend.cast(values, dtype)) for dtype in (rows.dtype, backend.widest)]
+    both = [backend.scatter(backend.cast(values, dtype)) for dtype in (rows.dtype, backend.double)]
     read = to_host(xp.concat([*both, pairs.matrix, pairs.rounding[None, :]], axis=0))
     (rough, exact, matrix), rounding = host.split(read[:-1], 3), read[-1]
 
@@ -108,7 +108,7 @@ def spot_check(rows: Rows, pairs: Eigenpairs) -> Array:
 
 def iterate(rows: Rows, pairs: Eigenpairs) -> Eigenpairs:
     """A step of subspace iteration. It converges at once where the spectrum falls steeply."""
-    data = Centered.of(rows, pairs.scaling, rows.backend.widest, exactly=True)
+    data = Centered.of(rows, pairs.scaling, rows.backend.double, exactly=True)
     images = (data.transpose() if pairs.transposed else data).normal_times(pairs.vectors)
     return replace(pairs, vectors=orthonormalize(images, rows.backend).vectors, matrix=None)
 
@@ -116,8 +116,8 @@ def iterate(rows: Rows, pairs: Eigenpairs) -> Eigenpairs:
 def _operator(rows: Rows, pairs: Eigenpairs, k: int, polishing: bool) -> Centered:
     """A probe's rounding only adds to the error that it shows, but a polish must be right."""
     small = polishing and pairs.values[k - 1] < SMALL_COMPONENT**2 * pairs.values[0]
-    widest = small or (polishing and not rows.adds_in_runs)
-    dtype: DType = rows.backend.widest if widest else rows.dtype
+    double = small or (polishing and not rows.adds_in_runs)
+    dtype: DType = rows.backend.double if double else rows.dtype
     exactly = pairs.values[k - 1] < NEARLY_NULL**2 * pairs.values[0] and dtype == rows.dtype
     data = Centered.of(rows, pairs.scaling, dtype, exactly=bool(polishing and exactly))
     return data.transpose() if pairs.transposed else data
@@ -151,7 +151,7 @@ def _rotated(
     pairs: Eigenpairs, start: int, values: Array, rotation: Array, images: Array
 ) -> Eigenpairs:
     backend, xp = pairs.scaling.moments.backend, pairs.scaling.moments.backend.xp
-    rotation = move(rotation, backend, backend.widest)
+    rotation = move(rotation, backend, backend.double)
     vectors = xp.concat([pairs.vectors[:, :start], pairs.vectors[:, start:] @ rotation], axis=1)
     values = HOST.xp.minimum.accumulate(HOST.xp.concat([pairs.values[:start], values]))
     if images is not None:

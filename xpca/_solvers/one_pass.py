@@ -58,10 +58,10 @@ def _graded(pairs: Eigenpairs) -> Eigenpairs:
     backend = pairs.scaling.moments.backend
     vectors = pairs.vectors
     if vectors.shape[1] < vectors.shape[0]:
-        vectors = move(eigh(pairs.matrix, backend)[1], backend, backend.widest)
+        vectors = move(eigh(pairs.matrix, backend)[1], backend, backend.double)
     within = vectors.T @ pairs.matrix @ vectors
     _, rotation = graded_eigh(within, backend, pairs.rounding @ (vectors * vectors))
-    vectors = vectors @ move(rotation, backend, backend.widest)
+    vectors = vectors @ move(rotation, backend, backend.double)
 
     # Rounding leaves the matrix slightly indefinite, which spoils the values of a square root.
     # So take Rayleigh quotients, and their errors from what is left off the diagonal.

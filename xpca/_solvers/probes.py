@@ -39,7 +39,7 @@ def in_units_of(allowed: Array, pairs: Eigenpairs) -> Probes:
     room = HOST.xp.concat([allowed, allowed[-1] + pairs.values[k - 1] - pairs.values[k:]])
     weights = mixtures(m) / room[:, None] ** 0.5
     upload = HOST.xp.concat([weights, (weights.T * pairs.values) @ weights])
-    upload = backend.asarray(upload, backend.widest)
+    upload = backend.asarray(upload, backend.double)
     within, expected = pairs.vectors @ upload[:m, :], upload[m:, :]
     if m == side or pairs.matrix is None:
         return Probes(within, expected)

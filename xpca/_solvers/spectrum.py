@@ -18,7 +18,7 @@ CORRECTION_RTOL = 1e-3  # of the correction in `_discarded`, which rests on roug
 class Spectrum(NamedTuple):
     scaling: Scaling
     values: Array  # (k,) singular values, descending, on the host
-    vectors: Array  # (d, k) right singular vectors, on the device and in its widest type
+    vectors: Array  # (d, k) right singular vectors, on the device and in double precision
     resolved: Array  # (k,) on the host, false where a value is within its error of zero
     discarded: float  # the sum of the squares of the other singular values
 
@@ -26,7 +26,7 @@ class Spectrum(NamedTuple):
     def of(cls, pairs: Eigenpairs, vectors: Array, errors: Array) -> "Spectrum":
         backend, scaling = pairs.scaling.moments.backend, pairs.scaling
         squares = HOST.xp.maximum(pairs.values[: len(errors)], 0.0)
-        floor = (FLOOR * backend.eps(backend.widest)) ** 2 * squares[0]
+        floor = (FLOOR * backend.eps(backend.double)) ** 2 * squares[0]
         resolved = squares > HOST.xp.maximum(errors, floor)
         rank = min(scaling.moments.rows, vectors.shape[0])
         more = len(squares) < rank and resolved[-1]
@@ -38,7 +38,7 @@ def from_rows(rows: Rows, pairs: Eigenpairs, errors: Array) -> Spectrum:
     backend, k = rows.backend, len(errors)
     vectors = pairs.vectors[:, :k]
     if pairs.transposed:  # in order, so that no trace of a large axis stays in a small one
-        vectors = backend.cast(orthonormalize(pairs.images[:, :k], backend).vectors, backend.widest)
+        vectors = backend.cast(orthonormalize(pairs.images[:, :k], backend).vectors, backend.double)
     spectrum = Spectrum.of(pairs, vectors, errors)
     if k >= min(pairs.scaling.moments.rows, rows.shape[1]) or not spectrum.resolved[-1]:
         return spectrum
@@ -58,10 +58,10 @@ def _discarded(rows: Rows, spectrum: Spectrum) -> float:
         block -= scores @ vectors.T
         return xp.concat([scores.T @ block, backend.column_moments(block)[1][None, :]], axis=0)
 
-    data = Centered.of(rows, spectrum.scaling, backend.widest, exactly=True)
+    data = Centered.of(rows, spectrum.scaling, backend.double, exactly=True)
     sums = data.reduce(leftovers, total, TILE_HEIGHT // 4)
     # What still goes with the scores is the error in the components, and no noise.
-    values = backend.asarray(spectrum.values, backend.widest)
+    values = backend.asarray(spectrum.values, backend.double)
     correction = float(xp.sum((sums[:-1, :] / values[:, None]) ** 2))
     discarded = float(xp.sum(sums[-1, :])) - correction
     return discarded if discarded > CORRECTION_RTOL * correction else 0.0

@@ -40,7 +40,7 @@ def run(rows: Rows, request: Request, problem: Problem, dtype: DType, _: float) 
 
 
 def precisions(problem: Problem) -> list[int]:
-    return [problem.widest]
+    return [problem.double]
 
 
 def seconds(problem: Problem, bits: int) -> float:

@@ -57,11 +57,11 @@ def leading_pairs(
         for pairs in lanczos(operator, goal, request.generator()):
             if pairs.converged:
                 kept = min(request.with_spare(pairs.k, side), len(pairs.values))
-                vectors = move(pairs.vectors(kept), backend, backend.widest)
+                vectors = move(pairs.vectors(kept), backend, backend.double)
                 return pairs.values[:kept], vectors, pairs.errors[:kept]
     values, vectors = eigh(matrix, backend)
     kept = request.with_spare(count(values), side)
-    return values[:kept], move(vectors[:, :kept], backend, backend.widest), 0.0
+    return values[:kept], move(vectors[:, :kept], backend, backend.double), 0.0
 
 
 def _from_float32(matrix: Array, request: Request, contract: Contract) -> Any:
@@ -86,7 +86,7 @@ def seconds(problem: Problem, side: int, bits: int) -> float:
     handling = 8 * side**2 / machine.stream  # adding it up and centring it, in float64
     total = product + handling + _plan(machine, side, problem.k)[2]
     many = MANY * (problem.k or 0) > side
-    return total * (1 + RISK) if many and bits < problem.widest else total
+    return total * (1 + RISK) if many and bits < problem.double else total
 
 
 def memory(problem: Problem, side: int) -> float:

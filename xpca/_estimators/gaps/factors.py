@@ -84,7 +84,7 @@ class Factors:
         xp = self.backend.xp
         # With no noise, a row of few values has a singular system. This floor balances the bias
         # that it brings against the rounding that it prevents, at half the digits each.
-        floor = self.backend.eps(self.backend.widest) ** 0.5 * xp.sum(self.loadings**2, axis=0)
+        floor = self.backend.eps(self.backend.double) ** 0.5 * xp.sum(self.loadings**2, axis=0)
         variances = xp.maximum(self.noise**2, floor)
         return self.loadings / xp.where(variances > 0, variances, 1.0)
 

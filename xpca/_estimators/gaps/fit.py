@@ -29,7 +29,7 @@ def fit_with_gaps(rows: Rows, request: Request, fit: Fit) -> Fitted:
     n, kept = int(xp.count_nonzero(occupied)), HOST.xp.flatnonzero(counts)
     empty = tuple(HOST.xp.flatnonzero(counts == 0).tolist())
     if n < rows.shape[0]:
-        weights = backend.cast(occupied, backend.widest)
+        weights = backend.cast(occupied, backend.double)
         rows = with_weights(rows, weights if rows.weights is None else weights * rows.weights)
     rows = with_columns(rows, kept)
     if feature_weight := request.options.feature_weight:
@@ -45,7 +45,7 @@ def fit_with_gaps(rows: Rows, request: Request, fit: Fit) -> Fitted:
         return widened(start, empty)
     if request.options.center:  # a trace of rounding would make a constant column vary
         varying = without(found.highest > found.lowest, empty)
-        start = start.to(backend, backend.widest)
+        start = start.to(backend, backend.double)
         start = replace(start, components=xp.where(varying, start.components, 0.0))
     *fills, noise = converge(rows, request, means, start)
     return widened(fit(completed(rows, *fills), request), empty, noise)

@@ -51,7 +51,7 @@ class _Sums(NamedTuple):
 def converge(rows: Rows, request: Request, means: Array, start: Fitted) -> Fills:
     """Iterate from `start`, the model of the table with `means` in its gaps."""
     backend, xp, (k, d) = rows.backend, rows.backend.xp, start.components.shape
-    start = start.to(backend, backend.widest)
+    start = start.to(backend, backend.double)
     first = 1.0 if request.options.standardize else float(start.deviations[0]) or 1.0
     table = _Table(rows, request, means, start.scale * first, start.weight, start.rows)
 
@@ -62,7 +62,7 @@ def converge(rows: Rows, request: Request, means: Array, start: Fitted) -> Fills
     factors = Factors.of(start.components * ratios[:, None], ratios**2, noise, scale)
     state = _packed(factors, (start.mean - means + start.mean_low) / table.unit)
     spare = request.generator().standard_normal((d, min(SPARE, d - k)))
-    spare = backend.asarray(spare, backend.widest)
+    spare = backend.asarray(spare, backend.double)
 
     anderson, tolerance = Anderson(), Contract.of(backend, rows.dtype).rtol
     spread, change, rough = None, math.inf, True
@@ -71,7 +71,7 @@ def converge(rows: Rows, request: Request, means: Array, start: Fitted) -> Fills
         basis = basis / scale[:, None]
         factors, mean = Factors(state[:k, :], state[k, :]), state[k + 1, :]
         rough = rough and done < ROUGH_ROUNDS and change > ROUGH_CHANGE and _is_noisy(factors)
-        dtype = xp.float32 if rough else backend.widest
+        dtype = xp.float32 if rough else backend.double
         sums = rows.reduce(partial(table.fill_and_sum, factors, mean, basis, dtype), _added)
         found = table.refit(sums, mean, basis, k, dtype)
         spare, scale, spread = found.spare, found.scale, found.spread if spread is None else spread
@@ -83,7 +83,7 @@ def converge(rows: Rows, request: Request, means: Array, start: Fitted) -> Fills
         following = anderson.next(point, image)
         # A slow iteration is further from its end than its step says. The extrapolation tells.
         change = float(xp.max(xp.maximum(abs(image - point), abs(following - point))))
-        if change <= tolerance and dtype in (rows.dtype, backend.widest):
+        if change <= tolerance and dtype in (rows.dtype, backend.double):
             break
         state = following * spread
     else:
@@ -148,7 +148,7 @@ class _Table:
                 centered *= roots
                 sums, squares = map(backend.column_sums, (centered * roots, centered * centered))
             products = backend.multiply(centered.T, backend.multiply(centered, basis))
-            products = backend.cast(products, backend.widest)
+            products = backend.cast(products, backend.double)
             return _Sums(sums, squares, products, [backend.cast(scores, part.dtype)])
 
         blocks = part.blocks(part.dense_height(basis.shape[1]), reading)
@@ -165,7 +165,7 @@ class _Table:
             products = products - offset[:, None] * (sums.values @ basis / divisor)
             mean, squares = mean + offset, variances
         if options.standardize:
-            weights = backend.asarray(options.feature_weight or 1.0, backend.widest)
+            weights = backend.asarray(options.feature_weight or 1.0, backend.double)
             scale = xp.where(variances > 0, xp.sqrt(variances), 1 / self.unit) / xp.sqrt(weights)
 
         # Nystrom's approximation of the covariance, `root @ root.T`. It is exact for any
@@ -173,15 +173,15 @@ class _Table:
         whitening = _inverse_root(basis.T @ products, squares @ basis**2, backend, dtype)
         root = products / scale[:, None] @ whitening
         deviations, rotation = linalg.svd(root, backend)
-        loadings = root @ move(rotation, backend, backend.widest)
+        loadings = root @ move(rotation, backend, backend.double)
 
         # Column by column, so that the rounding of a large one does not swamp the others.
         totals = squares / scale**2
         left = totals - xp.sum(loadings[:, :k] ** 2, axis=1)
-        real = left > LOST_ROUNDINGS * backend.eps(backend.widest) * totals
+        real = left > LOST_ROUNDINGS * backend.eps(backend.double) * totals
         discarded = float(xp.sum(xp.where(real, left, 0.0)))
         noise = shrinkage_noise(discarded, float(deviations[k]) ** 2, self.n, mean.shape[0], k)
-        kept = backend.asarray(deviations[:k] ** 2, backend.widest)
+        kept = backend.asarray(deviations[:k] ** 2, backend.double)
         factors = Factors.of(loadings[:, :k].T, kept, noise, scale)
         spread = xp.where(squares > 0, xp.sqrt(squares), 1.0)
         return _Refit(factors, mean, scale, spread, loadings[:, k:], noise)
@@ -201,13 +201,13 @@ def _inverse_root(scatter: Array, sizes: Array, backend: Backend, dtype: DType) 
     lengths[lengths == 0] = 1.0
     values, vectors = host.linalg.eigh(matrix / lengths / lengths[:, None])
     values[values <= LOST_ROUNDINGS * backend.eps(dtype)] = host.inf
-    return backend.asarray(vectors / host.sqrt(values) / lengths[:, None], backend.widest)
+    return backend.asarray(vectors / host.sqrt(values) / lengths[:, None], backend.double)
 
 
 def _aligned(loadings: Array, target: Array, backend: Backend) -> Array:
     """The rotation of `loadings` nearest to `target`. It is the same model, and can be compared."""
     left, _, right = HOST.xp.linalg.svd(to_host(target @ loadings.T).astype(float))
-    return backend.asarray(left @ right, backend.widest) @ loadings
+    return backend.asarray(left @ right, backend.double) @ loadings
 
 
 def _packed(factors: Factors, mean: Array) -> Array:

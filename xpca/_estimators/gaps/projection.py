@@ -71,7 +71,7 @@ def _is_complete(block: Block, rows: Rows, checked: bool) -> bool:
 def _filler(fitted: Fitted) -> Callable[[Array], Array]:
     """A function that fills the gaps of rows, given without the columns that had no values."""
     backend, xp = fitted.backend, fitted.backend.xp
-    model = narrowed(fitted).to(backend, backend.widest)  # the systems may be ill conditioned
+    model = narrowed(fitted).to(backend, backend.double)  # the systems may be ill conditioned
     first = xp.max(xp.concat([model.deviations, model.noise[None]]))
     first = xp.where(first > 0, first, 1.0)  # the unit that keeps squares in range
     ratios, unit = xp.where(model.null, 0.0, model.deviations / first), model.scale * first
@@ -82,9 +82,9 @@ def _filler(fitted: Fitted) -> Callable[[Array], Array]:
         gaps = xp.isnan(values)
         if not xp.any(gaps):
             return values
-        known = backend.cast(xp.where(gaps, 0.0, values), backend.widest)  # no NaN in a gradient
+        known = backend.cast(xp.where(gaps, 0.0, values), backend.double)  # no NaN in a gradient
         centered = xp.where(gaps, 0.0, (known - model.mean - model.mean_low) / unit)
-        scores = factors.scores(centered, xp.astype(~gaps, backend.widest))
+        scores = factors.scores(centered, xp.astype(~gaps, backend.double))
         fills = scores @ factors.loadings * unit + model.mean_low + model.mean
         return xp.where(gaps, backend.cast(fills, values.dtype), values)
 

@@ -130,8 +130,8 @@ def _survey_blocks(part: Rows) -> Iterator[Survey]:
             counts,
             weights,
             backend.column_sums(zeroed),
-            backend.cast(xp.min(xp.where(known, values, math.inf), axis=0), backend.widest),
-            backend.cast(xp.max(xp.where(known, values, -math.inf), axis=0), backend.widest),
+            backend.cast(xp.min(xp.where(known, values, math.inf), axis=0), backend.double),
+            backend.cast(xp.max(xp.where(known, values, -math.inf), axis=0), backend.double),
             [xp.any(known, axis=1)],
         )
 

@@ -38,7 +38,7 @@ def merge_ranks(
         wire = own.merged.backend
     with wire.exact():
         outline = whole.merged.to(wire)
-        scatter = torch.zeros(whole.width, whole.width, dtype=wire.widest, device=wire.device)
+        scatter = torch.zeros(whole.width, whole.width, dtype=wire.double, device=wire.device)
         if own and own.merged.weight:
             scatter += _contribution(own.merged.to(wire), outline)
         dist.all_reduce(scatter, group=group)

@@ -18,7 +18,7 @@ def attach(model: Fitted, X: Array, weights: Any, options: Options) -> Fitted:
     if is_sparse(X):  # it refuses a tensor that itself requires gradients
         raise ValueError("Gradients do not flow through a sparse fit. Detach sample_weight.")
     backend, model = backend_of(X), model.in_users_library()
-    weights = None if weights is None else move(weights, backend, backend.widest)
+    weights = None if weights is None else move(weights, backend, backend.double)
     outputs = _Attach.apply(X, weights, model, options)
     return replace(model, **dict(zip(Gradients._fields, outputs, strict=True)))
 
