@@ -5,6 +5,8 @@ import warnings
 from importlib import import_module
 from typing import Any
 
+BYTES_IN_A_GB = 1e9
+
 
 class NotFittedError(ValueError, AttributeError):
     """A result was asked of a model that has seen no data."""
@@ -32,6 +34,10 @@ def warn_unresolved(culprit: str, remedy: str) -> None:
         f"contract. {remedy}",
         AccuracyWarning,
     )
+
+
+def gigabytes(size: float) -> str:
+    return f"{size / BYTES_IN_A_GB:,.1f} GB"
 
 
 def import_extra(module: str, extra: str) -> Any:

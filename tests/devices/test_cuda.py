@@ -189,7 +189,7 @@ def test_the_memory_fraction_counts(monkeypatch):
     ids=repr,
 )
 def test_no_route_gives_eigh_a_side_that_it_fails_on(pca, monkeypatch):
-    monkeypatch.setattr("xpca._solvers.svd.memory", lambda *_: np.inf)  # it would take hours
+    monkeypatch.setattr("xpca._solvers.svd.TRIANGLES", np.inf)  # it would take hours
     with pretend_cuda.card(memory=1e12), pytest.raises(MemoryError, match=r"23,000|inf GB"):
         pca.fit(noise(1, 1).expand(30_000, 30_000))
 

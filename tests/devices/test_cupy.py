@@ -18,7 +18,7 @@ import ml_dtypes  # noqa: E402
 
 from xpca._backends import cupy as backend_module  # noqa: E402
 from xpca._data.sparse_formats import _CuPy  # noqa: E402
-from xpca._solvers.costs import Problem, _machine  # noqa: E402
+from xpca._solvers.costs import DOUBLE, SINGLE, Problem, machine_for  # noqa: E402
 
 BACKEND = backend_module.backend_for(SimpleNamespace(device=None))
 OTHER_LIBRARIES = {
@@ -63,10 +63,8 @@ def test_every_name_in_the_array_namespace_exists():
     names = names_under("xp", *paths)
     assert {"linalg.eigh", "concat"} <= names
     assert missing(names, array_api_compat.cupy) == ONLY_FOR_TORCH
-    assert Problem(10**6, 1000, 8, machine=_machine(BACKEND)).precisions(tensor_cores=True) == [
-        32,
-        64,
-    ]
+    problem = Problem(10**6, 1000, 8, machine=machine_for(BACKEND))
+    assert problem.precisions(tensor_cores=True) == [SINGLE, DOUBLE]
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from xpca import PCA, AccuracyWarning
 from xpca._solvers import krylov
+from xpca._solvers.costs import DOUBLE, Estimate
 
 from ..backends import to_numpy
 from ..reference import assert_contract, decaying, prepared, with_spectrum
@@ -100,7 +101,7 @@ def test_running_out_of_steps_is_never_silent(monkeypatch, rng):
     monkeypatch.setattr(krylov, "MAX_STEPS", 2)
     with pytest.warns(AccuracyWarning, match="krylov"):
         assert PCA(40, svd_solver="krylov").fit(X).n_components_ == 40
-    monkeypatch.setattr(krylov, "seconds", lambda *_: 0)
+    monkeypatch.setattr(krylov, "estimates", lambda _: [Estimate(0, DOUBLE, 0)])
     monkeypatch.setattr(krylov, "_seconds_left", lambda *_: 0)
     pca = PCA(40).fit(X[:, :399])
     assert pca.solver_ != "krylov"

@@ -9,7 +9,7 @@ from xpca import PCA
 from xpca._data.rows import Costs
 from xpca._data.sparse import sparse_costs
 from xpca._solvers import covariance
-from xpca._solvers.costs import GPU, Problem
+from xpca._solvers.costs import DOUBLE, GPU, HALF, SINGLE, Estimate, Problem
 from xpca._solvers.routes import SOLVERS, routes
 
 from ..reference import assert_contract, decaying, with_spectrum
@@ -17,25 +17,25 @@ from ..reference import assert_contract, decaying, with_spectrum
 
 def plan(problem, memory=24e9):
     device = SimpleNamespace(memory=lambda: memory)
-    return [(route.solver, route.bits) for route in routes(problem, "auto", device)]
+    return [(route.solver, route.precision) for route in routes(problem, "auto", device)]
 
 
 @pytest.mark.parametrize(
     ("problem", "first"),
     [
-        (Problem(2_000_000, 32, 8), ("covariance_eigh", 32)),
-        (Problem(100_000, 768, 64), ("covariance_eigh", 32)),
-        (Problem(3000, 1500, 1500), ("covariance_eigh", 64)),
-        (Problem(50, 100_000, 10), ("gram_eigh", 32)),
-        (Problem(8000, 6000, 20), ("krylov", 32)),
-        (Problem(20_000, 10_000, None), ("krylov", 32)),
-        (Problem(100_000, 3000, 10), ("krylov", 32)),
-        (Problem(1_000_000, 64, 8, costs=Costs(read=8)), ("covariance_eigh", 64)),
-        (Problem(100_000, 3000, 10, costs=Costs(read=8)), ("covariance_eigh", 32)),
-        (Problem(10**6, 30_000, 50, costs=sparse_costs(0.001, 30_000, False)), ("krylov", 32)),
-        (Problem(50_000_000, 32, 8, machine=GPU), ("covariance_eigh", 32)),
-        (Problem(4_000_000, 1024, 64, machine=GPU), ("covariance_eigh", 16)),
-        (Problem(4000, 500_000, 20, machine=GPU), ("gram_eigh", 16)),
+        (Problem(2_000_000, 32, 8), ("covariance_eigh", SINGLE)),
+        (Problem(100_000, 768, 64), ("covariance_eigh", SINGLE)),
+        (Problem(3000, 1500, 1500), ("covariance_eigh", DOUBLE)),
+        (Problem(50, 100_000, 10), ("gram_eigh", SINGLE)),
+        (Problem(8000, 6000, 20), ("krylov", SINGLE)),
+        (Problem(20_000, 10_000, None), ("krylov", SINGLE)),
+        (Problem(100_000, 3000, 10), ("krylov", SINGLE)),
+        (Problem(1_000_000, 64, 8, costs=Costs(read=8)), ("covariance_eigh", DOUBLE)),
+        (Problem(100_000, 3000, 10, costs=Costs(read=8)), ("covariance_eigh", SINGLE)),
+        (Problem(10**6, 30_000, 50, costs=sparse_costs(0.001, 30_000, False)), ("krylov", SINGLE)),
+        (Problem(50_000_000, 32, 8, machine=GPU), ("covariance_eigh", SINGLE)),
+        (Problem(4_000_000, 1024, 64, machine=GPU), ("covariance_eigh", HALF)),
+        (Problem(4000, 500_000, 20, machine=GPU), ("gram_eigh", HALF)),
     ],
 )
 def test_the_first_route(problem, first):
@@ -43,7 +43,7 @@ def test_the_first_route(problem, first):
 
 
 def test_a_plan_leaves_out_what_cannot_run():
-    assert ("full", 64) in plan(Problem(90_000, 9000, 900))
+    assert "full" in dict(plan(Problem(90_000, 9000, 900)))
     assert {solver for solver, _ in plan(Problem(90_000, 9000, 900), 1e9)} == {"krylov"}
     on_gpu = plan(Problem(90_000, 30_000, 900, machine=GPU), 1e12)
     assert {solver for solver, _ in on_gpu} == {"krylov", "full"}
@@ -57,7 +57,7 @@ def test_auto_ends_with_the_svd_where_products_and_iteration_fail(rng):
 
 
 def test_a_solver_is_added_with_one_line(monkeypatch, rng):
-    quick = SimpleNamespace(**vars(covariance) | {"seconds": lambda problem, bits: 0})
+    quick = SimpleNamespace(run=covariance.run, estimates=lambda _: [Estimate(0, DOUBLE, 0)])
     monkeypatch.setitem(SOLVERS, "quick", quick)
     X = decaying(rng, 300, 200)
     for name in "auto", "quick":

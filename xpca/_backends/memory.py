@@ -1,13 +1,29 @@
-"""How much memory this process may still take."""
+"""How much memory there is, and how large a block that leaves room for."""
 
 import math
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 KILOBYTE = 1024  # bytes, as Linux counts them
+
+# Elements in a block.
+CPU_BLOCK = 2**18  # stays in cache between the steps that work on it
+GPU_BLOCKS = (2**22, 2**28)  # keeps a GPU busy; and past which nothing is gained
+MODEST_SIZE = 2**25  # within it, asking a GPU for its free memory takes longer than the work
+GPU_BYTES_PER_ELEMENT = 128  # of free memory, so that a block's copies take about an eighth
+
+
+def gpu_block_size(size: int, free_bytes: Callable[[], float]) -> int:
+    """For an array of `size` elements."""
+    if size <= MODEST_SIZE:
+        return MODEST_SIZE
+    affordable = min(max(GPU_BLOCKS[0], free_bytes() / GPU_BYTES_PER_ELEMENT), GPU_BLOCKS[1])
+    # A power of two, so that small changes in free memory leave the rounding as it was.
+    return 1 << int(math.log2(affordable))
 
 
 def host_memory() -> float:

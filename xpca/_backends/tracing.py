@@ -113,6 +113,12 @@ def stop_gradient(x: Array) -> Array:
     return x
 
 
+def safe_sqrt(x: Array) -> Array:
+    """A square root whose derivative at zero is zero."""
+    xp = namespace(x)
+    return xp.where(x > 0, xp.sqrt(xp.where(x > 0, x, 1.0)), 0.0)
+
+
 def has_float64(x: Array) -> bool:
     """Whether the device of `x` computes in float64."""
     if _library(x, "torch", "Tensor"):

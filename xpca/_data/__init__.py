@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from .._backends import HOST, Array, backend_of
+from .._backends.memory import CPU_BLOCK, gpu_block_size, is_out_of_memory
 from . import backed, dask, dense, frames, sparse_formats, stored
 from .batches import as_array
 from .rows import Rows
@@ -19,31 +20,42 @@ CONTAINERS: list[Callable[[Any], Rows | None]] = [
     stored.open_rows,
     dense.open_rows,
 ]
-EPS32 = 2.0**-23
+SHRINKING = 8  # of the blocks, each time that memory runs out
+SMALLEST_BLOCK = 2**16  # if even this does not fit, the blocks are not what fills the memory
+T = TypeVar("T")
 
 
 def read(
-    X: Any, sample_weight: Any = None, *, natively: bool = False, allow_empty: bool = False
+    X: Any,
+    sample_weight: Any = None,
+    *,
+    natively: bool = False,
+    allow_empty: bool = False,
+    progress: Any = None,
 ) -> Rows:
     """The rows of `X`. `natively` keeps an array in its own library, so that gradients flow."""
     table = frames.unwrap(X)
     array = as_array(table.values)
     _require_table(tuple(array.shape), allow_empty)
     holder, rows = backend_of(array), _open(array)
-    _require_real(rows)
+    eps = rows.backend.eps(rows.array.dtype)
+    if math.isnan(eps):
+        _refuse_type(rows.array.dtype)
 
     # Whatever is no array of a known library counts as the host's, even if its blocks are not.
-    origin, eps = rows.backend if holder is HOST else holder, rows.input_eps
+    origin = rows.backend if holder is HOST else holder
     if not (natively or rows.sparse) and (view := holder.view(array)) is not array:
         rows = _open(view)
-    single = eps >= EPS32 or not origin.has_float64
+    backend, size = rows.backend, math.prod(rows.shape)
     rows = replace(
         rows,
-        dtype=rows.backend.xp.float32 if single else rows.backend.double,
+        block_size=gpu_block_size(size, backend.memory) if backend.gpu else CPU_BLOCK,
         input_eps=eps if table.eps is None else table.eps,
+        dtype=backend.float_type(eps >= HOST.eps(HOST.xp.float32) or not origin.has_float64),
         origin=origin,
         samples=rows.samples or tuple(array.shape[:-1]),
         names=table.names,
+        progress=progress,
     )
     if sample_weight is None:
         return rows
@@ -63,6 +75,17 @@ def map_rows(run: Callable[..., Array], X: Any, trailing: tuple[int, ...]) -> Ar
     return dask.map_rows(run_chunk, table.values, trailing)
 
 
+def within_memory(work: Callable[[Rows], T], rows: Rows) -> T:
+    """`work(rows)`, tried again with smaller blocks for as long as memory runs out."""
+    while True:
+        try:
+            return work(rows)
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error) or rows.block_size // SHRINKING < SMALLEST_BLOCK:
+                raise
+        rows = replace(rows, block_size=rows.block_size // SHRINKING)
+
+
 def _open(array: Any) -> Rows:
     return next(rows for open_rows in CONTAINERS if (rows := open_rows(array)))
 
@@ -77,8 +100,7 @@ def _require_table(shape: tuple[int, ...], allow_empty: bool) -> None:
         raise ValueError(f"Found 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
 
 
-def _require_real(rows: Rows) -> None:
-    if math.isnan(rows.input_eps):
-        if "complex" in str(rows.array.dtype):
-            raise ValueError("Complex data not supported by the estimators. Use xpca.pca(X).")
-        raise ValueError(f"Expected numbers, but got type {rows.array.dtype}. Convert it first.")
+def _refuse_type(dtype: Any) -> None:
+    if "complex" in str(dtype):
+        raise ValueError("Complex data not supported by the estimators. Use xpca.pca(X).")
+    raise ValueError(f"Expected numbers, but got type {dtype}. Convert it first.")

@@ -1,163 +1,166 @@
-"""Centered: the centred, scaled and weighted data as an operator. It is never formed whole."""
+"""The centred, scaled and weighted data as an operator. It is never formed whole."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from operator import mul
+from typing import NamedTuple, TypeVar
 
-from .._backends import Array, Backend, DType, floats
-from .centering import LARGE_MEAN, Centering, are_small
-from .moments import split_sum
-from .rows import Block, Fold, Rows, cut, total
-from .scaling import Scaling
+from .._backends import Array, DType, floats, tracing
+from .moments import Scaling
+from .rows import Block, Fold, Rows, cut
 
 T = TypeVar("T")
 TILE_HEIGHT = 512  # few enough rows to still be in cache for the second product
 SAFE_FACTOR = 2.0**40  # within it, data times vectors stays in float32's range until it is scaled
 
+# Means are measured in standard deviations of their column. Left in during a product, a mean
+# of m multiplies the rounding by about 1 + m**2.
+LARGE_MEAN = 3  # only a column that is at least 90% full can have a larger one
+SMALL_MEANS = (8, 1.5)  # the largest and the average at which a dense copy is not worth making
+
+
+def are_small(means: Array, rows: Rows) -> bool:
+    """Whether means of these sizes can all be corrected after a product."""
+    xp, (largest, average) = rows.backend.xp, SMALL_MEANS
+    if rows.sparse:  # where taking a mean first copies only its own column
+        return bool(xp.max(means) <= LARGE_MEAN)
+    return bool((xp.max(means) < largest) & (xp.mean(means) < average))
+
+
+class Centering(NamedTuple):
+    """Stands for `left * ((block - before) * factor - after) * right`. Any term may be None.
+
+    `left` is a column and `right` a row. The others are rows, or once transposed columns. With no
+    `before` and no `factor`, a product copies nothing, and a sparse block stays sparse.
+    """
+
+    before: Array = None
+    factor: Array = None
+    after: Array = None
+    left: Array = None
+    right: Array = None
+
+    @classmethod
+    def of(cls, mean: Array, low: Array, first: Array | bool = True) -> "Centering":
+        """To take `mean + low` away: `first` in all columns, in none, or in those marked."""
+        mean, low = mean[None, :], low[None, :]
+        if isinstance(first, bool):
+            return cls(before=mean, after=low) if first else cls(after=mean)
+        xp = tracing.namespace(mean)
+        return cls(before=xp.where(first, mean, 0.0), after=xp.where(first, low, mean))
+
+    def scaled_first(self, factor: Array) -> "Centering":
+        """Times a row of factors, which is applied before a product so that it stays in range."""
+        return self._replace(factor=factor, after=self.after * factor)
+
+    def transpose(self) -> "Centering":
+        terms = self.before, self.factor, self.after, self.right, self.left
+        return Centering(*(None if term is None else term.T for term in terms))
+
+    def at(self, where: slice) -> "Centering":
+        """For a block that lies at those rows."""
+        return Centering(*(cut(term, where) for term in self))
+
+    def shifted(self, block: Block) -> Block:
+        """`(block - before) * factor`"""
+        block = block if self.before is None else block.minus(self.before)
+        return block if self.factor is None else block.map(mul, self.factor)
+
+    def dense(self, block: Block) -> Array:
+        """A centred copy of the block."""
+        if (shifted := self.shifted(block)) is block:
+            values = block.dense() - self.after
+        else:  # which is a copy already
+            values = shifted.dense()
+            values -= self.after
+        return _times_in_place(_times_in_place(values, self.left), self.right)
+
+    def times(self, block: Block, vectors: Array) -> Array:
+        return self._times(self.shifted(block), vectors)
+
+    def normal_times(self, block: Block, vectors: Array) -> Array:
+        """The block's term in `Z.T @ Z @ vectors`."""
+        block = self.shifted(block)
+        scores = _times_in_place(self._times(block, vectors), self.left)
+        product = block.transpose_times(scores)
+        if self.after.shape[1] == 1:  # else these are centred scores, whose whole sum is zero
+            product -= self.after.T @ scores
+        return _times_in_place(product, None if self.right is None else self.right.T)
+
+    def _times(self, shifted: Block, vectors: Array) -> Array:
+        vectors = vectors if self.right is None else vectors * self.right.T
+        product, after = shifted.times(vectors), self.after
+        if after is not None:
+            xp = tracing.namespace(vectors)
+            product -= after @ vectors if after.shape[1] > 1 else after * xp.sum(vectors, axis=0)
+        return _times_in_place(product, self.left)
+
 
 @dataclass(frozen=True)
 class Centered:
-    """The matrix Z that a `Scaling` describes, or its transpose."""
+    """The matrix Z: all the rows under a `Centering`, multiplied in `dtype`."""
 
     rows: Rows
     dtype: DType
-    factors: "_Factors"
+    centering: Centering
 
     @classmethod
     def of(cls, rows: Rows, scaling: Scaling, dtype: DType, *, exactly: bool = False) -> "Centered":
         """`exactly` takes even a small mean first, as it would leave a trace on null axes."""
         backend, xp, factor = rows.backend, rows.backend.xp, scaling.factor
-        means = scaling.relative_means()
-        small, largest_mean, lowest, highest, smallest = floats(
-            backend,
-            are_small(means, backend),
-            xp.max(means),
-            xp.min(factor),
-            xp.max(factor),
-            xp.min(xp.where(factor > 0, factor, 1.0)),
-        )
-        first = exactly or not small
+        means = scaling.mean_norms() / xp.where(scaling.norms > 0, scaling.norms, 1.0)
         if rows.sparse:
-            first = largest_mean > LARGE_MEAN and means > LARGE_MEAN
-        mean = split_sum(scaling.moments.shift, scaling.moments.offset, backend, dtype)
-        centering = Centering.of(backend, *mean, first)
-        factor = None if lowest == highest == 1 else backend.cast(factor, dtype)[None, :]
-        if max(highest, 1 / smallest) > SAFE_FACTOR:
-            centering, factor = centering.scaled_first(factor), None
-        return cls.using(rows, dtype, centering, factor)
+            first = not are_small(means, rows) and means > LARGE_MEAN
+        else:
+            first = exactly or not are_small(means, rows)
+        centering = Centering.of(*scaling.moments.mean_in(dtype), first)
+        centering = centering._replace(left=rows.root_weights(dtype))
 
-    @classmethod
-    def using(
-        cls, rows: Rows, dtype: DType, centering: Centering, factor: Array = None
-    ) -> "Centered":
-        backend, roots = rows.backend, None
-        if rows.weights is not None:
-            roots = backend.cast(backend.xp.sqrt(rows.weights), dtype)[:, None]
-        return cls(rows, dtype, _Factors(centering, roots, factor))
-
-    @property
-    def backend(self) -> Backend:
-        return self.rows.backend
+        nonzero = xp.where(factor > 0, factor, 1.0)
+        plain, *extremes = floats(backend, xp.all(factor == 1), xp.max(factor), 1 / xp.min(nonzero))
+        if max(extremes) > SAFE_FACTOR:
+            centering = centering.scaled_first(backend.cast(factor, dtype)[None, :])
+        elif not plain:
+            centering = centering._replace(right=backend.cast(factor, dtype)[None, :])
+        return cls(rows, dtype, centering)
 
     def transpose(self) -> "Centered":
-        return Centered(self.rows.transpose(), self.dtype, self.factors.transpose())
+        return Centered(self.rows.transpose(), self.dtype, self.centering.transpose())
 
     def times(self, vectors: Array) -> Array:
         """`Z @ vectors`"""
-        z, xp = self.factors, self.backend.xp
-
-        def stack(pieces: Iterable[Array]) -> Array:
-            first, *others = pieces
-            return xp.concat([first, *others], axis=0) if others else first
-
-        vectors = z.scaled(vectors)
-        return self._over_tiles(lambda at, tile: z.times(tile, vectors, at), stack)
+        first, *others = self._sum(lambda centering, tile: [centering.times(tile, vectors)])
+        return self.rows.backend.xp.concat([first, *others], axis=0) if others else first
 
     def normal_times(self, vectors: Array) -> Array:
         """`Z.T @ Z @ vectors`, in one pass."""
-        z, vectors = self.factors, self.factors.scaled(vectors)
-
-        def there_and_back(at: slice, tile: Block) -> Array:
-            return z.transpose_times(tile, z.times(tile, vectors, at), at)
-
-        return z.scaled(self._over_tiles(there_and_back, total))
+        return self._sum(lambda centering, tile: centering.normal_times(tile, vectors))
 
     def scatter_along(self, vectors: Array) -> Array:
         """`(Z @ vectors).T @ (Z @ vectors)`, in double precision."""
-        z, vectors, backend = self.factors, self.factors.scaled(vectors), self.backend
-        return self._over_tiles(lambda at, tile: backend.scatter(z.times(tile, vectors, at)), total)
+        scatter = self.rows.backend.scatter
+        return self._sum(lambda centering, tile: scatter(centering.times(tile, vectors)))
 
-    def reduce(
-        self, summarize: Callable[[Array], T], fold: Fold[T], height: int, least: int = 1
-    ) -> T:
-        """Fold summaries of dense blocks of Z, which are copies. `least` is as in `Rows.reduce`."""
-        z = self.factors
-        return self._over(
-            lambda at, tile: summarize(z.dense(tile, at)),
-            fold,
-            lambda part: part.dense_height(height),
-            least,
+    def reduce(self, summarize: Callable[[Array], T], fold: Fold[T], **sizes: int) -> T:
+        """Fold summaries of dense blocks of Z. `sizes` are as for `Rows.reduce_blocks`."""
+        rows, at = self.rows, self.centering.at
+
+        def one_block(where: slice, block: Block) -> T:
+            return summarize(at(where).dense(block))
+
+        return rows.reduce_blocks(one_block, self.dtype, fold, width=rows.shape[1], **sizes)
+
+    def _sum(self, term: Callable[[Centering, Block], Array]) -> Array:
+        at = self.centering.at  # the closure goes to Dask's workers, and so must not hold `self`
+        return self.rows.reduce_blocks(
+            lambda where, tile: term(at(where), tile),
+            self.dtype,
+            least=TILE_HEIGHT,
+            thread_rows=TILE_HEIGHT,
         )
 
-    def _over_tiles(self, product: Callable[[slice, Block], Array], fold: Fold[Array]) -> Array:
-        return self._over(product, fold, lambda part: part.height(TILE_HEIGHT), TILE_HEIGHT)
 
-    def _over(
-        self,
-        summarize: Callable[[slice, Block], T],
-        fold: Fold[T],
-        height: Callable[[Rows], int],
-        least: int,
-    ) -> T:
-        # The closures go to Dask's workers, and so must not hold `self`.
-        dtype, centering = self.dtype, self.factors.centering
-
-        def one_block(start: int, where: slice, block: Block) -> T:
-            at = slice(start + where.start, start + where.stop)
-            return summarize(at, centering.begin(block, at))
-
-        def one_part(part: Rows) -> T:
-            return fold(one_block(part.start, *block) for block in part.blocks(height(part), dtype))
-
-        return self.rows.reduce(one_part, fold, least)
-
-
-def checksum(rows: Rows, centering: Centering, scatter: Array, vectors: Array) -> Array:
-    """`vectors.T @ E @ vectors`, for the error E in a `scatter` of the rows, with no wait."""
-    measured = Centered.using(rows, vectors.dtype, centering).scatter_along(vectors)
-    vectors = rows.backend.cast(vectors, scatter.dtype)
-    return vectors.T @ (scatter @ vectors) - measured
-
-
-@dataclass(frozen=True)
-class _Factors:
-    """Z as `left * centred data * right`: a column, a `Centering` and a row. None means ones."""
-
-    centering: Centering
-    left: Array
-    right: Array
-
-    def transpose(self) -> "_Factors":
-        left, right = (None if x is None else x.T for x in (self.right, self.left))
-        return _Factors(self.centering.transpose(), left, right)
-
-    def scaled(self, vectors: Array) -> Array:
-        """Vectors as long as a row, times `right`. The products below leave that to the caller."""
-        return vectors if self.right is None else vectors * self.right.T
-
-    def times(self, tile: Block, vectors: Array, at: slice) -> Array:
-        return self._times_left(self.centering.times(tile, vectors, at), at)
-
-    def transpose_times(self, tile: Block, vectors: Array, at: slice) -> Array:
-        return self.centering.transpose_times(tile, self._times_left(vectors, at), at)
-
-    def dense(self, tile: Block, at: slice) -> Array:
-        block = self._times_left(self.centering.dense(tile, at), at)
-        if self.right is not None:
-            block *= self.right
-        return block
-
-    def _times_left(self, owned: Array, at: slice) -> Array:
-        if self.left is not None:
-            owned *= cut(self.left, at)
-        return owned
+def _times_in_place(owned: Array, term: Array) -> Array:
+    if term is not None:
+        owned *= term
+    return owned

@@ -1,5 +1,6 @@
 """Dask arrays: summaries are tree-reduced on the workers, and maps stay lazy."""
 
+import copy
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -10,8 +11,9 @@ from typing import Any, TypeVar
 
 from .._backends import Array, Backend, backend_of, is_instance
 from . import sparse_formats
-from .rows import Costs, Fold, Rows, block_size_for
-from .stored import READ_COST, opened, stored_sparse_costs
+from .rows import Fold, Rows
+from .sparse import sparse_costs
+from .stored import FILE_COSTS, Sliced, opened
 
 T = TypeVar("T")
 FAN_IN = 4  # summaries that one task merges
@@ -28,8 +30,10 @@ def open_rows(x: Any) -> Rows | None:
     if math.isnan(math.prod(x.shape)):  # as after filtering; finding the shape costs a pass
         x = x.copy().compute_chunk_sizes()
     backend, array = _chunk_backend(x), _whole_rows(x).reshape(-1, x.shape[-1])
-    size = block_size_for(math.prod(x.shape), backend)
-    return _DaskRows(array, backend, backend.eps(x.dtype), size, samples=x.shape[:-1])
+    sparse, costs = sparse_formats.is_sparse(x._meta), FILE_COSTS
+    if sparse:
+        costs = sparse_costs(TYPICAL_DENSITY, x.shape[-1], backend.gpu, stored=True)
+    return _DaskRows(array, backend, costs, sparse, samples=x.shape[:-1])
 
 
 def map_rows(run: Callable[..., Array], x: Any, trailing: tuple[int, ...]) -> Any:
@@ -63,31 +67,23 @@ def _whole_rows(x: Any) -> Any:
 
 
 class _DaskRows(Rows):
-    @property
-    def sparse(self) -> bool:  # type: ignore[override]
-        return sparse_formats.is_sparse(self.array._meta)
+    def transpose(self) -> Rows:
+        return replace(super().transpose(), array=_whole_rows(self.array.T))
 
-    def costs(self) -> Costs:
-        if self.sparse:
-            return stored_sparse_costs(TYPICAL_DENSITY, self.shape[1], self.backend.gpu)
-        return Costs(read=READ_COST)
-
-    def transposed_array(self) -> Array:
-        return _whole_rows(self.array.T)
-
-    def threads(self, least: int) -> int:
+    def threads(self, thread_rows: int) -> int:
         return 1  # the scheduler has its own
 
-    def reduce(self, summarize: Callable[[Rows], T], fold: Fold[T], least: int = 1) -> T:
+    def reduce(self, summarize: Callable[[Rows], T], fold: Fold[T], thread_rows: int = 1) -> T:
         from dask import delayed
 
         work = delayed(partial(_summarize_chunk, summarize), traverse=False)
         # Each task gets its own weights and no bar, and the chunk takes the place of `array`.
-        outline = replace(Rows(**vars(self)), array=_NoValues(), progress=None)
+        no_values = Sliced(lambda rows, columns: None, self.shape, self.dtype)
+        outline = self.held_as(Rows, array=no_values, progress=None)
         sizes = self.array.chunks[0]
         chunks = zip(self.array.to_delayed().ravel(), accumulate(sizes), sizes, strict=True)
         tasks = [
-            work(chunk, delayed(outline.part(end - size, end), traverse=False))
+            work(chunk, delayed(outline.part(slice(end - size, end)), traverse=False))
             for chunk, end, size in chunks
             if size
         ]
@@ -115,11 +111,6 @@ class _DaskRows(Rows):
         return Callback(posttask=advance)
 
 
-class _NoValues:
-    def __getitem__(self, key: Any) -> None:
-        return None
-
-
 def _summarize_chunk(summarize: Callable[[Rows], T], chunk: Array, outline: Rows) -> T:
     part = opened(replace(outline, array=chunk))
     with part.backend.exact():
@@ -128,4 +119,4 @@ def _summarize_chunk(summarize: Callable[[Rows], T], chunk: Array, outline: Rows
 
 def _fold_copies(fold: Fold[T], backend: Any, first: T, *others: T) -> T:
     with backend.exact():
-        return fold([first.copy() if hasattr(first, "shape") else first, *others])  # type: ignore[attr-defined]
+        return fold([copy.copy(first), *others])

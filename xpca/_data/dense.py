@@ -1,12 +1,11 @@
 """Dense arrays in memory."""
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from .._backends import HOST, Array, Backend, DType, backend_of
-from .rows import Block, Rows, block_size_for
+from .rows import Rows
 
 
 @dataclass(frozen=True)
@@ -17,17 +16,11 @@ class Dense:
     def dense(self) -> Array:
         return self.values
 
-    def map(self, function: Callable[[Array], Array]) -> "Dense":
-        return Dense(self.backend, function(self.values))
+    def map(self, function: Callable[..., Array], *terms: Array) -> "Dense":
+        return Dense(self.backend, function(self.values, *terms))
 
     def minus(self, term: Array) -> "Dense":
         return Dense(self.backend, self.values - term)
-
-    def scaled(self, term: Array) -> "Dense":
-        return Dense(self.backend, self.values * term)
-
-    def where(self, term: Array) -> "Dense":
-        return Dense(self.backend, self.backend.xp.where(term, self.values, 0.0))
 
     def times(self, vectors: Array) -> Array:
         return self.backend.multiply(self.values, vectors)
@@ -51,26 +44,10 @@ class DenseRows(Rows):
         values = self.array if whole else self.array[where, :]
         return Dense(self.backend, self.backend.cast(values, dtype))
 
-    def map(
-        self, function: Callable[[Block], Array], height: int, trailing: tuple[int, ...]
-    ) -> Array:
-        if self.shape[0] > height:
-            return super().map(function, height, trailing)
-        ((_, block),) = self.blocks(height, self.dtype)
-        return function(block)
-
-    def every(self, step: int) -> Rows:
-        weights, present = (
-            None if x is None else x[::step, ...] for x in (self.weights, self.present)
-        )
-        array = self.array[::step, :]
-        return replace(self, array=array, weights=weights, present=present, progress=None)
-
 
 def open_rows(x: Any) -> DenseRows:
     backend, x = backend_of(x), plain(x)
-    x = backend.flatten(x) if x.ndim > 2 else x
-    return DenseRows(x, backend, backend.eps(x.dtype), block_size_for(math.prod(x.shape), backend))
+    return DenseRows(backend.flatten(x) if x.ndim > 2 else x, backend)
 
 
 def plain(x: Any) -> Array:

@@ -1,18 +1,22 @@
-"""Moments: all that PCA needs to know of some rows, in a form that merges exactly."""
+"""Moments: all that PCA needs to know of some rows, as they are and once they are scaled."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property
+from typing import NamedTuple
 
-from .._backends import Array, Backend, DType, backend_of, move
+from .._backends import Array, Backend, DType, backend_of, floats, move
 
 ORDINARY = (2.0**-12, 2.0**20)  # norms whose fourth powers are safe in float32
+MERGE_ROUNDING = 0.25  # of eps: what adding two scatters leaves, in root mean square
+# The divisor is the sum of the weights less 1. Weights meant to sum to 1 miss it by rounding,
+# which in half precision comes to nearly 1%.
+LEAST_WEIGHT = 1.01
 
 
 @dataclass(frozen=True)
 class Moments:
-    """The weight, mean and scatter of some rows. Arrays are in double precision.
+    """The weight, mean and scatter of some rows, in double precision. They merge exactly.
 
     The mean is `shift + offset`, kept apart because their sum would round away digits that
     matter when the mean is far larger than the spread.
@@ -36,6 +40,10 @@ class Moments:
         norms = self.backend.xp.sqrt(abs(diagonal(self.scatter)))
         return norms if self.unit is None else norms * self.unit
 
+    def mean_in(self, dtype: DType) -> tuple[Array, Array]:
+        """The mean rounded to `dtype`, and what rounding took."""
+        return split_sum(self.shift, self.offset, self.backend, dtype)
+
     def merge(self, other: "Moments") -> "Moments":
         """The moments of both sets of rows (Chan, Golub and LeVeque)."""
         if not other.weight or not self.weight:
@@ -49,13 +57,13 @@ class Moments:
             unit = unit_for(xp.maximum(xp.maximum(a.norms, b.norms), abs(between)), backend)
             a, b, between = a.in_units(unit), b.in_units(unit), between / unit
 
-        scatter = outer(between, like=self.scatter)
+        scatter = outer(between, between, like=self.scatter)
         scatter += a.scatter
         scatter += b.scatter
         offset = self.offset + apart * (other.weight / weight)
         shift, offset = split_sum(self.shift, offset, backend, offset.dtype)
         # Each merge rounds the sum once, and m such roundings add up to about sqrt(m) of them.
-        share = math.sqrt(min(a.weight, b.weight) / weight) / 4
+        share = MERGE_ROUNDING * math.sqrt(min(a.weight, b.weight) / weight)
         rounded = between * between + share * diagonal(scatter)
         error = a.error + b.error + backend.eps(scatter.dtype) * rounded
         return Moments(a.rows + b.rows, weight, shift, offset, scatter, error, unit)
@@ -72,8 +80,7 @@ class Moments:
     def in_units(self, unit: Array) -> "Moments":
         own = 1.0 if self.unit is None else self.unit
         ratio = self.backend.xp.where(diagonal(self.scatter) == 0, 1.0, own / unit)
-        scatter = self.scatter * ratio
-        scatter *= ratio[:, None] if scatter.ndim == 2 else ratio
+        scatter = _times_on_both_sides(self.scatter, ratio)
         return replace(self, unit=unit, scatter=scatter, error=self.error * ratio * ratio)
 
     def to(self, backend: Backend) -> "Moments":
@@ -86,8 +93,73 @@ class Moments:
         return Moments(self.rows, self.weight, *mean, scatter, error, unit)
 
 
-def merge_all(parts: Iterable[Moments]) -> Moments:
-    return reduce(Moments.merge, parts)
+class Options(NamedTuple):
+    center: bool = True
+    standardize: bool = False
+    feature_weight: tuple[float, ...] | None = None
+
+    @property
+    def rescales(self) -> bool:
+        """Whether a column that is negligible in the input may not be so in the result."""
+        return self.standardize or bool(self.feature_weight)
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """The matrix that is decomposed: `Z = sqrt(weights) * (X - mean) / (scale * unit)`."""
+
+    moments: Moments  # of X: about its mean, or about zero if it is not centred
+    scale: Array  # (d,), ones unless standardizing or weighting the features
+    unit: float  # a power of two that keeps Z's squares in range
+    factor: Array  # (d,), 1 / (scale * unit); zero for a constant column
+    ratio: Array  # (d,), of Z's columns to those that `moments` measures; None if they are equal
+    norms: Array  # (d,), of Z's columns
+    error: Array  # (d,), `Moments.error` for Z
+    total: float  # Z's sum of squares
+    total_error: float
+
+    @classmethod
+    def of(cls, moments: Moments, options: Options) -> "Scaling":
+        _require_spread(moments)
+        backend, xp, spread = moments.backend, moments.backend.xp, moments.norms
+        if not options.center:
+            moments = moments.about(spread * 0, spread * 0)
+        scale = xp.ones_like(spread)
+        if options.standardize:
+            scale = xp.where(spread > 0, spread / math.sqrt(moments.weight - 1), scale)
+        if options.feature_weight:
+            scale = scale / xp.sqrt(backend.asarray(options.feature_weight, backend.double))
+
+        def in_unit(unit: float) -> tuple[Scaling, float]:
+            norms, factor = moments.norms / scale / unit, xp.sign(moments.norms) / scale / unit
+            ratio = factor if options.rescales or unit != 1 else None
+            ratio = ratio if moments.unit is None else factor * moments.unit
+            error = moments.error if ratio is None else moments.error * ratio * ratio
+            largest, *totals = floats(backend, xp.max(norms), norms @ norms, xp.sum(error))
+            return cls(moments, scale, unit, factor, ratio, norms, error, *totals), largest
+
+        scaling, largest = in_unit(1.0)
+        if ORDINARY[0] < largest < ORDINARY[1]:
+            return scaling
+        return in_unit(float(unit_for(xp.max(scaling.norms), backend)))[0]
+
+    @property
+    def backend(self) -> Backend:
+        return self.moments.backend
+
+    @property
+    def most_components(self) -> int:
+        return min(self.moments.rows, self.norms.shape[0])
+
+    def scatter(self) -> Array:
+        """(d, d) `Z.T @ Z`"""
+        scatter = self.moments.scatter
+        return scatter if self.ratio is None else _times_on_both_sides(scatter, self.ratio)
+
+    def mean_norms(self) -> Array:
+        """(d,) The length that each column of Z would have from its mean alone."""
+        moments = self.moments
+        return abs(moments.shift + moments.offset) * self.factor * math.sqrt(moments.weight)
 
 
 def unit_for(norms: Array, backend: Backend) -> Array:
@@ -112,6 +184,25 @@ def diagonal(scatter: Array) -> Array:
     return scatter if scatter.ndim == 1 else backend_of(scatter).xp.linalg.diagonal(scatter)
 
 
-def outer(vector: Array, like: Array) -> Array:
-    """The outer product of `vector` with itself, or only its diagonal if `like` is a vector."""
-    return vector * (vector[:, None] if like.ndim == 2 else vector)
+def outer(a: Array, b: Array, like: Array) -> Array:
+    """The outer product, or only its diagonal if `like` is a vector."""
+    return a * (b[:, None] if like.ndim == 2 else b)
+
+
+def _times_on_both_sides(scatter: Array, ratio: Array) -> Array:
+    scatter = scatter * ratio
+    scatter *= ratio[:, None] if scatter.ndim == 2 else ratio
+    return scatter
+
+
+def _require_spread(moments: Moments) -> None:
+    if moments.weight > LEAST_WEIGHT:
+        return
+    if moments.weight == moments.rows == 1:
+        raise ValueError("PCA needs at least 2 rows to measure variance, but got 1 sample.")
+    if not moments.weight:
+        raise ValueError("Every sample weight is zero, so no rows are left to fit.")
+    raise ValueError(
+        f"The sample weights sum to {moments.weight:g}. Weights count rows, so their sum must be "
+        "well above 1: rescale them, as in w * len(w) / w.sum()."
+    )

@@ -3,17 +3,19 @@
 import math
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import starmap
+from operator import mul
 from typing import NamedTuple
 
 from .. import steps
 from .._backends import Array, DType, backend_of, floats, to_host
-from .centering import LARGE_MEAN, are_small
-from .moments import Moments, diagonal, merge_all, unit_for
-from .rows import Block, Rows, total
-from .scaling import Options, Scaling
+from .centered import LARGE_MEAN, Centering, are_small
+from .moments import Moments, Options, Scaling, diagonal, outer, unit_for
+from .rows import Block, Rows, totals
 
 SAMPLE_ROWS = 64  # enough to place a mean to an eighth of a deviation
 FEWEST_SAMPLE_ROWS = 32  # where rows are very long; fewer would not tell a small mean from a large
+WORTH_WAITING = 0.25  # of a block: with less, centring it is quicker than asking whether to
 MEAN_DEVIATION = 0.8  # of a standard deviation, for a Gaussian. It cannot overflow, as that can
 HALF_ROUNDINGS = 6  # times 1 / sqrt(n): what is left, once values rounded at random are added up
 THREAD_ROWS = 32  # times d: the rows that repay a thread its own d x d sums
@@ -31,15 +33,15 @@ def scan(rows: Rows, dtype: DType, *, products: bool, every_column: bool) -> Mom
     care even over columns that are negligible beside the others, as standardizing needs.
     """
     backend, xp = rows.backend, rows.backend.xp
-    moments = summarize(rows, dtype, products)
+    moments = unchecked_scan(rows, dtype, products)
     if in_range(moments, _adding_type(rows, dtype), every_column):
         return moments
 
-    sizes = rows.reduce(partial(_mean_sizes, n=rows.shape[0]), total)
+    sizes = _mean_magnitudes(rows)
     if xp.all(xp.isfinite(sizes)):
         unit = backend.cast(unit_for(backend.cast(sizes, rows.dtype), backend), backend.double)
         if xp.any(unit != 1):
-            moments = summarize(rows, dtype, products, unit)
+            moments = unchecked_scan(rows, dtype, products, unit)
     if not xp.all(xp.isfinite(moments.norms)):  # a NaN anywhere in a column ends up here
         rows.require_finite()
         raise ValueError("Input is too large in magnitude for its type. Scale it down first.")
@@ -52,14 +54,17 @@ def scan_columns(rows: Rows, options: Options, dtype: DType = None) -> Scaling:
     return Scaling.of(scan(rows, dtype, products=False, every_column=options.rescales), options)
 
 
-def summarize(
+def unchecked_scan(
     rows: Rows, dtype: DType, products: bool, unit: Array = None, *, may_wait: bool = True
 ) -> Moments:
-    """`scan` without its checks. Unweighted dense rows then need no wait for the device."""
-    one_part = partial(
-        _summarize_part, dtype=dtype, products=products, unit=unit, may_wait=may_wait
-    )
-    return rows.reduce(one_part, merge_all, least=THREAD_ROWS * rows.shape[1] if products else 1)
+    """Unweighted dense rows need not wait for the device here."""
+
+    def one_part(part: Rows) -> Moments:
+        sums = _sums(part, dtype, _provisional_mean(part, dtype, may_wait), unit, products)
+        return sums.moments(_rounding(part, dtype) * diagonal(sums.products), unit)
+
+    thread_rows = THREAD_ROWS * rows.shape[1] if products else 1
+    return rows.reduce(one_part, partial(reduce, Moments.merge), thread_rows)
 
 
 class Sums(NamedTuple):
@@ -71,31 +76,30 @@ class Sums(NamedTuple):
     sums: Array  # (d,)
     products: Array  # (d, d), or (d,) for the diagonal alone
 
+    @classmethod
+    def of(cls, rows: Rows, dtype: DType, shift: Array) -> "Sums":
+        one_part = partial(_sums, dtype=dtype, shift=shift, unit=None, products=True)
+        return rows.reduce(one_part, partial(reduce, Sums.plus), THREAD_ROWS * rows.shape[1])
+
     def plus(self, other: "Sums") -> "Sums":
-        totals = self.sums + other.sums, self.products + other.products
-        return Sums(self.rows + other.rows, self.weight + other.weight, self.shift, *totals)
+        arrays = self.sums + other.sums, self.products + other.products
+        return Sums(self.rows + other.rows, self.weight + other.weight, self.shift, *arrays)
 
     def moments(self, error: Array, unit: Array = None) -> Moments:
         backend, offset = backend_of(self.sums), self.sums / (self.weight or 1.0)
         root = offset * math.sqrt(self.weight)
-        scatter = -root * (root[:, None] if self.products.ndim == 2 else root)
+        scatter = outer(-root, root, like=self.products)
         scatter += self.products
         offset = offset if unit is None else offset * unit
         shift = offset * 0 if self.shift is None else backend.cast(self.shift, backend.double)
         return Moments(self.rows, self.weight, shift, offset, scatter, error, unit)
 
 
-def sums_about(rows: Rows, dtype: DType, shift: Array) -> Sums:
-    """As `summarize` with products, for a `shift` that is known already."""
-    one_part = partial(_accumulate, dtype=dtype, shift=shift, unit=None, products=True)
-    return rows.reduce(one_part, partial(reduce, Sums.plus), least=THREAD_ROWS * rows.shape[1])
-
-
-def shift_for(mean: Array, sizes: Array, dtype: DType) -> Array:
+def large_means(mean: Array, sizes: Array, dtype: DType) -> Array:
     """The large means alone, rounded to `dtype`: its values lose nothing to such a shift."""
     backend = backend_of(mean)
     large = backend.cast(backend.xp.where(sizes > LARGE_MEAN, mean, 0.0), dtype)
-    return backend.cast(large, dtype if dtype == backend.double else backend.xp.float32)
+    return backend.cast(large, backend.float_type(single=dtype != backend.double))
 
 
 def in_range(moments: Moments, dtype: DType, columns: Array | bool) -> Array:
@@ -112,31 +116,25 @@ def in_range(moments: Moments, dtype: DType, columns: Array | bool) -> Array:
     return sound & (largest < float(xp.finfo(squares.dtype).max) ** HEADROOM)
 
 
-def _summarize_part(
-    part: Rows, dtype: DType, products: bool, unit: Array, may_wait: bool
-) -> Moments:
-    sums = _accumulate(part, dtype, _provisional_mean(part, dtype, may_wait), unit, products)
-    return sums.moments(_rounding(part, dtype) * diagonal(sums.products), unit)
-
-
 def _provisional_mean(part: Rows, dtype: DType, may_wait: bool) -> Array:
     """What to subtract before multiplying, so that the true mean cancels no digits later.
 
     It is exact for a constant column. None means that the mean is too small to matter.
     """
-    backend, xp, (n, d) = part.backend, part.backend.xp, part.shape
-    sample = _sample(part, _adding_type(part, dtype))
-    first = sample[0, :]
-    centered, offset = steps.center(sample - first)
-    mean = first + offset
-    # Asking waits for the device, which only the copy of a large part is worth.
-    ask = may_wait and n * d >= part.block_size // 4 and sample.shape[0] >= FEWEST_SAMPLE_ROWS
-    if not ask and not part.sparse and dtype == sample.dtype:
+    xp, sample = part.backend.xp, _sample(part, _adding_type(part, dtype))
+    centered, offset = steps.center(sample - sample[0, :])
+    mean = sample[0, :] + offset
+    harmless = (
+        dtype == sample.dtype and not part.sparse
+    )  # else a shift rounds values, or fills zeros
+    large = math.prod(part.shape) >= WORTH_WAITING * part.block_size
+    ask = may_wait and large and sample.shape[0] >= FEWEST_SAMPLE_ROWS
+    if harmless and not ask:
         return mean
     sizes = xp.where(mean == 0, 0.0, MEAN_DEVIATION * abs(mean) / xp.mean(abs(centered), axis=0))
-    if ask and not part.sparse and are_small(sizes, backend):
+    if ask and are_small(sizes, part):
         return None
-    return mean if dtype == sample.dtype and not part.sparse else shift_for(mean, sizes, dtype)
+    return mean if harmless else large_means(mean, sizes, dtype)
 
 
 def _sample(part: Rows, dtype: DType) -> Array:
@@ -155,58 +153,56 @@ def _sample(part: Rows, dtype: DType) -> Array:
     return xp.where(xp.isfinite(rows), rows, 0.0)  # every weight may be zero, over NaN
 
 
-def _accumulate(part: Rows, dtype: DType, shift: Array, unit: Array, products: bool) -> Sums:
+def _sums(part: Rows, dtype: DType, shift: Array, unit: Array, products: bool) -> Sums:
     """The weighted sums of `(rows - shift) / unit` and of its products."""
-    backend, d, adding = part.backend, part.shape[1], _adding_type(part, dtype)
-    as_it_lies = part.array.dtype == dtype and shift is None and unit is part.weights is None
+    backend, xp, (n, d) = part.backend, part.backend.xp, part.shape
+    adding = _adding_type(part, dtype)
+    roots, on_tensor_cores = part.root_weights(adding), dtype != adding
+    centering = Centering(
+        before=None if shift is None else shift[None, :],
+        factor=None if unit is None else backend.cast(1 / unit, adding)[None, :],
+    )
+
+    def one_block(where: slice, block: Block) -> tuple[Array, Array, Array]:
+        block = _weighted(centering.shifted(block), roots, where)
+        scatter = block.map(partial(backend.cast, dtype=dtype)).scatter() if products else 0
+        sums, squares = block.column_moments() if on_tensor_cores or not products else (None, 0)
+        if sums is None or roots is not None:
+            sums = _weighted(block, roots, where).column_sums()
+        return sums, squares, scatter
+
+    as_it_lies = part.array.dtype == dtype and shift is unit is roots is None
     least = min(PRODUCT_ROWS * d, MOST_PRODUCT_ROWS) if products else SAMPLE_ROWS
     if products and as_it_lies and d >= VIEW_WIDTH and not backend.gpu:
         least = VIEW_ROWS
-
-    sums = squares = scatter = None
-    for where, block in part.blocks(part.height(least), dtype if as_it_lies else adding):
-        block = block if shift is None else block.minus(shift[None, :])
-        block = _weighted(block, part, where)
-        block = block if unit is None else block.scaled(backend.cast(1 / unit, adding)[None, :])
-        if products:
-            scatter = _add(scatter, block.map(partial(backend.cast, dtype=dtype)).scatter())
-        plain_sums = None
-        if not products or dtype != adding:
-            plain_sums, block_squares = block.column_moments()
-            squares = _add(squares, block_squares)
-        if plain_sums is None or part.weights is not None:
-            plain_sums = _weighted(block, part, where).column_sums()
-        sums = _add(sums, plain_sums)
-        del block  # so that the next one can take its place in memory
-    if scatter is not None and squares is not None:
-        # Tensor cores lose most on the diagonal. Subtracting lets an overflow there show as NaN.
+    blocks = part.blocks(part.block_height(least), dtype if as_it_lies else adding)
+    sums, squares, scatter = totals(starmap(one_block, blocks))
+    if products and on_tensor_cores:
+        # They lose most on the diagonal. Subtracting lets an overflow there show as NaN.
         rough = diagonal(scatter)
         rough += squares - rough
 
-    count = weight = float(part.shape[0])
+    count = weight = float(n)
     if part.weights is not None:
-        xp = backend.xp
         count, weight = floats(backend, xp.count_nonzero(part.weights), xp.sum(part.weights))
-    return Sums(int(count), weight, shift, sums, squares if scatter is None else scatter)
+    return Sums(int(count), weight, shift, sums, scatter if products else squares)
 
 
-def _mean_sizes(part: Rows, n: int) -> Array:
-    part = replace(part, progress=None)
-    blocks = part.blocks(part.height(), part.backend.double)
-    return total(_weighted(b, part, where).map(abs).column_sums() / n for where, b in blocks)
+def _mean_magnitudes(rows: Rows) -> Array:
+    n, double = rows.shape[0], rows.backend.double
+    roots = rows.root_weights(double)
+    return replace(rows, progress=None).reduce_blocks(
+        lambda where, block: _weighted(block, roots, where).map(abs).column_sums() / n, double
+    )
 
 
-def _weighted(block: Block, part: Rows, where: slice) -> Block:
-    """`block` times the square roots of its weights."""
-    if part.weights is None:
-        return block
-    roots = part.backend.xp.sqrt(part.weights[where])
-    return block.scaled(part.backend.cast(roots, block.values.dtype)[:, None])
+def _weighted(block: Block, roots: Array, where: slice) -> Block:
+    return block if roots is None else block.map(mul, roots[where, :])
 
 
 def _adding_type(rows: Rows, dtype: DType) -> DType:
     """Tensor cores multiply in half precision, but add in float32."""
-    return dtype if dtype == rows.backend.double else rows.backend.xp.float32
+    return rows.backend.float_type(single=dtype != rows.backend.double)
 
 
 def _rounding(part: Rows, dtype: DType) -> float:
@@ -215,10 +211,3 @@ def _rounding(part: Rows, dtype: DType) -> float:
     if dtype in (adding, part.array.dtype):
         return eps(adding)
     return eps(adding) + eps(dtype) * min(1, HALF_ROUNDINGS / part.shape[0] ** 0.5)
-
-
-def _add(total: Array, term: Array) -> Array:
-    if total is None:
-        return term
-    total += term
-    return total

@@ -9,14 +9,19 @@ from typing import Self
 
 from .._backends import Array, Backend, DType
 from .._backends.base import PRODUCT_RUN
+from .._backends.memory import CPU_BLOCK
 from .._threads import fold_map
-from .rows import CPU_BLOCK, GPU_BLOCKS, Costs, Rows, total
+from .rows import Costs, Rows, total
 
 SPARSE_HEIGHT = 2**14  # rows that outweigh the dense vectors which go with a block
+DENSE_ROWS = 4  # times d: the rows, once made dense, that outweigh adding their d x d product
+GPU_DENSE_SIZE = 2**24  # elements to make dense at a time, which keep a GPU busy
 PANEL_WIDTH = 256  # columns of a dense panel that stays in cache
+FEWEST_PANELS = 4  # with fewer, their triangle is most of the square
 
 # Measured times for a stored entry, as multiples of those for an element of a dense array.
 READ_COST = 6
+FETCH_COST = 3  # more, from a cached file
 MULTIPLY_COST = {"cpu": 18, "gpu": 125}
 BREAK_EVEN_DENSITY = 0.03  # where a sparse-by-sparse scatter is as quick as a dense one
 PANEL_COSTS = (0.15, 9)  # to make the panels, and to multiply by them
@@ -28,30 +33,24 @@ def scatter_costs(density: float, d: int, gpu: bool) -> dict[str, float]:
     if gpu:  # cuSPARSE's sparse-by-sparse product fails, or gives zeros, past about 1e9 terms
         return {"dense": DENSIFYING_COST}
     costs = {"dense": 1.0, "sparse": (density / BREAK_EVEN_DENSITY) ** 2}
-    if d >= 4 * PANEL_WIDTH:
+    if d >= FEWEST_PANELS * PANEL_WIDTH:
         costs["panels"] = PANEL_COSTS[0] + PANEL_COSTS[1] * density
     return {way: DENSIFYING_COST * cost for way, cost in costs.items()}
 
 
-def sparse_costs(density: float, d: int, gpu: bool) -> Costs:
-    multiply = MULTIPLY_COST["gpu" if gpu else "cpu"] * density
-    return Costs(READ_COST * density, multiply, min(scatter_costs(density, d, gpu).values()))
+def sparse_costs(density: float, d: int, gpu: bool, stored: bool = False) -> Costs:
+    read, multiply = READ_COST + FETCH_COST * stored, MULTIPLY_COST["gpu" if gpu else "cpu"]
+    return Costs(read * density, multiply * density, min(scatter_costs(density, d, gpu).values()))
 
 
 class SparseRows(Rows):
-    sparse = True
-
-    def costs(self) -> Costs:
-        return sparse_costs(self.array.density, self.shape[1], self.backend.gpu)
-
-    def height(self, least: int = 1) -> int:
+    def block_height(self, least: int = 1, width: int | None = None) -> int:
         n, d = self.shape
+        if width:
+            return super().block_height(least, width)
         if self.backend.gpu:  # one block, so that its transpose is formed once for all passes
             return max(n, 1)
-        return max(SPARSE_HEIGHT, d, 4 * min(least, 4 * d))
-
-    def part_height(self, threads: int) -> int | None:
-        return None if threads == 1 else -(-self.shape[0] // threads)
+        return max(SPARSE_HEIGHT, d, DENSE_ROWS * min(least, DENSE_ROWS * d))
 
     def block(self, where: slice, dtype: DType) -> "Sparse":
         whole = where.stop - where.start == self.shape[0]
@@ -85,9 +84,8 @@ class Sparse(ABC):
         shape = (stop - start, self.shape[1])
         return type(self)(self.backend, values, columns, starts - first, shape)
 
-    def map(self, function: Callable[[Array], Array]) -> Self:
-        """Apply a function that leaves zero as zero."""
-        values = function(self.values)
+    def map(self, function: Callable[..., Array], *terms: Array) -> Self:
+        values = function(self.values, *map(self._at_entries, terms))
         return self if values is self.values else replace(self, values=values)
 
     def astype(self, dtype: DType) -> Self:
@@ -104,12 +102,6 @@ class Sparse(ABC):
         values, columns = xp.tile(-xp.take(term[0, :], filled), (n,)), xp.tile(filled, (n,))
         starts = xp.arange(n + 1, device=self.backend.device) * filled.shape[0]
         return self.plus(type(self)(self.backend, values, columns, starts, self.shape))
-
-    def scaled(self, term: Array) -> Self:
-        return self.map(lambda values: values * self._at_entries(term))
-
-    def where(self, term: Array) -> Self:
-        return self.map(lambda values: self.backend.xp.where(self._at_entries(term), values, 0.0))
 
     def column_sums(self) -> Array:
         backend = self.backend
@@ -128,7 +120,7 @@ class Sparse(ABC):
             return self.astype(backend.double).sparse_scatter()
         if way == "panels":
             return self._scatter_by_panels()
-        height = max((4 * GPU_BLOCKS[0] if backend.gpu else CPU_BLOCK) // d, 4 * d)
+        height = max((GPU_DENSE_SIZE if backend.gpu else CPU_BLOCK) // d, DENSE_ROWS * d)
         pieces = (self[start : start + height, :].dense() for start in range(0, n, height))
         return total(map(backend.scatter, pieces))
 

@@ -7,8 +7,7 @@ from importlib import import_module
 from typing import Any, Self
 
 from .._backends import Array, backend_of, is_instance
-from .rows import block_size_for
-from .sparse import Sparse, SparseRows
+from .sparse import Sparse, SparseRows, sparse_costs
 
 
 def open_rows(x: Any) -> SparseRows | None:
@@ -18,8 +17,8 @@ def open_rows(x: Any) -> SparseRows | None:
     if x.ndim != 2:
         raise ValueError(f"Sparse input must have two axes, not {x.ndim}. Reshape your data.")
     matrix = kind.of(x)
-    backend, size = matrix.backend, x.shape[0] * x.shape[1]
-    return SparseRows(matrix, backend, backend.eps(matrix.dtype), block_size_for(size, backend))
+    costs = sparse_costs(matrix.density, x.shape[1], matrix.backend.gpu)
+    return SparseRows(matrix, matrix.backend, costs, sparse=True)
 
 
 def is_sparse(x: Any) -> bool:

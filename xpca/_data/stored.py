@@ -1,111 +1,90 @@
 """Arrays that are read by slicing: HDF5, Zarr, and axes that will not flatten."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
-from .._backends import HOST, Array, Backend, backend_of
+from .._backends import HOST, Array, DType, backend_of
 from . import dense, sparse_formats
-from .rows import PART_SIZE, Costs, Rows, block_size_for
-from .sparse import sparse_costs
+from .rows import PART_SIZE, Costs, Rows
 
 SLAB_BLOCKS = 8  # blocks fetched at a time on a CPU, to spread the cost of a call
-READ_COST = 8  # a file, against memory
-ENTRY_COST = 3  # to fetch a sparse entry from a cached file, against reading a dense element
+SLAB_ROWS = 4  # times d: the rows that repay a slab its own d x d scatter
+SLAB_SIZES = (PART_SIZE // 8, PART_SIZE // 2)  # most elements for that, and for a whole chunk
+FILE_COSTS = Costs(read=8)  # measured on a cached HDF5 file
+
+
+@dataclass(frozen=True)
+class Sliced:
+    """A matrix whose slices are read, or worked out, when they are asked for."""
+
+    read: Callable[[slice, slice], Array]
+    shape: tuple[int, int]
+    dtype: DType
+    chunks: tuple[int, int] = (1, 1)
+
+    def __getitem__(self, key: tuple[slice, slice]) -> Array:
+        return self.read(*key)
+
+    @property
+    def T(self) -> "Sliced":
+        shape, chunks = self.shape[::-1], self.chunks[::-1]
+        return Sliced(lambda rows, columns: self.read(columns, rows).T, shape, self.dtype, chunks)
 
 
 class StoredRows(Rows):
-    def costs(self) -> Costs:
-        return Costs(read=READ_COST)
-
-    def transposed_array(self) -> Array:
-        return _Transposed(self.array)
-
-    def part(self, start: int, stop: int) -> Rows:
-        return opened(super().part(start, stop))
+    def part(self, where: slice) -> Rows:
+        return opened(super().part(where))
 
     def part_height(self, threads: int) -> int:
         n, d = self.shape
         blocks = 1 if self.backend.gpu else SLAB_BLOCKS
-        largest = max(1, PART_SIZE // 2 // d)
-        # Each slab has its own d x d scatter to merge, which a few times d rows repay.
-        height = max(blocks * self.dense_height(), min(4 * d, largest // 4))
+        usual, largest = (max(1, size // d) for size in SLAB_SIZES)
+        height = max(blocks * self.block_height(), min(SLAB_ROWS * d, usual))
         # A compressed chunk is decoded whole, so end on a chunk's edge where memory allows.
-        chunk = _chunks(self.array)[0]
+        chunk = self.array.chunks[0]
         height = largest if chunk > largest else chunk * max(1, height // chunk)
         return min(height, max(1, math.ceil(n / threads)))
 
 
 def open_rows(x: Any) -> StoredRows | None:
-    backend = backend_of(x)
-    in_file = backend is HOST and _slices_into_numpy(x)
+    backend, np = backend_of(x), HOST.xp
+    has_numpy_type = isinstance(getattr(x, "dtype", None), np.dtype) and hasattr(x, "__getitem__")
+    in_file = backend is HOST and has_numpy_type and not isinstance(x, np.ndarray)
     if not in_file and (len(x.shape) == 2 or backend.flatten(x).ndim == 2):
         return None
-    array = x if len(x.shape) == 2 else _Flattened(x if in_file else dense.plain(x), backend)
-    size = block_size_for(math.prod(x.shape), backend)
-    return StoredRows(array, backend, backend.eps(x.dtype), size)
+    x = x if in_file else dense.plain(x)
+    shape = math.prod(x.shape[:-1]), x.shape[-1]
 
+    def read(rows: slice, columns: slice) -> Array:
+        if len(x.shape) == 2:
+            return x[rows, columns]
+        pieces = [
+            backend.xp.reshape(backend.asarray(x[(*index, ..., columns)]), (count, -1))
+            for index, count in _runs(x.shape[:-1], *rows.indices(shape[0])[:2])
+        ] or [backend.xp.reshape(backend.asarray(x[...]), shape)]
+        return pieces[0] if len(pieces) == 1 else backend.xp.concat(pieces, axis=0)
 
-def stored_sparse_costs(density: float, d: int, gpu: bool) -> Costs:
-    costs = sparse_costs(density, d, gpu)
-    return costs._replace(read=costs.read + ENTRY_COST * density)
+    chunks = len(x.shape) == 2 and getattr(x, "chunks", None)
+    return StoredRows(Sliced(read, shape, x.dtype, chunks or (1, 1)), backend, FILE_COSTS)
 
 
 def opened(part: Rows) -> Rows:
     """`part`, whose array has just been read, in the container that suits that array."""
     rows = sparse_formats.open_rows(part.array) or dense.open_rows(part.array)
-    return replace(type(rows)(**vars(part)), array=rows.array, backend=rows.backend)
+    return part.held_as(type(rows), array=rows.array, backend=rows.backend)
 
 
-def _slices_into_numpy(x: Any) -> bool:
-    return (
-        not isinstance(x, HOST.xp.ndarray)
-        and isinstance(getattr(x, "dtype", None), HOST.xp.dtype)
-        and hasattr(x, "__getitem__")
-    )
-
-
-def _chunks(x: Any) -> tuple[int, ...]:
-    return getattr(x, "chunks", None) or (1, 1)
-
-
-class _Flattened:
-    """An array of shape (..., d) sliced as (n, d), where reshaping it would copy it whole."""
-
-    def __init__(self, array: Array, backend: Backend) -> None:
-        self.array, self.backend, self.dtype = array, backend, array.dtype
-        self.shape = (math.prod(array.shape[:-1]), array.shape[-1])
-
-    def __getitem__(self, key: tuple[slice, slice]) -> Array:
-        rows, columns = key
-        start, stop, _ = rows.indices(self.shape[0])
-        pieces = list(self._pieces((), start, stop, columns))
-        if not pieces:
-            return self.backend.xp.reshape(self.backend.asarray(self.array[...]), self.shape)
-        return pieces[0] if len(pieces) == 1 else self.backend.xp.concat(pieces, axis=0)
-
-    def _pieces(
-        self, index: tuple[int, ...], start: int, stop: int, columns: slice
-    ) -> Iterator[Array]:
-        """Rows of `array[index]`: a run of its whole entries, and the ragged ends."""
-        inner = math.prod(self.array.shape[len(index) + 1 : -1])
-        while start < stop:
-            entry, skip = divmod(start, inner)
-            whole = 0 if skip else (stop - start) // inner
-            if whole:
-                count = whole * inner
-                piece = self.array[(*index, slice(entry, entry + whole), ..., columns)]
-                yield self.backend.xp.reshape(self.backend.asarray(piece), (count, -1))
-            else:
-                count = min(inner - skip, stop - start)
-                yield from self._pieces((*index, entry), skip, skip + count, columns)
-            start += count
-
-
-class _Transposed:
-    def __init__(self, array: Array) -> None:
-        self.array, self.shape, self.chunks = array, array.shape[::-1], _chunks(array)[::-1]
-
-    def __getitem__(self, key: tuple[slice, slice]) -> Array:
-        return self.array[key[::-1]].T
+def _runs(shape: tuple[int, ...], start: int, stop: int) -> Iterator[tuple[tuple[Any, ...], int]]:
+    """Indices of the flat range `start:stop`, and their sizes: whole entries, and ragged ends."""
+    inner = math.prod(shape[1:])
+    while start < stop:
+        entry, skip = divmod(start, inner)
+        if whole := 0 if skip else (stop - start) // inner:
+            count = whole * inner
+            yield (slice(entry, entry + whole),), count
+        else:
+            count = min(inner - skip, stop - start)
+            yield from (((entry, *i), size) for i, size in _runs(shape[1:], skip, skip + count))
+        start += count

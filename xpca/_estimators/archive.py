@@ -16,9 +16,7 @@ from .._backends import HOST, Array, to_host
 from .._data.moments import Moments
 from .._data.rows import Names
 from .._files import replacing
-from .._solvers.batches import Tally
 from .fitted import Fitted
-from .gaps.fitted import FittedWithGaps
 from .stream import Stream
 
 File = str | os.PathLike[str] | BinaryIO
@@ -34,6 +32,7 @@ MODEL_SHAPES = {
     "mean_low": "d",
     "scale": "d",
 }
+MODEL_FACTS = ("rows", "weight", "solver", "rotated", "gap_noise")
 STREAM_SHAPES = {
     "shift": "d",
     "offset": "d",
@@ -68,13 +67,10 @@ def write(path: File, contents: Contents) -> None:
     }
     arrays: dict[str, Array] = {}
     if fitted := contents.fitted:
-        header["model"] = {
-            name: getattr(fitted, name) for name in ("rows", "weight", "solver", "rotated")
-        }
-        header["model"]["gap_noise"] = getattr(fitted, "gap_noise", None)
+        header["model"] = {name: getattr(fitted, name) for name in MODEL_FACTS}
         arrays |= {name: to_host(getattr(fitted, name)) for name in MODEL_SHAPES}
     if stream := contents.stream:
-        moments, dtype = stream.merged.to(HOST), "float32" if stream.single else "float64"
+        moments, dtype = stream.moments.to(HOST), "float32" if stream.single else "float64"
         header["stream"] = {"rows": moments.rows, "weight": moments.weight, "dtype": dtype}
         ones = np.ones(stream.width)
         fields = vars(moments) | {"input_eps": stream.input_eps * ones}
@@ -82,18 +78,10 @@ def write(path: File, contents: Contents) -> None:
 
     arrays["header"] = json.dumps(header, default=_encode)
     if not isinstance(path, str | os.PathLike):
-        _write_npz(path, arrays)
+        np.savez(path, **arrays)
         return
     with replacing(path) as draft, open(draft, "wb") as file:
-        _write_npz(file, arrays)
-
-
-def _write_npz(file: BinaryIO, arrays: Mapping[str, Array]) -> None:
-    """`np.savez`, which before NumPy 2.2 leaves its zip open when a write fails."""
-    with zipfile.ZipFile(file, "w") as members:
-        for name, array in arrays.items():
-            with members.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+        np.savez(file, **arrays)
 
 
 def read(path: File) -> Contents:
@@ -170,7 +158,7 @@ def _parse(arrays: Mapping[str, Array]) -> Contents:
         eps, unit = fields.pop("input_eps"), fields.pop("unit")
         moments = Moments(*_counts(seen), **fields, unit=None if (unit == 1).all() else unit)
         eps = float(eps[0]) if (eps == eps[0]).all() else eps
-        stream = Stream(Tally(moments), seen["dtype"] == "float32", eps, HOST.empty)
+        stream = Stream(moments, seen["dtype"] == "float32", eps, HOST.empty)
     names = tuple(names) if names else None
     return Contents(header["class"], header["params"], names, header["output"], fitted, stream)
 
@@ -178,12 +166,10 @@ def _parse(arrays: Mapping[str, Array]) -> Contents:
 def _fitted(fields: dict[str, Any], gap_noise: Any) -> Fitted:
     """A NaN mean marks a column that had no values."""
     empty = np.isnan(fields["mean"])
-    if gap_noise is None and not empty.any():
-        return Fitted(**fields)
     _require(gap_noise is None or 0 <= gap_noise < math.inf, "its gap_noise is invalid")
     unused = not (empty.all() or fields["components"][:, empty].any())
     _require(unused, "mean holds NaN in a column that the model needs")
-    return FittedWithGaps(**fields, empty=tuple(empty.nonzero()[0].tolist()), gap_noise=gap_noise)
+    return Fitted(**fields, empty=tuple(empty.nonzero()[0].tolist()), gap_noise=gap_noise)
 
 
 def _from_version_1(

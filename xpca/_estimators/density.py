@@ -4,9 +4,12 @@ import math
 
 from .._backends import Array, tracing
 from .._data.rows import Block, Rows
-from .._errors import TooLargeError
+from .._errors import TooLargeError, gigabytes
+from .._solvers.costs import DOUBLE, SINGLE
 from .fitted import Fitted
 from .projection import BlockMap, decompose
+
+MATRICES = 3  # in memory while one is built: both terms, and their sum
 
 
 def to_log_likelihood(model: Fitted, rows: Rows) -> BlockMap:
@@ -51,10 +54,10 @@ def _with_eigenvalues(model: Fitted, along: Array, elsewhere: Array) -> Array:
     """The d x d matrix with eigenvalues `along` the components, and one for every other axis."""
     backend, components = model.backend, model.components
     d = components.shape[1]
-    needed = 3 * d * d * backend.xp.finfo(components.dtype).bits / 8  # both terms, and their sum
+    needed = MATRICES * d * d * (SINGLE if model.single else DOUBLE)
     if needed > backend.memory():
         raise TooLargeError(
-            f"A {d:,} x {d:,} matrix needs about {needed / 1e9:,.1f} GB to build. "
+            f"A {d:,} x {d:,} matrix needs about {gigabytes(needed)} to build. "
             "Work with components_ and noise_variance_ instead; score does."
         )
     low_rank = (components.T * (along - elsewhere)) @ components

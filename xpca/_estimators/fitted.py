@@ -11,11 +11,10 @@ from .._data.moments import split_sum
 from .._solvers.contract import FLOOR
 from .._solvers.spectrum import Spectrum
 
-STORAGE_ROUNDING = (
-    0.35  # storing a value moves it by under 0.3 eps of its size, in root mean square
-)
+STORAGE_ROUNDING = 0.35  # of eps: storing moves a value by under 0.3, in root mean square
 TRACE = 32  # roundings in a loading, which can go and leave the components orthonormal
 PER_COMPONENT = ("components", "deviations", "shares", "null")
+ARRAYS = (*PER_COMPONENT, "noise", "mean", "mean_low", "scale")
 
 
 @dataclass(frozen=True)
@@ -35,30 +34,35 @@ class Fitted:
     solver: str
     like: Array  # an empty array of the user's library and device; the above may be NumPy's
     rotated: bool = False  # whether the user has assigned axes that `deviations` do not describe
+    empty: tuple[int, ...] = ()  # the columns that had no values
+    gap_noise: float | None = None  # the deviation by which a fit with gaps shrank its scores
 
     @classmethod
     def of(
-        cls, spectrum: Spectrum, solver: str, dtype: DType, input_eps: Array, like: Array
+        cls, spectrum: Spectrum, solver: str, single: bool, input_eps: Array, like: Array
     ) -> "Fitted":
-        scaling, moments, (d, k) = (
+        scaling, moments, backend = (
             spectrum.scaling,
             spectrum.scaling.moments,
-            spectrum.vectors.shape,
+            spectrum.scaling.backend,
         )
-        backend, xp = moments.backend, moments.backend.xp
+        xp, dtype, (d, k) = backend.xp, backend.float_type(single), spectrum.vectors.shape
         upload = HOST.xp.array([spectrum.values, spectrum.values * spectrum.resolved])
         upload = backend.asarray(upload, backend.double)
         values, resolved = upload[0, :], upload[1, :]
 
         # What rounding alone puts into each component, and into all the discarded ones.
-        floors = _rounding_by_column(spectrum, dtype, input_eps)
+        eps, squares = backend.eps(dtype), scaling.norms**2
+        stored = HOST.xp.maximum(input_eps, eps)
+        stored = backend.asarray(stored, backend.double) if stored.ndim else float(stored)
+        floors = rounding_floor(squares, scaling.mean_norms() ** 2, stored, eps)
         rounding = floors @ (spectrum.vectors * spectrum.vectors)
         aspect = 1 + math.sqrt(d / moments.rows)  # noise's largest singular value, over its average
         null = resolved <= aspect * xp.sqrt(rounding)
         is_noise = backend.cast(xp.sum(floors) - xp.sum(rounding) < spectrum.discarded, dtype)
 
         to_deviation = scaling.unit / math.sqrt(moments.weight - 1)
-        axes_left = dimension_count(moments.rows, moments.weight, d) - k
+        axes_left = _dimensions(moments.rows, moments.weight, d) - k
         noise = math.sqrt(spectrum.discarded / axes_left) * to_deviation if axes_left > 0 else 0.0
         components = finished_axes(spectrum.vectors.T, scaling.norms > 0, dtype, backend)
         fitted = cls(
@@ -67,7 +71,7 @@ class Fitted:
             backend.cast(values * values / (scaling.total or 1.0), dtype),
             null,
             is_noise * noise,
-            *split_sum(moments.shift, moments.offset, backend, dtype),
+            *moments.mean_in(dtype),
             backend.cast(scaling.scale, dtype),
             moments.rows,
             moments.weight,
@@ -83,6 +87,12 @@ class Fitted:
     @property
     def single(self) -> bool:
         return self.components.dtype == self.backend.xp.float32
+
+    @property
+    def axes_left(self) -> float:
+        """How many axes share the noise."""
+        k, d = self.components.shape
+        return _dimensions(self.rows, self.weight, d - len(self.empty)) - k
 
     @cached_property
     def variances(self) -> Array:
@@ -100,18 +110,17 @@ class Fitted:
 
     def truncated(self, k: int) -> "Fitted":
         """The first `k` components. The variance of the others joins the noise."""
-        found, d = self.components.shape
+        xp, found = self.backend.xp, self.components.shape[0]
         if k == found:
             return self
-        xp, dimensions = self.backend.xp, dimension_count(self.rows, self.weight, d)
         with self.backend.exact():
             unit = xp.maximum(xp.max(self.deviations), self.noise)  # keeps the squares in range
             unit = xp.where(unit > 0, unit, 1.0)
             dropped = xp.where(self.null[k:], 0.0, self.deviations[k:] / unit)
-            discarded = (self.noise / unit) ** 2 * (dimensions - found) + dropped @ dropped
+            discarded = (self.noise / unit) ** 2 * self.axes_left + dropped @ dropped
             kept = {name: getattr(self, name)[:k, ...] + 0 for name in PER_COMPONENT[:-1]}
-            noise = unit * _root(discarded / (dimensions - k), self.backend)
-        return replace(self, **kept, null=self.null[:k], noise=noise)
+            noise = unit * tracing.safe_sqrt(discarded / (self.axes_left + found - k))
+        return replace(self, **kept, null=self.null[:k], noise=noise, gap_noise=None)
 
     def count_for(self, fraction: float) -> int | None:
         """How many components hold more than `fraction` of the variance; None if these do not."""
@@ -127,14 +136,13 @@ class Fitted:
 
     def in_users_library(self) -> "Fitted":
         origin = backend_of(self.like)
-        return self.to(origin, origin.xp.float32 if self.single else origin.double)
+        return self.to(origin, origin.float_type(self.single))
 
     def placed_like(self, like: Array) -> "Fitted":
         """For a user of the library and device of `like`, and kept where such arrays are worked."""
         origin = backend_of(like)
         backend = worker_for(origin)
-        single = self.single or origin.double == origin.xp.float32
-        moved = self.to(backend, backend.xp.float32 if single else backend.double)
+        moved = self.to(backend, backend.float_type(self.single or not origin.has_float64))
         return replace(moved, like=origin.empty)
 
     def to(self, backend: Backend, dtype: DType) -> "Fitted":
@@ -156,28 +164,15 @@ def finished_axes(axes: Array, varies: Array, dtype: DType, backend: Backend) ->
     return xp.reshape(xp.reshape(steps._with_standard_signs(axes), (-1,)), axes.shape)
 
 
-def dimension_count(rows: int, weight: float, d: int) -> float:
+def _dimensions(rows: int, weight: float, d: int) -> float:
     """How many axes the data could have variance along."""
     return min(max(weight, rows), d)
 
 
-def _rounding_by_column(spectrum: Spectrum, dtype: DType, input_eps: Array) -> Array:
-    """(d,) The sum of squares in each column of Z that cannot be told from rounding.
+def rounding_floor(squares: Array, mean_squares: Array, input_eps: Array, eps: float) -> Array:
+    """What cannot be told from rounding, in a column's sum of `squares` about its mean.
 
     Values were rounded once to be stored, and their deviations a few times to be computed.
     """
-    scaling, backend = spectrum.scaling, spectrum.scaling.moments.backend
-    eps = backend.eps(dtype)
-    if isinstance(input_eps, float):
-        stored = max(input_eps, eps)
-    else:
-        stored = backend.asarray(HOST.xp.maximum(input_eps, eps), backend.double)
-    squares = scaling.norms**2
-    storing = (STORAGE_ROUNDING * stored) ** 2 * (squares + scaling.mean_norms() ** 2)
+    storing = (STORAGE_ROUNDING * input_eps) ** 2 * (squares + mean_squares)
     return storing + (FLOOR * eps) ** 2 * squares
-
-
-def _root(squares: Array, backend: Backend) -> Array:
-    """A square root whose derivative at zero is zero."""
-    xp = backend.xp
-    return xp.where(squares > 0, xp.sqrt(xp.where(squares > 0, squares, 1.0)), 0.0)

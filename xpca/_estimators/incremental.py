@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Iterable
-from dataclasses import replace
 from threading import RLock
 from typing import Any, Self
 
@@ -10,11 +9,10 @@ from .. import _data
 from .._backends import Array, backend_of, move, tracing
 from .._data.batches import batch_data, is_batches
 from .._data.rows import Names, Rows
-from .._errors import TooLargeError, warn_unresolved
-from .._solvers import covariance
-from .._solvers.costs import Problem
+from .._errors import TooLargeError, gigabytes, warn_unresolved
+from .._solvers import symmetric
+from .._solvers.costs import machine_for
 from .._solvers.request import Request
-from .columns import check_columns
 from .fitted import Fitted
 from .model import Model
 from .parameters import is_integer, read_request, require
@@ -92,7 +90,7 @@ class IncrementalPCA(Model):
             fitted, resolved = fresh._solve(request)
             if not resolved and not stream:  # an array can be read again
                 with autograd.paused(X):
-                    rows = replace(_data.read(X, sample_weight), progress=bar)
+                    rows = _data.read(X, sample_weight, progress=bar)
                     fitted, resolved = fit_rows(rows, request, "auto"), True
         _warn_unless(resolved)
         with self._lock:
@@ -115,7 +113,8 @@ class IncrementalPCA(Model):
         ours, theirs = self._stream, other._stream
         if theirs is None:
             return self._with(ours, self._names)
-        self._check_columns(theirs.width, other._names)
+        if ours:
+            self._column_check(ours.width)(theirs.width, other._names)
         theirs = theirs.settled(other._request())
         return self._with(ours.merge(theirs) if ours else theirs, self._names or other._names)
 
@@ -152,10 +151,10 @@ class IncrementalPCA(Model):
     def var_(self) -> Array:
         """(d,) Each column's variance, with divisor n as in scikit-learn."""
         stream = self._seen.settled(self._request())
-        moments, origin = stream.merged, backend_of(stream.like)
+        moments, origin = stream.moments, backend_of(stream.like)
         with moments.backend.exact():
             variances = (moments.norms / moments.weight**0.5) ** 2
-            return move(variances, origin, origin.xp.float32 if stream.single else origin.double)
+            return move(variances, origin, origin.float_type(stream.single))
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._stream is not None
@@ -226,19 +225,16 @@ class IncrementalPCA(Model):
         require_eager(X, sample_weight, self.feature_weight)
         request = self._request()
         with autograd.paused(X), self._lock:
-            rows, stream = replace(_data.read(X, sample_weight), progress=bar), self._stream
-            self._check_columns(rows.shape[1], rows.names)
+            rows, stream = _data.read(X, sample_weight, progress=bar), self._stream
+            if stream:
+                self._column_check(stream.width)(rows.shape[1], rows.names)
             request.check_width(rows.shape[1])
             if stream is None:
                 _require_room(rows, request)
             if rows.shape[0]:
-                stream = stream.add(rows, request) if stream else Stream.of(rows, request)
+                stream = (stream or Stream.before(rows)).add(rows, request)
                 self._stream, self._names, self._fitted = stream, self._names or rows.names, None
         return rows.shape[0]
-
-    def _check_columns(self, count: int, names: Names) -> None:
-        if self._stream:
-            check_columns(count, names, self.n_features_in_, self._names, type(self).__name__)
 
     def _solve(self, request: Request) -> tuple[Fitted, bool]:
         if self._stream is None:
@@ -249,13 +245,9 @@ class IncrementalPCA(Model):
 
 def _require_room(rows: Rows, request: Request) -> None:
     d, memory = rows.shape[1], rows.backend.memory()
-    problem = Problem.square(d, request, rows.backend)
-    needed, limit = (
-        covariance.memory(problem._replace(k=request.k), 64),
-        problem.machine.largest_eigh,
-    )
+    needed, limit = symmetric.memory(d, d, request.k), machine_for(rows.backend).largest_eigh
     if needed > memory:
-        cause = f"needs about {needed / 1e9:,.1f} GB, but the device has {memory / 1e9:,.1f} GB"
+        cause = f"needs about {gigabytes(needed)}, but the device has {gigabytes(memory)}"
     elif d > limit:
         cause = f"a GPU's eigendecomposition fails past a side of {limit:,}"
     else:

@@ -6,7 +6,7 @@ from typing import Any
 
 from .. import _data
 from .._backends import HOST, Array, backend_of, move, tracing
-from .._data.rows import Names, Rows
+from .._data.rows import Names
 from .fitted import Fitted
 from .projection import Prepare
 from .torch import autograd
@@ -21,9 +21,12 @@ def map_rows(
     prepare: Prepare,
     gives: str,
     check_columns: Callable[[int, Names], None],
-    check_values: bool,
+    finite: bool = False,
 ) -> Array:
-    """Map each row of `X` to the "d" or "k" values that `prepare` gives, or to one for ""."""
+    """Map each row of `X` to the "d" or "k" values that `prepare` gives, or to one for "".
+
+    With `finite`, a row that holds NaN or infinity is refused.
+    """
     k, d = model.components.shape
     trailing = {"k": (k,), "d": (d,), "": ()}[gives]
     recorded = () if model.backend is HOST else vars(model).values()  # NumPy's hold no graph
@@ -36,19 +39,16 @@ def map_rows(
         backend, xp = rows.backend, rows.backend.xp
         with backend.exact():
             function = prepare(model.to(backend, rows.dtype), rows)
-            result = rows.map(function, _height(rows, d, gives, flows), trailing)
+            # A graph keeps every block anyway. Anything but scores takes d dense values a row.
+            least = max(1, rows.shape[0]) if flows else LEAST_HEIGHT
+            result = rows.map(
+                function, trailing, least=least, width=d if flows or gives != "k" else None
+            )
             # A NaN or infinity in a row spreads to its results, which are quicker to search.
-            if check_values and not xp.isfinite(xp.sum(result)):
+            if finite and not xp.isfinite(xp.sum(result)):
                 replace(rows, start=first_row).require_finite()
             if len(rows.samples) > 1:
                 result = xp.reshape(result, (*rows.samples, *trailing))
         return result if rows.origin is backend else move(result, rows.origin)
 
     return _data.map_rows(run, X, trailing)
-
-
-def _height(rows: Rows, d: int, gives: str, flows: bool) -> int:
-    if flows or not rows.shape[1]:  # a graph keeps every block anyway
-        return max(1, rows.shape[0])
-    # Anything but scores takes d dense values for each row, even if only k came in.
-    return rows.height(LEAST_HEIGHT) if gives == "k" else max(LEAST_HEIGHT, rows.block_size // d)

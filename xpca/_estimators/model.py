@@ -4,6 +4,7 @@ import copy
 import html
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -14,10 +15,12 @@ from .._errors import import_extra, warn
 from .._solvers.request import Request
 from . import archive, density, mapping, projection, traced
 from .attributes import Attributes
-from .columns import check_columns
-from .fitted import Fitted
+from .fitted import ARRAYS, Fitted
+from .gaps import filling
+from .gaps.empty import padded, with_zero_means, without_empty
 from .gaps.labels import keeping_labels
-from .gaps.projection import to_imputed
+from .gaps.table import unmasked
+from .names import check_columns, check_scores
 from .parameters import is_fraction, is_integer, read_feature_weight, require
 from .projection import Prepare
 from .sklearn import Transformer
@@ -52,8 +55,10 @@ class Model(Attributes, Transformer, ABC):
     @tracing.uncompiled
     def impute(self, X: Array) -> Array:
         """`X` with its NaN and masked entries filled by the model, and the others untouched."""
-        fill = partial(Model._map, self, self._for_variances(), prepare=to_imputed, gives="d")
-        return keeping_labels(partial(fill, checked=False), X)
+        model, check = self._for_variances(), self._column_check(self.n_features_in_)
+        return keeping_labels(
+            lambda X: mapping.map_rows(model, X, filling.to_imputed, "d", check), X
+        )
 
     def reconstruction_error(self, X: Array) -> Array:
         """Each row's squared distance from its reconstruction."""
@@ -81,11 +86,11 @@ class Model(Attributes, Transformer, ABC):
 
     def get_covariance(self) -> Array:
         """The (d, d) covariance of the probabilistic PCA model, in the data's own units."""
-        return self._for_variances().publish(density.covariance)
+        return self._matrix(density.covariance)
 
     def get_precision(self) -> Array:
         """The inverse of `get_covariance()`."""
-        return self._for_variances().publish(density.precision)
+        return self._matrix(density.precision)
 
     @tracing.uncompiled
     def truncate(self, n_components: int | float) -> Self:
@@ -93,12 +98,8 @@ class Model(Attributes, Transformer, ABC):
         model, found = self._model, self.n_components_
         k = model.count_for(n_components) if is_fraction(n_components) else n_components
         expected = f"at most {found}, or a fraction of the variance that so many components hold"
-        require(
-            k is not None and is_integer(k) and 0 <= k <= found,
-            "n_components",
-            n_components,
-            expected,
-        )
+        valid = k is not None and is_integer(k) and 0 <= k <= found
+        require(valid, "n_components", n_components, expected)
         smaller = copy.copy(self)
         smaller.n_components = n_components
         smaller.feature_weight = read_feature_weight(self.feature_weight)
@@ -107,7 +108,7 @@ class Model(Attributes, Transformer, ABC):
 
     def affine(self) -> tuple[Array, Array]:
         """The (k, d) `weight` and (k,) `bias` for which `transform(X)` is `X @ weight.T + bias`."""
-        model = self._for_variances() if self.whiten else self._model
+        model = with_zero_means(self._for_variances() if self.whiten else self._model)
         weight = model.publish(partial(projection.projection, whiten=self.whiten))
         return weight, model.publish(partial(projection.bias, whiten=self.whiten))
 
@@ -135,7 +136,7 @@ class Model(Attributes, Transformer, ABC):
 
         if not self.__sklearn_is_fitted__():
             return PCAModule()
-        return to_module(self._model.in_users_library(), self.whiten)
+        return to_module(with_zero_means(self._model).in_users_library(), self.whiten)
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._fitted is not None
@@ -167,9 +168,19 @@ class Model(Attributes, Transformer, ABC):
         """`Contents.fitted` and `Contents.stream`."""
         return self._model, None
 
+    def _fills_gaps(self) -> bool:
+        return False
+
     def _model_for(self, X: Array) -> Fitted:
         """The model, in a form that can meet `X`."""
-        return self._model if tracing.is_readable(X) else traced.beside(self._unedited(), X)
+        if tracing.is_readable(X):
+            return self._model
+        if self._fills_gaps() or self._unedited().empty:
+            raise TypeError(
+                "Filling gaps reads the values, which a tracer hides. Call impute outside it, and "
+                "use affine() or to_torch() inside."
+            )
+        return traced.beside(self._unedited(), X)
 
     def _for_variances(self, X: Array = None) -> Fitted:
         model = self._model_for(X)
@@ -180,13 +191,17 @@ class Model(Attributes, Transformer, ABC):
             )
         return model
 
+    def _matrix(self, derive: Callable[[Fitted], Array]) -> Array:
+        """A symmetric matrix of the columns that had values, with NaN for the others."""
+        return self._for_variances().publish(
+            lambda model: padded(padded(derive(without_empty(model)), model.empty).T, model.empty).T
+        )
+
     def _transform(self, X: Array, sample_weight: Array = None) -> Array:
         model = self._for_variances(X) if self.whiten else self._model_for(X)
-        padded = sample_weight is not None  # rows of weight zero may hold anything
-        to_scores = projection.to_scores_around_padding if padded else projection.to_scores
-        scores = self._map(
-            model, X, partial(to_scores, whiten=self.whiten), "k", checked=not padded
-        )
+        checked = sample_weight is None  # rows of weight zero may hold anything
+        to_scores = projection.to_scores if checked else projection.to_scores_around_padding
+        scores = self._map(model, X, partial(to_scores, whiten=self.whiten), "k", checked=checked)
         return scores if isinstance(model, traced.TracedModel) else self._as_output(scores, X)
 
     def _map(
@@ -199,23 +214,28 @@ class Model(Attributes, Transformer, ABC):
         checked: bool = True,
     ) -> Array:
         """Map each row of `X`, which `takes` "d" or "k" values, to as many as it `gives`."""
-        fitted_names, owner, (k, d) = self._names, type(self).__name__, model.components.shape
-
-        def check(count: int, names: Names) -> None:
-            if takes == "d":
-                check_columns(count, names, d, fitted_names, owner)
-            elif count != k:
-                raise ValueError(f"X has {count} columns, but the model has {k} components.")
-
+        k, d = model.components.shape
+        check = self._column_check(d) if takes == "d" else partial(check_scores, k)
         if isinstance(model, traced.TracedModel):
             check(X.shape[-1] if X.ndim else 0, None)
             return traced.map_rows(model, prepare, X)
-        return mapping.map_rows(model, X, prepare, gives, check, checked)
+        if self._fills_gaps() or model.empty:  # NaN is expected, so only infinity is refused
+            around = (
+                partial(filling.after_filling, gives=gives) if takes == "d" else filling.of_scores
+            )
+            return mapping.map_rows(
+                model, unmasked(X), partial(around, prepare, checked=checked), gives, check
+            )
+        return mapping.map_rows(model, X, prepare, gives, check, finite=checked)
+
+    def _column_check(self, d: int) -> Callable[[int, Names], None]:
+        """It holds no reference to the model, which a lazy result may outlive."""
+        return partial(check_columns, d, self._names, type(self).__name__)
 
 
 def _copied(model: Fitted) -> Fitted:
     """With arrays of its own, since the attributes can be written into."""
     xp = model.backend.xp
     with model.backend.exact():
-        arrays = {name: getattr(model, name) for name in traced.ARRAYS}
+        arrays = {name: getattr(model, name) for name in ARRAYS}
         return replace(model, **{name: xp.astype(x, x.dtype) for name, x in arrays.items()})

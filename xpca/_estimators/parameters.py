@@ -5,7 +5,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from .._backends import to_host
-from .._data.scaling import Options
+from .._data.moments import Options
 from .._solvers.request import Request
 from .._solvers.routes import SOLVERS
 
@@ -36,12 +36,6 @@ def read_solver(name: Any) -> str:
     if name not in known:
         require(False, "svd_solver", name, f"one of {', '.join(map(repr, known))}")
     return SOLVER_ALIASES.get(name, name)
-
-
-def imputes(missing: Any) -> bool:
-    valid = isinstance(missing, str) and missing in ("error", "impute")
-    require(valid, "missing", missing, "'error' or 'impute'")
-    return missing == "impute"
 
 
 def read_feature_weight(given: Any) -> tuple[float, ...] | None:

@@ -1,28 +1,31 @@
 """PCA: check the input, solve, and keep the model."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
 from .. import _data
 from .._backends import Array, tracing
-from .._data.rows import Rows, within_memory
+from .._data.rows import Rows
 from .._solvers.driver import solve
 from .._solvers.request import Request
 from .fitted import Fitted
 from .gaps.fit import fit_with_gaps
-from .gaps.model import GapAware
 from .gaps.table import has_gaps, unmasked
-from .parameters import TO_ROUNDING, imputes, read_request, read_solver
+from .model import Model
+from .parameters import TO_ROUNDING, read_request, read_solver, require
 from .progress import progress_bar
 from .textbook import fit_at_once
 from .torch import autograd
 from .traced import require_eager
 
 OVERSAMPLES = 10  # scikit-learn's default
+NO_GRADIENTS = (
+    "Gradients do not flow through a fit with gaps. Detach X and sample_weight, or fit the table "
+    "that impute returns."
+)
 
 
-class PCA(GapAware):
+class PCA(Model):
     """Principal component analysis, in the library and on the device of the data.
 
     Args:
@@ -88,12 +91,15 @@ class PCA(GapAware):
         """Find the components of (..., d) data. A weight of 3 counts its row three times."""
         request, solver = self._request(), read_solver(self.svd_solver)
         require_eager(X, sample_weight, self.feature_weight)
-        fills, flows = imputes(self.missing), autograd.flows(X, sample_weight)
-        with autograd.paused(X):
-            rows = _data.read(unmasked(X) if fills else X, sample_weight)
-            with progress_bar(self.progress) as bar:
-                fit = partial(_fit_around_gaps, flows=flows) if fills else fit_rows
-                fitted = fit(rows if bar is None else replace(rows, progress=bar), request, solver)
+        fills, flows = self._fills_gaps(), autograd.flows(X, sample_weight)
+        with autograd.paused(X), progress_bar(self.progress) as bar:
+            rows = _data.read(unmasked(X) if fills else X, sample_weight, progress=bar)
+            if fills and has_gaps(rows):
+                if flows:
+                    raise ValueError(NO_GRADIENTS)
+                fitted = fit_with_gaps(rows, request, partial(fit_rows, solver=solver))
+            else:
+                fitted = fit_rows(rows, request, solver)
 
         if flows:
             from .torch.gradients import attach
@@ -111,8 +117,13 @@ class PCA(GapAware):
         """The rows fitted, not counting those of weight zero."""
         return self._unedited().rows
 
+    def _fills_gaps(self) -> bool:
+        valid = isinstance(self.missing, str) and self.missing in ("error", "impute")
+        require(valid, "missing", self.missing, "'error' or 'impute'")
+        return self.missing == "impute"
+
     def _request(self) -> Request:
-        imputes(self.missing)
+        self._fills_gaps()
         request = read_request(self, self.tol, self.random_state)
         # Whoever raises scikit-learn's n_oversamples is asking for the most accurate axes.
         oversampled = self.svd_solver == "randomized" and self.n_oversamples > OVERSAMPLES
@@ -121,26 +132,15 @@ class PCA(GapAware):
 
 
 def fit_rows(rows: Rows, request: Request, solver: str) -> Fitted:
+    request = request.for_results(rows.single)
     request.check_shape(*rows.shape)
     with rows.backend.exact():
         if rows.present is not None and (count := rows.backend.xp.count_nonzero(rows.present)):
             request.check_shape(int(count), rows.shape[1])
         fitted = None
         if solver in ("auto", "covariance_eigh"):
-            fitted = within_memory(partial(fit_at_once, request=request), rows)
+            fitted = _data.within_memory(partial(fit_at_once, request=request), rows)
         if fitted is None:
             spectrum, solver = solve(rows, request, solver)
-            fitted = Fitted.of(spectrum, solver, rows.dtype, rows.input_eps, rows.origin.empty)
+            fitted = Fitted.of(spectrum, solver, rows.single, rows.input_eps, rows.origin.empty)
     return fitted.truncated(0) if request.n_components == 0 else fitted
-
-
-def _fit_around_gaps(rows: Rows, request: Request, solver: str, flows: bool) -> Fitted:
-    with rows.backend.exact():
-        if not has_gaps(rows):
-            return fit_rows(rows, request, solver)
-        if flows:
-            raise ValueError(
-                "Gradients do not flow through a fit with gaps. Detach X and sample_weight, or "
-                "fit the table that impute returns."
-            )
-        return fit_with_gaps(rows, request, partial(fit_rows, solver=solver))

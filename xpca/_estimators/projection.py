@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from .. import steps
 from .._backends import Array, tracing
-from .._data.centering import Centering
+from .._data.centered import Centering
 from .._data.dense import Dense
 from .._data.rows import Block, Rows
 from .fitted import Fitted
@@ -51,16 +51,19 @@ def reconstruction(model: Fitted, whiten: bool) -> Array:
 
 def to_scores(model: Fitted, rows: Rows, whiten: bool) -> BlockMap:
     centering, vectors = _centering(model, rows), projection(model, whiten).T
-    return lambda block: centering.times(centering.begin(block), vectors)
+    return lambda block: centering.times(block, vectors)
 
 
 def to_scores_around_padding(model: Fitted, rows: Rows, whiten: bool) -> BlockMap:
     """A row that is not finite scores NaN, but stays out of the model's gradients."""
     xp, project = model.backend.xp, to_scores(model, rows, whiten)
 
+    def zeroed(values: Array, finite: Array) -> Array:
+        return xp.where(finite, values, 0.0)
+
     def guarded(block: Block) -> Array:
         finite = xp.all(xp.isfinite(block.values), axis=-1, keepdims=True)
-        return xp.where(finite, project(block.where(finite)), xp.nan)
+        return xp.where(finite, project(block.map(zeroed, finite)), xp.nan)
 
     return guarded if tracing.is_traced(model.components) else project
 
@@ -93,8 +96,8 @@ def to_reconstruction_error(model: Fitted, rows: Rows) -> BlockMap:
 
 def decompose(model: Fitted, block: Block) -> tuple[Array, Array]:
     """Standardized rows as their scores, and the residual that the components leave."""
-    centering = Centering.of(model.backend, model.mean, model.mean_low, first=True)
-    centered = centering.dense(centering.begin(Dense(model.backend, block.dense()))) / model.scale
+    dense = Dense(model.backend, block.dense())
+    centered = Centering.of(model.mean, model.mean_low).dense(dense) / model.scale
     scores = steps.project(centered, model.components)
     return scores, centered - scores @ model.components
 
@@ -108,4 +111,4 @@ def _centering(model: Fitted, rows: Rows) -> Centering:
         first = abs(model.mean) > HARMLESS_MEAN * model.deviations[0] * model.scale
     elif tracing.is_readable(rows.array) and math.prod(rows.shape) > WORTH_ASKING:
         first = not has_small_mean(model)
-    return Centering.of(model.backend, model.mean, model.mean_low, first)
+    return Centering.of(model.mean, model.mean_low, first)

@@ -10,23 +10,21 @@ gaps that involve a kept eigenvalue enter A, so ties among the discarded ones do
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 from .._backends import HOST, Array, DType, move, to_host
-from .._data.centered import Centered
-from .._data.moments import split_sum
-from .._data.rows import Rows, total
-from .._data.scaling import Options, Scaling
+from .._data.centered import Centered, Centering
+from .._data.moments import Options, Scaling
+from .._data.rows import Block, Rows
 from .._data.scan import scan_columns
 from .._errors import AccuracyWarning, warn
 from .._solvers.lanczos import Operator
 from . import resolvent
-from .fitted import Fitted, dimension_count
+from .fitted import Fitted
 
 TIE = 8  # roundings of the largest deviation, within which two variances cannot be told apart
-RESIDUAL = {32: 1e-5, 64: 1e-11}  # relative, by the bits of the result: its own rounding, or near
+RESIDUALS = (1e-11, 1e-5)  # relative, for float64 and float32 results: near their own rounding
 STEEP = 1e-3  # of the first deviation; float32 products resolve a smaller one to under 4 digits
 
 
@@ -43,7 +41,7 @@ class Gradients(NamedTuple):
 
 def pull_back(rows: Rows, options: Options, model: Fitted, given: Gradients) -> tuple[Array, Array]:
     """The (n, d) gradient in the rows, and the (n,) gradient in their weights."""
-    backend, xp, (k, d) = rows.backend, rows.backend.xp, model.components.shape
+    backend, xp = rows.backend, rows.backend.xp
     model = model.to(backend, backend.double)
     given = Gradients(*(move(x, backend, backend.double) for x in given))
     columns = scan_columns(rows, options._replace(center=True))
@@ -58,8 +56,7 @@ def pull_back(rows: Rows, options: Options, model: Fitted, given: Gradients) -> 
     A = (to_variances + given.shares + to_total)[:, None] * model.components
     b = to_total
     if noise := float(model.noise):
-        axes_left = dimension_count(model.rows, model.weight, d) - k
-        b += float(given.noise) * (unit / noise) * unit / (2 * axes_left)
+        b += float(given.noise) * (unit / noise) * unit / (2 * model.axes_left)
     if xp.any(given.components):
         A += _through_gaps(Centered.of(rows, scaling, dtype), scaling, model, given.components)
     return _to_rows(rows, options, columns, model, given, A, b, unit, dtype)
@@ -77,7 +74,7 @@ def _through_gaps(data: Centered, scaling: Scaling, model: Fitted, gradient: Arr
 
     The loss then changes by `sum(u_i @ dC @ v_i)`.
     """
-    backend, xp, host, V = data.backend, data.backend.xp, HOST.xp, model.components
+    backend, xp, host, V = scaling.backend, scaling.backend.xp, HOST.xp, model.components
     (k, d), trace, eps = V.shape, scaling.total or 1.0, backend.eps(data.rows.dtype)
     # The fit's variances may be off by its tolerance, which would hide a tie.
     variances = to_host(data.scatter_along(backend.cast(V.T, data.dtype))).diagonal() / trace
@@ -93,10 +90,8 @@ def _through_gaps(data: Centered, scaling: Scaling, model: Fitted, gradient: Arr
 
     if k < d:
         outside = (gradient - along @ V) / size
-        part, whole = (
-            to_host(xp.linalg.vector_norm(x, axis=1)) for x in (outside, gradient / size)
-        )
-        allowed = RESIDUAL[xp.finfo(data.rows.dtype).bits] * part + eps * whole
+        part, whole = to_host(xp.linalg.vector_norm(xp.stack([outside, gradient / size]), axis=-1))
+        allowed = RESIDUALS[data.rows.single] * part + eps * whole
         operator = Operator(lambda block: data.normal_times(block) / trace, d, backend, data.dtype)
 
         def ties_with(discarded: Array) -> Array:
@@ -134,7 +129,8 @@ def _to_rows(
     """The chain rule through C, the mean and the scale, each of which is a sum over the rows."""
     backend, xp, (n, d), k = rows.backend, rows.backend.xp, rows.shape, A.shape[0]
     moments, divisor, V = columns.moments, model.weight - 1, model.components
-    mean, low = split_sum(moments.shift, moments.offset, backend, dtype)
+    centering = Centering.of(*moments.mean_in(dtype))
+    every_row = replace(rows, present=None)  # a row of weight 0 still has a derivative in it
     to_rows = xp.empty((n, d), dtype=rows.dtype, device=backend.device)
     to_weights = xp.empty(n, dtype=backend.double, device=backend.device)
     weights = xp.ones_like(to_weights) if rows.weights is None else rows.weights
@@ -149,11 +145,10 @@ def _to_rows(
         )
     )
 
-    def through_covariance(at: slice, block: Array) -> Array:
+    def through_covariance(at: slice, block: Block) -> Array:
         """Fill in the gradients, and sum what the loss gains from stretching each column of z."""
-        centered = block - mean
-        centered -= low
-        z = (centered if options.center else block) * factor
+        centered = centering.dense(block)
+        z = (centered if options.center else block.dense()) * factor
         products = z @ there
         to_z = products @ back  # 2 G z
         forms = xp.sum(products[:, :k] * products[:, k:], axis=1)  # z G z
@@ -171,33 +166,21 @@ def _to_rows(
         to_rows[at] = to_z
         return gains
 
-    gains = _over_blocks(rows, dtype, through_covariance)
+    gains = every_row.reduce_blocks(through_covariance, dtype)
     if options.standardize:
         spread = moments.norms / math.sqrt(divisor)
         inverse = backend.cast(xp.where(spread > 0, 1 / spread, 0.0), dtype)
         to_log_scale = backend.cast(given.scale * model.scale - gains, dtype)
 
-        def through_scale(at: slice, block: Array) -> int:
-            standard = (block - mean - low) * inverse
+        def through_scale(at: slice, block: Block) -> int:
+            standard = centering.dense(block) * inverse
             to_rows[at] += standard * (to_log_scale * inverse) * shares[at]
             to_weights[at] += (standard * standard) @ to_log_scale / 2
             return 0
 
-        _over_blocks(rows, dtype, through_scale)
+        every_row.reduce_blocks(through_scale, dtype)
     # A weight also raises the divisor. Rows that are not finite have weight 0, and no derivative.
     to_weights -= xp.sum(xp.where(weights > 0, weights * to_weights, 0.0)) / divisor
     if rows.present is not None:
         to_rows[~rows.present[:, 0]] = 0
     return to_rows, xp.where(xp.isfinite(to_weights) | (weights > 0), to_weights, 0.0) / divisor
-
-
-def _over_blocks(rows: Rows, dtype: DType, visit: Callable[[slice, Array], Array]) -> Array:
-    """The sum of `visit` over the blocks, which show even the rows of weight 0 as they are."""
-
-    def one_part(part: Rows) -> Array:
-        return total(
-            visit(slice(part.start + at.start, part.start + at.stop), block.dense())
-            for at, block in part.blocks(part.dense_height(), dtype)
-        )
-
-    return replace(rows, present=None).reduce(one_part, total)

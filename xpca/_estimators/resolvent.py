@@ -15,6 +15,7 @@ from .._solvers.linalg import eigh, orthonormalize
 LEAST_WIDTH = 16  # of a block, since BLAS takes about as long for any fewer vectors
 LEAST_BLOCKS = 4  # held before a restart
 LEAST_BASIS = 160  # vectors held before a restart: about as many as the forward iteration holds
+RESTART_SHARE = 1 / 3  # of the basis, that a restart keeps
 MAX_STEPS = 1000
 
 
@@ -76,7 +77,7 @@ def solve(
             left_out = max(left_out, float(abs(along * ties).max()))
             if finished:
                 break
-            targets, leading = block @ upload(residuals), limit // 3
+            targets, leading = block @ upload(residuals), int(RESTART_SHARE * limit)
             basis = xp.concat([basis[:, :k], new @ upload(rotation[:, :leading])], axis=1)
             projected = host.diag(values[:leading])
     return Solution(solution, left_out, converged)

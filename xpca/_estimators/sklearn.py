@@ -67,11 +67,12 @@ class Transformer:
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import InputTags, Tags, TargetTags, TransformerTags
 
+        fills_gaps = getattr(self, "missing", None) == "impute"
         return Tags(
             estimator_type=None,
             target_tags=TargetTags(required=False),
             transformer_tags=TransformerTags(preserves_dtype=["float64", "float32"]),
-            input_tags=InputTags(sparse=True, three_d_array=True),
+            input_tags=InputTags(sparse=True, three_d_array=True, allow_nan=fills_gaps),
             array_api_support=False,  # that tag promises to refuse arrays of another library
         )
 

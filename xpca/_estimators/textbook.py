@@ -6,18 +6,19 @@ Setting up blocks and solvers would take longer than this does.
 import math
 
 from .. import steps
-from .._backends import Array, floats, to_host
+from .._backends import Array, backend_of, floats, to_host
 from .._data.dense import DenseRows
-from .._data.moments import split_sum
+from .._data.moments import Options, split_sum
 from .._data.rows import Rows
-from .._data.scaling import Options
-from .._solvers.contract import FLOOR, Contract
+from .._solvers.contract import FLOAT64, Contract
+from .._solvers.measure import room_for
 from .._solvers.request import Request
 from .._solvers.spectrum import NOISE_RTOL
-from .fitted import STORAGE_ROUNDING, Fitted, finished_axes
+from .fitted import Fitted, finished_axes, rounding_floor
 
 # The most elements and columns. Past them, a rougher product or a partial eigh is quicker.
 LIMITS = {"cpu": (2**18, 128), "gpu": (2**22, 512)}
+TALL_ASPECT = 2  # `Fitted.of`'s aspect is less than this, for more rows than columns
 VARIANCES = (1e-30, 1e30)  # a total within these needs no rescaling, even in float32
 
 
@@ -44,13 +45,13 @@ def fit_at_once(rows: Rows, request: Request) -> Fitted | None:
     values = to_host(variances)
     smallest, discarded = float(values[k - 1]), float(values[k:].sum())
     rounding = (n + d) * backend.eps(backend.double) * total  # the classical bound
-    contract = Contract.of(backend, rows.dtype)
-    stored = STORAGE_ROUNDING * max(rows.input_eps, contract.eps)
-    # At least `Fitted.of`'s floor for null components, whose aspect is under 2 here.
-    null = 4 * (stored**2 * (total + mean_square) + (FLOOR * contract.eps) ** 2 * total)
+    contract, stored = request.contract, max(rows.input_eps, request.contract.eps)
+    null = TALL_ASPECT**2 * rounding_floor(total, mean_square, stored, contract.eps)
     if smallest <= null or (k < d and discarded <= max(null, rounding / NOISE_RTOL)):
         return None
-    if rounding > contract.rtol * smallest and not _is_diagonal(centered, variances, axes, k, rows):
+    if rounding > contract.rtol * smallest and not _is_diagonal(
+        centered, variances, axes, k, contract
+    ):
         return None
 
     kept, components = variances[:k], axes[:k, :]
@@ -82,17 +83,16 @@ def _is_small_and_plain(rows: Rows, request: Request) -> bool:
         and rows.weights is None
         and request.options == Options()
         and isinstance(rows.input_eps, float)
-        and backend.double != backend.xp.float32
+        and backend.has_float64
     )
 
 
-def _is_diagonal(centered: Array, variances: Array, axes: Array, k: int, rows: Rows) -> bool:
+def _is_diagonal(
+    centered: Array, variances: Array, axes: Array, k: int, contract: Contract
+) -> bool:
     """Whether the scores have the covariance that eigh claims, within the contract."""
-    xp, d = rows.backend.xp, axes.shape[0]
-    # A later variance may be off by its distance from the last kept one; see probes.py.
-    finest = Contract.of(rows.backend, rows.dtype)._replace(eps=rows.backend.eps(variances.dtype))
-    allowed = finest.allowed(variances[:k])
-    room = xp.sqrt(xp.concat([allowed, allowed[-1] + variances[k - 1] - variances[k:]]))
+    backend, xp = backend_of(axes), backend_of(axes).xp
+    room = xp.sqrt(room_for(variances, contract._replace(eps=FLOAT64.eps).allowed(variances[:k])))
     miss = steps.covariance(steps.project(centered, axes))
-    miss -= xp.eye(d, dtype=miss.dtype, device=rows.backend.device) * variances
+    miss -= xp.eye(axes.shape[0], dtype=miss.dtype, device=backend.device) * variances
     return bool(xp.sum((miss / room / room[:, None]) ** 2) < 1)

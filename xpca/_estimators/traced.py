@@ -9,10 +9,8 @@ from typing import Any
 
 from .._backends import HOST, Array, Backend, to_host, tracing
 from .._data.dense import Dense, DenseRows
-from .fitted import PER_COMPONENT, Fitted
+from .fitted import ARRAYS, Fitted
 from .projection import Prepare
-
-ARRAYS = (*PER_COMPONENT, "noise", "mean", "mean_low", "scale")
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,7 @@ def map_rows(model: TracedModel, prepare: Prepare, X: Array) -> Array:
     backend = model.backend
     with tracing.exact(X):
         X = backend.cast(X, model.components.dtype)
-        rows = DenseRows(X, backend, input_eps=0.0, origin=backend)
+        rows = DenseRows(X, backend, origin=backend)
         return prepare(model, rows)(Dense(backend, X))
 
 

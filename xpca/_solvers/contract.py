@@ -2,21 +2,16 @@
 
 from typing import NamedTuple
 
-from .._backends import Array, Backend, DType
+from .._backends import Array
 
-RTOL = {"float32": 5e-5, "float64": 1e-8}
 FLOOR = 20  # roundings of the largest singular value
+WORST_ROUNDINGS = 64  # that a sum may be off by, which happens when its terms are all equal
+EIGH_ROUNDINGS = 8  # of its largest value, that eigh, or a QR and an SVD, may leave in each
 
 
 class Contract(NamedTuple):
     rtol: float
     eps: float
-
-    @classmethod
-    def of(cls, backend: Backend, dtype: DType) -> "Contract":
-        return cls(
-            RTOL["float32" if dtype == backend.xp.float32 else "float64"], backend.eps(dtype)
-        )
 
     def floor(self, largest: Array) -> Array:
         """The singular value that cannot be told from zero beside the `largest` one."""
@@ -31,3 +26,7 @@ class Contract(NamedTuple):
     def rank(self, squares: Array) -> int:
         """How many of them are above the floor."""
         return int((squares > self.floor(abs(squares[0]) ** 0.5) ** 2).sum())
+
+
+FLOAT32 = Contract(rtol=5e-5, eps=2.0**-23)
+FLOAT64 = Contract(rtol=1e-8, eps=2.0**-52)

@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
-from .._backends import Array
-from .._data.scaling import Scaling
+from .._backends import HOST, Array, to_host
+from .._data.moments import Scaling
 
 
 @dataclass(frozen=True)
@@ -14,9 +15,22 @@ class Eigenpairs:
     scaling: Scaling
     values: Array  # (m,) descending, on the host
     vectors: Array  # (side, m), in double precision
+    convergence: Array | float = 0.0  # (m,), what stopping an iteration left in each value
     transposed: bool = False  # whether they belong to `Z @ Z.T`
     matrix: Array = None  # the rough product that they came from, if one was formed
-    rounding: Array = None  # (side,), the size of one rounding in each column's products
+    rounding: Array = None  # (d,), the size of one rounding in each column's products
     bound: Array | float = math.inf  # on each value's rounding, where that can be proved
-    convergence: Array | float = 0.0  # (m,), what stopping an iteration left in each value
     images: Array = None  # (d, m), `Z.T @ vectors`, once transposed pairs are polished
+
+    @property
+    def proved_errors(self) -> Array:
+        """(m,) Those that need no measuring. They are infinite where there is no proof."""
+        return self.bound + self.convergence + 0 * self.values
+
+    @cached_property
+    def column_sizes(self) -> tuple[Array, Array]:
+        """For each pair, the sum of squares and the rounding of the columns that it involves."""
+        if self.rounding is None:
+            return tuple(HOST.xp.full((2, len(self.values)), math.inf))
+        columns = self.scaling.backend.xp.stack([self.scaling.norms**2, self.rounding])
+        return tuple(to_host(columns @ (self.vectors * self.vectors)).astype(float))

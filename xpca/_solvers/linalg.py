@@ -9,12 +9,13 @@ HOST_SIDE = 128  # up to which LAPACK is done before a GPU's solver would be
 WELL_CONDITIONED = 10  # the most that orthonormalizing may magnify a column's squared rounding
 MOST_ROUNDS = 10  # each takes out a condition number of about 1 / sqrt(eps)
 ROUNDS_BEFORE_NOISE = 2  # columns that are still dependent after these are exactly so
+SHIFT_ROUNDINGS = 16  # for each column, that make a rounded Gram matrix positive definite
 SHARPEN_BELOW = 1e-5  # of the largest singular value; see `svd`
 
 
 def where_to_factor(matrix: Array, backend: Backend) -> Array:
     """`matrix` on the device, or on the host if it is small or the device has no float64."""
-    if (backend.gpu and max(matrix.shape) <= HOST_SIDE) or backend.double == backend.xp.float32:
+    if (backend.gpu and max(matrix.shape) <= HOST_SIDE) or not backend.has_float64:
         return to_host(matrix).astype(float, copy=False)
     return move(matrix, backend)
 
@@ -57,6 +58,11 @@ def svd(matrix: Array, backend: Backend) -> tuple[Array, Array]:
     return values, backend_of(matrix).xp.linalg.qr(matrix.T @ left)[0]
 
 
+def second_order(residuals: Array, gaps: Array) -> Array:
+    """The error in a Rayleigh quotient: about residual**2 / gap, and at most the residual."""
+    return residuals * HOST.xp.where(gaps > residuals, residuals / gaps, 1.0)
+
+
 class Orthonormalized(NamedTuple):
     vectors: Array
     coefficients: Array  # on the host: what the columns had along the basis
@@ -74,8 +80,8 @@ def orthonormalize(vectors: Array, backend: Backend, basis: Array = None) -> Ort
     for done in range(MOST_ROUNDS):
         if done >= ROUNDS_BEFORE_NOISE:
             noise = host.random.default_rng(done).standard_normal(vectors.shape)
-            vectors = vectors + backend.asarray(noise / len(noise) ** 0.5, dtype) * backend.eps(
-                dtype
+            vectors = vectors + backend.asarray(
+                noise * backend.eps(dtype) / len(noise) ** 0.5, dtype
             )
         along = []
         for _ in range(2 if held else 0):  # the second takes out the rounding of the first
@@ -103,5 +109,7 @@ def _inverse_root(correlations: Array, eps: float) -> Array:
     try:
         lower = host.linalg.cholesky(correlations)
     except host.linalg.LinAlgError:
-        lower = host.linalg.cholesky(correlations + host.eye(width) * (16 * width * eps))
+        lower = host.linalg.cholesky(
+            correlations + host.eye(width) * (SHIFT_ROUNDINGS * width * eps)
+        )
     return host.linalg.inv(lower).T

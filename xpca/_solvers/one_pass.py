@@ -2,33 +2,31 @@
 
 from dataclasses import replace
 
-from .._backends import HOST, DType, move, to_host
+from .._backends import HOST, move, to_host
 from .._data.moments import Moments
-from .contract import Contract
-from .costs import Problem
+from .contract import EIGH_ROUNDINGS, FLOAT64, WORST_ROUNDINGS
 from .covariance import from_moments
 from .eigenpairs import Eigenpairs
-from .linalg import eigh, graded_eigh
-from .measure import EIGH_ROUNDINGS
+from .linalg import eigh, graded_eigh, second_order
 from .request import Request
-from .spectrum import TOTAL_ROUNDINGS, Spectrum
+from .spectrum import Spectrum
 
-GRADED = 100  # the ratio of column variances from which eigh blurs what the product resolved
+GRADED = 100  # the ratio of column variances from which eigh loses what the product resolved
 ZERO_SAFETY = 4  # measured roundings within which a value counts as zero
 
 
-def solve(moments: Moments, request: Request, dtype: DType) -> tuple[Spectrum, bool]:
-    """The spectrum of rows of type `dtype`, and whether it meets the contract."""
-    backend, xp, host = moments.backend, moments.backend.xp, HOST.xp
-    contract, pairs = Contract.of(backend, dtype), eigenpairs(moments, request, dtype)
-    k = request.count_from(pairs.values, pairs.scaling, contract)
-    solving = EIGH_ROUNDINGS * HOST.eps(float) * pairs.values[0]
+def solve(moments: Moments, request: Request) -> tuple[Spectrum, bool]:
+    """The spectrum, and whether it meets the contract."""
+    xp, host, contract = moments.backend.xp, HOST.xp, request.contract
+    pairs = from_moments(moments, request)
+    k = request.wanted(pairs.values, pairs.scaling)
+    solving = EIGH_ROUNDINGS * FLOAT64.eps * pairs.values[0]
     if solving > contract.allowed(pairs.values[:k], 0.0)[-1] and _is_graded(pairs):
         pairs, solving = _graded(pairs), 0.0
 
     # Only float64's rounding is small enough for what lies within it to be called zero.
     scaling, vectors = pairs.scaling, pairs.vectors[:, :k]
-    fine = xp.minimum(scaling.error, TOTAL_ROUNDINGS * HOST.eps(float) * scaling.norms**2)
+    fine = xp.minimum(scaling.error, WORST_ROUNDINGS * FLOAT64.eps * scaling.norms**2)
     sizes = xp.stack([scaling.error @ (vectors * vectors), (xp.sqrt(fine) @ abs(vectors)) ** 2])
     errors, aligned = to_host(sizes).astype(float)
     errors += solving / EIGH_ROUNDINGS + (pairs.convergence + 0 * pairs.values)[:k]
@@ -42,12 +40,6 @@ def solve(moments: Moments, request: Request, dtype: DType) -> tuple[Spectrum, b
     return spectrum, resolved
 
 
-def eigenpairs(moments: Moments, request: Request, dtype: DType) -> Eigenpairs:
-    backend, d = moments.backend, moments.shift.shape[0]
-    problem = Problem.square(d, request, backend)
-    return from_moments(moments, request, problem, Contract.of(backend, dtype))
-
-
 def _is_graded(pairs: Eigenpairs) -> bool:
     variances = to_host(pairs.scaling.norms).astype(float) ** 2
     return bool(((variances > 0) & (GRADED * variances < variances.max())).any())
@@ -55,8 +47,7 @@ def _is_graded(pairs: Eigenpairs) -> bool:
 
 def _graded(pairs: Eigenpairs) -> Eigenpairs:
     """Polished on the matrix itself, which resolves small values beside their own columns."""
-    backend = pairs.scaling.moments.backend
-    vectors = pairs.vectors
+    backend, vectors = pairs.scaling.backend, pairs.vectors
     if vectors.shape[1] < vectors.shape[0]:
         vectors = move(eigh(pairs.matrix, backend)[1], backend, backend.double)
     within = vectors.T @ pairs.matrix @ vectors
@@ -68,7 +59,7 @@ def _graded(pairs: Eigenpairs) -> Eigenpairs:
     within = to_host(vectors.T @ pairs.matrix @ vectors).astype(float)
     values = within.diagonal()
     couplings, gaps = abs(within - HOST.xp.diag(values)), abs(values - values[:, None])
-    errors = HOST.xp.fmin(couplings, couplings**2 / gaps).sum(axis=0)
+    errors = second_order(couplings, gaps).sum(axis=0)
     order = HOST.xp.argsort(-values, stable=True)
     vectors = backend.xp.take(vectors, backend.asarray(order), axis=1)
     return replace(pairs, values=values[order], vectors=vectors, convergence=errors[order])

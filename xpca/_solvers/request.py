@@ -3,8 +3,8 @@
 from typing import Any, NamedTuple
 
 from .._backends import HOST, Array
-from .._data.scaling import Options, Scaling
-from .contract import Contract
+from .._data.moments import Options, Scaling
+from .contract import FLOAT32, FLOAT64, Contract
 from .mle import most_likely_rank
 
 SPARE = 16  # pairs beyond those wanted, which set them apart from the rest of the spectrum
@@ -16,6 +16,10 @@ class Request(NamedTuple):
     options: Options
     tol: float | None = None
     random_state: Any = None
+    contract: Contract = FLOAT64
+
+    def for_results(self, single: bool) -> "Request":
+        return self._replace(contract=FLOAT32 if single else FLOAT64)
 
     @property
     def k(self) -> int | None:
@@ -25,6 +29,9 @@ class Request(NamedTuple):
     @property
     def needs_all(self) -> bool:
         return self.n_components in (None, "mle")
+
+    def k_of(self, side: int) -> int | None:
+        return side if self.needs_all else self.k
 
     def check_shape(self, n: int, d: int) -> None:
         if not n:
@@ -47,14 +54,14 @@ class Request(NamedTuple):
         if (weights := self.options.feature_weight) and len(weights) != d:
             raise ValueError(f"feature_weight has {len(weights)} values, but X has {d} features.")
 
-    def count_from(self, squares: Array, scaling: Scaling, contract: Contract) -> int:
+    def wanted(self, squares: Array, scaling: Scaling) -> int:
         """How many components to keep, given the leading squared singular values on the host.
 
         The answer is more than `len(squares)` if those do not hold enough of the variance.
         """
         if k := self.k:
             return k
-        limit = min(scaling.moments.rows, scaling.norms.shape[0])
+        limit, contract = scaling.most_components, self.contract
         if self.n_components is None:
             return limit
         if self.n_components == "mle":
@@ -62,6 +69,11 @@ class Request(NamedTuple):
         # A fraction next to 1 may never be passed, through rounding. Null axes cannot help.
         shares = HOST.xp.cumulative_sum(squares[: contract.rank(squares)]) / scaling.total
         return min(int((shares <= self.n_components).sum()) + 1, limit)
+
+    def allowed(self, squares: Array, largest: Array = None) -> Array:
+        """`Contract.allowed`, or what `tol` allows if that is more."""
+        allowed = self.contract.allowed(squares, largest)
+        return HOST.xp.maximum(allowed, 2 * self.tol * squares) if self.tol else allowed
 
     def with_spare(self, k: int, side: int) -> int:
         """Pairs for a solver to pass on. Given all of them, the driver can polish just the last."""

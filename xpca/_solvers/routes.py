@@ -1,13 +1,14 @@
 """The solvers, and the order in which to try them: a pure function of the problem's shape."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple, Protocol
 
 from .._backends import Backend, DType
 from .._data.rows import Rows
-from .._errors import TooLargeError
+from .._errors import TooLargeError, gigabytes
 from . import covariance, gram, krylov, svd
-from .costs import Problem
+from .costs import Estimate, Problem
 from .eigenpairs import Eigenpairs
 from .request import Request
 
@@ -15,24 +16,15 @@ TRIFLING_BYTES = 2**24  # for which asking about the free memory would take long
 
 
 class Solver(Protocol):
-    """What a solver's module holds. `bits` is the precision: 16 for tensor cores, 32 or 64."""
-
-    SQUARES: bool  # whether it multiplies the data by itself, which blurs the small components
+    """What a solver's module holds."""
 
     def run(
-        self, rows: Rows, request: Request, problem: Problem, dtype: DType, rival: float, /
+        self, rows: Rows, request: Request, dtype: DType, budget: float, /
     ) -> Eigenpairs | None:
-        """Rough eigenpairs; or None, on finding that `rival` seconds of another would be less."""
+        """Rough eigenpairs; or None, on finding that they would take over `budget` seconds more."""
 
-    def precisions(self, problem: Problem) -> list[int]: ...
-
-    def seconds(self, problem: Problem, bits: int) -> float: ...
-
-    def memory(self, problem: Problem, bits: int) -> float:
-        """Its peak, in bytes."""
-
-    def side(self, problem: Problem) -> int:
-        """Of the largest matrix that it may give to eigh."""
+    def estimates(self, problem: Problem) -> Iterable[Estimate]:
+        """One for each precision that it can run in."""
 
 
 SOLVERS: dict[str, Solver] = {
@@ -44,10 +36,12 @@ SOLVERS: dict[str, Solver] = {
 
 
 class Route(NamedTuple):
+    """An `Estimate`, and whose it is."""
+
     seconds: float
-    solver: str
-    bits: int
+    precision: int
     memory: float
+    solver: str
 
 
 def routes(problem: Problem, solver: str, backend: Backend) -> list[Route]:
@@ -67,16 +61,11 @@ def routes(problem: Problem, solver: str, backend: Backend) -> list[Route]:
         return possible
     leanest = min(ranked, key=lambda route: route.memory)
     raise TooLargeError(
-        f"svd_solver={leanest.solver!r} needs about {leanest.memory / 1e9:,.1f} GB for {shape}, "
-        f"and the device has {memory / 1e9:,.1f} GB. {remedy} a small n_components."
+        f"svd_solver={leanest.solver!r} needs about {gigabytes(leanest.memory)} for {shape}, "
+        f"and the device has {gigabytes(memory)}. {remedy} a small n_components."
     )
 
 
 @lru_cache
 def _ranked(problem: Problem, names: tuple[str, ...]) -> list[Route]:
-    return sorted(
-        Route(solver.seconds(problem, bits), name, bits, solver.memory(problem, bits))
-        for name, solver in ((name, SOLVERS[name]) for name in names)
-        if solver.side(problem) <= problem.machine.largest_eigh
-        for bits in solver.precisions(problem)
-    )
+    return sorted(Route(*way, name) for name in names for way in SOLVERS[name].estimates(problem))

@@ -3,14 +3,14 @@
 from typing import NamedTuple
 
 from .._backends import HOST, Array
-from .._data.centered import TILE_HEIGHT, Centered
+from .._data.centered import Centered
+from .._data.moments import Scaling
 from .._data.rows import Rows, total
-from .._data.scaling import Scaling
-from .contract import FLOOR
+from .contract import FLOOR, WORST_ROUNDINGS
 from .eigenpairs import Eigenpairs
 from .linalg import orthonormalize
 
-TOTAL_ROUNDINGS = 64  # in the total variance, at worst: that is a run of equal terms
+BLOCK_ROWS = 128  # at least, so that the products of a block outweigh adding them up
 NOISE_RTOL = 1e-2  # of the discarded variance, past which it is measured and not subtracted
 CORRECTION_RTOL = 1e-3  # of the correction in `_discarded`, which rests on rough variances
 
@@ -24,12 +24,11 @@ class Spectrum(NamedTuple):
 
     @classmethod
     def of(cls, pairs: Eigenpairs, vectors: Array, errors: Array) -> "Spectrum":
-        backend, scaling = pairs.scaling.moments.backend, pairs.scaling
+        backend, scaling = pairs.scaling.backend, pairs.scaling
         squares = HOST.xp.maximum(pairs.values[: len(errors)], 0.0)
         floor = (FLOOR * backend.eps(backend.double)) ** 2 * squares[0]
         resolved = squares > HOST.xp.maximum(errors, floor)
-        rank = min(scaling.moments.rows, vectors.shape[0])
-        more = len(squares) < rank and resolved[-1]
+        more = len(squares) < scaling.most_components and resolved[-1]
         discarded = max(0.0, scaling.total - float(squares.sum())) if more else 0.0
         return cls(scaling, squares**0.5, vectors, resolved, discarded)
 
@@ -40,10 +39,10 @@ def from_rows(rows: Rows, pairs: Eigenpairs, errors: Array) -> Spectrum:
     if pairs.transposed:  # in order, so that no trace of a large axis stays in a small one
         vectors = backend.cast(orthonormalize(pairs.images[:, :k], backend).vectors, backend.double)
     spectrum = Spectrum.of(pairs, vectors, errors)
-    if k >= min(pairs.scaling.moments.rows, rows.shape[1]) or not spectrum.resolved[-1]:
+    if k >= pairs.scaling.most_components or not spectrum.resolved[-1]:
         return spectrum
     rounding = min(pairs.scaling.total_error, backend.eps(rows.dtype) * pairs.scaling.total)
-    if errors.sum() + TOTAL_ROUNDINGS * rounding <= NOISE_RTOL * spectrum.discarded:
+    if errors.sum() + WORST_ROUNDINGS * rounding <= NOISE_RTOL * spectrum.discarded:
         return spectrum
     return spectrum._replace(discarded=_discarded(rows, spectrum))
 
@@ -59,7 +58,7 @@ def _discarded(rows: Rows, spectrum: Spectrum) -> float:
         return xp.concat([scores.T @ block, backend.column_moments(block)[1][None, :]], axis=0)
 
     data = Centered.of(rows, spectrum.scaling, backend.double, exactly=True)
-    sums = data.reduce(leftovers, total, TILE_HEIGHT // 4)
+    sums = data.reduce(leftovers, total, least=BLOCK_ROWS)
     # What still goes with the scores is the error in the components, and no noise.
     values = backend.asarray(spectrum.values, backend.double)
     correction = float(xp.sum((sums[:-1, :] / values[:, None]) ** 2))

@@ -1,27 +1,29 @@
 """The SVD of the data itself. Nothing is squared, so it resolves every component."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial, reduce
 
 from .._backends import Array, Backend, DType, backend_of, move
 from .._data.centered import Centered
 from .._data.rows import Rows
 from .._data.scan import scan_columns
-from .contract import Contract
-from .costs import Problem, eigh_seconds, pass_seconds
+from .contract import EIGH_ROUNDINGS
+from .costs import DOUBLE, Estimate, Problem
 from .eigenpairs import Eigenpairs
 from .linalg import svd, where_to_factor
 from .request import Request
 
-SQUARES = False
 BLOCK_ROWS = 8  # times the side: the rows in a block that outweigh merging its triangle
-ROUNDINGS = 8  # of the largest singular value, that a QR and an SVD leave in each
+THREAD_BLOCKS = 4  # that repay a thread its own triangles
+TRIANGLES = 4  # in memory beside a block
+PASSES = 5  # reads and copies of the data, with those that LAPACK makes
 QR_SLOWDOWN = 10  # against a symmetric product, on the same rows
 SVD_SLOWDOWN = 3  # against eigh
 
 
-def run(rows: Rows, request: Request, problem: Problem, dtype: DType, _: float) -> Eigenpairs:
-    backend, short, transposed = rows.backend, problem.short, problem.n < problem.d
+def run(rows: Rows, request: Request, dtype: DType, budget: float) -> Eigenpairs:
+    backend, (n, d) = rows.backend, rows.shape
+    height, transposed = BLOCK_ROWS * min(n, d), n < d
     scaling = scan_columns(rows, request.options, dtype)
     data = Centered.of(rows, scaling, dtype, exactly=True)
     data = data.transpose() if transposed else data
@@ -29,33 +31,22 @@ def run(rows: Rows, request: Request, problem: Problem, dtype: DType, _: float) 
     # A blocked QR leaves a small triangle with the same singular values and right vectors.
     factor = partial(_triangle, backend)
     stack = partial(_pairwise, partial(_stacked_triangle, backend))
-    triangle = data.reduce(factor, stack, BLOCK_ROWS * short, least=4 * BLOCK_ROWS * short)
+    triangle = data.reduce(factor, stack, least=height, thread_rows=THREAD_BLOCKS * height)
     values, vectors = svd(triangle, backend)
 
-    k = request.count_from(values**2, scaling, Contract.of(backend, rows.dtype))
-    k = request.with_spare(k, len(values))
-    error = ROUNDINGS * backend.eps(dtype) * values[0]
+    k = request.with_spare(request.wanted(values**2, scaling), len(values))
+    error = EIGH_ROUNDINGS * backend.eps(dtype) * values[0]
     vectors, bound = move(vectors[:, :k], backend, dtype), error * (2 * values[:k] + error)
-    return Eigenpairs(scaling, values[:k] ** 2, vectors, transposed, bound=bound)
+    return Eigenpairs(scaling, values[:k] ** 2, vectors, transposed=transposed, bound=bound)
 
 
-def precisions(problem: Problem) -> list[int]:
-    return [problem.double]
-
-
-def seconds(problem: Problem, bits: int) -> float:
-    machine = problem.machine
-    factoring = QR_SLOWDOWN * problem.n * problem.d * problem.short / machine.rate(bits)
-    passes = 5 * (machine.step + pass_seconds(problem, 0, bits))
-    return passes + factoring + SVD_SLOWDOWN * eigh_seconds(machine, problem.short)
-
-
-def memory(problem: Problem, bits: int) -> float:
-    return 8 * ((BLOCK_ROWS + 4) * problem.short**2 + (problem.k or 1) * problem.d)
-
-
-def side(problem: Problem) -> int:
-    return 0  # no eigh, and so no limit on it
+def estimates(problem: Problem) -> Iterator[Estimate]:
+    machine, short, precision = problem.machine, problem.short, problem.highest
+    seconds = QR_SLOWDOWN * problem.n * problem.d * short / machine.rate(precision)
+    seconds += SVD_SLOWDOWN * machine.eigh_seconds(short)
+    seconds += PASSES * (machine.step + problem.pass_seconds(0, precision))
+    memory = DOUBLE * ((BLOCK_ROWS + TRIANGLES) * short**2 + (problem.k or 1) * problem.d)
+    yield Estimate(seconds, 2 * precision, memory)  # a product would need twice the digits
 
 
 def _triangle(backend: Backend, block: Array) -> Array:

@@ -1,120 +1,111 @@
 """The wanted eigenpairs of a covariance or Gram matrix that has been formed, and their cost."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import NamedTuple
 
-from .._backends import HOST, Array, Backend, move
+from .._backends import HOST, Array
 from .._backends.numpy import eigenvectors_in_float32
-from .contract import Contract
-from .costs import MANY, Machine, Problem, eigh_seconds
-from .lanczos import (
-    SMALL_SIDE,
-    Goal,
-    Operator,
-    expected_steps,
-    lanczos,
-    upkeep_seconds,
-)
+from .._data.moments import Scaling
+from .contract import FLOAT32
+from .costs import DOUBLE, MANY, Estimate, Machine, Problem, machine_for
+from .eigenpairs import Eigenpairs
+from .lanczos import SMALL_SIDE, Operator, expected_steps, lanczos, step_seconds, whole_eigh
 from .linalg import eigh, orthonormalize
 from .request import Request
 
 CACHED_SIDE = 1024  # up to which a matrix stays in a CPU's cache from one step to the next
-WIDTHS = (
-    8,
-    16,
-    32,
-    64,
-    128,
-)  # of a block. Narrow ones need fewer products, and wide ones fewer steps
+WIDTHS = (8, 16, 32, 64, 128)  # of a block: narrow ones need fewer products, wide ones fewer steps
 CHECKS = 4  # at least, in as many steps again as were expected
 FRACTION_BUDGET = 0.25  # of an eigh, to spend on finding out whether a fraction needs few pairs
 FLOAT32_EIGH = 0.65  # with its polish, against one in float64
 FLAT_ENOUGH = 4  # k over the effective rank, up to which float32 should resolve value k
 RISK = 0.1  # that many components in float32 turn out to need the product again
+HANDLING = 8  # float32 reads of the matrix that it takes to add it up and centre it in float64
+COPIES = (4, 6)  # of the matrix at the peak: with Lanczos, and with LAPACK's workspace
+LANCZOS_SHARE = 1 / 8  # of the side: more pairs than that are likely to come from LAPACK
 
 
-def leading_pairs(
-    matrix: Array,
-    backend: Backend,
-    problem: Problem,
-    request: Request,
-    count: Callable[[Array], int],
-    contract: Contract,
-) -> tuple[Array, Array, Array | float]:
-    """`Eigenpairs.values`, `vectors` and `convergence`, by Lanczos if that beats a full eigh."""
-    side = matrix.shape[0]
-    width, checks, likely = _plan(problem.machine, side, problem.k)
-    if backend is HOST and request.k and contract.eps > HOST.eps(float) and side >= SMALL_SIDE:
-        worthwhile = FLOAT32_EIGH * eigh_seconds(problem.machine, side) < likely
-        if worthwhile and (found := _from_float32(matrix, request, contract)):
-            return found
-    if checks:
-        # Steps are cheap here, so go on until the residual alone proves the contract.
-        goal = Goal(count, contract, contract.rtol, width, checks)
+class _Plan(NamedTuple):
+    seconds: float  # likely
+    width: int = 0  # of Lanczos's blocks
+    checks: range = range(0)  # the steps after which it tests its pairs; after the last, eigh runs
+
+
+def leading_pairs(matrix: Array, scaling: Scaling, request: Request) -> Eigenpairs:
+    """By the quickest method that is accurate."""
+    backend, side = scaling.backend, matrix.shape[0]
+    machine, pairs = machine_for(backend), None
+    seconds, width, checks = _plan(machine, side, request.k_of(side))
+    if (
+        backend is HOST
+        and side >= SMALL_SIDE
+        and FLOAT32_EIGH * machine.eigh_seconds(side) < seconds
+    ):
+        pairs = _from_float32(matrix, scaling, request)
+    if checks and not pairs:
         operator = Operator(lambda vectors: matrix @ vectors, side, backend, matrix.dtype)
-        for pairs in lanczos(operator, goal, request.generator()):
-            if pairs.converged:
-                kept = min(request.with_spare(pairs.k, side), len(pairs.values))
-                vectors = move(pairs.vectors(kept), backend, backend.double)
-                return pairs.values[:kept], vectors, pairs.errors[:kept]
-    values, vectors = eigh(matrix, backend)
-    kept = request.with_spare(count(values), side)
-    return values[:kept], move(vectors[:, :kept], backend, backend.double), 0.0
+        # Steps are cheap here, so go on until the residual alone proves the contract.
+        tight = request._replace(tol=request.contract.rtol)
+        pairs = lanczos(operator, scaling, tight, width, checks, lambda at: at.steps >= checks[-1])
+    return replace(pairs or whole_eigh(matrix, scaling, request), matrix=matrix)
 
 
-def _from_float32(matrix: Array, request: Request, contract: Contract) -> Any:
-    """Eigenvectors in float32, polished on the matrix. None where the spectrum is too steep."""
-    k, side = request.k or 1, len(matrix)
-    kept = request.with_spare(k, side)
+def _from_float32(matrix: Array, scaling: Scaling, request: Request) -> Eigenpairs | None:
+    """Eigenvectors in float32, polished on the matrix. None where that would not be enough."""
+    k, side = request.k, len(matrix)
+    if not k or request.contract != FLOAT32 or (kept := request.with_spare(k, side)) == side:
+        return None
     effective_rank = matrix.trace() ** 2 / HOST.xp.vdot(matrix, matrix)
-    if kept == side or not FLAT_ENOUGH * effective_rank > k:
+    if not FLAT_ENOUGH * effective_rank > k:
         return None
     basis = orthonormalize(eigenvectors_in_float32(matrix)[:, -kept:].astype(float), HOST).vectors
     images = matrix @ basis
     values, rotation = eigh(basis.T @ images, HOST)
     vectors = basis @ rotation
     residuals = HOST.xp.linalg.norm(images @ rotation - vectors * values, axis=0)
-    return (values, vectors, residuals) if (residuals <= contract.rtol * values)[:k].all() else None
+    accurate = (residuals <= FLOAT32.rtol * values)[:k].all()
+    return Eigenpairs(scaling, values, vectors, residuals) if accurate else None
 
 
-def seconds(problem: Problem, side: int, bits: int) -> float:
+def estimates(problem: Problem, side: int) -> Iterator[Estimate]:
     """To form the matrix of this `side` and solve it, without the passes over the data."""
-    machine = problem.machine
-    product = problem.n * problem.d * side * problem.costs.scatter / machine.rate(bits)
-    handling = 8 * side**2 / machine.stream  # adding it up and centring it, in float64
-    total = product + handling + _plan(machine, side, problem.k)[2]
-    many = MANY * (problem.k or 0) > side
-    return total * (1 + RISK) if many and bits < problem.double else total
+    machine, many = problem.machine, MANY * (problem.k or 0) > side
+    if side > machine.largest_eigh:
+        return
+    solving = HANDLING * side**2 / machine.stream + _plan(machine, side, problem.k).seconds
+    for precision in problem.precisions(tensor_cores=True):
+        product = problem.n * problem.d * side * problem.costs.scatter / machine.rate(precision)
+        risk = RISK if many and precision < problem.highest else 0
+        yield Estimate(
+            (product + solving) * (1 + risk), precision, memory(side, problem.d, problem.k)
+        )
 
 
-def memory(problem: Problem, side: int) -> float:
-    """The matrix in float64, with its copies and LAPACK's workspace; more for many vectors."""
-    k = problem.k or 1
-    return 8 * ((6 if 8 * k > side else 4) * side**2 + k * problem.d)
+def memory(side: int, d: int, k: int | None) -> float:
+    return DOUBLE * (COPIES[(k or 1) > LANCZOS_SHARE * side] * side**2 + (k or 1) * d)
 
 
 @lru_cache
-def _plan(machine: Machine, side: int, k: int | None) -> tuple[int, range, float]:
-    """Lanczos's block width, its checks before it gives way to eigh, and the likely seconds."""
-    direct = eigh_seconds(machine, side)
-    likely, width, steps, step, check = min(_lanczos_costs(machine, side, k, w) for w in WIDTHS)
+def _plan(machine: Machine, side: int, k: int | None) -> _Plan:
+    direct = machine.eigh_seconds(side)
     budget = direct * (1 if k else FRACTION_BUDGET)
-    if side < SMALL_SIDE or likely > budget:
-        return width, range(0), direct
+    best = min(_lanczos_plan(machine, side, k, width, budget) for width in WIDTHS)
+    if side < SMALL_SIDE or best.seconds > budget:
+        return _Plan(direct)
+    return best if k else best._replace(seconds=direct)
+
+
+def _lanczos_plan(machine: Machine, side: int, k: int | None, width: int, budget: float) -> _Plan:
+    steps = expected_steps(k, width, tight=True)
+    if (steps + 2) * width >= side:
+        return _Plan(math.inf, width)
+    reading = 0 if side <= CACHED_SIDE else 2 * side**2 / machine.stream
+    product = reading + 2 * side**2 * width / machine.rate(DOUBLE)
+    step = product + step_seconds(machine, side, width, held=steps * width)
+    check = machine.eigh_seconds(steps * width)
     stride = min(math.ceil(check / step), steps // CHECKS)
     most = max(int(budget / (step + check / stride)), steps + 2 * stride)
-    return width, range(steps, most + 1, stride), likely if k else direct
-
-
-def _lanczos_costs(
-    machine: Machine, side: int, k: int | None, width: int
-) -> tuple[float, int, int, float, float]:
-    """The likely seconds, with the width, the steps, and the seconds of a step and of a check."""
-    steps = expected_steps(k, width, tight=True)
-    upkeep, check = upkeep_seconds(machine, side, width, steps * width)
-    reading = 0 if side <= CACHED_SIDE else 2 * side**2 / machine.stream
-    step = upkeep + reading + 2 * side**2 * width / machine.rate(64)
-    fits = (steps + 2) * width < side
-    return steps * step + check if fits else math.inf, width, steps, step, check
+    return _Plan(steps * step + check, width, range(steps, most + 1, stride))

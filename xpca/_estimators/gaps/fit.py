@@ -9,7 +9,7 @@ from ..._data.rows import Rows
 from ..._data.weights import with_weights
 from ..._solvers.request import Request
 from ..fitted import Fitted
-from .fitted import widened, without
+from .empty import with_empty, without
 from .iteration import converge
 from .table import SPARSE_GAPS, completed, survey, with_columns
 
@@ -18,6 +18,11 @@ Fit = Callable[[Rows, Request], Fitted]
 
 def fit_with_gaps(rows: Rows, request: Request, fit: Fit) -> Fitted:
     """`fit` is the ordinary fit, of complete rows."""
+    with rows.backend.exact():
+        return _fit(rows, request.for_results(rows.single), fit)
+
+
+def _fit(rows: Rows, request: Request, fit: Fit) -> Fitted:
     if rows.sparse:
         raise ValueError(SPARSE_GAPS)
     request.check_shape(*rows.shape)
@@ -36,19 +41,19 @@ def fit_with_gaps(rows: Rows, request: Request, fit: Fit) -> Fitted:
         options = request.options._replace(feature_weight=tuple(feature_weight[j] for j in kept))
         request = request._replace(options=options)
     if (counts[kept] == n).all():
-        return widened(fit(rows, request), empty)
+        return with_empty(fit(rows, request), empty)
 
     _require_fillable(rows, request, n)
     means = without(found.means(), empty)
     start = fit(completed(rows, means), request)
     if not request.n_components:
-        return widened(start, empty)
+        return with_empty(start, empty)
     if request.options.center:  # a trace of rounding would make a constant column vary
         varying = without(found.highest > found.lowest, empty)
         start = start.to(backend, backend.double)
         start = replace(start, components=xp.where(varying, start.components, 0.0))
     *fills, noise = converge(rows, request, means, start)
-    return widened(fit(completed(rows, *fills), request), empty, noise)
+    return with_empty(replace(fit(completed(rows, *fills), request), gap_noise=noise), empty)
 
 
 def _require_fillable(rows: Rows, request: Request, n: int) -> None:

@@ -5,18 +5,16 @@ the last round's components. Only the model is carried between rounds, never the
 """
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial, reduce
-from operator import add
+from functools import partial
 from typing import NamedTuple
 
 from ..._backends import HOST, Array, Backend, DType, move, to_host
+from ..._data.centered import Centering
 from ..._data.moments import split_sum
-from ..._data.rows import Rows
+from ..._data.rows import Block, Rows, totals
 from ..._errors import AccuracyWarning, warn
 from ..._solvers import linalg
-from ..._solvers.contract import Contract
 from ..._solvers.request import SPARE, Request
 from ..fitted import Fitted
 from .anderson import Anderson
@@ -57,14 +55,14 @@ def converge(rows: Rows, request: Request, means: Array, start: Fitted) -> Fills
 
     # Rows of the state: k of loadings, then the noise and the mean.
     ratios, scale = start.deviations / first, xp.ones_like(means)
-    discarded = (float(start.noise) / first) ** 2 * (min(table.n, d) - k)
+    discarded = (float(start.noise) / first) ** 2 * start.axes_left
     noise = shrinkage_noise(discarded, discarded, table.n, d, k)
     factors = Factors.of(start.components * ratios[:, None], ratios**2, noise, scale)
     state = _packed(factors, (start.mean - means + start.mean_low) / table.unit)
     spare = request.generator().standard_normal((d, min(SPARE, d - k)))
     spare = backend.asarray(spare, backend.double)
 
-    anderson, tolerance = Anderson(), Contract.of(backend, rows.dtype).rtol
+    anderson, tolerance = Anderson(), request.contract.rtol
     spread, change, rough = None, math.inf, True
     for done in range(MOST_ROUNDS):
         basis = xp.linalg.qr(xp.concat([(state[:k, :] / scale).T, spare], axis=1))[0]
@@ -72,7 +70,7 @@ def converge(rows: Rows, request: Request, means: Array, start: Fitted) -> Fills
         factors, mean = Factors(state[:k, :], state[k, :]), state[k + 1, :]
         rough = rough and done < ROUGH_ROUNDS and change > ROUGH_CHANGE and _is_noisy(factors)
         dtype = xp.float32 if rough else backend.double
-        sums = rows.reduce(partial(table.fill_and_sum, factors, mean, basis, dtype), _added)
+        sums = table.fill_and_sum(factors, mean, basis, dtype)
         found = table.refit(sums, mean, basis, k, dtype)
         spare, scale, spread = found.spare, found.scale, found.spread if spread is None else spread
 
@@ -122,18 +120,15 @@ class _Table:
     def n(self) -> float:
         return max(self.weight, self.count)
 
-    def fill_and_sum(
-        self, factors: Factors, mean: Array, basis: Array, dtype: DType, part: Rows
-    ) -> _Sums:
-        backend, xp, cast = part.backend, part.backend.xp, partial(part.backend.cast, dtype=dtype)
-        factors = Factors(cast(factors.loadings), cast(factors.noise))
-        basis, reading = cast(basis), xp.result_type(part.dtype, dtype)
-        origin, low = split_sum(self.origin, mean * self.unit, backend, reading)
-        unit = backend.cast(self.unit, reading)
+    def fill_and_sum(self, factors: Factors, mean: Array, basis: Array, dtype: DType) -> _Sums:
+        rows, backend, xp = self.rows, self.rows.backend, self.rows.backend.xp
+        cast, reading = partial(backend.cast, dtype=dtype), xp.result_type(rows.dtype, dtype)
+        factors, basis = Factors(cast(factors.loadings), cast(factors.noise)), cast(basis)
+        centering = Centering.of(*split_sum(self.origin, mean * self.unit, backend, reading))
+        unit, roots = backend.cast(self.unit, reading), rows.root_weights(dtype)
 
-        def one_block(where: slice, values: Array) -> _Sums:
-            centered = values - origin
-            centered -= low
+        def one_block(where: slice, block: Block) -> _Sums:
+            centered = centering.dense(block)
             centered /= unit
             gaps = xp.isnan(centered)
             centered, known = xp.where(gaps, 0.0, cast(centered)), xp.astype(~gaps, dtype)
@@ -141,18 +136,18 @@ class _Table:
             known -= 1  # in place, since a fresh block costs more than the arithmetic
             known *= scores @ factors.loadings
             centered -= known
-            if part.weights is None:
+            if roots is None:
                 sums, squares = backend.column_moments(centered)
             else:
-                roots = cast(xp.sqrt(part.weights[where]))[:, None]
-                centered *= roots
-                sums, squares = map(backend.column_sums, (centered * roots, centered * centered))
+                centered *= roots[where, :]
+                sums, squares = map(
+                    backend.column_sums, (centered * roots[where, :], centered * centered)
+                )
             products = backend.multiply(centered.T, backend.multiply(centered, basis))
             products = backend.cast(products, backend.double)
-            return _Sums(sums, squares, products, [backend.cast(scores, part.dtype)])
+            return _Sums(sums, squares, products, [backend.cast(scores, rows.dtype)])
 
-        blocks = part.blocks(part.dense_height(basis.shape[1]), reading)
-        return _added(one_block(where, block.values) for where, block in blocks)
+        return _Sums(*rows.reduce_blocks(one_block, reading, totals, least=basis.shape[1]))
 
     def refit(self, sums: _Sums, mean: Array, basis: Array, k: int, dtype: DType) -> _Refit:
         """The model of the completed rows, from their sums about `mean`."""
@@ -212,7 +207,3 @@ def _aligned(loadings: Array, target: Array, backend: Backend) -> Array:
 
 def _packed(factors: Factors, mean: Array) -> Array:
     return factors.backend.xp.concat([factors.loadings, factors.noise[None, :], mean[None, :]])
-
-
-def _added(terms: Iterable[_Sums]) -> _Sums:
-    return reduce(lambda a, b: _Sums(*map(add, a, b)), terms)

@@ -1,15 +1,16 @@
 """Finding the gaps of a table, and reading it as if they were filled, without a copy."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
+from operator import add
 from typing import Any, NamedTuple
 
 from ..._backends import HOST, Array, backend_of, to_host
 from ..._data.dask import is_dask
-from ..._data.rows import Names, Rows, cut, total
-from ..._data.stored import StoredRows
+from ..._data.rows import Block, Names, Rows, cut
+from ..._data.stored import FILE_COSTS, Sliced, StoredRows
 
 SPARSE_GAPS = (
     "Sparse input cannot have gaps: an entry that is not stored is a zero, and filling needs "
@@ -27,6 +28,14 @@ class Survey(NamedTuple):
     highest: Array  # (d,)
     occupied: list[Array]  # in pieces, (n,) true for a row that has a value
 
+    def merge(self, other: "Survey") -> "Survey":
+        xp, added = backend_of(self.sums).xp, Survey(*map(add, self, other))
+        lowest, highest = (
+            xp.minimum(self.lowest, other.lowest),
+            xp.maximum(self.highest, other.highest),
+        )
+        return added._replace(lowest=lowest, highest=highest)
+
     def means(self) -> Array:
         """(d,) Exact in a constant column, where standardizing would magnify a rounding."""
         xp = backend_of(self.sums).xp
@@ -41,15 +50,33 @@ def unmasked(X: Any) -> Any:
 
 
 def has_gaps(rows: Rows) -> bool:
-    def count(part: Rows) -> Array:
-        xp, blocks = part.backend.xp, part.blocks(part.height(), part.dtype)
-        return total(xp.count_nonzero(xp.isnan(block.values)) for _, block in blocks)
-
-    return bool(rows.shape[0] and rows.reduce(count, total))
+    xp = rows.backend.xp
+    with rows.backend.exact():
+        return bool(
+            rows.shape[0]
+            and rows.reduce_blocks(
+                lambda _, block: xp.count_nonzero(xp.isnan(block.values)), rows.dtype
+            )
+        )
 
 
 def survey(rows: Rows) -> Survey:
-    found = rows.reduce(lambda part: _merged(_survey_blocks(part)), _merged)
+    backend, xp, dtype, present = rows.backend, rows.backend.xp, rows.dtype, rows.present
+    row_weights = None if rows.weights is None else backend.cast(rows.weights, dtype)[:, None]
+
+    def one_block(where: slice, block: Block) -> Survey:
+        values, known = block.values, ~xp.isnan(block.values)
+        known = known if present is None else known & cut(present, where)
+        ones, zeroed = xp.astype(known, dtype), xp.where(known, values, 0.0)
+        counts = weights = backend.column_sums(ones)
+        if (factor := cut(row_weights, where)) is not None:
+            weights, zeroed = backend.column_sums(ones * factor), zeroed * factor
+        lowest = backend.cast(xp.min(xp.where(known, values, math.inf), axis=0), backend.double)
+        highest = backend.cast(xp.max(xp.where(known, values, -math.inf), axis=0), backend.double)
+        sums, occupied = backend.column_sums(zeroed), [xp.any(known, axis=1)]
+        return Survey(counts, weights, sums, lowest, highest, occupied)
+
+    found = rows.reduce_blocks(one_block, dtype, partial(reduce, Survey.merge))
     refuse_infinity((found.lowest == -math.inf) | (found.highest == math.inf), rows.names)
     return found
 
@@ -97,55 +124,6 @@ def completed(rows: Rows, mean: Array, scores: Array = None, loadings: Array = N
     return _computed(rows, read, rows.shape[1])
 
 
-class _Computed:
-    """An array whose slices are worked out as they are read."""
-
-    def __init__(
-        self, read: Callable[[slice, slice], Array], shape: tuple[int, int], dtype: Any
-    ) -> None:
-        self.read, self.shape, self.dtype = read, shape, dtype
-
-    def __getitem__(self, key: tuple[slice, slice]) -> Array:
-        return self.read(*key)
-
-
 def _computed(rows: Rows, read: Callable[[slice, slice], Array], width: int) -> Rows:
-    fields = {name: getattr(rows, name) for name in Rows.__dataclass_fields__}
-    fields["array"] = _Computed(read, (rows.shape[0], width), rows.dtype)
-    return StoredRows(**fields)
-
-
-def _survey_blocks(part: Rows) -> Iterator[Survey]:
-    backend, xp = part.backend, part.backend.xp
-    for where, block in part.blocks(part.dense_height(), part.dtype):
-        values = block.values
-        known = ~xp.isnan(values)
-        known = known if part.present is None else known & cut(part.present, where)
-        ones, zeroed = xp.astype(known, part.dtype), xp.where(known, values, 0.0)
-        counts = weights = backend.column_sums(ones)
-        if part.weights is not None:
-            row_weights = backend.cast(part.weights[where], part.dtype)[:, None]
-            weights, zeroed = backend.column_sums(ones * row_weights), zeroed * row_weights
-        yield Survey(
-            counts,
-            weights,
-            backend.column_sums(zeroed),
-            backend.cast(xp.min(xp.where(known, values, math.inf), axis=0), backend.double),
-            backend.cast(xp.max(xp.where(known, values, -math.inf), axis=0), backend.double),
-            [xp.any(known, axis=1)],
-        )
-
-
-def _merged(surveys: Iterable[Survey]) -> Survey:
-    def merge(a: Survey, b: Survey) -> Survey:
-        xp = backend_of(a.sums).xp
-        return Survey(
-            a.counts + b.counts,
-            a.weights + b.weights,
-            a.sums + b.sums,
-            xp.minimum(a.lowest, b.lowest),
-            xp.maximum(a.highest, b.highest),
-            a.occupied + b.occupied,
-        )
-
-    return reduce(merge, surveys)
+    array = Sliced(read, (rows.shape[0], width), rows.dtype)
+    return rows.held_as(StoredRows, array=array, costs=FILE_COSTS)

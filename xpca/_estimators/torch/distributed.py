@@ -10,8 +10,7 @@ import torch.distributed as dist
 from ..._backends import HOST, backend_of
 from ..._data.moments import Moments, diagonal
 from ..._data.rows import Names
-from ..._solvers.batches import Tally
-from ..columns import check_columns
+from ..names import check_columns
 from ..stream import Stream
 
 
@@ -29,29 +28,28 @@ def merge_ranks(
     streams, all_names = zip(*filter(None, outlines), strict=True)
     names = next(filter(None, all_names), None)
     for stream, theirs in zip(streams, all_names, strict=True):
-        check_columns(stream.width, theirs, streams[0].width, names, owner)
+        check_columns(streams[0].width, names, owner, stream.width, theirs)
     whole = reduce(Stream.merge, streams)
 
     on_gpu = "nccl" in dist.get_backend(group)
     wire = backend_of(torch.empty(0, device="cuda" if on_gpu else "cpu"))
-    if own and on_gpu and own.merged.backend.xp is wire.xp and own.merged.backend.gpu:
-        wire = own.merged.backend
+    if own and on_gpu and own.moments.backend.xp is wire.xp and own.moments.backend.gpu:
+        wire = own.moments.backend
     with wire.exact():
-        outline = whole.merged.to(wire)
+        outline = whole.moments.to(wire)
         scatter = torch.zeros(whole.width, whole.width, dtype=wire.double, device=wire.device)
-        if own and own.merged.weight:
-            scatter += _contribution(own.merged.to(wire), outline)
+        if own and own.moments.weight:
+            scatter += _contribution(own.moments.to(wire), outline)
         dist.all_reduce(scatter, group=group)
-    merged = replace(whole, tally=Tally(replace(outline, scatter=scatter)))
+    merged = replace(whole, moments=replace(outline, scatter=scatter))
     return merged.to(backend_of(own.like) if own else wire), names
 
 
 def _outline(stream: Stream) -> Stream:
-    moments = stream.merged
+    moments = stream.moments
     with moments.backend.exact():
-        return replace(stream, tally=Tally(replace(moments, scatter=diagonal(moments.scatter)))).to(
-            HOST
-        )
+        outline = replace(moments, scatter=diagonal(moments.scatter))
+    return replace(stream, moments=outline).to(HOST)
 
 
 def _contribution(own: Moments, whole: Moments) -> Any:

@@ -7,7 +7,7 @@ import torch
 
 from ... import _data
 from ..._backends import Array, backend_of, move
-from ..._data.scaling import Options
+from ..._data.moments import Options
 from ..._data.sparse_formats import is_sparse
 from ..fitted import Fitted
 from ..pullback import Gradients, pull_back

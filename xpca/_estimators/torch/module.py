@@ -6,7 +6,7 @@ import torch
 from torch.nn.functional import linear
 
 from ..._backends import Array, backend_of, move, tracing
-from ..._data.rows import CPU_BLOCK
+from ..._backends.memory import CPU_BLOCK
 from ..._errors import NotFittedError
 from .. import projection
 from ..fitted import Fitted
@@ -21,6 +21,7 @@ SHAPES = {
     "bias_low": (0,),  # (k,), the scores of `mean`
     "small_mean": (),  # whether adding `bias` is as accurate as centring first
 }
+FIRST_BUFFERS = list(SHAPES)[:4]  # all that the first release saved
 
 
 class PCAModule(torch.nn.Module):
@@ -77,7 +78,7 @@ class PCAModule(torch.nn.Module):
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
         given = {name: state[prefix + name] for name in SHAPES if prefix + name in state}
-        if list(given) == list(SHAPES)[:4]:  # as version 0.1 saved it
+        if list(given) == FIRST_BUFFERS:
             given["bias_low"] = -given["mean_low"] @ given["projection"]
             given["bias"] = given["bias_low"] - given["mean"] @ given["projection"]
             given["small_mean"] = torch.zeros(())

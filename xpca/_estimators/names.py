@@ -8,7 +8,7 @@ LISTED = 10  # names in a message
 
 
 def check_columns(
-    count: int, names: Names, fitted_count: int, fitted_names: Names, owner: str
+    fitted_count: int, fitted_names: Names, owner: str, count: int, names: Names
 ) -> None:
     """Check that new data has the columns that the model `owner` was fitted on."""
     if names and fitted_names and names != fitted_names:
@@ -20,6 +20,11 @@ def check_columns(
         raise ValueError(
             f"X has {count} features, but {owner} is expecting {fitted_count} features as input."
         )
+
+
+def check_scores(k: int, count: int, names: Names) -> None:
+    if count != k:
+        raise ValueError(f"X has {count} columns, but the model has {k} components.")
 
 
 def _name_differences(expected: tuple[str, ...], given: tuple[str, ...]) -> str:
