@@ -47,8 +47,8 @@ def read(
     if not (natively or rows.sparse) and (view := holder.view(array)) is not array:
         rows = _open(view)
     backend, size = rows.backend, math.prod(rows.shape)
-    rows = replace(
-        rows,
+    rows = rows.held_as(
+        type(rows),
         block_size=gpu_block_size(size, backend.memory) if backend.gpu else CPU_BLOCK,
         input_eps=eps if table.eps is None else table.eps,
         dtype=backend.float_type(eps >= HOST.eps(HOST.xp.float32) or not origin.has_float64),

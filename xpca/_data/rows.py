@@ -114,7 +114,7 @@ class Rows:
         raise NotImplementedError
 
     def block_height(self, least: int = 1, width: int | None = None) -> int:
-        """Rows in a block: one that is multiplied as it is, or else made dense and `width` wide."""
+        """Rows in a block: one that is multiplied as it is, or else as `width` dense columns."""
         height = self.block_size // max(1, width or self.shape[1])
         return max(least, height - height % ALIGNMENT or height)
 

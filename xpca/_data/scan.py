@@ -124,9 +124,8 @@ def _provisional_mean(part: Rows, dtype: DType, may_wait: bool) -> Array:
     xp, sample = part.backend.xp, _sample(part, _adding_type(part, dtype))
     centered, offset = steps.center(sample - sample[0, :])
     mean = sample[0, :] + offset
-    harmless = (
-        dtype == sample.dtype and not part.sparse
-    )  # else a shift rounds values, or fills zeros
+    # Any other shift would round values in half precision, or fill in a sparse block.
+    harmless = dtype == sample.dtype and not part.sparse
     large = math.prod(part.shape) >= WORTH_WAITING * part.block_size
     ask = may_wait and large and sample.shape[0] >= FEWEST_SAMPLE_ROWS
     if harmless and not ask:

@@ -8,13 +8,13 @@ from .._backends import Array, tracing
 from .._data.rows import Rows
 from .._solvers.driver import solve
 from .._solvers.request import Request
+from . import textbook
 from .fitted import Fitted
 from .gaps.fit import fit_with_gaps
 from .gaps.table import has_gaps, unmasked
 from .model import Model
 from .parameters import TO_ROUNDING, read_request, read_solver, require
 from .progress import progress_bar
-from .textbook import fit_at_once
 from .torch import autograd
 from .traced import require_eager
 
@@ -138,8 +138,8 @@ def fit_rows(rows: Rows, request: Request, solver: str) -> Fitted:
         if rows.present is not None and (count := rows.backend.xp.count_nonzero(rows.present)):
             request.check_shape(int(count), rows.shape[1])
         fitted = None
-        if solver in ("auto", "covariance_eigh"):
-            fitted = _data.within_memory(partial(fit_at_once, request=request), rows)
+        if solver in ("auto", "covariance_eigh") and textbook.suits(rows, request):
+            fitted = _data.within_memory(partial(textbook.fit, request=request), rows)
         if fitted is None:
             spectrum, solver = solve(rows, request, solver)
             fitted = Fitted.of(spectrum, solver, rows.single, rows.input_eps, rows.origin.empty)

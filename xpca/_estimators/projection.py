@@ -29,7 +29,7 @@ def projection(model: Fitted, whiten: bool) -> Array:
 
 
 def bias(model: Fitted, whiten: bool) -> Array:
-    """(k,) The scores of the origin. A large mean cancels in them, so the sum is a wide one."""
+    """(k,) The scores of the origin. A large mean cancels in them, so they need float64."""
     backend = model.backend
     arrays = projection(model, whiten), model.mean, model.mean_low
     axes, mean, low = (backend.cast(x, backend.double) for x in arrays)

@@ -16,22 +16,35 @@ from .._solvers.request import Request
 from .._solvers.spectrum import NOISE_RTOL
 from .fitted import Fitted, finished_axes, rounding_floor
 
-# The most elements and columns. Past them, a rougher product or a partial eigh is quicker.
-LIMITS = {"cpu": (2**18, 128), "gpu": (2**22, 512)}
+# The most elements and columns. Past them, the float64 copies or the whole eigh take too long.
+LIMITS = {"cpu": (2**16, 128), "gpu": (2**22, 512)}
 TALL_ASPECT = 2  # `Fitted.of`'s aspect is less than this, for more rows than columns
 VARIANCES = (1e-30, 1e30)  # a total within these needs no rescaling, even in float32
 
 
-def fit_at_once(rows: Rows, request: Request) -> Fitted | None:
-    """None if the input is not of that kind, or if the check fails."""
-    backend, xp, (n, d) = rows.backend, rows.backend.xp, rows.shape
-    k = d if request.n_components is None else request.k
-    if not k or not isinstance(rows, DenseRows) or not _is_small_and_plain(rows, request):
-        return None
+def suits(rows: Rows, request: Request) -> bool:
+    backend, (n, d) = rows.backend, rows.shape
+    elements, columns = LIMITS["gpu" if backend.gpu else "cpu"]
+    return (
+        isinstance(rows, DenseRows)
+        and d < n
+        and d <= columns
+        and n * d <= min(elements, rows.block_size)
+        and rows.weights is None
+        and (request.k is not None or request.n_components is None)
+        and request.options == Options()
+        and isinstance(rows.input_eps, float)
+        and backend.has_float64
+    )
 
+
+def fit(rows: Rows, request: Request) -> Fitted | None:
+    """None if the check fails."""
+    backend, xp, (n, d), k = rows.backend, rows.backend.xp, rows.shape, request.k or rows.shape[1]
     if rows.progress is not None:
         rows.progress.reset(total=n)
         rows.progress.update(n)
+
     X = rows.array if rows.input_eps else backend.cast(rows.array, backend.double)  # if integers
     first = backend.cast(X[0, :], backend.double)  # from it, a constant column is exactly zero
     centered, offset = steps.center(X - first)
@@ -44,7 +57,7 @@ def fit_at_once(rows: Rows, request: Request) -> Fitted | None:
 
     values = to_host(variances)
     smallest, discarded = float(values[k - 1]), float(values[k:].sum())
-    rounding = (n + d) * backend.eps(backend.double) * total  # the classical bound
+    rounding = (n + d) * FLOAT64.eps * total  # the classical bound
     contract, stored = request.contract, max(rows.input_eps, request.contract.eps)
     null = TALL_ASPECT**2 * rounding_floor(total, mean_square, stored, contract.eps)
     if smallest <= null or (k < d and discarded <= max(null, rounding / NOISE_RTOL)):
@@ -70,20 +83,6 @@ def fit_at_once(rows: Rows, request: Request) -> Fitted | None:
         float(n),
         "covariance_eigh",
         rows.origin.empty,
-    )
-
-
-def _is_small_and_plain(rows: Rows, request: Request) -> bool:
-    backend, (n, d) = rows.backend, rows.shape
-    elements, columns = LIMITS["gpu" if backend.gpu else "cpu"]
-    return (
-        d < n
-        and d <= columns
-        and n * d <= min(elements, rows.block_size)
-        and rows.weights is None
-        and request.options == Options()
-        and isinstance(rows.input_eps, float)
-        and backend.has_float64
     )
 
 

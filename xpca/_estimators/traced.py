@@ -58,7 +58,7 @@ def map_rows(model: TracedModel, prepare: Prepare, X: Array) -> Array:
 
 def require_eager(*inputs: Any) -> None:
     """Refuse the inputs of a fit if it cannot read them, or would drop their tangents."""
-    for x in inputs:
+    for x in (x for x in inputs if x is not None):
         if not tracing.is_readable(x):
             raise TypeError(
                 "An estimator's fit reads the values of its data, and jit, vmap, jax.grad, "

@@ -1,7 +1,7 @@
 """`xpca.pca`: a PCA for each item of a batch.
 
 `arguments` checks the call, `prepare` centres and scales each item, a solver finds its axes, and
-`result` projects the rows on them. All of that runs in double precision of the device. There are
+`result` projects the rows on them. All of that runs in float64 where the device has it. There are
 two ways to a solver:
 
 - Where values can be read, `chunks` cuts up the batch, and `solvers.checked` tries the cheap

@@ -4,10 +4,10 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 from .._backends import HOST, Array, backend_of, move, tracing
+from .._data.moments import LEAST_WEIGHT
+from .._solvers.contract import FLOAT32, FLOAT64, Contract
 
-# Variance divides by the sum of the weights less 1. Weights that were normalized to sum to 1 may
-# pass that by rounding, which in half precision comes near 1%.
-LEAST_WEIGHT = 1.01
+NOT_DENSE = ("sparse", "sparse_csr", "nested")  # kinds of tensor
 
 
 class Options(NamedTuple):
@@ -18,8 +18,8 @@ class Options(NamedTuple):
     headroom: bool  # whether they are, while the work is in double precision
 
     @property
-    def eps(self) -> float:
-        return 2.0**-23 if self.single else 2.0**-52
+    def contract(self) -> Contract:
+        return FLOAT32 if self.single else FLOAT64
 
 
 def read(X: Any, k: Any, center: Any, standardize: Any, weights: Any) -> tuple[Array, Any, Options]:
@@ -53,7 +53,7 @@ def _type_name(x: Array) -> str:
 
 
 def _numbers(x: Any, name: str) -> Array:
-    if hasattr(x, "nnz") or any(getattr(x, f"is_{kind}", False) is True for kind in _NOT_DENSE):
+    if hasattr(x, "nnz") or any(getattr(x, f"is_{kind}", False) is True for kind in NOT_DENSE):
         raise TypeError(
             f"{name} must be a dense array. For sparse data use xpca.PCA, and for items of "
             "different lengths pad them and pass a mask as sample_weight."
@@ -65,9 +65,6 @@ def _numbers(x: Any, name: str) -> Array:
     if not any(kind in _type_name(x) for kind in ("bool", "int", "float", "complex")):
         raise ValueError(f"{name} must hold numbers, but has type {x.dtype}. Convert it first.")
     return x
-
-
-_NOT_DENSE = ("sparse", "sparse_csr", "nested")
 
 
 def _weights(given: Any, X: Array) -> Array:
@@ -97,8 +94,8 @@ def _beside(weights: Any, X: Array) -> Array:
     if not tracing.is_readable(X):
         return tracing.asarray(weights, like=X)
     weights = _numbers(weights, "sample_weight")
-    narrow = not tracing.has_float64(X) and "complex" not in _type_name(weights)
-    return move(weights, backend_of(X), xp.float32 if narrow else None)
+    single = not tracing.has_float64(X) and "complex" not in _type_name(weights)
+    return move(weights, backend_of(X), xp.float32 if single else None)
 
 
 def _check_values(weights: Array) -> None:

@@ -8,6 +8,7 @@ that involve a kept value. Being plain array operations, they serve every tracer
 
 from .. import steps
 from .._backends import Array, tracing
+from .._solvers.contract import TIE
 from .arguments import Options
 from .prepare import squared
 from .solvers import Spectrum
@@ -21,7 +22,7 @@ def attach(Z: Array, spectrum: Spectrum, options: Options) -> Spectrum:
     top = xp.where(squares[..., :1, None] > 0, squares[..., :1, None], 1.0)
     levels = xp.abs(squares[..., None, :]) / top
     kept_levels = levels.mT[..., :k, :]
-    inverse_gaps = _inverse_gaps(kept_levels, levels, options.eps)
+    inverse_gaps = _inverse_gaps(kept_levels, levels, options.contract.eps)
 
     kept = axes[..., :k, :]
     for _ in range(ORDER):
@@ -31,7 +32,7 @@ def attach(Z: Array, spectrum: Spectrum, options: Options) -> Spectrum:
         along = steps.project(residual, axes)
         kept = kept + (along * inverse_gaps) @ axes
         if axes.shape[-2] < axes.shape[-1]:  # a wide item is zero along all the remaining axes
-            beyond = _inverse_gaps(kept_levels, xp.zeros_like(kept_levels), options.eps)
+            beyond = _inverse_gaps(kept_levels, xp.zeros_like(kept_levels), options.contract.eps)
             kept = kept + (residual - along @ axes) * beyond
         kept = kept / xp.sqrt(1 + _variation(_squared_lengths(kept.mT)))[..., None]
     squares = squares[..., :k] + _variation(_squared_lengths(steps.project(Z, kept)))
@@ -45,7 +46,7 @@ def _inverse_gaps(a: Array, b: Array, eps: float) -> Array:
     on the span of the tied axes.
     """
     xp = tracing.namespace(a)
-    apart = xp.abs(xp.sqrt(a) - xp.sqrt(b)) > 8 * eps
+    apart = xp.abs(xp.sqrt(a) - xp.sqrt(b)) > TIE * eps
     return xp.where(apart, 1 / xp.where(apart, a - b, 1.0), 0.0)
 
 

@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 from .. import steps
 from .._backends import HOST, Array, tracing
+from .._data.moments import LEAST_WEIGHT
 from . import runs
-from .arguments import LEAST_WEIGHT, Options
+from .arguments import Options
 
 
 class Prepared(NamedTuple):
@@ -46,14 +47,14 @@ def prepare(X: Array, weights: Array, options: Options) -> Prepared:
     centered, offset = _center(counted - origin, shares)
 
     def weighted(rows: Array) -> Array:
-        return rows if weights is None else rows * _root(shares)
+        return rows if weights is None else rows * tracing.safe_sqrt(shares)
 
     scale = xp.ones_like(xp.abs(origin))
     if options.standardize:
         spread = weighted(centered)
         peak = 1.0 if options.headroom else _peak(spread, -2)
         squares = runs.column_sums(squared(spread / peak))
-        scale = xp.where(squares > 0, peak * _root(squares / divisor), scale)
+        scale = xp.where(squares > 0, peak * tracing.safe_sqrt(squares / divisor), scale)
 
     if not options.center:
         origin, offset = xp.zeros_like(origin), xp.zeros_like(offset)
@@ -73,7 +74,7 @@ def prepare(X: Array, weights: Array, options: Options) -> Prepared:
 
 def working_type(x: Array, single: bool) -> Any:
     xp = tracing.namespace(x)
-    if "complex" in str(x.dtype):
+    if tracing.is_complex(x):
         return xp.complex64 if single else xp.complex128
     return xp.float32 if single else xp.float64
 
@@ -81,7 +82,7 @@ def working_type(x: Array, single: bool) -> Any:
 def squared(x: Array) -> Array:
     """The squared magnitudes. Unlike `abs(x) ** 2`, they have every derivative at zero."""
     xp = tracing.namespace(x)
-    return xp.real(x * xp.conj(x)) if "complex" in str(x.dtype) else x * x
+    return xp.real(x * xp.conj(x)) if tracing.is_complex(x) else x * x
 
 
 def where(condition: Array, x: Array, other: Any) -> Array:
@@ -122,12 +123,4 @@ def _peak(x: Array, axis: Any) -> Array:
     xp = tracing.namespace(x)
     peak = xp.max(xp.abs(tracing.stop_gradient(x)), axis=axis, keepdims=True)
     least = float(xp.finfo(peak.dtype).smallest_normal)
-    return xp.where(
-        peak > 1 / least, 1 / least, xp.where(peak > 0, xp.where(peak < least, least, peak), 1.0)
-    )
-
-
-def _root(x: Array) -> Array:
-    """A square root whose derivative at zero is zero."""
-    xp = tracing.namespace(x)
-    return xp.where(x > 0, xp.sqrt(xp.where(x > 0, x, 1.0)), 0.0)
+    return xp.where(peak > 0, xp.clip(peak, least, 1 / least), 1.0)

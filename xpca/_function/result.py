@@ -32,8 +32,8 @@ def result(data: Prepared, spectrum: Spectrum, options: Options) -> PCAResult:
     # Which loadings tie for the sign depends on the precision, so it is chosen after rounding.
     components = steps._with_standard_signs(xp.astype(axes, working_type(axes, options.single)))
     # Single precision does for short sums, unless a tracer leaves it open to autocast and TF32.
-    narrow = axes.shape[-1] <= RUN and not tracing.is_traced(axes)
-    dtype = components.dtype if narrow else axes.dtype
+    short = axes.shape[-1] <= RUN and not tracing.is_traced(axes)
+    dtype = components.dtype if short else axes.dtype
     scores = steps.project(*(xp.astype(x, dtype, copy=False) for x in (data.rows, components)))
     squares = xp.where(squares < 0, 0.0, squares)[..., None, :]
     return PCAResult(

@@ -7,6 +7,7 @@ Work that is no more precise than its result cannot afford that.
 from .._backends import Array, tracing
 
 RUN = 128  # terms, over which a sum of equal values loses 20 eps at worst
+SHRINKING = 4  # of the rows at each level of a QR, at least
 
 
 def column_sums(A: Array) -> Array:
@@ -44,7 +45,7 @@ def left_svd(A: Array) -> tuple[Array, Array]:
 
 
 def _run_for(A: Array) -> int:
-    return max(RUN, 4 * A.shape[-1])  # so that each level leaves a quarter of the rows or fewer
+    return max(RUN, SHRINKING * A.shape[-1])
 
 
 def _split(A: Array, run: int) -> tuple[Array, Array]:

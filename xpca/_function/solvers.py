@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from .. import steps
 from .._backends import HOST, Array, backend_of, to_host, tracing
+from .._solvers.contract import FLOAT64, WORST_ROUNDINGS
 from . import runs, subspace
 from .arguments import Options
 
-# How far forming a product and solving it may move an eigenvalue, relative to the largest. BLAS
-# adds runs of about 384 terms, which lose 64 eps if the terms are equal. The rest is margin.
-ROUNDING = 256 * 2.0**-52
+# How far forming a product and solving it may move an eigenvalue, relative to the largest.
+ROUNDING = 4 * WORST_ROUNDINGS * FLOAT64.eps  # with a margin for the eigh
+RTOL_SHARE, FLOOR_SHARE = 0.1, 0.5  # of the contract's terms, that a method may use up
 
 
 class Spectrum(NamedTuple):
@@ -35,10 +36,9 @@ def checked(Z: Array, options: Options) -> Spectrum:
     xp, k = tracing.namespace(Z), options.k
 
     def allowed(squares: Array) -> Array:
-        """The errors that would use a tenth of the contract's relative term, or half its floor."""
-        rtol = 5e-5 if options.single else 1e-8
-        floor = (10 * options.eps) ** 2 - ROUNDING
-        return rtol / 5 * squares + floor * squares[:, :1, ...]
+        contract = options.contract
+        floor = contract.floor(FLOOR_SHARE) ** 2 - ROUNDING
+        return 2 * RTOL_SHARE * contract.rtol * squares + floor * squares[:, :1, ...]
 
     def iterate(Z: Array) -> tuple[Spectrum, Array]:
         squares, axes, converged = subspace.iterate(Z, k, allowed)

@@ -10,13 +10,22 @@ from collections.abc import Callable
 
 from .. import steps
 from .._backends import HOST, Array, backend_of, tracing
+from .._solvers.contract import FLOAT64
 
 SPARE = 8  # at least so many extra vectors, which widen the gap that sets the rate of convergence
+SPARE_SHARE = 0.25  # of k, if that is more
+WIDTH_STEP = 16  # vectors, since BLAS takes about as long for any fewer
+FEWEST_BLOCKS = 8  # in the shorter side; with fewer, a full eigh is quicker on a CPU
+FORMED_BLOCKS = 16  # in a side, up to which forming the matrix costs less than a few steps without
 BATCHED_SIDE = 32  # above this, PyTorch's CUDA eigh loops over the batch
 # The most that one round may stretch one direction of the block against another. The least of
 # them then keeps four digits in float64.
 STRETCH = 1e12
+CPU_BUDGET = 3  # products for each block in the side: about the cost of a full eigh
 GPU_BUDGET = 100  # products: enough for the nearly flat spectrum of noise
+AIM = 3  # times under the limit, since falling just short of it costs a whole round
+LEAST_RATE = 1e-9  # of convergence, which spares a division by zero
+ORTHONORMAL = 50 * FLOAT64.eps  # half of what the contract allows
 LOST = 2.0**-60  # a squared length below rounding, which spares a division by zero
 DEGREE = 16  # the highest in one round, after which a fresher estimate of the spectrum pays
 
@@ -25,7 +34,7 @@ def suits(Z: Array, k: int) -> bool:
     """Whether iterating should be quicker than a full `eigh` of each item."""
     if backend_of(Z).gpu and _width(k) <= BATCHED_SIDE < Z.shape[-1]:
         return True
-    return min(Z.shape[-2:]) >= 8 * _width(k)
+    return min(Z.shape[-2:]) >= FEWEST_BLOCKS * _width(k)
 
 
 def iterate(Z: Array, k: int, allowed: Callable[[Array], Array]) -> tuple[Array, Array, Array]:
@@ -50,9 +59,8 @@ def iterate(Z: Array, k: int, allowed: Callable[[Array], Array]) -> tuple[Array,
         squares, axes, image = _rayleigh_ritz(block, multiply)
         residuals = _lengths(image[:, :k, :] - squares[:, :k, :] * axes[:, :k, :])
         limits = allowed(squares[:, :k, :])
-        converged = xp.all(residuals <= limits, axis=-2, keepdims=True) & _are_orthonormal(
-            axes[:, :k, :]
-        )
+        converged = xp.all(residuals <= limits, axis=-2, keepdims=True)
+        converged = converged & _are_orthonormal(axes[:, :k, :])
         fresh = squares[:, :k, :], axes[:, :k, :], converged
         kept = tuple(xp.where(done, *pair) for pair in zip(kept or fresh, fresh, strict=True))
 
@@ -67,19 +75,19 @@ def iterate(Z: Array, k: int, allowed: Callable[[Array], Array]) -> tuple[Array,
 
 
 def _width(k: int) -> int:
-    """Vectors in the block: a multiple of 16, since BLAS takes about as long for any fewer."""
-    return 16 * math.ceil(max(k + SPARE, 1.25 * k) / 16)
+    """Vectors in the block."""
+    return WIDTH_STEP * math.ceil((k + max(SPARE, SPARE_SHARE * k)) / WIDTH_STEP)
 
 
 def _budget(Z: Array, width: int) -> int:
-    """Products to spend on an item before giving up: on a CPU, about the cost of a full `eigh`."""
-    return GPU_BUDGET if backend_of(Z).gpu else 3 * min(Z.shape[-2:]) // width
+    """Products to spend on an item before giving up."""
+    return GPU_BUDGET if backend_of(Z).gpu else CPU_BUDGET * min(Z.shape[-2:]) // width
 
 
 def _product_with(Z: Array, width: int) -> Callable[[Array], Array]:
     """The function that multiplies a block of rows by the product of Z with itself."""
     n, d = Z.shape[-2:]
-    if d <= min(n, 16 * width):  # forming it costs less than a few steps without it
+    if d <= min(n, FORMED_BLOCKS * width):
         scatter = steps.covariance(Z, divisor=1)
         return lambda block: block @ scatter
     adjoint = steps._adjoint(Z)
@@ -105,9 +113,8 @@ def _plan(squares: Array, residuals: Array, limits: Array) -> tuple[Array, Array
     top = xp.where(squares[:, :1, :] > 0, squares[:, :1, :], 1.0)
     edge = xp.maximum(squares[:, -1:, :], top / STRETCH)
     # Each degree multiplies a direction by about exp(rate), against those below the edge.
-    rates = xp.acosh(2 * xp.maximum(squares[:, :k, :], edge) / edge - 1) + 1e-9
-    # Aim at a third of the limit, since falling just short costs a whole round.
-    misses = xp.where(limits > 0, 3 * residuals / limits, math.inf)
+    rates = xp.acosh(2 * xp.maximum(squares[:, :k, :], edge) / edge - 1) + LEAST_RATE
+    misses = xp.where(limits > 0, AIM * residuals / limits, math.inf)
     needed = xp.max(xp.log(misses) / rates, axis=-2, keepdims=True)
     degrees = xp.minimum(xp.ceil(needed), xp.floor(math.log(STRETCH) / rates[:, :1, :]))
     return edge, xp.where(degrees > DEGREE, DEGREE, xp.where(degrees > 1, degrees, 1.0)), needed
@@ -131,11 +138,10 @@ def _filter(
 
 
 def _are_orthonormal(axes: Array) -> Array:
-    """Whether they are, to half the 100 eps that the contract allows in double precision."""
     xp = tracing.namespace(axes)
     identity = xp.eye(axes.shape[-2], dtype=axes.dtype, device=backend_of(axes).device)
     errors = xp.abs(steps.project(axes, axes) - identity)
-    return xp.all(errors <= 50 * 2.0**-52, axis=(-2, -1), keepdims=True)
+    return xp.all(errors <= ORTHONORMAL, axis=(-2, -1), keepdims=True)
 
 
 def _lengths(rows: Array) -> Array:

@@ -105,8 +105,7 @@ def _aim(request: Request, pairs: Eigenpairs) -> Array:
     """The error allowed in each wanted value: under the contract's, if its columns are small."""
     backend, (squares, _) = pairs.scaling.backend, pairs.column_sizes
     k, largest = request.wanted(pairs.values, pairs.scaling), abs(pairs.values[0]) ** 0.5
-    finest = (
-        largest * backend.eps(backend.double) / request.contract.eps
-    )  # that the device resolves
+    # The device's own precision sets a limit to that.
+    finest = largest * backend.eps(backend.double) / request.contract.eps
     beside = HOST.xp.minimum(largest, finest + OWN_COLUMNS * squares[:k] ** 0.5)
     return request.allowed(pairs.values[:k], beside)

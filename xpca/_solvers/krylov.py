@@ -69,7 +69,7 @@ def estimates(problem: Problem) -> Iterator[Estimate]:
 
 
 def _width(problem: Problem) -> int:
-    """Narrow blocks need fewer products in all; wide ones need fewer reads of the data."""
+    """Small blocks need fewer products in all; large ones need fewer reads of the data."""
     k, (least, more) = problem.likely_k, WIDTHS
     reading_dominates = problem.costs.read >= problem.costs.multiply
     width = more if reading_dominates and 2 * k > least + more else least

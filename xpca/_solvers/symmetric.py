@@ -17,7 +17,7 @@ from .linalg import eigh, orthonormalize
 from .request import Request
 
 CACHED_SIDE = 1024  # up to which a matrix stays in a CPU's cache from one step to the next
-WIDTHS = (8, 16, 32, 64, 128)  # of a block: narrow ones need fewer products, wide ones fewer steps
+WIDTHS = (8, 16, 32, 64, 128)  # of a block: small ones need fewer products, large ones fewer steps
 CHECKS = 4  # at least, in as many steps again as were expected
 FRACTION_BUDGET = 0.25  # of an eigh, to spend on finding out whether a fraction needs few pairs
 FLOAT32_EIGH = 0.65  # with its polish, against one in float64

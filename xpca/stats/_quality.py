@@ -60,7 +60,7 @@ def samples(pca: Model, X: Array) -> Samples:
         pieces = [(scores**2, xp.vecdot(rest, rest)[:, None]) for scores, rest in data.parts()]
         squares, q = (xp.concat(list(piece)) for piece in zip(*pieces, strict=True))
         del pieces
-        totals = data.put(xp.sum(data.widen(squares), axis=0))
+        totals = data.put(xp.sum(data.double(squares), axis=0))
         squares, q = xp.where(data.present, squares, xp.nan), xp.where(data.present, q, xp.nan)
         cos2 = _ratio(xp, squares, xp.sum(squares, axis=1, keepdims=True) + q)
         contributions = _ratio(xp, squares, totals / 100)
@@ -75,11 +75,11 @@ def samples(pca: Model, X: Array) -> Samples:
 def _correlations(data: Scaled) -> Array:
     if data.count < 2:
         raise ValueError(f"Correlations need at least 2 rows with values, but X has {data.count}.")
-    xp, axes, origin = data.xp, data.widen(data.axes), 0.0
+    xp, axes, origin = data.xp, data.double(data.axes), 0.0
     if data.pca.center:  # X need not be what was fitted, so it has a mean of its own
-        origin = sum(xp.sum(data.widen(rows), axis=0) for rows in data.blocks()) / data.count
+        origin = sum(xp.sum(data.double(rows), axis=0) for rows in data.blocks()) / data.count
     products = column_squares = score_squares = 0.0
-    for rows in map(data.widen, data.blocks(origin)):
+    for rows in map(data.double, data.blocks(origin)):
         scores = rows @ axes.T
         products = products + rows.T @ scores
         column_squares = column_squares + xp.sum(rows**2, axis=0)

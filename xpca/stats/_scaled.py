@@ -51,10 +51,8 @@ class Scaled:
 
     def parts(self) -> Iterator[tuple[Array, Array]]:
         """Each block as its (m, k) scores, and the (m, d) residuals that the components leave."""
-        xp, discards_nothing = (
-            self.xp,
-            not (self.deviations[-1] and float(self.pca.noise_variance_)),
-        )
+        xp = self.xp
+        discards_nothing = not (self.deviations[-1] and float(self.pca.noise_variance_))
         eps = float(max(xp.finfo(self.dtype).eps, np.finfo(to_host(self.pca.scale_).dtype).eps))
         for rows in self.blocks():
             scores = rows @ self.axes.T
@@ -66,7 +64,6 @@ class Scaled:
                 residuals = xp.where(real[:, None], residuals, 0.0)
             yield scores, residuals
 
-    def widen(self, x: Array) -> Array:
+    def double(self, x: Array) -> Array:
         """`x` in float64 if the device has it, because a float32 sum of many rows loses digits."""
-        types = self.xp.__array_namespace_info__().dtypes(device=self.backend.device)
-        return self.xp.astype(x, types.get("float64", self.dtype), copy=False)
+        return self.backend.cast(x, self.backend.double)

@@ -1,16 +1,15 @@
 """Kaiser's varimax rotation."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 
-import xpca
-
 from .._backends import Array, backend_of
+from .._errors import AccuracyWarning, warn
 from ._model import Model, deviations, plain
 
 _MAX_SWEEPS = 2_000  # loadings with a simple structure take about ten, and noise a few hundred
+_DIGITS = 2 / 3  # of the type's: well clear of rounding, at which the angles would never settle
 
 
 class Varimax(NamedTuple):
@@ -71,10 +70,9 @@ def _maximize(backend: Any, loadings: Array, live: Array) -> Array:
             rotation = cos * rotation + sin * xp.take(rotation, partner, axis=1)
         if xp.all(rotation == before):
             return rotation
-    warnings.warn(
+    warn(
         f"varimax did not converge in {_MAX_SWEEPS} sweeps. Rotate fewer components.",
-        xpca.AccuracyWarning,
-        stacklevel=3,
+        AccuracyWarning,
     )
     return rotation
 
@@ -82,8 +80,7 @@ def _maximize(backend: Any, loadings: Array, live: Array) -> Array:
 def _best_angles(xp: Any, x: Array, y: Array) -> Array:
     """Kaiser's angle for each column of `x` with that of `y`, or 0 if it would gain nothing."""
     u, v = x**2 - y**2, 2 * x * y
-    # Two thirds of the digits: well clear of rounding, at which the angles would never settle.
-    negligible = float(xp.finfo(x.dtype).eps) ** (2 / 3) * xp.sum(u**2 + v**2, axis=0)
+    negligible = float(xp.finfo(x.dtype).eps) ** _DIGITS * xp.sum(u**2 + v**2, axis=0)
     u, v = u - xp.mean(u, axis=0), v - xp.mean(v, axis=0)
     sine, cosine = xp.sum(2 * u * v, axis=0), xp.sum(u**2 - v**2, axis=0)
     settled = (abs(sine) <= negligible) & (cosine >= -negligible)

@@ -10,7 +10,7 @@ from ..._backends import Array, backend_of, move
 from ..._data.moments import Options
 from ..._data.sparse_formats import is_sparse
 from ..fitted import Fitted
-from ..pullback import Gradients, pull_back
+from .pullback import Gradients, pull_back
 
 
 def attach(model: Fitted, X: Array, weights: Any, options: Options) -> Fitted:

@@ -13,17 +13,17 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from .._backends import HOST, Array, DType, move, to_host
-from .._data.centered import Centered, Centering
-from .._data.moments import Options, Scaling
-from .._data.rows import Block, Rows
-from .._data.scan import scan_columns
-from .._errors import AccuracyWarning, warn
-from .._solvers.lanczos import Operator
+from ..._backends import HOST, Array, DType, move, to_host
+from ..._data.centered import Centered, Centering
+from ..._data.moments import Options, Scaling
+from ..._data.rows import Block, Rows
+from ..._data.scan import scan_columns
+from ..._errors import AccuracyWarning, warn
+from ..._solvers.contract import TIE
+from ..._solvers.lanczos import Operator
+from ..fitted import Fitted
 from . import resolvent
-from .fitted import Fitted
 
-TIE = 8  # roundings of the largest deviation, within which two variances cannot be told apart
 RESIDUALS = (1e-11, 1e-5)  # relative, for float64 and float32 results: near their own rounding
 STEEP = 1e-3  # of the first deviation; float32 products resolve a smaller one to under 4 digits
 

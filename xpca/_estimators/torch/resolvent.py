@@ -8,9 +8,9 @@ A thick restart bounds the memory, and keeps the leading pairs, whose small gaps
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._backends import HOST, Array, move, to_host
-from .._solvers.lanczos import Operator, bordered
-from .._solvers.linalg import eigh, orthonormalize
+from ..._backends import HOST, Array, move, to_host
+from ..._solvers.lanczos import Operator, bordered
+from ..._solvers.linalg import eigh, orthonormalize
 
 LEAST_WIDTH = 16  # of a block, since BLAS takes about as long for any fewer vectors
 LEAST_BLOCKS = 4  # held before a restart
