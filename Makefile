@@ -11,8 +11,10 @@ demo: $(VENV)/.demo
 activations: $(VENV)/.test
 	$(BIN)/python examples/activations.py --device $(or $(DEVICE),cpu)
 
+# Plugins that other packages bring would be imported again by every process.
 test: $(VENV)/.test
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 8
+	OMP_NUM_THREADS=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
+	  $(BIN)/python -m pytest -q -p xdist.plugin -n auto --maxprocesses 8 --dist worksteal
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

@@ -1,3 +1,5 @@
+import gc
+import os
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +10,9 @@ from . import backends
 
 ROOT = Path(__file__).parent.parent
 
+# The tests compile many small programs and run each once, so polishing their machine code is waste.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -17,6 +22,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection would walk through all the imported libraries
 
 
 def pytest_report_header():

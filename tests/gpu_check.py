@@ -11,6 +11,7 @@ from .backends import PLACES
 
 ROOT = Path(__file__).parent.parent
 TEST_SECONDS, BENCHMARK_SECONDS = 280, 180
+NO_PLUGINS = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}  # any that warns would fail the whole run
 
 
 def run(arguments, seconds, **variables):
@@ -27,14 +28,14 @@ def run(arguments, seconds, **variables):
 def run_tests():
     workers = min(12, os.cpu_count() or 1)
     options = ["-q", "--tb=line", "-rf", "-n", str(workers), "-k", "cuda or cupy"]
-    options += ["--continue-on-collection-errors", "-p", "no:benchmark"]  # it warns under xdist
+    options += ["--continue-on-collection-errors", "-p", "xdist.plugin"]
     files = [
         str(path)
         for path in sorted(ROOT.glob("tests/**/test_*.py"))
         if re.search(r"\bplace\b", path.read_text("utf-8")) and "plot" not in path.parts[-2]
     ]
     places = {"XPCA_ONLY": "cuda,cupy", "XPCA_REQUIRE": "cuda,cupy", "OMP_NUM_THREADS": "1"}
-    passed, output = run(["pytest", *options, *files], TEST_SECONDS, **places)
+    passed, output = run(["pytest", *options, *files], TEST_SECONDS, **places, **NO_PLUGINS)
     return passed, f"```text\n{output}\n```"
 
 

@@ -9,19 +9,20 @@ from .backends import to_numpy
 
 def prepared(X, weights=None, center=True, standardize=False):
     """The matrix whose SVD defines the answer."""
-    X = np.asarray(X, np.float64).reshape(-1, X.shape[-1])
+    single, X = X.dtype == np.float32, np.asarray(X, np.float64).reshape(-1, X.shape[-1])
     w = np.ones(len(X)) if weights is None else np.asarray(weights, np.float64)
-    X, w = X[w > 0], w[w > 0]
+    X, w = (X, w) if weights is None else (X[w > 0], w[w > 0])
     centered = X - X[np.argmax(w)]
-    for _ in range(2):
-        # NumPy adds pairwise only along a contiguous axis.
-        centered = centered - np.multiply(centered.T, w, order="C").sum(axis=1) / w.sum()
+    for _ in range(1 if single else 2):
+        # float64's contract needs pairwise sums, which NumPy makes only along a contiguous axis.
+        sums = w @ centered if single else np.multiply(centered.T, w, order="C").sum(axis=1)
+        centered -= sums / w.sum()
     Z = centered if center else X
     if standardize:
         peak = np.where(centered.any(axis=0), np.abs(centered).max(axis=0), 1)
         scale = peak * np.sqrt(w @ (centered / peak) ** 2 / (w.sum() - 1))
         Z = Z / np.where(scale > 0, scale, 1)
-    return Z * np.sqrt(w)[:, None]
+    return Z if weights is None else Z * np.sqrt(w)[:, None]
 
 
 def bound(reference, dtype):
@@ -44,7 +45,7 @@ def misses(pca, X, weights=None):
     if pca.feature_weight is not None:
         Z = Z * np.sqrt(to_numpy(pca.feature_weight))
     values, components = to_numpy(pca.singular_values_), to_numpy(pca.components_)
-    dtype, k, unit = components.dtype, len(values), np.abs(Z).max() or 1.0
+    dtype, k, unit = components.dtype, len(values), max(Z.max(), -Z.min()) or 1.0
     Z, values = Z / unit, values.astype(float) / unit
     if dtype == np.float32:  # a float64 product is good to 1e-8, and far quicker
         tall = Z if len(Z) >= Z.shape[1] else Z.T

@@ -17,7 +17,7 @@ pretend_cuda = pytest.importorskip("tests.pretend_cuda")
 on_cuda = pytest.mark.places(where=lambda place: place.name.endswith("cuda"))
 pretending = pytest.mark.skipif(not PLACES["pretend-cuda"].available(), reason="a card is here")
 CONSUMER = (8, 6)  # its slow float64 makes tensor cores pay on a small matrix
-ROWS, COLUMNS = 9000, 1024
+ROWS, COLUMNS = 4500, 1024  # two whole runs of a product, and a remainder
 
 
 @cache
@@ -74,7 +74,7 @@ def test_tensor_cores_that_round_a_hundred_times_worse_cost_only_time(precision,
     X = torch.from_numpy(hard("gaussian")).to(precision)
     with pretend_cuda.card(capability=CONSUMER, truncation=100) as bill:
         data = X.cuda()
-        pca = IncrementalPCA(32).fit(data.split(4500)) if stream else PCA(32).fit(data)
+        pca = IncrementalPCA(32).fit(data.split(ROWS // 2)) if stream else PCA(32).fit(data)
         assert bill.busy["half product"]
         assert_contract(pca, X.float().numpy())
 
@@ -90,7 +90,7 @@ def test_an_older_card_gets_no_half_precision_product():
 @on_cuda
 def test_a_half_precision_stream_stays_on_tensor_cores(place):
     X = place(hard("gaussian")).bfloat16()
-    first, *others = X.split(4500)
+    first, *others = X.split(ROWS // 2)
     pca = IncrementalPCA(32).partial_fit(first)
     for batch in others:
         with HalfProducts() as products:
@@ -201,7 +201,7 @@ def test_large_cupy_arrays(place, slow_float64, precision, with_torch, monkeypat
     import cupy
 
     monkeypatch.setattr("xpca._backends.cupy._torch_with_cuda", lambda: with_torch)
-    tensor = torch.from_numpy(hard("gaussian")).to("cuda", getattr(torch, precision))
+    tensor = torch.from_numpy(hard("gaussian", 9000)).to("cuda", getattr(torch, precision))
     X, values = cupy.from_dlpack(tensor), to_numpy(tensor.float())
     with HalfProducts() as products:
         fits = PCA(32).fit(X), IncrementalPCA(32).fit([X[:4400], X[4400:8900], X[8900:]])

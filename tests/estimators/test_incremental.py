@@ -182,3 +182,10 @@ def test_a_small_batch_with_overflowing_weights_is_refused_at_once(iris):
     with pytest.raises(ValueError, match="too large"):
         pca.partial_fit(iris[:9], sample_weight=np.full(9, 1e308))
     assert_contract(pca, iris)
+
+
+def test_a_float32_batch_keeps_a_float64_stream_to_its_contract(rng):
+    first, second = np.split(decaying(rng, 8000, 200), 2)
+    second = second.astype("float32")
+    pca = IncrementalPCA(4).partial_fit(first).partial_fit(second)
+    assert_contract(pca, np.vstack([first, second]))

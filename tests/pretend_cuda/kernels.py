@@ -12,6 +12,8 @@ SOLVERS = {"_linalg_eigh", "_linalg_svd"}
 WAITS = {"_local_scalar_dense", "nonzero", "equal", "_linalg_check_errors", *SOLVERS}
 TERMS_PER_CUT = 16  # a tensor core cuts its sum towards zero after so many
 TERMS_AT_ONCE = 1024  # whose cuts are emulated together
+SIGN_AND_EXPONENT = -(2**23)  # the bits of a float32 that round it down to a power of two
+HALF_UNIT = 2.0**-24  # in the last place, of that power
 TF32_MASK = -(2**13)  # keeps 10 of float32's 23 bits
 
 
@@ -69,9 +71,9 @@ class Kernels(TorchDispatchMode):
         total = torch.zeros(())
         for left, right in zip(a.split(TERMS_AT_ONCE, -1), b.split(TERMS_AT_ONCE, -2), strict=True):
             before, total = total, total + left @ right
-            mantissa, exponent = torch.frexp((before + total) / 2)
+            power_of_two = before.add(total).mul_(0.5).view(torch.int32) & SIGN_AND_EXPONENT
             cuts = self.truncation * left.shape[-1] / TERMS_PER_CUT
-            total -= torch.ldexp(mantissa.sign(), exponent - 25) * cuts
+            total.sub_(power_of_two.view(torch.float32), alpha=cuts * HALF_UNIT)
         return total
 
 

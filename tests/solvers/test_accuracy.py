@@ -14,6 +14,7 @@ from ..reference import assert_contract, massive, misses, prepared, with_spectru
 from .hard_inputs import hard_input
 
 ZERO_FLOOR = 1e-6  # of the largest singular value: docs/method.md's, for a float64 stream
+DOUBTFUL = 1e-4  # and the share below which it may warn
 
 
 def fit_recording(fit):
@@ -34,7 +35,9 @@ def test_the_sweep(seed):
     errors, reference = misses(stream, X)
     if warned:
         assert errors.max() >= 0.01, name
-        assert_allclose(stream.singular_values_[0], reference[0] * unit(stream, X), rtol=5e-5)
+        assert (errors[reference[:k] > DOUBTFUL * reference[0]] <= 1).all(), name
+        values = stream.singular_values_ / unit(stream, X)
+        assert_allclose(values, reference[:k], atol=ZERO_FLOOR * reference[0], err_msg=name)
     else:
         zeroed = (stream.singular_values_ == 0) & (reference[:k] < ZERO_FLOOR * reference[0])
         assert (errors[~(zeroed & (X.dtype == np.float64))] <= 1).all(), name

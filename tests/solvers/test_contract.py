@@ -68,6 +68,14 @@ def test_every_direct_solver_meets_the_contract(place, dtype, solver, case, rng)
 
 
 @pytest.mark.parametrize("case", INPUTS)
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+def test_the_covariance_meets_the_contract_even_where_auto_would_leave_it(precision, case, rng):
+    make, k = INPUTS[case]
+    X = make(rng).astype(precision)
+    assert_contract(PCA(k, svd_solver="covariance_eigh").fit(X), X)
+
+
+@pytest.mark.parametrize("case", INPUTS)
 def test_krylov_meets_the_contract(place, dtype, case, monkeypatch, rng):
     """Each input is tiled until it is large enough to iterate on, and its columns are scaled."""
     make, k = INPUTS[case]

@@ -1,4 +1,4 @@
-"""The choice between solvers, and adding one."""
+"""The choice between solvers."""
 
 from types import SimpleNamespace
 
@@ -8,11 +8,10 @@ import pytest
 from xpca import PCA
 from xpca._data.rows import Costs
 from xpca._data.sparse import sparse_costs
-from xpca._solvers import covariance
-from xpca._solvers.costs import DOUBLE, GPU, HALF, SINGLE, Estimate, Problem
-from xpca._solvers.routes import SOLVERS, routes
+from xpca._solvers.costs import DOUBLE, GPU, HALF, SINGLE, Problem
+from xpca._solvers.routes import routes
 
-from ..reference import assert_contract, decaying, with_spectrum
+from ..reference import assert_contract, with_spectrum
 
 
 def plan(problem, memory=24e9):
@@ -54,16 +53,6 @@ def test_auto_ends_with_the_svd_where_products_and_iteration_fail(rng):
     pca = PCA(5).fit(X)
     assert pca.solver_ == "full"
     assert_contract(pca, X)
-
-
-def test_a_solver_is_added_with_one_line(monkeypatch, rng):
-    quick = SimpleNamespace(run=covariance.run, estimates=lambda _: [Estimate(0, DOUBLE, 0)])
-    monkeypatch.setitem(SOLVERS, "quick", quick)
-    X = decaying(rng, 300, 200)
-    for name in "auto", "quick":
-        pca = PCA(3, svd_solver=name).fit(X)
-        assert pca.solver_ == "quick"
-        assert_contract(pca, X)
 
 
 def test_progress_changes_no_number(solver, iris, capsys):

@@ -138,7 +138,7 @@ def fit_rows(rows: Rows, request: Request, solver: str) -> Fitted:
         if rows.present is not None and (count := rows.backend.xp.count_nonzero(rows.present)):
             request.check_shape(int(count), rows.shape[1])
         fitted = None
-        if solver in ("auto", "covariance_eigh") and textbook.suits(rows, request):
+        if solver in ("auto", "covariance_eigh"):
             fitted = _data.within_memory(partial(textbook.fit, request=request), rows)
         if fitted is None:
             spectrum, solver = solve(rows, request, solver)

@@ -22,24 +22,10 @@ TALL_ASPECT = 2  # `Fitted.of`'s aspect is less than this, for more rows than co
 VARIANCES = (1e-30, 1e30)  # a total within these needs no rescaling, even in float32
 
 
-def suits(rows: Rows, request: Request) -> bool:
-    backend, (n, d) = rows.backend, rows.shape
-    elements, columns = LIMITS["gpu" if backend.gpu else "cpu"]
-    return (
-        isinstance(rows, DenseRows)
-        and d < n
-        and d <= columns
-        and n * d <= min(elements, rows.block_size)
-        and rows.weights is None
-        and (request.k is not None or request.n_components is None)
-        and request.options == Options()
-        and isinstance(rows.input_eps, float)
-        and backend.has_float64
-    )
-
-
 def fit(rows: Rows, request: Request) -> Fitted | None:
-    """None if the check fails."""
+    """None if the input is not of that kind, or if the check fails."""
+    if not _is_small_and_plain(rows, request):
+        return None
     backend, xp, (n, d), k = rows.backend, rows.backend.xp, rows.shape, request.k or rows.shape[1]
     if rows.progress is not None:
         rows.progress.reset(total=n)
@@ -83,6 +69,22 @@ def fit(rows: Rows, request: Request) -> Fitted | None:
         float(n),
         "covariance_eigh",
         rows.origin.empty,
+    )
+
+
+def _is_small_and_plain(rows: Rows, request: Request) -> bool:
+    backend, (n, d) = rows.backend, rows.shape
+    elements, columns = LIMITS["gpu" if backend.gpu else "cpu"]
+    return (
+        isinstance(rows, DenseRows)
+        and d < n
+        and d <= columns
+        and n * d <= min(elements, rows.block_size)
+        and rows.weights is None
+        and (request.k is not None or request.n_components is None)
+        and request.options == Options()
+        and isinstance(rows.input_eps, float)
+        and backend.has_float64
     )
 
 
