@@ -11,10 +11,14 @@ demo: $(VENV)/.demo
 activations: $(VENV)/.test
 	$(BIN)/python examples/activations.py --device $(or $(DEVICE),cpu)
 
-# Plugins that other packages bring would be imported again by every process.
+# Each worker gets one core and no plugins of other packages. It keeps the memory that it frees,
+# since on a virtual machine taking it back from the system costs a seventh of the time.
+test: export OMP_NUM_THREADS = 1
+test: export PYTEST_DISABLE_PLUGIN_AUTOLOAD = 1
+test: export MALLOC_MMAP_THRESHOLD_ = 1000000000
+test: export MALLOC_TRIM_THRESHOLD_ = 1000000000
 test: $(VENV)/.test
-	OMP_NUM_THREADS=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
-	  $(BIN)/python -m pytest -q -p xdist.plugin -n auto --maxprocesses 8 --dist worksteal
+	$(BIN)/python -m pytest -q -p xdist.plugin -n auto --maxprocesses 8 --dist worksteal
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

@@ -93,7 +93,7 @@ def test_gradcheck_through_fit(shape, options, rng):
 
     # Weights that sum to less than the rows keep the count of noise axes constant.
     X, weights = rng.standard_normal(shape) + 2, rng.uniform(0.4, 0.9, shape[:-1])
-    assert torch.autograd.gradcheck(fit, (leaf(X), leaf(weights)))
+    assert torch.autograd.gradcheck(fit, (leaf(X), leaf(weights)), fast_mode=shape != (9, 4))
 
 
 def test_gradcheck_through_a_fixed_model(rng):

@@ -24,7 +24,7 @@ class Kernels(TorchDispatchMode):
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         kwargs, name = kwargs or {}, op.overloadpacket.__name__
-        inputs = tensors(args, {key: value for key, value in kwargs.items() if key != "out"})
+        inputs = tensors(args, [value for key, value in kwargs.items() if key != "out"])
         if not any(map(on_card, inputs)):
             if name in SOLVERS:
                 self.bill.factor_on_host(args[0].shape)

@@ -3,7 +3,6 @@
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_leaves
 
 CUDA = torch.device("cuda", 0)
 CLAIMS = {"device": CUDA, "is_cuda": True, "is_cpu": False}
@@ -53,8 +52,15 @@ class Places(TorchFunctionMode):
             return marked(tensor.clone(), to_card)
 
 
-def tensors(*trees):
-    return [leaf for leaf in tree_leaves(trees) if isinstance(leaf, torch.Tensor)]
+def tensors(*nested):
+    """Those among some values, lists and tuples."""
+    found = []
+    for x in nested:
+        if isinstance(x, list | tuple):
+            found += tensors(*x)
+        elif isinstance(x, torch.Tensor):
+            found.append(x)
+    return found
 
 
 def on_card(tensor):

@@ -1,7 +1,7 @@
 """Arrays under a compiler, `vmap` or automatic differentiation.
 
 `backend_of` needs a real device, and caches what it finds, so it cannot be traced. Everything here
-can. Libraries are found through `sys.modules`, and none is imported.
+can. No library is imported unless the user has imported it.
 """
 
 import sys
@@ -23,7 +23,7 @@ def namespace(x: Array) -> Any:
     """The array API namespace of `x`."""
     if isinstance(x, np.ndarray):
         return np  # which needs no wrapper
-    if _library(x, "torch", "Tensor"):
+    if _torch_of(x):
         import array_api_compat.torch as xp  # the compiler warns of `array_namespace`'s cache
 
         return xp
@@ -37,7 +37,7 @@ def is_readable(x: Any) -> bool:
     """
     if isinstance(x, np.ndarray):
         return True
-    if torch := _library(x, "torch", "Tensor"):
+    if torch := _torch_of(x):
         return not (
             torch.compiler.is_compiling()  # first, since the compiler cannot trace the others
             or torch.jit.is_tracing()
@@ -46,7 +46,7 @@ def is_readable(x: Any) -> bool:
             or isinstance(x, torch._subclasses.FakeTensor)
             or x.is_meta
         )
-    if jax := _library(x, "jax", "Array"):
+    if jax := _jax_of(x):
         return not any(isinstance(y, jax.core.Tracer) for y in (x, jax.numpy.negative(1)))
     return True
 
@@ -61,19 +61,19 @@ def is_traced(x: Any) -> bool:
 
 def is_differentiated(x: Any) -> bool:
     """Whether PyTorch's autograd follows `x`, in reverse or forward mode."""
-    torch = _library(x, "torch", "Tensor")
+    torch = _torch_of(x)
     return bool(torch) and ((x.requires_grad and torch.is_grad_enabled()) or has_tangent(x))
 
 
 def has_tangent(x: Any) -> bool:
     """Whether `x` is a dual tensor of PyTorch's forward mode."""
-    torch = _library(x, "torch", "Tensor")
+    torch = _torch_of(x)
     return bool(torch) and torch.autograd.forward_ad.unpack_dual(x).tangent is not None
 
 
 def is_compiling() -> bool:
     """Whether `torch.compile` or `torch.export` is tracing this call."""
-    torch = sys.modules.get("torch")
+    torch = _torch()
     return torch is not None and torch.compiler.is_compiling()
 
 
@@ -82,7 +82,7 @@ def uncompiled(function: Callable[P, T]) -> Callable[P, T]:
 
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        torch = sys.modules.get("torch")
+        torch = _torch()
         # The compiler runs some frames as they are, and still watches for those that they call.
         if torch and (is_compiling() or torch._C._dynamo.eval_frame.get_eval_frame_callback()):
             return torch.compiler.disable(function)(*args, **kwargs)
@@ -93,22 +93,21 @@ def uncompiled(function: Callable[P, T]) -> Callable[P, T]:
 
 def same_library(x: Any, y: Any) -> bool:
     """Whether both are PyTorch's arrays, or both JAX's."""
-    kinds = ("torch", "Tensor"), ("jax", "Array")
-    return any(_library(x, *kind) and _library(y, *kind) for kind in kinds)
+    return any(library_of(x) and library_of(y) for library_of in (_torch_of, _jax_of))
 
 
 def asarray(x: Any, like: Array) -> Array:
     """Host data or an array of its library, where a traced array `like` can be combined with it."""
-    if torch := _library(like, "torch", "Tensor"):
+    if torch := _torch_of(like):
         return torch.as_tensor(x, device=like.device)
     return namespace(like).asarray(x)  # JAX moves an uncommitted array to where it is used
 
 
 def stop_gradient(x: Array) -> Array:
     """`x` as a constant, to derivatives of every order and in either mode."""
-    if _library(x, "torch", "Tensor"):
+    if _torch_of(x):
         return x.detach()
-    if jax := _library(x, "jax", "Array"):
+    if jax := _jax_of(x):
         return jax.lax.stop_gradient(x)
     return x
 
@@ -121,9 +120,9 @@ def safe_sqrt(x: Array) -> Array:
 
 def has_float64(x: Array) -> bool:
     """Whether the device of `x` computes in float64."""
-    if _library(x, "torch", "Tensor"):
+    if _torch_of(x):
         return x.device.type != "mps"
-    if jax := _library(x, "jax", "Array"):
+    if jax := _jax_of(x):
         return jax.config.jax_enable_x64
     info = namespace(x).__array_namespace_info__()
     return "float64" in info.dtypes(device=compat.device(x))
@@ -147,22 +146,47 @@ def exact(x: Array) -> AbstractContextManager[Any]:
     Unlike a back end's `exact`, it leaves PyTorch's TF32 switch alone. A compiled graph would read
     that only when it runs, and float64 does not obey it.
     """
-    torch = _library(x, "torch", "Tensor")
+    torch = _torch_of(x)
     if torch and not x.is_meta and torch.is_autocast_enabled(x.device.type):
         return torch.autocast(x.device.type, enabled=False)
-    if jax := _library(x, "jax", "Array"):
+    if jax := _jax_of(x):
         return jax.default_matmul_precision("highest")
     return nullcontext()
 
 
 def svd(x: Array) -> tuple[Array, Array, Array]:
     """The thin SVD, by the most precise method that the library has."""
-    if (torch := _library(x, "torch", "Tensor")) and x.is_cuda:
+    if (torch := _torch_of(x)) and x.is_cuda:
         return torch.linalg.svd(x, full_matrices=False, driver="gesvd")  # and not Jacobi's
     return namespace(x).linalg.svd(x, full_matrices=False)
 
 
-def _library(x: Any, module: str, array_type: str) -> Any:
-    """That module, if `x` is one of its arrays."""
-    library = sys.modules.get(module)
-    return library if library and isinstance(x, getattr(library, array_type)) else None
+def _torch_of(x: Any) -> Any:
+    """PyTorch, if `x` is one of its arrays."""
+    torch = _torch()
+    return torch if torch and isinstance(x, torch.Tensor) else None
+
+
+def _jax_of(x: Any) -> Any:
+    if not _is_imported("jax"):
+        return None
+    import jax
+
+    return jax if isinstance(x, jax.Array) else None
+
+
+def _torch() -> Any:
+    if not _is_imported("torch"):
+        return None
+    import torch
+
+    return torch
+
+
+def _is_imported(library: str) -> bool:
+    return sys.modules.get(library) is not None
+
+
+# This is `torch.compiler.assume_constant_result`. Without it the compiler takes in every entry of
+# `sys.modules`, which can take seconds for each function that it compiles.
+_is_imported._dynamo_marked_constant = True  # type: ignore[attr-defined]
