@@ -1,10 +1,13 @@
 """The accuracy contract, checked against a float64 SVD that shares no code with xpca."""
 
+import hashlib
 import tracemalloc
 
 import numpy as np
 
 from .backends import to_numpy
+
+KNOWN = {}  # singular values by matrix, since each solver and back end meets the same ones
 
 
 def prepared(X, weights=None, center=True, standardize=False):
@@ -47,14 +50,20 @@ def misses(pca, X, weights=None):
     values, components = to_numpy(pca.singular_values_), to_numpy(pca.components_)
     dtype, k, unit = components.dtype, len(values), max(Z.max(), -Z.min()) or 1.0
     Z, values = Z / unit, values.astype(float) / unit
-    if dtype == np.float32:  # a float64 product is good to 1e-8, and far quicker
-        tall = Z if len(Z) >= Z.shape[1] else Z.T
-        reference = np.sqrt(np.maximum(np.linalg.eigvalsh(tall.T @ tall)[::-1], 0))
-    else:
-        reference = singular_values(Z)
+    reference = _reference(Z, dtype)
     lengths = np.linalg.norm(components.astype(float) @ Z.T, axis=1)
     errors = np.maximum(abs(values - reference[:k]), abs(lengths - values))
     return errors / (bound(reference, dtype)[:k] + 1e-300), reference
+
+
+def _reference(Z, dtype):
+    key = Z.shape, dtype, hashlib.sha256(np.ascontiguousarray(Z)).digest()
+    if key not in KNOWN and dtype == np.float32:  # a float64 product is good to 1e-8, and quicker
+        tall = Z if len(Z) >= Z.shape[1] else Z.T
+        KNOWN[key] = np.sqrt(np.maximum(np.linalg.eigvalsh(tall.T @ tall)[::-1], 0))
+    elif key not in KNOWN:
+        KNOWN[key] = singular_values(Z)
+    return KNOWN[key].copy()
 
 
 def assert_contract(pca, X, weights=None):
