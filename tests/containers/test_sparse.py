@@ -10,7 +10,7 @@ from xpca._data.sparse import scatter_costs
 
 from .. import backends
 from ..backends import to_numpy
-from ..reference import assert_contract, peak_bytes, prepared
+from ..reference import assert_contract, peak_bytes, prepared, singular_values
 
 
 def tensor(place, layout):
@@ -121,6 +121,16 @@ def test_nan_is_located(kind, rng):
 def test_integers_and_empty_matrices(dtype, solver, rng):
     for X in counts(rng, 100, 20).astype(dtype), np.zeros((100, 20), dtype):
         assert_contract(PCA(3, svd_solver=solver).fit(scipy.sparse.csr_array(X)), X)
+
+
+@pytest.mark.parametrize("kind", LIBRARIES)
+@pytest.mark.parametrize("size", [1, 1e303])
+def test_the_mean_of_repeated_float64_rows_leaves_no_trace(kind, size, rng):
+    rows, picks = rng.standard_normal((6, 20)), np.sort(rng.integers(6, size=6000))
+    pca = PCA(8).fit(FORMATS[kind](rows[picks] * size))
+    values = pca.singular_values_ / size
+    assert_allclose(to_numpy(values[:5]), singular_values(prepared(rows[picks]))[:5], rtol=1e-8)
+    assert (values[5:] <= 20 * np.finfo(float).eps * values[0]).all()
 
 
 def test_duplicate_entries_add_up_and_the_input_is_untouched():

@@ -188,11 +188,14 @@ def _sums(part: Rows, dtype: DType, shift: Array, unit: Array, products: bool) -
 
 
 def _mean_magnitudes(rows: Rows) -> Array:
-    n, double = rows.shape[0], rows.backend.double
-    roots = rows.root_weights(double)
-    return replace(rows, progress=None).reduce_blocks(
-        lambda where, block: _weighted(block, roots, where).map(abs).column_sums() / n, double
-    )
+    backend, n, roots = rows.backend, rows.shape[0], rows.root_weights(rows.backend.double)
+
+    def one_block(where: slice, block: Block) -> Array:
+        shape = where.stop - where.start, 1
+        shares = backend.xp.full(shape, 1 / n, dtype=backend.double, device=backend.device)
+        return _weighted(block, roots, where).map(abs).transpose_times(shares)[:, 0]
+
+    return replace(rows, progress=None).reduce_blocks(one_block, backend.double)
 
 
 def _weighted(block: Block, roots: Array, where: slice) -> Block:

@@ -18,6 +18,7 @@ DENSE_ROWS = 4  # times d: the rows, once made dense, that outweigh adding their
 GPU_DENSE_SIZE = 2**24  # elements to make dense at a time, which keep a GPU busy
 PANEL_WIDTH = 256  # columns of a dense panel that stays in cache
 FEWEST_PANELS = 4  # with fewer, their triangle is most of the square
+SPLITTER = 2.0**27 + 1  # Veltkamp's, which cuts a float64 into two halves of its digits
 
 # Measured times for a stored entry, as multiples of those for an element of a dense array.
 READ_COST = 6
@@ -104,13 +105,15 @@ class Sparse(ABC):
         return self.plus(type(self)(self.backend, values, columns, starts, self.shape))
 
     def column_sums(self) -> Array:
-        backend = self.backend
-        ones = backend.xp.ones((self.shape[0], 1), dtype=backend.double, device=backend.device)
-        # Sparse kernels add one term at a time, so their long sums need double precision.
-        return self.astype(backend.double).transpose_times(ones)[:, 0]
+        # Sparse kernels add one term at a time. In float64, that is exact for half its digits.
+        if self.dtype != self.backend.double:
+            return self._sums_of(self.values)
+        high = self.values * SPLITTER
+        high -= high - self.values
+        return self._sums_of(high) + self._sums_of(self.values - high)
 
     def column_moments(self) -> tuple[Array, Array]:
-        return self.column_sums(), self.map(lambda values: values * values).column_sums()
+        return self.column_sums(), self._sums_of(self.values * self.values)
 
     def scatter(self) -> Array:
         backend, (n, d) = self.backend, self.shape
@@ -139,6 +142,13 @@ class Sparse(ABC):
 
         fold_map(list, fill, lefts, threads)
         return scatter
+
+    def _sums_of(self, values: Array) -> Array:
+        backend = self.backend
+        ones = backend.xp.ones((self.shape[0], 1), dtype=backend.double, device=backend.device)
+        return replace(self, values=backend.cast(values, backend.double)).transpose_times(ones)[
+            :, 0
+        ]
 
     def _at_entries(self, term: Array) -> Array:
         """The value of a single row or column at each stored entry."""
