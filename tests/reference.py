@@ -15,15 +15,18 @@ def prepared(X, weights=None, center=True, standardize=False):
     single, X = X.dtype == np.float32, np.asarray(X, np.float64).reshape(-1, X.shape[-1])
     w = np.ones(len(X)) if weights is None else np.asarray(weights, np.float64)
     X, w = (X, w) if weights is None else (X[w > 0], w[w > 0])
+
+    def total(rows):
+        # float64's contract needs pairwise sums, which NumPy makes only along a contiguous axis.
+        return w @ rows if single else np.multiply(rows.T, w, order="C").sum(axis=1)
+
     centered = X - X[np.argmax(w)]
     for _ in range(1 if single else 2):
-        # float64's contract needs pairwise sums, which NumPy makes only along a contiguous axis.
-        sums = w @ centered if single else np.multiply(centered.T, w, order="C").sum(axis=1)
-        centered -= sums / w.sum()
+        centered -= total(centered) / w.sum()
     Z = centered if center else X
     if standardize:
         peak = np.where(centered.any(axis=0), np.abs(centered).max(axis=0), 1)
-        scale = peak * np.sqrt(w @ (centered / peak) ** 2 / (w.sum() - 1))
+        scale = peak * np.sqrt(total((centered / peak) ** 2) / (w.sum() - 1))
         Z = Z / np.where(scale > 0, scale, 1)
     return Z if weights is None else Z * np.sqrt(w)[:, None]
 

@@ -41,11 +41,8 @@ class Fitted:
     def of(
         cls, spectrum: Spectrum, solver: str, single: bool, input_eps: Array, like: Array
     ) -> "Fitted":
-        scaling, moments, backend = (
-            spectrum.scaling,
-            spectrum.scaling.moments,
-            spectrum.scaling.backend,
-        )
+        scaling, backend = spectrum.scaling, spectrum.scaling.backend
+        moments = scaling.moments
         xp, dtype, (d, k) = backend.xp, backend.float_type(single), spectrum.vectors.shape
         upload = HOST.xp.array([spectrum.values, spectrum.values * spectrum.resolved])
         upload = backend.asarray(upload, backend.double)

@@ -91,7 +91,8 @@ class IncrementalPCA(Model):
             if not resolved and not stream:  # an array can be read again
                 with autograd.paused(X):
                     rows = _data.read(X, sample_weight, progress=bar)
-                    fitted, resolved = fit_rows(rows, request, "auto"), True
+                    with rows.backend.exact():
+                        fitted, resolved = fit_rows(rows, request, "auto"), True
         _warn_unless(resolved)
         with self._lock:
             self._stream, self._names = fresh._stream, fresh._names

@@ -20,12 +20,12 @@ def map_rows(
     X: Array,
     prepare: Prepare,
     gives: str,
-    check_columns: Callable[[int, Names], None],
+    check: Callable[[int, Names], None],
     finite: bool = False,
 ) -> Array:
     """Map each row of `X` to the "d" or "k" values that `prepare` gives, or to one for "".
 
-    With `finite`, a row that holds NaN or infinity is refused.
+    `check` sees the count and names of the columns. With `finite`, NaN and infinity are refused.
     """
     k, d = model.components.shape
     trailing = {"k": (k,), "d": (d,), "": ()}[gives]
@@ -35,15 +35,14 @@ def map_rows(
         flows = autograd.flows(table.values, *recorded)
         natively = flows or backend_of(table.values).gpu
         rows = _data.read(table, natively=natively, allow_empty=not k)
-        check_columns(rows.shape[1], rows.names)
+        check(rows.shape[1], rows.names)
         backend, xp = rows.backend, rows.backend.xp
         with backend.exact():
             function = prepare(model.to(backend, rows.dtype), rows)
             # A graph keeps every block anyway. Anything but scores takes d dense values a row.
             least = max(1, rows.shape[0]) if flows else LEAST_HEIGHT
-            result = rows.map(
-                function, trailing, least=least, width=d if flows or gives != "k" else None
-            )
+            width = d if flows or gives != "k" else None
+            result = rows.map(function, trailing, least=least, width=width)
             # A NaN or infinity in a row spreads to its results, which are quicker to search.
             if finite and not xp.isfinite(xp.sum(result)):
                 replace(rows, start=first_row).require_finite()

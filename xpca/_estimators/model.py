@@ -56,9 +56,8 @@ class Model(Attributes, Transformer, ABC):
     def impute(self, X: Array) -> Array:
         """`X` with its NaN and masked entries filled by the model, and the others untouched."""
         model, check = self._for_variances(), self._column_check(self.n_features_in_)
-        return keeping_labels(
-            lambda X: mapping.map_rows(model, X, filling.to_imputed, "d", check), X
-        )
+        fill = partial(mapping.map_rows, model, prepare=filling.to_imputed, gives="d", check=check)
+        return keeping_labels(fill, X)
 
     def reconstruction_error(self, X: Array) -> Array:
         """Each row's squared distance from its reconstruction."""
@@ -220,12 +219,9 @@ class Model(Attributes, Transformer, ABC):
             check(X.shape[-1] if X.ndim else 0, None)
             return traced.map_rows(model, prepare, X)
         if self._fills_gaps() or model.empty:  # NaN is expected, so only infinity is refused
-            around = (
-                partial(filling.after_filling, gives=gives) if takes == "d" else filling.of_scores
-            )
-            return mapping.map_rows(
-                model, unmasked(X), partial(around, prepare, checked=checked), gives, check
-            )
+            fill = partial(filling.after_filling, gives=gives)
+            prepare = partial(fill if takes == "d" else filling.of_scores, prepare, checked=checked)
+            X, checked = unmasked(X), False
         return mapping.map_rows(model, X, prepare, gives, check, finite=checked)
 
     def _column_check(self, d: int) -> Callable[[int, Names], None]:

@@ -94,12 +94,13 @@ class PCA(Model):
         fills, flows = self._fills_gaps(), autograd.flows(X, sample_weight)
         with autograd.paused(X), progress_bar(self.progress) as bar:
             rows = _data.read(unmasked(X) if fills else X, sample_weight, progress=bar)
-            if fills and has_gaps(rows):
-                if flows:
+            with rows.backend.exact():
+                if not (fills and has_gaps(rows)):
+                    fitted = fit_rows(rows, request, solver)
+                elif flows:
                     raise ValueError(NO_GRADIENTS)
-                fitted = fit_with_gaps(rows, request, partial(fit_rows, solver=solver))
-            else:
-                fitted = fit_rows(rows, request, solver)
+                else:
+                    fitted = fit_with_gaps(rows, request, partial(fit_rows, solver=solver))
 
         if flows:
             from .torch.gradients import attach
@@ -132,15 +133,14 @@ class PCA(Model):
 
 
 def fit_rows(rows: Rows, request: Request, solver: str) -> Fitted:
-    request = request.for_results(rows.single)
+    """Call it inside `rows.backend.exact()`."""
+    request, fitted = request.for_results(rows.single), None
     request.check_shape(*rows.shape)
-    with rows.backend.exact():
-        if rows.present is not None and (count := rows.backend.xp.count_nonzero(rows.present)):
-            request.check_shape(int(count), rows.shape[1])
-        fitted = None
-        if solver in ("auto", "covariance_eigh"):
-            fitted = _data.within_memory(partial(textbook.fit, request=request), rows)
-        if fitted is None:
-            spectrum, solver = solve(rows, request, solver)
-            fitted = Fitted.of(spectrum, solver, rows.single, rows.input_eps, rows.origin.empty)
+    if rows.present is not None and (count := rows.backend.xp.count_nonzero(rows.present)):
+        request.check_shape(int(count), rows.shape[1])
+    if solver in ("auto", "covariance_eigh"):
+        fitted = _data.within_memory(partial(textbook.fit, request=request), rows)
+    if fitted is None:
+        spectrum, solver = solve(rows, request, solver)
+        fitted = Fitted.of(spectrum, solver, rows.single, rows.input_eps, rows.origin.empty)
     return fitted.truncated(0) if request.n_components == 0 else fitted

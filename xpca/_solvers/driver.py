@@ -96,7 +96,8 @@ def _refinements(
 
     # 3. Polish them all, and then iterate between polishes.
     for done in range(1 + iterations if m <= most else 0):
-        aim, pairs = _aim(request, pairs), polish.iterate(rows, pairs) if done else pairs
+        aim = _aim(request, pairs)
+        pairs = polish.iterate(rows, pairs) if done else pairs
         pairs, errors = polish.every_pair(rows, pairs, aim)
         yield pairs, errors
 

@@ -60,9 +60,8 @@ def lanczos(
             values, rotation = map(to_host, eigh(projected, backend))
             k = request.wanted(values, scaling)
             # Only the newest block leaves the basis, so this is each pair's whole residual.
-            residuals = (
-                abs(((remainder @ rotation[-width:]) * rotation[-width:]).sum(axis=0)) ** 0.5
-            )
+            newest = rotation[-width:]
+            residuals = abs(((remainder @ newest) * newest).sum(axis=0)) ** 0.5
             errors, converged = _judge(values, residuals, k, width, request, backend)
 
             if converged and _may_hide_copies(values, residuals, k, width, request):

@@ -38,22 +38,20 @@ def by_sample(rows: Rows, pairs: Eigenpairs) -> Array:
     The sample's error, relative to the diagonal, bounds the product's by a diagonal matrix. Adding
     and subtracting that brackets every eigenvalue.
     """
-    backend, host, n, moments = rows.backend, HOST.xp, rows.shape[0], pairs.scaling.moments
+    backend, host, (n, d), moments = rows.backend, HOST.xp, rows.shape, pairs.scaling.moments
     if pairs.matrix is None or moments.unit is not None:
         return pairs.values + math.inf
     sample = replace(rows.part(slice(0, n, max(SAMPLE_STEP, n // SAMPLE_ROWS) | 1)), progress=None)
     ((_, block),) = sample.blocks(sample.shape[0], rows.dtype)
     mean = backend.cast(moments.shift, rows.dtype)[None, :]
     values = Centering(after=mean, left=sample.root_weights(rows.dtype)).dense(block)
-    rough, exact = (backend.scatter(backend.cast(values, t)) for t in (rows.dtype, backend.double))
-    rounding = backend.xp.broadcast_to(pairs.rounding, exact.shape)
-    rough, exact, matrix, rounding = to_host(
-        backend.xp.stack([rough, exact, pairs.matrix, rounding])
-    )
+    both = [backend.scatter(backend.cast(values, dtype)) for dtype in (rows.dtype, backend.double)]
+    read = to_host(backend.xp.concat([*both, pairs.matrix, pairs.rounding[None, :]], axis=0))
+    (rough, exact, matrix), rounding = read[:-1].reshape(-1, d, d), read[-1]
 
     lengths = host.sqrt(host.where(exact.diagonal() > 0, exact.diagonal(), 1.0))
     roundings = host.linalg.norm((rough - exact) / lengths / lengths[:, None]) / FLOAT32.eps
-    bound = host.diag(SAMPLE_SAFETY * (roundings + MEAN_ROUNDINGS) * rounding[0])
+    bound = host.diag(SAMPLE_SAFETY * (roundings + MEAN_ROUNDINGS) * rounding)
     brackets = host.linalg.eigvalsh(host.stack([matrix - bound, matrix + bound]))[:, ::-1]
     return abs(brackets[:, : len(pairs.values)] - pairs.values).max(axis=0)
 

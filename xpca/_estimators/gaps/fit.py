@@ -18,11 +18,6 @@ Fit = Callable[[Rows, Request], Fitted]
 
 def fit_with_gaps(rows: Rows, request: Request, fit: Fit) -> Fitted:
     """`fit` is the ordinary fit, of complete rows."""
-    with rows.backend.exact():
-        return _fit(rows, request.for_results(rows.single), fit)
-
-
-def _fit(rows: Rows, request: Request, fit: Fit) -> Fitted:
     if rows.sparse:
         raise ValueError(SPARSE_GAPS)
     request.check_shape(*rows.shape)

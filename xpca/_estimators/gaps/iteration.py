@@ -62,7 +62,7 @@ def converge(rows: Rows, request: Request, means: Array, start: Fitted) -> Fills
     spare = request.generator().standard_normal((d, min(SPARE, d - k)))
     spare = backend.asarray(spare, backend.double)
 
-    anderson, tolerance = Anderson(), request.contract.rtol
+    anderson, tolerance = Anderson(), request.for_results(rows.single).contract.rtol
     spread, change, rough = None, math.inf, True
     for done in range(MOST_ROUNDS):
         basis = xp.linalg.qr(xp.concat([(state[:k, :] / scale).T, spare], axis=1))[0]

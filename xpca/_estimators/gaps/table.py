@@ -50,14 +50,11 @@ def unmasked(X: Any) -> Any:
 
 
 def has_gaps(rows: Rows) -> bool:
+    def count(where: slice, block: Block) -> Array:
+        return xp.count_nonzero(xp.isnan(block.values))
+
     xp = rows.backend.xp
-    with rows.backend.exact():
-        return bool(
-            rows.shape[0]
-            and rows.reduce_blocks(
-                lambda _, block: xp.count_nonzero(xp.isnan(block.values)), rows.dtype
-            )
-        )
+    return bool(rows.shape[0] and rows.reduce_blocks(count, rows.dtype))
 
 
 def survey(rows: Rows) -> Survey:
