@@ -18,7 +18,6 @@ from dask.callbacks import Callback
 from numpy.testing import assert_allclose, assert_array_equal
 
 from xpca import PCA, IncrementalPCA
-from xpca._data import backed
 
 from ..reference import assert_contract
 
@@ -38,8 +37,8 @@ def frame(X):
 @pytest.fixture
 def back(tmp_path, monkeypatch):
     """Turns a sparse matrix into the X of a backed file, which is read in several slabs."""
-    monkeypatch.setattr(backed, "SPARSE_HEIGHT", 32)
-    monkeypatch.setattr(backed, "SLAB_ENTRIES", 400)
+    monkeypatch.setattr("xpca._data.anndata.SPARSE_HEIGHT", 32)
+    monkeypatch.setattr("xpca._data.anndata.SLAB_ENTRIES", 400)
 
     def back(matrix):
         # AnnData 0.12.6 cannot write pandas' own type of string.

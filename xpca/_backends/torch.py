@@ -125,7 +125,8 @@ def _backend_on(device: Any) -> TorchBackend:
 
 def _transpose_times(a: Array, b: Array) -> Array:
     """`a.T @ b` in at least float32, as a batch of runs. That also fills the GPU if it is small."""
-    n, options = a.shape[0], {"out_dtype": torch.float32} if a.dtype in HALF else {}
+    n = a.shape[0]
+    options = {"out_dtype": torch.float32} if a.dtype in HALF else {}
     if n <= RUN:
         return torch.mm(a.T, b, **options)
     whole = n - n % RUN

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from .._backends import HOST, Array, backend_of
 from .._backends.memory import CPU_BLOCK, gpu_block_size, is_out_of_memory
-from . import backed, dask, dense, frames, sparse_formats, stored
+from . import anndata, dask, dense, frames, sparse_formats, stored
 from .batches import as_array
 from .rows import Rows
 from .weights import with_weights
@@ -16,7 +16,7 @@ from .weights import with_weights
 CONTAINERS: list[Callable[[Any], Rows | None]] = [
     dask.open_rows,
     sparse_formats.open_rows,
-    backed.open_rows,
+    anndata.open_rows,
     stored.open_rows,
     dense.open_rows,
 ]

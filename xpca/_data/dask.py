@@ -29,7 +29,8 @@ def open_rows(x: Any) -> Rows | None:
         return None
     if math.isnan(math.prod(x.shape)):  # as after filtering; finding the shape costs a pass
         x = x.copy().compute_chunk_sizes()
-    backend, array = _chunk_backend(x), _whole_rows(x).reshape(-1, x.shape[-1])
+    backend = _chunk_backend(x)
+    array = _whole_rows(x).reshape(-1, x.shape[-1])
     sparse, costs = sparse_formats.is_sparse(x._meta), FILE_COSTS
     if sparse:
         costs = sparse_costs(TYPICAL_DENSITY, x.shape[-1], backend.gpu, stored=True)

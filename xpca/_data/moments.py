@@ -131,7 +131,8 @@ class Scaling:
             scale = scale / xp.sqrt(backend.asarray(options.feature_weight, backend.double))
 
         def in_unit(unit: float) -> tuple[Scaling, float]:
-            norms, factor = moments.norms / scale / unit, xp.sign(moments.norms) / scale / unit
+            norms = moments.norms / scale / unit
+            factor = xp.sign(moments.norms) / scale / unit
             ratio = factor if options.rescales or unit != 1 else None
             ratio = ratio if moments.unit is None else factor * moments.unit
             error = moments.error if ratio is None else moments.error * ratio * ratio

@@ -99,7 +99,9 @@ class Rows:
 
     def part(self, where: slice) -> "Rows":
         weights = None if self.weights is None else self.weights[where]
-        array, present, start = self.array[where, :], cut(self.present, where), where.start
+        array = self.array[where, :]
+        present = cut(self.present, where)
+        start = where.start
         return replace(
             self, array=array, weights=weights, present=present, start=self.start + start
         )
@@ -166,7 +168,8 @@ class Rows:
         first = self.start  # the closure goes to Dask's workers, and so must not hold `self`
 
         def one_part(part: Rows) -> T:
-            skip, blocks = part.start - first, part.blocks(part.block_height(least, width), dtype)
+            skip = part.start - first
+            blocks = part.blocks(part.block_height(least, width), dtype)
             return fold(summarize(slice(skip + at.start, skip + at.stop), b) for at, b in blocks)
 
         return self.reduce(one_part, fold, thread_rows)

@@ -86,7 +86,8 @@ class Sums(NamedTuple):
         return Sums(self.rows + other.rows, self.weight + other.weight, self.shift, *arrays)
 
     def moments(self, error: Array, unit: Array = None) -> Moments:
-        backend, offset = backend_of(self.sums), self.sums / (self.weight or 1.0)
+        backend = backend_of(self.sums)
+        offset = self.sums / (self.weight or 1.0)
         root = offset * math.sqrt(self.weight)
         scatter = outer(-root, root, like=self.products)
         scatter += self.products
@@ -188,7 +189,8 @@ def _sums(part: Rows, dtype: DType, shift: Array, unit: Array, products: bool) -
 
 
 def _mean_magnitudes(rows: Rows) -> Array:
-    backend, n, roots = rows.backend, rows.shape[0], rows.root_weights(rows.backend.double)
+    backend, n = rows.backend, rows.shape[0]
+    roots = rows.root_weights(rows.backend.double)
 
     def one_block(where: slice, block: Block) -> Array:
         shape = where.stop - where.start, 1

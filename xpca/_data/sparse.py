@@ -40,7 +40,8 @@ def scatter_costs(density: float, d: int, gpu: bool) -> dict[str, float]:
 
 
 def sparse_costs(density: float, d: int, gpu: bool, stored: bool = False) -> Costs:
-    read, multiply = READ_COST + FETCH_COST * stored, MULTIPLY_COST["gpu" if gpu else "cpu"]
+    read = READ_COST + FETCH_COST * stored
+    multiply = MULTIPLY_COST["gpu" if gpu else "cpu"]
     return Costs(read * density, multiply * density, min(scatter_costs(density, d, gpu).values()))
 
 
@@ -100,7 +101,8 @@ class Sparse(ABC):
         (filled,) = xp.nonzero(term[0, :])
         if not filled.shape[0]:
             return self
-        values, columns = xp.tile(-xp.take(term[0, :], filled), (n,)), xp.tile(filled, (n,))
+        values = xp.tile(-xp.take(term[0, :], filled), (n,))
+        columns = xp.tile(filled, (n,))
         starts = xp.arange(n + 1, device=self.backend.device) * filled.shape[0]
         return self.plus(type(self)(self.backend, values, columns, starts, self.shape))
 
@@ -130,7 +132,9 @@ class Sparse(ABC):
     def _scatter_by_panels(self) -> Array:
         """One triangle, from sparse columns times dense panels that stay in cache."""
         backend, (n, d) = self.backend, self.shape
-        threads, tops, lefts = backend.threads(), range(0, n, PRODUCT_RUN), range(0, d, PANEL_WIDTH)
+        threads = backend.threads()
+        tops = range(0, n, PRODUCT_RUN)
+        lefts = range(0, d, PANEL_WIDTH)
         pieces = fold_map(list, lambda top: self[top : top + PRODUCT_RUN, :].T, tops, threads)
         scatter = backend.xp.empty((d, d), dtype=backend.double, device=backend.device)
 
@@ -146,9 +150,8 @@ class Sparse(ABC):
     def _sums_of(self, values: Array) -> Array:
         backend = self.backend
         ones = backend.xp.ones((self.shape[0], 1), dtype=backend.double, device=backend.device)
-        return replace(self, values=backend.cast(values, backend.double)).transpose_times(ones)[
-            :, 0
-        ]
+        matrix = replace(self, values=backend.cast(values, backend.double))
+        return matrix.transpose_times(ones)[:, 0]
 
     def _at_entries(self, term: Array) -> Array:
         """The value of a single row or column at each stored entry."""

@@ -70,7 +70,8 @@ def write(path: File, contents: Contents) -> None:
         header["model"] = {name: getattr(fitted, name) for name in MODEL_FACTS}
         arrays |= {name: to_host(getattr(fitted, name)) for name in MODEL_SHAPES}
     if stream := contents.stream:
-        moments, dtype = stream.moments.to(HOST), "float32" if stream.single else "float64"
+        moments = stream.moments.to(HOST)
+        dtype = "float32" if stream.single else "float64"
         header["stream"] = {"rows": moments.rows, "weight": moments.weight, "dtype": dtype}
         ones = np.ones(stream.width)
         fields = vars(moments) | {"input_eps": stream.input_eps * ones}

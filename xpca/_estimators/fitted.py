@@ -43,7 +43,9 @@ class Fitted:
     ) -> "Fitted":
         scaling, backend = spectrum.scaling, spectrum.scaling.backend
         moments = scaling.moments
-        xp, dtype, (d, k) = backend.xp, backend.float_type(single), spectrum.vectors.shape
+        xp = backend.xp
+        dtype = backend.float_type(single)
+        d, k = spectrum.vectors.shape
         upload = HOST.xp.array([spectrum.values, spectrum.values * spectrum.resolved])
         upload = backend.asarray(upload, backend.double)
         values, resolved = upload[0, :], upload[1, :]
@@ -61,19 +63,20 @@ class Fitted:
         to_deviation = scaling.unit / math.sqrt(moments.weight - 1)
         axes_left = _dimensions(moments.rows, moments.weight, d) - k
         noise = math.sqrt(spectrum.discarded / axes_left) * to_deviation if axes_left > 0 else 0.0
-        components = finished_axes(spectrum.vectors.T, scaling.norms > 0, dtype, backend)
+        mean, mean_low = moments.mean_in(dtype)
         fitted = cls(
-            components,
-            backend.cast(values * to_deviation, dtype),
-            backend.cast(values * values / (scaling.total or 1.0), dtype),
-            null,
-            is_noise * noise,
-            *moments.mean_in(dtype),
-            backend.cast(scaling.scale, dtype),
-            moments.rows,
-            moments.weight,
-            solver,
-            like,
+            components=finished_axes(spectrum.vectors.T, scaling.norms > 0, dtype, backend),
+            deviations=backend.cast(values * to_deviation, dtype),
+            shares=backend.cast(values * values / (scaling.total or 1.0), dtype),
+            null=null,
+            noise=is_noise * noise,
+            mean=mean,
+            mean_low=mean_low,
+            scale=backend.cast(scaling.scale, dtype),
+            rows=moments.rows,
+            weight=moments.weight,
+            solver=solver,
+            like=like,
         )
         return fitted if backend is HOST else fitted.placed_like(like)
 
@@ -158,7 +161,12 @@ def finished_axes(axes: Array, varies: Array, dtype: DType, backend: Backend) ->
     axes = backend.cast(axes, dtype)
     if backend.gpu or not xp.all(varies):  # asking a GPU would take longer than doing it
         axes = xp.where(varies | (abs(axes) > TRACE * backend.eps(dtype)), axes, 0.0)
-    return xp.reshape(xp.reshape(steps._with_standard_signs(axes), (-1,)), axes.shape)
+    return in_c_order(steps._with_standard_signs(axes), backend)
+
+
+def in_c_order(x: Array, backend: Backend) -> Array:
+    """The array API has no word for a layout, but flattening copies any other into this one."""
+    return backend.xp.reshape(backend.xp.reshape(x, (-1,)), x.shape)
 
 
 def _dimensions(rows: int, weight: float, d: int) -> float:

@@ -81,7 +81,9 @@ class IncrementalPCA(Model):
         self, X: Array | Iterable[Array], y: object = None, sample_weight: Array = None
     ) -> Self:
         """Start afresh from an array, or from an iterable of batches such as a DataLoader."""
-        fresh, request, stream = self._with(None, None), self._request(), is_batches(X)
+        fresh = self._with(None, None)
+        request = self._request()
+        stream = is_batches(X)
         with progress_bar(self.progress) as bar:
             if stream:
                 fresh._add_each(X, sample_weight, bar)
@@ -246,7 +248,8 @@ class IncrementalPCA(Model):
 
 def _require_room(rows: Rows, request: Request) -> None:
     d, memory = rows.shape[1], rows.backend.memory()
-    needed, limit = symmetric.memory(d, d, request.k), machine_for(rows.backend).largest_eigh
+    needed = symmetric.memory(d, d, request.k)
+    limit = machine_for(rows.backend).largest_eigh
     if needed > memory:
         cause = f"needs about {gigabytes(needed)}, but the device has {gigabytes(memory)}"
     elif d > limit:

@@ -55,7 +55,8 @@ class Model(Attributes, Transformer, ABC):
     @tracing.uncompiled
     def impute(self, X: Array) -> Array:
         """`X` with its NaN and masked entries filled by the model, and the others untouched."""
-        model, check = self._for_variances(), self._column_check(self.n_features_in_)
+        model = self._for_variances()
+        check = self._column_check(self.n_features_in_)
         fill = partial(mapping.map_rows, model, prepare=filling.to_imputed, gives="d", check=check)
         return keeping_labels(fill, X)
 

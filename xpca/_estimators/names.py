@@ -32,7 +32,8 @@ def _name_differences(expected: tuple[str, ...], given: tuple[str, ...]) -> str:
         lines = [f"- {name}\n" for name in names]
         return "".join(lines[:LISTED]) + ("- ...\n" if lines[LISTED:] else "")
 
-    unseen, missing = sorted({*given} - {*expected}), sorted({*expected} - {*given})
+    unseen = sorted({*given} - {*expected})
+    missing = sorted({*expected} - {*given})
     text = f"Feature names unseen at fit time:\n{listed(unseen)}" if unseen else ""
     if missing:
         text += f"Feature names seen at fit time, yet now missing:\n{listed(missing)}"

@@ -133,11 +133,12 @@ class PCA(Model):
 
 
 def fit_rows(rows: Rows, request: Request, solver: str) -> Fitted:
-    """Call it inside `rows.backend.exact()`."""
-    request, fitted = request.for_results(rows.single), None
+    """The model of complete rows. Call it inside `rows.backend.exact()`."""
+    request = request.for_results(rows.single)
     request.check_shape(*rows.shape)
     if rows.present is not None and (count := rows.backend.xp.count_nonzero(rows.present)):
         request.check_shape(int(count), rows.shape[1])
+    fitted = None
     if solver in ("auto", "covariance_eigh"):
         fitted = _data.within_memory(partial(textbook.fit, request=request), rows)
     if fitted is None:

@@ -50,7 +50,8 @@ def reconstruction(model: Fitted, whiten: bool) -> Array:
 
 
 def to_scores(model: Fitted, rows: Rows, whiten: bool) -> BlockMap:
-    centering, vectors = _centering(model, rows), projection(model, whiten).T
+    centering = _centering(model, rows)
+    vectors = projection(model, whiten).T
     return lambda block: centering.times(block, vectors)
 
 
@@ -80,7 +81,8 @@ def from_scores(model: Fitted, rows: Rows, whiten: bool) -> BlockMap:
 
 
 def to_reconstruction(model: Fitted, rows: Rows, whiten: bool) -> BlockMap:
-    project, restore = to_scores(model, rows, whiten), from_scores(model, rows, whiten)
+    project = to_scores(model, rows, whiten)
+    restore = from_scores(model, rows, whiten)
     return lambda block: restore(Dense(model.backend, project(block)))
 
 

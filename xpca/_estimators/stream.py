@@ -112,9 +112,8 @@ class Stream:
             stream = replace(stream, rough=None, failed=precision)
 
         if stream.mixtures is None or backend_of(stream.mixtures) != backend:
-            stream = replace(
-                stream, mixtures=backend.asarray(measure.mixtures(self.width), backend.double)
-            )
+            mixtures = backend.asarray(measure.mixtures(self.width), backend.double)
+            stream = replace(stream, mixtures=mixtures)
         return stream._with(checksums.exact_moments(rows, request, stream.mixtures))
 
     def _with(self, moments: Moments) -> "Stream":

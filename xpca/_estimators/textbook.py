@@ -14,7 +14,7 @@ from .._solvers.contract import FLOAT64, Contract
 from .._solvers.measure import room_for
 from .._solvers.request import Request
 from .._solvers.spectrum import NOISE_RTOL
-from .fitted import Fitted, finished_axes, rounding_floor
+from .fitted import Fitted, finished_axes, in_c_order, rounding_floor
 
 # The most elements and columns. Past them, the float64 copies or the whole eigh take too long.
 LIMITS = {"cpu": (2**16, 128), "gpu": (2**22, 512)}
@@ -26,49 +26,54 @@ def fit(rows: Rows, request: Request) -> Fitted | None:
     """None if the input is not of that kind, or if the check fails."""
     if not _is_small_and_plain(rows, request):
         return None
-    backend, xp, (n, d), k = rows.backend, rows.backend.xp, rows.shape, request.k or rows.shape[1]
+    backend, xp, (n, d) = rows.backend, rows.backend.xp, rows.shape
+    k = request.k or rows.shape[1]
     if rows.progress is not None:
         rows.progress.reset(total=n)
         rows.progress.update(n)
 
+    # The steps, in float64. Taking the first row away makes a constant column exactly zero.
     X = rows.array if rows.input_eps else backend.cast(rows.array, backend.double)  # if integers
-    first = backend.cast(X[0, :], backend.double)  # from it, a constant column is exactly zero
+    first = backend.cast(X[0, :], backend.double)
     centered, offset = steps.center(X - first)
     covariance = steps.covariance(centered)
     columns = xp.linalg.diagonal(covariance)
-    total, shortest, mean_square = floats(backend, xp.sum(columns), xp.min(columns), first @ first)
+    total, least, mean_square = floats(backend, xp.sum(columns), xp.min(columns), first @ first)
     if not VARIANCES[0] < total < VARIANCES[1]:  # NaN fails too
         return None
     variances, axes = steps.eigh(covariance)
 
-    values = to_host(variances)
+    # The check. Whatever may be only rounding is left for the driver to judge.
+    values, contract = to_host(variances), request.contract
     smallest, discarded = float(values[k - 1]), float(values[k:].sum())
     rounding = (n + d) * FLOAT64.eps * total  # the classical bound
-    contract, stored = request.contract, max(rows.input_eps, request.contract.eps)
-    null = TALL_ASPECT**2 * rounding_floor(total, mean_square, stored, contract.eps)
+    input_eps = max(rows.input_eps, contract.eps)
+    null = TALL_ASPECT**2 * rounding_floor(total, mean_square, input_eps, contract.eps)
     if smallest <= null or (k < d and discarded <= max(null, rounding / NOISE_RTOL)):
         return None
-    if rounding > contract.rtol * smallest and not _is_diagonal(
-        centered, variances, axes, k, contract
-    ):
+    proved = rounding <= contract.rtol * smallest
+    if not (proved or _is_diagonal(centered, variances, axes, k, contract)):
         return None
 
+    # The model, in the precision of the results.
     kept, components = variances[:k], axes[:k, :]
-    if rows.dtype != backend.double or not shortest:  # else they are finished already
+    if rows.dtype != backend.double or not least:  # else they are finished already
         components = finished_axes(components, columns > 0, rows.dtype, backend)
     ones = xp.ones(d, dtype=rows.dtype, device=backend.device)
+    mean, mean_low = split_sum(first, offset, backend, rows.dtype)
     return Fitted(
-        xp.reshape(xp.reshape(components, (-1,)), (k, d)),
-        backend.cast(xp.sqrt(kept), rows.dtype),
-        backend.cast(kept / total, rows.dtype),
-        kept < 0,
-        ones[0] * math.sqrt(discarded / max(1, d - k)),
-        *split_sum(first, offset, backend, rows.dtype),
-        ones,
-        n,
-        float(n),
-        "covariance_eigh",
-        rows.origin.empty,
+        components=in_c_order(components, backend),
+        deviations=backend.cast(xp.sqrt(kept), rows.dtype),
+        shares=backend.cast(kept / total, rows.dtype),
+        null=xp.zeros(k, dtype=xp.bool, device=backend.device),
+        noise=ones[0] * math.sqrt(discarded / max(1, d - k)),  # an upload would wait for a GPU
+        mean=mean,
+        mean_low=mean_low,
+        scale=ones,
+        rows=n,
+        weight=float(n),
+        solver="covariance_eigh",
+        like=rows.origin.empty,
     )
 
 

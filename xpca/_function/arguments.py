@@ -68,7 +68,9 @@ def _numbers(x: Any, name: str) -> Array:
 
 
 def _weights(given: Any, X: Array) -> Array:
-    weights, xp, samples = _beside(given, X), tracing.namespace(X), tuple(X.shape[:-1])
+    weights = _beside(given, X)
+    xp = tracing.namespace(X)
+    samples = tuple(X.shape[:-1])
     shape = tuple(weights.shape)
     if "complex" in _type_name(weights):
         raise ValueError(f"sample_weight must hold real numbers, not {weights.dtype}.")

@@ -64,7 +64,8 @@ def prepare(X: Array, weights: Array, options: Options) -> Prepared:
             finite = finite & xp.all(xp.isfinite(rows / scale), axis=-1, keepdims=True)
             rows = where(finite, rows, 0.0)
         rows = rows / scale
-    Z, unit = rows if weights is None else weighted(where(shares > 0, rows, 0.0)), 1.0
+    Z = rows if weights is None else weighted(where(shares > 0, rows, 0.0))
+    unit = 1.0
     if not options.headroom:
         unit = _peak(Z, (-2, -1))
         valid = valid & xp.all(xp.isfinite(Z), axis=(-2, -1), keepdims=True)  # a range may overflow

@@ -54,19 +54,16 @@ class RoughSums(NamedTuple):
 
     def with_batch(self, rows: Rows, request: Request, dtype: DType) -> "RoughSums | None":
         """None if the probes are for something else, or the batch's error is over its share."""
-        if (backend_of(self.probes), self.request) != (
-            rows.backend,
-            request,
-        ) or self.dtype != dtype:
+        same_place = backend_of(self.probes) == rows.backend
+        if not (same_place and self.request == request and self.dtype == dtype):
             return None
         sums = Sums.of(rows, dtype, self.shift)
         centering = Centering(before=None if self.shift is None else self.shift[None, :])
         miss = float(_miss(rows, centering, sums.products, self.probes))  # the batch's one wait
         if not miss * self.weight <= sums.weight:
             return None
-        return self._replace(
-            sums=self.sums.plus(sums) if self.sums else sums, miss=self.miss + miss
-        )
+        sums = self.sums.plus(sums) if self.sums else sums
+        return self._replace(sums=sums, miss=self.miss + miss)
 
     def moments(self) -> Moments | None:
         if not (sums := self.sums):
@@ -80,7 +77,8 @@ class RoughSums(NamedTuple):
 def rough_precisions(rows: Rows, request: Request) -> list[int]:
     """Those quicker than the device's highest, if few components of a large batch are wanted."""
     problem = Problem.of(rows, request)
-    rate, few = problem.machine.rate, request.k and MANY * request.k <= problem.short
+    rate = problem.machine.rate
+    few = request.k and MANY * request.k <= problem.short
     if not few or problem.n * problem.d**2 < WORTH_ROUNDING:
         return []
     precisions = problem.precisions(tensor_cores=HOST.xp.min(rows.input_eps) >= HALF_EPS)

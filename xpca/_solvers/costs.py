@@ -81,7 +81,8 @@ class Problem(NamedTuple):
 
     def precisions(self, *, tensor_cores: bool) -> list[int]:
         """Those worth trying. Tensor cores need dense blocks, and few components to polish."""
-        few, dense = MANY * self.likely_k <= self.short, self.costs.multiply == 1
+        few = MANY * self.likely_k <= self.short
+        dense = self.costs.multiply == 1
         half = tensor_cores and few and dense and self.machine.rate(HALF)
         lowest = HALF if half and self.precision == SINGLE else self.precision
         return sorted({lowest, self.precision, self.highest})

@@ -55,7 +55,8 @@ def _attempts(
     """A solver's name, its pairs and their errors: each time more accurate, at the least cost."""
     problem = Problem.of(rows, request)
     while plan:
-        route, others = plan[0], [other for other in plan if other.solver != plan[0].solver]
+        route = plan[0]
+        others = [other for other in plan if other.solver != plan[0].solver]
         budget = others[0].seconds if others else math.inf
         rough = SOLVERS[route.solver].run(rows, request, dtype_for(route.precision, rows), budget)
         if rough is None:
@@ -105,7 +106,8 @@ def _refinements(
 def _aim(request: Request, pairs: Eigenpairs) -> Array:
     """The error allowed in each wanted value: under the contract's, if its columns are small."""
     backend, (squares, _) = pairs.scaling.backend, pairs.column_sizes
-    k, largest = request.wanted(pairs.values, pairs.scaling), abs(pairs.values[0]) ** 0.5
+    k = request.wanted(pairs.values, pairs.scaling)
+    largest = abs(pairs.values[0]) ** 0.5
     # The device's own precision sets a limit to that.
     finest = largest * backend.eps(backend.double) / request.contract.eps
     beside = HOST.xp.minimum(largest, finest + OWN_COLUMNS * squares[:k] ** 0.5)

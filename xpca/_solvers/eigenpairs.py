@@ -23,9 +23,14 @@ class Eigenpairs:
     images: Array = None  # (d, m), `Z.T @ vectors`, once transposed pairs are polished
 
     @property
+    def convergence_errors(self) -> Array:
+        """(m,) `convergence`, which a direct solver leaves as a single zero."""
+        return self.convergence + HOST.xp.zeros(len(self.values))
+
+    @property
     def proved_errors(self) -> Array:
         """(m,) Those that need no measuring. They are infinite where there is no proof."""
-        return self.bound + self.convergence + 0 * self.values
+        return self.bound + self.convergence_errors
 
     @cached_property
     def column_sizes(self) -> tuple[Array, Array]:

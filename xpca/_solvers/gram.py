@@ -16,7 +16,8 @@ BLOCK_COLUMNS = 8  # times n: the columns in a block that outweigh adding its n 
 
 
 def run(rows: Rows, request: Request, dtype: DType, budget: float) -> Eigenpairs:
-    backend, n, scaling = rows.backend, rows.shape[0], scan_columns(rows, request.options)
+    backend, n = rows.backend, rows.shape[0]
+    scaling = scan_columns(rows, request.options)
     columns = Centered.of(rows, scaling, dtype if dtype == backend.double else rows.dtype)
     gram = columns.transpose().reduce(
         lambda block: backend.scatter(backend.cast(block, dtype)),

@@ -35,7 +35,8 @@ SETTLED_SHARE = 1 / 8  # of a young basis's values, that are near their eigenval
 
 def run(rows: Rows, request: Request, dtype: DType, budget: float) -> Eigenpairs | None:
     backend, problem = rows.backend, Problem.of(rows, request)
-    transposed, precision = problem.n < problem.d, SINGLE if dtype == backend.xp.float32 else DOUBLE
+    transposed = problem.n < problem.d
+    precision = SINGLE if dtype == backend.xp.float32 else DOUBLE
     width = problem.short if request.needs_all else _width(problem)
     # In a higher precision than the results', it resolves smaller components too.
     request = request._replace(contract=request.contract._replace(eps=backend.eps(dtype)))
@@ -101,7 +102,8 @@ def _seconds_left(progress: Progress, problem: Problem, precision: int, total: f
 
 def _in_noise(progress: Progress, problem: Problem, total: float) -> bool:
     """Whether the last wanted value is in a bulk of noise, where iteration is slow."""
-    (_, k, values), ratio = progress, problem.short / max(problem.n, problem.d)
+    _, k, values = progress
+    ratio = problem.short / max(problem.n, problem.d)
     young = len(values) < 2 * k + SPARE // 2
     trusted = min(k, int(SETTLED_SHARE * len(values))) if young else k
     mean = (total - values[:trusted].sum()) / (problem.short - trusted)

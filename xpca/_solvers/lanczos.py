@@ -86,7 +86,8 @@ def lanczos(
 
 
 def whole_eigh(matrix: Array, scaling: Scaling, request: Request) -> Eigenpairs:
-    backend, (values, vectors) = scaling.backend, eigh(matrix, scaling.backend)
+    backend = scaling.backend
+    values, vectors = eigh(matrix, scaling.backend)
     kept = request.with_spare(request.wanted(values, scaling), len(values))
     return Eigenpairs(scaling, values[:kept], move(vectors[:, :kept], backend, backend.double))
 

@@ -80,9 +80,8 @@ def orthonormalize(vectors: Array, backend: Backend, basis: Array = None) -> Ort
     for done in range(MOST_ROUNDS):
         if done >= ROUNDS_BEFORE_NOISE:
             noise = host.random.default_rng(done).standard_normal(vectors.shape)
-            vectors = vectors + backend.asarray(
-                noise * backend.eps(dtype) / len(noise) ** 0.5, dtype
-            )
+            noise = noise * backend.eps(dtype) / len(noise) ** 0.5
+            vectors = vectors + backend.asarray(noise, dtype)
         along = []
         for _ in range(2 if held else 0):  # the second takes out the rounding of the first
             along.append(basis.T @ vectors)
@@ -109,7 +108,6 @@ def _inverse_root(correlations: Array, eps: float) -> Array:
     try:
         lower = host.linalg.cholesky(correlations)
     except host.linalg.LinAlgError:
-        lower = host.linalg.cholesky(
-            correlations + host.eye(width) * (SHIFT_ROUNDINGS * width * eps)
-        )
+        shift = SHIFT_ROUNDINGS * width * eps
+        lower = host.linalg.cholesky(correlations + shift * host.eye(width))
     return host.linalg.inv(lower).T

@@ -76,8 +76,7 @@ def probes_for(pairs: Eigenpairs, allowed: Array) -> tuple[Array, Array]:
 
 def probed_errors(pairs: Eigenpairs, allowed: Array, difference: Array) -> Array:
     """From how far the scatter along `probes_for(pairs, allowed)` was from the expected one."""
-    convergence = pairs.convergence + 0 * pairs.values
-    return convergence[: len(allowed)] + error_norm(difference) * allowed
+    return pairs.convergence_errors[: len(allowed)] + error_norm(difference) * allowed
 
 
 def room_for(values: Array, allowed: Array) -> Array:

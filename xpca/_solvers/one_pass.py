@@ -29,7 +29,7 @@ def solve(moments: Moments, request: Request) -> tuple[Spectrum, bool]:
     fine = xp.minimum(scaling.error, WORST_ROUNDINGS * FLOAT64.eps * scaling.norms**2)
     sizes = xp.stack([scaling.error @ (vectors * vectors), (xp.sqrt(fine) @ abs(vectors)) ** 2])
     errors, aligned = to_host(sizes).astype(float)
-    errors += solving / EIGH_ROUNDINGS + (pairs.convergence + 0 * pairs.values)[:k]
+    errors += solving / EIGH_ROUNDINGS + pairs.convergence_errors[:k]
     zero = pairs.values[:k] <= ZERO_SAFETY * aligned + solving
     values = host.where(zero, 0.0, pairs.values[:k])
     resolved = bool((zero | (errors <= contract.allowed(values))).all())
@@ -58,7 +58,8 @@ def _graded(pairs: Eigenpairs) -> Eigenpairs:
     # So take Rayleigh quotients, and their errors from what is left off the diagonal.
     within = to_host(vectors.T @ pairs.matrix @ vectors).astype(float)
     values = within.diagonal()
-    couplings, gaps = abs(within - HOST.xp.diag(values)), abs(values - values[:, None])
+    couplings = abs(within - HOST.xp.diag(values))
+    gaps = abs(values - values[:, None])
     errors = second_order(couplings, gaps).sum(axis=0)
     order = HOST.xp.argsort(-values, stable=True)
     vectors = backend.xp.take(vectors, backend.asarray(order), axis=1)

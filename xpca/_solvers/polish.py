@@ -33,7 +33,9 @@ class _Polished(NamedTuple):
 
 def first_in_doubt(pairs: Eigenpairs, allowed: Array) -> int:
     """Where the pairs to polish begin; the number of pairs, if none is in doubt."""
-    (side, m), k, likely = pairs.vectors.shape, len(allowed), _likely_errors(pairs)
+    side, m = pairs.vectors.shape
+    k = len(allowed)
+    likely = _likely_errors(pairs)
     trusted = int(HOST.xp.argmax(HOST.xp.append(likely[:k] >= allowed, True)))
     if trusted == k:
         return m
@@ -105,7 +107,8 @@ def _likely_errors(pairs: Eigenpairs) -> Array:
 def _rayleigh_ritz(
     rows: Rows, pairs: Eigenpairs, allowed: Array, start: int, probes: Array
 ) -> _Polished:
-    backend, xp, host, size = rows.backend, rows.backend.xp, HOST.xp, len(pairs.values) - start
+    backend, xp, host = rows.backend, rows.backend.xp, HOST.xp
+    size = len(pairs.values) - start
     smallest = pairs.values[len(allowed) - 1] / pairs.values[0]
     dtype = backend.double if smallest < SMALL_COMPONENT**2 else rows.product_type
     exactly = bool(smallest < NEARLY_NULL**2 and dtype == rows.dtype)

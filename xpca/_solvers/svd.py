@@ -36,7 +36,8 @@ def run(rows: Rows, request: Request, dtype: DType, budget: float) -> Eigenpairs
 
     k = request.with_spare(request.wanted(values**2, scaling), len(values))
     error = EIGH_ROUNDINGS * backend.eps(dtype) * values[0]
-    vectors, bound = move(vectors[:, :k], backend, dtype), error * (2 * values[:k] + error)
+    vectors = move(vectors[:, :k], backend, dtype)
+    bound = error * (2 * values[:k] + error)
     return Eigenpairs(scaling, values[:k] ** 2, vectors, transposed=transposed, bound=bound)
 
 

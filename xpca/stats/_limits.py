@@ -72,7 +72,8 @@ def _residual_moments(data: Scaled) -> tuple[float, float, float]:
         product = whole @ whole.T
     trace = float(xp.sum(xp.linalg.diagonal(product)))
     product = product / (trace or 1.0)
-    theta2, theta3 = float(xp.sum(product**2)), float(xp.sum((product @ product) * product))
+    theta2 = float(xp.sum(product**2))
+    theta3 = float(xp.sum((product @ product) * product))
     return trace / (data.count - 1), theta2, theta3
 
 

@@ -41,9 +41,11 @@ def parallel_analysis(
     require_probability("quantile", quantile)
     if not isinstance(draws, Integral) or draws < 1:
         raise ValueError(f"draws must be a positive integer, not {draws!r}.")
-    rng, table = np.random.default_rng(0 if random_state is None else random_state), as_table(X)
+    rng = np.random.default_rng(0 if random_state is None else random_state)
+    table = as_table(X)
     pca = xpca.PCA(standardize=standardize).fit(table)
-    observed, shares = pca.explained_variance_, as_float64(pca.explained_variance_ratio_)
+    observed = pca.explained_variance_
+    shares = as_float64(pca.explained_variance_ratio_)
 
     backend = backend_of(observed)
     xp, chance = backend.xp, []

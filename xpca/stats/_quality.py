@@ -61,7 +61,8 @@ def samples(pca: Model, X: Array) -> Samples:
         squares, q = (xp.concat(list(piece)) for piece in zip(*pieces, strict=True))
         del pieces
         totals = data.put(xp.sum(data.double(squares), axis=0))
-        squares, q = xp.where(data.present, squares, xp.nan), xp.where(data.present, q, xp.nan)
+        squares = xp.where(data.present, squares, xp.nan)
+        q = xp.where(data.present, q, xp.nan)
         cos2 = _ratio(xp, squares, xp.sum(squares, axis=1, keepdims=True) + q)
         contributions = _ratio(xp, squares, totals / 100)
         return Samples(

@@ -32,7 +32,8 @@ class Scaled:
             self.count = int(xp.count_nonzero(self.present))
             # A null component's direction is arbitrary, so it counts as part of the residual.
             self.axes = self.put(self.pca.components_) * self.put(self.deviations[:, None] > 0)
-            mean, scale = exact_mean(self.pca), as_float64(self.pca.scale_) * self.unit
+            mean = exact_mean(self.pca)
+            scale = as_float64(self.pca.scale_) * self.unit
             self._mean, self._scale = self.put(mean), self.put(scale)
             self._mean_low = self.put(mean - to_host(self._mean))  # what rounding took from it
 

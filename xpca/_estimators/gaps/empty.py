@@ -34,7 +34,8 @@ def without(x: Array, empty: tuple[int, ...]) -> Array:
     """`x` without these entries of its last axis."""
     if not empty:
         return x
-    backend, kept = backend_of(x), HOST.xp.delete(HOST.xp.arange(x.shape[-1]), empty)
+    backend = backend_of(x)
+    kept = HOST.xp.delete(HOST.xp.arange(x.shape[-1]), empty)
     return backend.xp.take(x, backend.asarray(kept), axis=-1)
 
 
@@ -42,7 +43,8 @@ def padded(x: Array, empty: tuple[int, ...], value: float = math.nan) -> Array:
     """The reverse of `without`, with `value` in those entries."""
     if not empty:
         return x
-    backend, kept = backend_of(x), HOST.xp.ones(x.shape[-1] + len(empty), bool)
+    backend = backend_of(x)
+    kept = HOST.xp.ones(x.shape[-1] + len(empty), bool)
     kept[list(empty)] = False
     sources = backend.asarray(HOST.xp.maximum(kept.cumsum() - 1, 0))
     return backend.xp.where(backend.asarray(kept), backend.xp.take(x, sources, axis=-1), value)

@@ -75,7 +75,8 @@ def _filler(fitted: Fitted) -> Callable[[Array], Array]:
     model = without_empty(fitted).to(backend, backend.double)  # the systems may be ill conditioned
     first = xp.max(xp.concat([model.deviations, model.noise[None]]))
     first = xp.where(first > 0, first, 1.0)  # the unit that keeps squares in range
-    ratios, unit = xp.where(model.null, 0.0, model.deviations / first), model.scale * first
+    ratios = xp.where(model.null, 0.0, model.deviations / first)
+    unit = model.scale * first
     noise = _noise(model, ratios, first)
     factors = Factors.of(model.components * ratios[:, None], ratios**2, noise, xp.ones_like(unit))
     centering = Centering.of(model.mean, model.mean_low)
@@ -98,6 +99,7 @@ def _noise(model: Fitted, ratios: Array, first: Array) -> Array:
     if model.gap_noise is not None:
         return (model.gap_noise / first) ** 2
     # Variance k + 1 was never found. It is at most variance k, and at most all that is discarded.
-    xp, (k, d), n = model.backend.xp, model.components.shape, max(model.weight, model.rows)
+    xp, (k, d) = model.backend.xp, model.components.shape
+    n = max(model.weight, model.rows)
     noise = (model.noise / first) ** 2 * model.axes_left * shrinkage_noise(1.0, 1.0, n, d, k)
     return xp.minimum(noise, xp.min(ratios) ** 2) if k else noise

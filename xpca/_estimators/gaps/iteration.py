@@ -62,7 +62,8 @@ def converge(rows: Rows, request: Request, means: Array, start: Fitted) -> Fills
     spare = request.generator().standard_normal((d, min(SPARE, d - k)))
     spare = backend.asarray(spare, backend.double)
 
-    anderson, tolerance = Anderson(), request.for_results(rows.single).contract.rtol
+    anderson = Anderson()
+    tolerance = request.for_results(rows.single).contract.rtol
     spread, change, rough = None, math.inf, True
     for done in range(MOST_ROUNDS):
         basis = xp.linalg.qr(xp.concat([(state[:k, :] / scale).T, spare], axis=1))[0]
@@ -72,7 +73,8 @@ def converge(rows: Rows, request: Request, means: Array, start: Fitted) -> Fills
         dtype = xp.float32 if rough else backend.double
         sums = table.fill_and_sum(factors, mean, basis, dtype)
         found = table.refit(sums, mean, basis, k, dtype)
-        spare, scale, spread = found.spare, found.scale, found.spread if spread is None else spread
+        spare, scale = found.spare, found.scale
+        spread = found.spread if spread is None else spread
 
         # Measured in each column's own spread, so that the small ones converge too.
         loadings = _aligned(found.factors.loadings / spread, factors.loadings / spread, backend)
@@ -92,7 +94,8 @@ def converge(rows: Rows, request: Request, means: Array, start: Fitted) -> Fills
             AccuracyWarning,
         )
     scores = xp.concat(sums.scores, axis=0)
-    mean, loadings = means + mean * table.unit, factors.loadings * table.unit
+    mean = means + mean * table.unit
+    loadings = factors.loadings * table.unit
     return Fills(mean, scores, loadings, found.noise**0.5 * first)
 
 
@@ -122,8 +125,10 @@ class _Table:
 
     def fill_and_sum(self, factors: Factors, mean: Array, basis: Array, dtype: DType) -> _Sums:
         rows, backend, xp = self.rows, self.rows.backend, self.rows.backend.xp
-        cast, reading = partial(backend.cast, dtype=dtype), xp.result_type(rows.dtype, dtype)
-        factors, basis = Factors(cast(factors.loadings), cast(factors.noise)), cast(basis)
+        cast = partial(backend.cast, dtype=dtype)
+        reading = xp.result_type(rows.dtype, dtype)
+        factors = Factors(cast(factors.loadings), cast(factors.noise))
+        basis = cast(basis)
         centering = Centering.of(*split_sum(self.origin, mean * self.unit, backend, reading))
         unit, roots = backend.cast(self.unit, reading), rows.root_weights(dtype)
 
@@ -131,7 +136,8 @@ class _Table:
             centered = centering.dense(block)
             centered /= unit
             gaps = xp.isnan(centered)
-            centered, known = xp.where(gaps, 0.0, cast(centered)), xp.astype(~gaps, dtype)
+            centered = xp.where(gaps, 0.0, cast(centered))
+            known = xp.astype(~gaps, dtype)
             scores = factors.scores(centered, known)
             known -= 1  # in place, since a fresh block costs more than the arithmetic
             known *= scores @ factors.loadings
@@ -140,9 +146,8 @@ class _Table:
                 sums, squares = backend.column_moments(centered)
             else:
                 centered *= roots[where, :]
-                sums, squares = map(
-                    backend.column_sums, (centered * roots[where, :], centered * centered)
-                )
+                sums = backend.column_sums(centered * roots[where, :])
+                squares = backend.column_sums(centered * centered)
             products = backend.multiply(centered.T, backend.multiply(centered, basis))
             products = backend.cast(products, backend.double)
             return _Sums(sums, squares, products, [backend.cast(scores, rows.dtype)])
@@ -154,7 +159,8 @@ class _Table:
         backend, xp, options = self.rows.backend, self.rows.backend.xp, self.request.options
         offset, divisor = sums.values / self.weight, self.weight - 1
         squares = sums.squares / divisor
-        products, scale = sums.products / divisor, xp.ones_like(mean)  # `unit` has the weights
+        products = sums.products / divisor
+        scale = xp.ones_like(mean)  # `unit` has the feature weights
         variances = xp.maximum(squares - offset * sums.values / divisor, xp.zeros_like(mean))
         if options.center:
             products = products - offset[:, None] * (sums.values @ basis / divisor)
@@ -191,7 +197,8 @@ def _is_noisy(factors: Factors) -> bool:
 
 def _inverse_root(scatter: Array, sizes: Array, backend: Backend, dtype: DType) -> Array:
     """A matrix that whitens scores, and drops what is rounding beside their terms' `sizes`."""
-    host, both = HOST.xp, to_host(backend.xp.concat([scatter, sizes[None, :]])).astype(float)
+    host = HOST.xp
+    both = to_host(backend.xp.concat([scatter, sizes[None, :]])).astype(float)
     matrix, lengths = both[:-1], both[-1] ** 0.5
     lengths[lengths == 0] = 1.0
     values, vectors = host.linalg.eigh(matrix / lengths / lengths[:, None])

@@ -21,7 +21,8 @@ def keeping_labels(fill: Callable[[Any], Array], X: Any) -> Any:
 
     # Only the columns with gaps are replaced, so the others keep their types.
     table = frames.unwrap(X)
-    filled, places = fill(table), HOST.xp.flatnonzero(HOST.xp.isnan(table.values).any(axis=0))
+    filled = fill(table)
+    places = HOST.xp.flatnonzero(HOST.xp.isnan(table.values).any(axis=0))
     single = HOST.xp.zeros(filled.shape[1]) if table.eps is None else table.eps
     columns = {j: filled[:, j].astype("float32" if single[j] else filled.dtype) for j in places}
     if is_instance(X, "pandas", "DataFrame"):

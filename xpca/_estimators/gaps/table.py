@@ -30,10 +30,8 @@ class Survey(NamedTuple):
 
     def merge(self, other: "Survey") -> "Survey":
         xp, added = backend_of(self.sums).xp, Survey(*map(add, self, other))
-        lowest, highest = (
-            xp.minimum(self.lowest, other.lowest),
-            xp.maximum(self.highest, other.highest),
-        )
+        lowest = xp.minimum(self.lowest, other.lowest)
+        highest = xp.maximum(self.highest, other.highest)
         return added._replace(lowest=lowest, highest=highest)
 
     def means(self) -> Array:

@@ -75,7 +75,9 @@ def _through_gaps(data: Centered, scaling: Scaling, model: Fitted, gradient: Arr
     The loss then changes by `sum(u_i @ dC @ v_i)`.
     """
     backend, xp, host, V = scaling.backend, scaling.backend.xp, HOST.xp, model.components
-    (k, d), trace, eps = V.shape, scaling.total or 1.0, backend.eps(data.rows.dtype)
+    k, d = V.shape
+    trace = scaling.total or 1.0
+    eps = backend.eps(data.rows.dtype)
     # The fit's variances may be off by its tolerance, which would hide a tie.
     variances = to_host(data.scatter_along(backend.cast(V.T, data.dtype))).diagonal() / trace
     null, largest = to_host(model.null), variances.max()
@@ -99,7 +101,8 @@ def _through_gaps(data: Centered, scaling: Scaling, model: Fitted, gradient: Arr
 
         with data.rows.between_passes():
             found = resolvent.solve(operator, V.T, variances, outside.T, allowed, ties_with)
-        pull, left_out = pull + found.vectors.T * size, max(left_out, found.left_out * size)
+        pull = pull + found.vectors.T * size
+        left_out = max(left_out, found.left_out * size)
         if not found.converged:
             warn(
                 "The gradient of the components did not converge, as the last of them nearly ties "
@@ -128,7 +131,9 @@ def _to_rows(
 ) -> tuple[Array, Array]:
     """The chain rule through C, the mean and the scale, each of which is a sum over the rows."""
     backend, xp, (n, d), k = rows.backend, rows.backend.xp, rows.shape, A.shape[0]
-    moments, divisor, V = columns.moments, model.weight - 1, model.components
+    moments = columns.moments
+    divisor = model.weight - 1
+    V = model.components
     centering = Centering.of(*moments.mean_in(dtype))
     every_row = replace(rows, present=None)  # a row of weight 0 still has a derivative in it
     to_rows = xp.empty((n, d), dtype=rows.dtype, device=backend.device)

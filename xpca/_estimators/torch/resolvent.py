@@ -53,7 +53,9 @@ def solve(
         lengths = xp.linalg.vector_norm(targets, axis=0)
         block[:, :k] = xp.where(lengths > 0, targets / lengths, block[:, :k])
     block = orthonormalize(block, backend, basis).vectors
-    solution, projected, left_out = xp.zeros_like(targets), host.zeros((0, 0)), 0.0
+    solution = xp.zeros_like(targets)
+    projected = host.zeros((0, 0))
+    left_out = 0.0
     for step in range(1, MAX_STEPS + 1):
         basis, image = xp.concat([basis, block], axis=1), operator.times(block)
         new = basis[:, k:]

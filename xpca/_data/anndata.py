@@ -22,7 +22,9 @@ def open_rows(x: Any) -> StoredRows | None:
     # The file's layout is specified. AnnData's own slicing fails with some SciPy versions, and
     # reads the whole matrix to cut across its compressed axis.
     values, indices, starts = x.group["data"], x.group["indices"], x.group["indptr"]
-    np, scipy, by_rows = HOST.xp, import_module("scipy.sparse"), x.format == "csr"
+    np = HOST.xp
+    scipy = import_module("scipy.sparse")
+    by_rows = x.format == "csr"
     n, d = x.shape if by_rows else x.shape[::-1]
 
     def slab(start: int, stop: int) -> Any:
