@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from xpca import PCA, IncrementalPCA, _backends, _data
+from xpca import PCA, IncrementalPCA, _backends, _data, stats
 from xpca._data.stored import FILE_COSTS, Sliced, StoredRows
 from xpca._solvers import covariance
 from xpca._solvers.costs import DOUBLE, Estimate
@@ -49,6 +49,7 @@ def test_a_container(monkeypatch, solver, shape, rng):
     for pca in PCA(3, svd_solver=solver), IncrementalPCA(3):
         assert_allclose(pca.fit_transform(table), pca.transform(X), atol=1e-12)
         assert_contract(pca, X)
+        assert_allclose(stats.samples(pca, table).q, pca.reconstruction_error(X))
 
 
 def test_a_back_end(monkeypatch, rng):

@@ -14,7 +14,7 @@ from scipy.optimize import minimize_scalar
 from scipy.stats import f as fisher
 
 from xpca import PCA, AccuracyWarning, IncrementalPCA, NotFittedError, stats
-from xpca.stats import _tables, _varimax
+from xpca.stats import _varimax
 
 from .backends import assert_beside, to_numpy
 from .conftest import ROOT
@@ -27,8 +27,7 @@ def arrests():
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(_tables, "_CPU_BLOCK", 100)
-    monkeypatch.setattr(_tables, "_GPU_BLOCK", 100)
+    monkeypatch.setattr("xpca._data.CPU_BLOCK", 100)
 
 
 def reference(X, k, standardize=False, center=True):
@@ -225,7 +224,7 @@ def test_constant_data_gives_zeros():
 
 
 def test_sparse_input_is_never_dense_all_at_once(monkeypatch):
-    monkeypatch.setattr(_tables, "_CPU_BLOCK", 2**14)
+    monkeypatch.setattr("xpca._data.CPU_BLOCK", 2**14)
     X = sparse.random_array((20_000, 200), density=0.01, format="csr", rng=0)
     pca = PCA(2).fit(X)
     for function in stats.samples, stats.variables, stats.control_limits:

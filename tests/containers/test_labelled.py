@@ -15,9 +15,10 @@ import scipy.sparse
 import xarray as xr
 import zarr
 from dask.callbacks import Callback
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 
-from xpca import PCA, IncrementalPCA
+from xpca import PCA, IncrementalPCA, plot, stats
 
 from ..reference import assert_contract
 
@@ -68,6 +69,34 @@ def test_a_backed_file(back, layout, wide, X, rng):
     for solver in "covariance_eigh", "gram_eigh", "krylov", "full":
         assert_works(PCA(3, svd_solver=solver), stored, X, rng.integers(0, 3, len(X)))
     assert_works(IncrementalPCA(3), stored, X)
+
+
+@pytest.mark.parametrize("kind", ["csr", "csc", "dask", "xarray", "categories"])
+def test_statistics_and_plots_read_what_the_estimators_read(back, kind, X, monkeypatch):
+    monkeypatch.setattr(plot._sample, "MAX_POINTS", 40)
+    X = X.astype(float)
+    data = {
+        "csr": lambda: back(scipy.sparse.csr_matrix(X)),
+        "csc": lambda: back(scipy.sparse.csc_matrix(X)),
+        "dask": lambda: da.from_array(X, (70, -1)).map_blocks(scipy.sparse.csr_array),
+        "xarray": lambda: xr.DataArray(X).chunk(50),
+        "categories": lambda: pd.DataFrame(X).astype({0: "category", 1: "Sparse[float]"}),
+    }[kind]()
+    pca = PCA(2).fit(X)
+    residuals = X - pca.reconstruct(X)
+    assert_allclose(stats.samples(pca, data).q, (residuals**2).sum(axis=1))
+    assert_allclose(stats.control_limits(pca, data), stats.control_limits(pca, X))
+    for draw in plot.scores, plot.reconstruction, plot.outliers:
+        found, expected = (draw(pca, x, ax=Figure().subplots()).collections[0] for x in (data, X))
+        assert_allclose(found.get_offsets(), expected.get_offsets(), atol=1e-9)
+
+
+@pytest.mark.parametrize("function", [stats.samples, plot.scores])
+def test_statistics_and_plots_name_the_remedy_for_a_dask_frame(function, frame):
+    pca, lazy = PCA(2).fit(frame), dd.from_pandas(frame, npartitions=3)
+    with pytest.raises(TypeError, match=r"X\.to_dask_array\(\)"):
+        function(pca, lazy)
+    assert_allclose(stats.samples(pca, lazy.to_dask_array()).q, pca.reconstruction_error(frame))
 
 
 def test_a_backed_file_with_a_nan(back, X):

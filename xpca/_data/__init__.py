@@ -1,7 +1,7 @@
 """From the user's data to `Rows`. Its form is checked here, and its values by the first pass."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -61,6 +61,24 @@ def read(
         return rows
     frames.check_index(X, sample_weight)
     return with_weights(rows, sample_weight)
+
+
+def unmasked(X: Any) -> Any:
+    """`X`, with NaN for its masked entries."""
+    if dask.is_dask(X) and HOST.xp.ma.isMaskedArray(X._meta):
+        return X.map_blocks(unmasked, meta=unmasked(X._meta))
+    return HOST.xp.where(X.mask, math.nan, X.data) if HOST.xp.ma.isMaskedArray(X) else X
+
+
+def dense_blocks(X: Any, least: int = 1) -> Iterator[Array]:
+    """The rows in order, as (m, d) floats in their own library. Masked entries become NaN.
+
+    `least` is as for `Rows.block_height`. Iterate inside the back end's `exact()`, which makes
+    that device the current one.
+    """
+    for part in read(unmasked(X), natively=True).parts():
+        for _, block in part.blocks(part.block_height(least, width=part.shape[1]), part.dtype):
+            yield block.dense()
 
 
 def map_rows(run: Callable[..., Array], X: Any, trailing: tuple[int, ...]) -> Array:

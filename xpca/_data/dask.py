@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -74,26 +74,30 @@ class _DaskRows(Rows):
     def threads(self, thread_rows: int) -> int:
         return 1  # the scheduler has its own
 
+    def parts(self) -> Iterator[Rows]:
+        for chunk, outline in self._chunks():
+            yield opened(replace(outline, array=chunk.compute()))
+
     def reduce(self, summarize: Callable[[Rows], T], fold: Fold[T], thread_rows: int = 1) -> T:
         from dask import delayed
 
         work = delayed(partial(_summarize_chunk, summarize), traverse=False)
-        # Each task gets its own weights and no bar, and the chunk takes the place of `array`.
-        no_values = Sliced(lambda rows, columns: None, self.shape, self.dtype)
-        outline = self.held_as(Rows, array=no_values, progress=None)
-        sizes = self.array.chunks[0]
-        chunks = zip(self.array.to_delayed().ravel(), accumulate(sizes), sizes, strict=True)
-        tasks = [
-            work(chunk, delayed(outline.part(slice(end - size, end)), traverse=False))
-            for chunk, end, size in chunks
-            if size
-        ]
+        tasks = [work(chunk, delayed(outline, traverse=False)) for chunk, outline in self._chunks()]
         # Dask may run a task again, so a fold must not add into its inputs in place.
         combine = delayed(partial(_fold_copies, fold, self.backend), traverse=False)
         while len(tasks) > 1:
             tasks = [combine(*tasks[i : i + FAN_IN]) for i in range(0, len(tasks), FAN_IN)]
         with self._reporting():
             return tasks[0].compute()
+
+    def _chunks(self) -> Iterator[tuple[Any, Rows]]:
+        """Each delayed chunk, and its rows in outline: their weights, but no values and no bar."""
+        no_values = Sliced(lambda rows, columns: None, self.shape, self.dtype)
+        outline, sizes = self.held_as(Rows, array=no_values, progress=None), self.array.chunks[0]
+        chunks = self.array.to_delayed().ravel()
+        for chunk, end, size in zip(chunks, accumulate(sizes), sizes, strict=True):
+            if size:
+                yield chunk, outline.part(slice(end - size, end))
 
     def _reporting(self) -> Any:
         """Advance the progress bar as tasks finish, under Dask's local schedulers."""

@@ -99,12 +99,14 @@ class Rows:
 
     def part(self, where: slice) -> "Rows":
         weights = None if self.weights is None else self.weights[where]
+        present, start = cut(self.present, where), self.start + where.start
         array = self.array[where, :]
-        present = cut(self.present, where)
-        start = where.start
-        return replace(
-            self, array=array, weights=weights, present=present, start=self.start + start
-        )
+        return replace(self, array=array, weights=weights, present=present, start=start)
+
+    def parts(self) -> Iterator["Rows"]:
+        """All of them in order, for work that cannot be handed to `reduce`."""
+        height = self.part_height(threads=1)
+        return iter([self]) if height is None else map(self.part, _slices(self.shape[0], height))
 
     def part_height(self, threads: int) -> int | None:
         """Rows in a part, or None if all of them can be worked on as they lie."""
@@ -122,15 +124,14 @@ class Rows:
 
     def blocks(self, height: int, dtype: DType) -> Iterator[tuple[slice, Block]]:
         """Each block, and where it lies. Rows of weight zero read as zeros, whatever they hold."""
-        n, xp = self.shape[0], self.backend.xp
-        for start in range(0, max(n, 1), height):
-            where = slice(start, min(start + height, n))
+        xp = self.backend.xp
+        for where in _slices(self.shape[0], height):
             block = self.block(where, dtype)
             if self.present is not None:
                 block = block.map(lambda x, kept: xp.where(kept, x, 0.0), cut(self.present, where))
             yield where, block
             if self.progress is not None:
-                self.progress.update(where.stop - start)
+                self.progress.update(where.stop - where.start)
 
     # Passes
 
@@ -151,7 +152,7 @@ class Rows:
             self.progress.reset(total=n)
         if (height := self.part_height(threads)) is None:
             return summarize(self)
-        parts = (slice(start, min(start + height, n)) for start in range(0, max(n, 1), height))
+        parts = _slices(n, height)
         return _threads.fold_map(fold, lambda where: summarize(self.part(where)), parts, threads)
 
     def reduce_blocks(
@@ -210,6 +211,11 @@ class Rows:
                 remedy = 'Drop or fill such values first, or use PCA(missing="impute").'
                 raise ValueError(f"Input contains NaN {place}. {remedy}")
             raise ValueError(f"Input contains infinity {place}. Drop or replace it first.")
+
+
+def _slices(n: int, height: int) -> Iterator[slice]:
+    """Runs of `height` out of n rows. No rows make one empty run."""
+    return (slice(start, min(start + height, n)) for start in range(0, max(n, 1), height))
 
 
 def cut(term: Array, where: slice) -> Array:

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, Self
 
 from .._backends import Array, backend_of, to_host, tracing
+from .._data import unmasked
 from .._data.rows import Names
 from .._errors import import_extra, warn
 from .._solvers.request import Request
@@ -19,7 +20,6 @@ from .fitted import ARRAYS, Fitted
 from .gaps import filling
 from .gaps.empty import padded, with_zero_means, without_empty
 from .gaps.labels import keeping_labels
-from .gaps.table import unmasked
 from .names import check_columns, check_scores
 from .parameters import is_fraction, is_integer, read_feature_weight, require
 from .projection import Prepare

@@ -11,7 +11,7 @@ from .._solvers.request import Request
 from . import textbook
 from .fitted import Fitted
 from .gaps.fit import fit_with_gaps
-from .gaps.table import has_gaps, unmasked
+from .gaps.table import has_gaps
 from .model import Model
 from .parameters import TO_ROUNDING, read_request, read_solver, require
 from .progress import progress_bar
@@ -93,7 +93,7 @@ class PCA(Model):
         require_eager(X, sample_weight, self.feature_weight)
         fills, flows = self._fills_gaps(), autograd.flows(X, sample_weight)
         with autograd.paused(X), progress_bar(self.progress) as bar:
-            rows = _data.read(unmasked(X) if fills else X, sample_weight, progress=bar)
+            rows = _data.read(_data.unmasked(X) if fills else X, sample_weight, progress=bar)
             with rows.backend.exact():
                 if not (fills and has_gaps(rows)):
                     fitted = fit_rows(rows, request, solver)

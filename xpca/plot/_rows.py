@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from .._backends import Array, is_instance, to_host
+from .._data.dask import is_dask
 from ..stats._frames import is_frame, is_pandas, wrap
 from ..stats._model import Model
-from ..stats._tables import as_table, count_rows, is_dask
+from ..stats._tables import as_table, count_rows
 from ._labels import Labels, class_name, code_labels, is_missing
 
 
 @dataclass(frozen=True)
-class Rows:
+class PlotData:
     X: Any  # the features alone
     count: int
     labels: Labels | None
@@ -25,7 +26,7 @@ class Rows:
         return ["" if is_missing(name := self.names[i]) else class_name(name) for i in rows]
 
 
-def read_rows(pca: Model, X: Any, labels: Any = None, names: Any = None) -> Rows:
+def read_rows(pca: Model, X: Any, labels: Any = None, names: Any = None) -> PlotData:
     """`labels` and `names` hold a value for each row, or name a column of the frame `X`.
 
     `names=True` takes them from a pandas index, and otherwise numbers the rows.
@@ -44,7 +45,7 @@ def read_rows(pca: Model, X: Any, labels: Any = None, names: Any = None) -> Rows
     elif names is not None:
         names = _column(table, names, "name") if isinstance(names, str) else names
         names = _one_per_row(names, table, "name")
-    return Rows(features, n, coded, names)
+    return PlotData(features, n, coded, names)
 
 
 def features_of(pca: Model, X: Any, labels: Any, names: Any) -> Any:

@@ -1,15 +1,17 @@
 """Choosing the rows to draw, and fetching them from wherever the data lives."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from .._backends import HOST, Array
+from .._backends import HOST, Array, backend_of
+from .._data import dense_blocks
+from .._data.dask import is_dask
+from .._data.sparse_formats import is_sparse
 from ..stats._frames import is_frame, wrap
 from ..stats._model import as_float64
-from ..stats._tables import block_backend, dense_blocks, is_sparse_tensor
 from ._labels import Labels
 
 MAX_POINTS = 20_000
@@ -39,15 +41,19 @@ def take_rows(X: Any, rows: Array) -> Any:
     """Those rows as a table with two axes, still on the device of `X`."""
     if is_frame(X):
         return wrap(X)[rows.tolist()].to_native()
-    backend = block_backend(X)
+    if is_dask(X):
+        return X.reshape(-1, X.shape[-1])[rows].compute()
+    backend = _backend_holding(X)
     with backend.exact():
         if hasattr(X, "tocsr"):
             return X.tocsr()[backend.asarray(rows)]
-        if is_sparse_tensor(X):
+        if is_sparse(X):
             return X.to_sparse_coo().index_select(0, backend.asarray(rows))
         if backend is not HOST:
             table = backend.xp.reshape(X, (-1, X.shape[-1]))
             return backend.xp.take(table, backend.asarray(rows), axis=0)
+    if not hasattr(X, "__array__"):  # a container that only the estimators can read
+        return np.concatenate(list(_picked(dense_blocks(X), rows)))
     # Arrays on disk index only their first axis by a list, and only without repeats.
     outer, inner = np.divmod(rows, math.prod(X.shape[1:-1]))
     needed, position = np.unique(outer, return_inverse=True)
@@ -67,7 +73,7 @@ def apply(method: Callable[[Any], Array], sample: Any, X: Any) -> Array:
 
 def host_columns(table: Any, columns: list[int]) -> Array:
     """Some columns of a table, as float64 in NumPy."""
-    backend = block_backend(table)
+    backend = _backend_holding(table)
     with backend.exact():
         index = backend.asarray(columns)
         parts = [as_float64(backend.xp.take(rows, index, axis=1)) for rows in dense_blocks(table)]
@@ -83,3 +89,14 @@ def drawable(points: Array) -> Array:
 
 def sample_note(drawn: int, n: int) -> list[str]:
     return [f"A sample of {drawn:,} of {n:,} points"] if drawn < n else []
+
+
+def _picked(blocks: Iterable[Array], rows: Array) -> Iterator[Array]:
+    for block in blocks:
+        yield block[rows[(rows >= 0) & (rows < len(block))]]
+        rows = rows - len(block)
+
+
+def _backend_holding(X: Any) -> Any:
+    """A sparse matrix of SciPy's or CuPy's keeps its values in `data`."""
+    return backend_of(X.data if hasattr(X, "tocsr") else X)

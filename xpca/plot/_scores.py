@@ -13,7 +13,7 @@ from ._arrows import draw_arrows, stretch, strongest
 from ._axes import open_component_axes, read_components, read_feature_names
 from ._names import add_names
 from ._points import add_key, draw_points
-from ._rows import Rows, read_rows
+from ._rows import PlotData, read_rows
 from ._text import add_notes
 
 MAX_ARROWS = 12
@@ -88,7 +88,7 @@ def biplot(
 
 
 def _draw_scores(
-    pca: Model, data: Rows, components: list[int], ellipses: float | None, ax: Any
+    pca: Model, data: PlotData, components: list[int], ellipses: float | None, ax: Any
 ) -> tuple[Any, Array, Array, list[str]]:
     """Returns the axes, the points drawn on them, their row numbers, and notes for the reader."""
     if ellipses is not None:
@@ -107,7 +107,7 @@ def _draw_scores(
     return ax, points, rows, notes
 
 
-def _outermost(data: Rows, points: Array, rows: Array) -> tuple[Array, list[str], list[str]]:
+def _outermost(data: PlotData, points: Array, rows: Array) -> tuple[Array, list[str], list[str]]:
     """The points that get names, those names, and a note if there was no room for the rest."""
     if data.names is None:
         return points[:0], [], []

@@ -23,13 +23,6 @@ def wrap(X: Any) -> Any:
     return import_extra("narwhals", "frames").from_native(X, eager_only=True)
 
 
-def values_of(X: Any) -> Array:
-    """A frame's numbers, with NaN for missing ones."""
-    nw = import_extra("narwhals", "frames")
-    others = ~nw.selectors.by_dtype(nw.Float32, nw.Float64)
-    return wrap(X).with_columns(others.cast(nw.Float64)).to_numpy()
-
-
 def by_row(values: Array, X: Any, name: str = "") -> Any:
     """(n,) or (n, k) `values`, labelled like the rows of `X` if that is a frame."""
     return _labelled(values, X, X.index if is_pandas(X) else None, name)

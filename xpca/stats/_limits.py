@@ -64,8 +64,9 @@ def _residual_moments(data: Scaled) -> tuple[float, float, float]:
 
     These are traces of powers of the covariance, so they need no eigendecomposition.
     """
-    xp, residuals = data.xp, (rest for _, rest in data.parts())
-    if count_rows(data.table) >= data.table.shape[-1]:
+    xp, d = data.xp, data.table.shape[-1]
+    residuals = (rest for _, rest in data.parts(least=d))  # fewer rows would not repay a d x d sum
+    if count_rows(data.table) >= d:
         product: Array = sum(block.T @ block for block in residuals)
     else:  # the Gram matrix is smaller, and has the same eigenvalues but for zeros
         whole = xp.concat(list(residuals))

@@ -9,10 +9,11 @@ import numpy as np
 import xpca
 
 from .._backends import Array, backend_of, move
+from .._data import dense_blocks
 from ._frames import by_component
 from ._limits import require_probability
 from ._model import as_float64
-from ._tables import as_table, dense_blocks
+from ._tables import as_table
 
 
 class ParallelAnalysis(NamedTuple):

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from .._backends import Array, backend_of, move, to_host
+from .._data import dense_blocks
+from .._data.dask import is_dask
 from ._model import Model, as_float64, deviations, exact_mean, filled, plain
-from ._tables import as_table, dense_blocks, is_dask
+from ._tables import as_table
 
 
 class Scaled:
@@ -41,21 +43,21 @@ class Scaled:
         """`x` on the data's device, in the type of the results."""
         return move(x, self.backend, self.dtype)
 
-    def blocks(self, origin: Array = 0.0) -> Iterator[Array]:
-        """(m, d) blocks of the rows, measured from `origin`."""
+    def blocks(self, origin: Array = 0.0, least: int = 1) -> Iterator[Array]:
+        """(m, d) blocks of the rows, measured from `origin`. If it can be, m is at `least` that."""
         xp, stop = self.xp, 0
-        for block in dense_blocks(self.table):
+        for block in dense_blocks(self.table, least):
             start, stop = stop, stop + block.shape[0]
             centered = filled(self.pca, self.put(block)) - self._mean - self._mean_low
             rows = centered / self._scale - origin
             yield xp.where(self.present[start:stop, :] & ~xp.isnan(rows), rows, 0.0)
 
-    def parts(self) -> Iterator[tuple[Array, Array]]:
+    def parts(self, least: int = 1) -> Iterator[tuple[Array, Array]]:
         """Each block as its (m, k) scores, and the (m, d) residuals that the components leave."""
         xp = self.xp
         discards_nothing = not (self.deviations[-1] and float(self.pca.noise_variance_))
         eps = float(max(xp.finfo(self.dtype).eps, np.finfo(to_host(self.pca.scale_).dtype).eps))
-        for rows in self.blocks():
+        for rows in self.blocks(least=least):
             scores = rows @ self.axes.T
             residuals = rows - scores @ self.axes
             if discards_nothing:

@@ -4,9 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._backends import HOST, Array, is_instance
-from ..._data import frames
+from ..._data import frames, unmasked
 from ..._errors import import_extra
-from .table import unmasked
 
 
 def keeping_labels(fill: Callable[[Any], Array], X: Any) -> Any:

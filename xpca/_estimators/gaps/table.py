@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
 from operator import add
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ..._backends import HOST, Array, backend_of, to_host
+from ..._backends import Array, backend_of, to_host
 from ..._data.dask import is_dask
 from ..._data.rows import Block, Names, Rows, cut
 from ..._data.stored import FILE_COSTS, Sliced, StoredRows
@@ -38,13 +38,6 @@ class Survey(NamedTuple):
         """(d,) Exact in a constant column, where standardizing would magnify a rounding."""
         xp = backend_of(self.sums).xp
         return xp.minimum(xp.maximum(self.sums / self.weights, self.lowest), self.highest)
-
-
-def unmasked(X: Any) -> Any:
-    """`X`, with NaN for its masked entries."""
-    if is_dask(X) and HOST.xp.ma.isMaskedArray(X._meta):
-        return X.map_blocks(unmasked, meta=unmasked(X._meta))
-    return HOST.xp.where(X.mask, math.nan, X.data) if HOST.xp.ma.isMaskedArray(X) else X
 
 
 def has_gaps(rows: Rows) -> bool:
