@@ -7,7 +7,7 @@ far, is within its share of the contract. The errors add up in the moments, for 
 from dataclasses import replace
 from typing import NamedTuple
 
-from .._backends import HOST, Array, DType, backend_of, floats
+from .._backends import HOST, Array, DType, backend_of, floats, to_host
 from .._data.centered import LARGE_MEAN, Centered, Centering, are_small
 from .._data.moments import LEAST_WEIGHT, Moments, diagonal
 from .._data.rows import Rows
@@ -59,7 +59,8 @@ class RoughSums(NamedTuple):
             return None
         sums = Sums.of(rows, dtype, self.shift)
         centering = Centering(before=None if self.shift is None else self.shift[None, :])
-        miss = float(_miss(rows, centering, sums.products, self.probes))  # the batch's one wait
+        checksum = to_host(_checksum(rows, centering, sums.products, self.probes))  # the one wait
+        miss = float(measure.error_norm(checksum))
         if not miss * self.weight <= sums.weight:
             return None
         sums = self.sums.plus(sums) if self.sums else sums
@@ -104,7 +105,7 @@ def exact_moments(rows: Rows, request: Request, mixtures: Array) -> Moments:
             centering = centering.scaled_first(1 / moments.unit[None, :])
         lengths = xp.sqrt(abs(diagonal(moments.scatter)))
         probes = mixtures * xp.where(lengths > 0, 1 / lengths, 0.0)[:, None]
-        return _miss(rows, centering, moments.scatter, probes)
+        return measure.error_norm(_checksum(rows, centering, moments.scatter, probes))
 
     moments = unchecked_scan(rows, dtype, products=True, may_wait=not backend.gpu)
     # The parameters may change later, so any column that holds something counts.
@@ -117,12 +118,12 @@ def exact_moments(rows: Rows, request: Request, mixtures: Array) -> Moments:
     return replace(moments, error=moments.error + measured)
 
 
-def _miss(rows: Rows, centering: Centering, scatter: Array, probes: Array) -> Array:
-    """The error in a `scatter` of the rows, from a second route to it along the probes."""
+def _checksum(rows: Rows, centering: Centering, scatter: Array, probes: Array) -> Array:
+    """How far a `scatter` of the rows is, along the probes, from a second route to it."""
     centering = centering._replace(left=rows.root_weights(probes.dtype))
     measured = Centered(rows, probes.dtype, centering).scatter_along(probes)
     probes = rows.backend.cast(probes, scatter.dtype)
-    return measure.error_norm(probes.T @ (scatter @ probes) - measured)
+    return probes.T @ (scatter @ probes) - measured
 
 
 def _mean_sizes(moments: Moments) -> Array:
