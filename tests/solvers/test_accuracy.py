@@ -154,6 +154,18 @@ def test_a_product_that_rounds_badly_is_found_out(shape, spoil, monkeypatch, rng
     assert_contract(PCA(4, svd_solver=solver).fit(X), X)
 
 
+def test_a_table_in_mixed_units_keeps_its_small_values_in_any_column_order(rng):
+    table = sklearn.datasets.load_breast_cancer().data
+    for _ in range(10):
+        X = table[:, rng.permutation(table.shape[1])]
+        pca = PCA().fit(X)
+        assert_contract(pca, X)
+        # Well inside the contract, so that no fit of this kind needs a polish.
+        expected = np.linalg.svd(prepared(X), compute_uv=False)
+        assert_allclose(pca.singular_values_, expected, rtol=1e-10)
+        assert_array_equal(pca.components_.argmax(axis=1), abs(pca.components_).argmax(axis=1))
+
+
 @pytest.mark.parametrize("table", ["wine", "breast_cancer"])
 def test_streams_of_everyday_tables(place, dtype, table):
     X = getattr(sklearn.datasets, f"load_{table}")().data.astype(dtype)

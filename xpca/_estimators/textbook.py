@@ -41,12 +41,13 @@ def fit(rows: Rows, request: Request) -> Fitted | None:
     total, least, mean_square = floats(backend, xp.sum(columns), xp.min(columns), first @ first)
     if not VARIANCES[0] < total < VARIANCES[1]:  # NaN fails too
         return None
-    variances, axes = steps.eigh(covariance)
+    rounding = (n + d) * FLOAT64.eps * total  # the classical bound
+    graded = rounding > request.contract.rtol * least
+    variances, axes = _graded_eigh(covariance) if graded else steps.eigh(covariance)
 
     # The check. Whatever may be only rounding is left for the driver to judge.
     values, contract = to_host(variances), request.contract
     smallest, discarded = float(values[k - 1]), float(values[k:].sum())
-    rounding = (n + d) * FLOAT64.eps * total  # the classical bound
     input_eps = max(rows.input_eps, contract.eps)
     null = TALL_ASPECT**2 * rounding_floor(total, mean_square, input_eps, contract.eps)
     if smallest <= null or (k < d and discarded <= max(null, rounding / NOISE_RTOL)):
@@ -57,7 +58,7 @@ def fit(rows: Rows, request: Request) -> Fitted | None:
 
     # The model, in the precision of the results.
     kept, components = variances[:k], axes[:k, :]
-    if rows.dtype != backend.double or not least:  # else they are finished already
+    if graded or rows.dtype != backend.double:  # else they are finished already
         components = finished_axes(components, columns > 0, rows.dtype, backend)
     ones = xp.ones(d, dtype=rows.dtype, device=backend.device)
     mean, mean_low = split_sum(first, offset, backend, rows.dtype)
@@ -91,6 +92,14 @@ def _is_small_and_plain(rows: Rows, request: Request) -> bool:
         and isinstance(rows.input_eps, float)
         and backend.has_float64
     )
+
+
+def _graded_eigh(covariance: Array) -> tuple[Array, Array]:
+    """For columns of very unequal variance: eigh loses least when the largest come first."""
+    xp = backend_of(covariance).xp
+    order = xp.argsort(-xp.linalg.diagonal(covariance))
+    variances, axes = steps.eigh(xp.take(xp.take(covariance, order, axis=0), order, axis=1))
+    return variances, xp.take(axes, xp.argsort(order), axis=1)
 
 
 def _is_diagonal(
