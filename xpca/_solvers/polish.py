@@ -55,8 +55,12 @@ def every_pair(rows: Rows, pairs: Eigenpairs, allowed: Array) -> tuple[Eigenpair
     probes = measure.probes_beyond(pairs.vectors)
     polished, rounding, residuals, probed = _rayleigh_ritz(rows, pairs, allowed, 0, probes)
     outside = polished.values[-1] + residuals[-1]  # the largest value that was left out
-    if pairs.matrix is not None:  # whose error may have ranked one too low
+    # The solver's rounding may have ranked a larger one too low.
+    if pairs.matrix is not None:
         outside += measure.error_norm(probed - to_host(probes.T @ (pairs.matrix @ probes)))
+    else:  # it shows in how far the last values moved, and can hide no more than lies outside
+        moved = abs(polished.values - pairs.values)[len(allowed) - 1 :].max()
+        outside += min(measure.SAFETY * moved, measure.error_norm(probed))
     gaps = polished.values - outside
     errors = measure.SAFETY * second_order(residuals, gaps) + HOST.xp.maximum(-gaps, 0.0)
     return polished, errors + rounding
