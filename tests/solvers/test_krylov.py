@@ -9,7 +9,7 @@ from xpca._solvers import krylov
 from xpca._solvers.costs import DOUBLE, Estimate
 
 from ..backends import to_numpy
-from ..reference import assert_contract, decaying, misses, prepared, with_spectrum
+from ..reference import assert_contract, decaying, prepared, with_spectrum
 
 INDEX = np.arange(1, 301)
 SPECTRA = {
@@ -33,12 +33,11 @@ def test_spectra(place, dtype, spectrum, shape, mean, rng):
     assert_contract(PCA(k, svd_solver="krylov").fit(place(X)), X)
 
 
-def test_components_under_the_rounding_of_the_products_are_not_left_out():
-    """Whether one is lost depends on the last bits, so ask for the estimate's safety margin too."""
-    for seed in range(12):
-        X = with_spectrum(np.random.default_rng(seed), 700, 400, 0.7**INDEX, 0.01).astype("float32")
-        errors, _ = misses(PCA(45, svd_solver="krylov").fit(X), X)
-        assert errors.max() <= 0.5
+@pytest.mark.parametrize("seed", [48, 57])  # with these, Lanczos loses one on an Intel Xeon
+def test_components_under_the_rounding_of_the_products_are_not_left_out(seed):
+    values, k = SPECTRA["steep"]
+    X = with_spectrum(np.random.default_rng(seed), 700, 400, values, 0.01).astype("float32")
+    assert_contract(PCA(k, svd_solver="krylov").fit(X), X)
 
 
 @pytest.mark.parametrize("d", [16, 300])
