@@ -43,7 +43,7 @@ def fit(rows: Rows, request: Request) -> Fitted | None:
         return None
     rounding = (n + d) * FLOAT64.eps * total  # the classical bound
     graded = rounding > request.contract.rtol * least
-    variances, axes = _graded_eigh(covariance) if graded else steps.eigh(covariance)
+    variances, axes = _eigh_in_order(covariance) if graded else steps.eigh(covariance)
 
     # The check. Whatever may be only rounding is left for the driver to judge.
     values, contract = to_host(variances), request.contract
@@ -94,7 +94,7 @@ def _is_small_and_plain(rows: Rows, request: Request) -> bool:
     )
 
 
-def _graded_eigh(covariance: Array) -> tuple[Array, Array]:
+def _eigh_in_order(covariance: Array) -> tuple[Array, Array]:
     """For columns of very unequal variance: eigh loses least when the largest come first."""
     xp = backend_of(covariance).xp
     order = xp.argsort(-xp.linalg.diagonal(covariance))
