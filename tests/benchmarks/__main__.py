@@ -9,7 +9,7 @@ os.environ["SCIPY_ARRAY_API"] = "1"  # scikit-learn's array API mode needs it be
 
 import torch
 
-from . import estimate, peers, report, workloads
+from . import estimate, peers, report, sweep, workloads
 from .studies import STUDIES
 from .timing import race
 
@@ -20,15 +20,17 @@ def parse():
     parser.add_argument("--device", default="cpu", help="cuda gives estimates if there is no card")
     parser.add_argument("--gpu-workloads", action="store_true", help="even with --device cpu")
     parser.add_argument("--scale", type=float, default=1, help="shrink rows and columns by this")
+    parser.add_argument("--seed", type=int, default=0, help="of the sweep's tables")
     parser.add_argument("--no-other-peers", action="store_true", help="scikit-learn alone")
     parser.add_argument("--chart", metavar="FILE.png", help="draw time against error")
-    parser.epilog = f"Workloads: {', '.join(workloads.CPU)}. Studies: {', '.join(STUDIES)}."
+    studies = ["sweep", *STUDIES]
+    parser.epilog = f"Workloads: {', '.join(workloads.CPU)}. Studies: {', '.join(studies)}."
     args = parser.parse_args()
     args.gpu_workloads |= args.device != "cpu"
     args.suite = workloads.GPU if args.gpu_workloads else workloads.CPU
-    if unknown := set(args.names) - {*args.suite, *STUDIES}:
+    if unknown := set(args.names) - {*args.suite, *studies}:
         parser.error(
-            f"unknown: {', '.join(unknown)}. Choose from {', '.join([*args.suite, *STUDIES])}"
+            f"unknown: {', '.join(unknown)}. Choose from {', '.join([*args.suite, *studies])}"
         )
     return args
 
@@ -62,9 +64,13 @@ def main():
     print(report.machine(args.device), end="\n\n")
     if set(names) & set(args.suite):
         print(report.table(report.HEADER))
-    for name in sorted(names, key=lambda name: name in STUDIES):
+    for name in sorted(names, key=lambda name: name not in args.suite):
         try:
-            if name in STUDIES:
+            if name == "sweep":
+                for line in sweep.lines(args.seed, args.scale):
+                    print(line, flush=True)
+                    sound &= sweep.MISS not in line
+            elif name in STUDIES:
                 print(f"\n{STUDIES[name](args.scale)}", flush=True)
             else:
                 results = all_results[name] = run_workload(name, args)

@@ -44,6 +44,12 @@ def gpt2_keys(n, context=640):
     return torch.stack([layer.keys for layer in cache.layers], dim=1)
 
 
+def distilbert_output(n):
+    """It ends in a LayerNorm, which leaves one direction null."""
+    tokenizer, model = _pretrained("distilbert/distilbert-base-uncased")
+    return torch.cat([model(batch).last_hidden_state for batch in _batches(tokenizer, n)])
+
+
 def minilm_sentences(n):
     tokenizer, model = _pretrained("sentence-transformers/all-MiniLM-L6-v2")
     words = _english().split()
@@ -72,12 +78,17 @@ def dinov2_patches(n):
 
 def _inside_distilgpt2(n, layer):
     tokenizer, model = _pretrained("distilbert/distilgpt2")
-    count, outputs = -(-n // CONTEXT), []
-    tokens = tokenizer(_english(), return_tensors="pt", verbose=False).input_ids[0]
+    outputs = []
     layer(model).register_forward_hook(lambda _, __, output: outputs.append(output))
-    for batch in tokens[: count * CONTEXT].reshape(count, CONTEXT).split(32):
+    for batch in _batches(tokenizer, n):
         model(batch)
     return torch.cat(outputs)
+
+
+def _batches(tokenizer, n):
+    count = -(-n // CONTEXT)
+    tokens = tokenizer(_english(), return_tensors="pt", verbose=False).input_ids[0]
+    return tokens[: count * CONTEXT].reshape(count, CONTEXT).split(32)
 
 
 def _pretrained(name):

@@ -67,7 +67,8 @@ def judge(outcome, expected, dtype=np.float32):
     values = to_numpy(getattr(outcome, "singular_values_", outcome))[: len(expected)]
     expected = expected[: len(values)]  # a fraction of the variance keeps only some
     miss, resolvable = np.abs(values - expected), expected > 1e-6 * expected[0]
-    return (miss / expected)[resolvable].max(), bool((miss <= bound(expected, dtype)).all())
+    error = (miss[resolvable] / expected[resolvable]).max()
+    return error, bool((miss <= bound(expected, dtype)).all())
 
 
 def timed(run, device):
