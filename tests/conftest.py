@@ -1,4 +1,5 @@
 import gc
+import logging
 import os
 from pathlib import Path
 
@@ -76,6 +77,18 @@ def dtype(request):
 def solver(request):
     """On the tests' shapes, "auto" is "covariance_eigh" or "gram_eigh"."""
     return request.param
+
+
+@pytest.fixture
+def attempts():
+    """The fields of each line that the `xpca` logger gives."""
+    logger, handler, lines = logging.getLogger("xpca"), logging.Handler(), []
+    handler.emit = lambda record: lines.append(record.args | {"line": record.getMessage()})
+    logger.addHandler(handler)
+    logger.setLevel(logging.DEBUG)
+    yield lines
+    logger.setLevel(logging.NOTSET)
+    logger.removeHandler(handler)
 
 
 @pytest.fixture

@@ -37,12 +37,16 @@ def bound(reference, dtype):
 
 
 def singular_values(Z):
-    """Equal rows are merged first: LAPACK's own sums round too much over many of them."""
-    if len(Z) > 2000 and len(np.unique(Z[:2000], axis=0)) < 1000:
-        rows, counts = np.unique(Z, axis=0, return_counts=True)
-        values = np.linalg.svd(rows * np.sqrt(counts)[:, None], compute_uv=False)
-        return np.pad(values, (0, min(Z.shape) - len(values)))
-    return np.linalg.svd(Z, compute_uv=False)
+    """Equal rows and columns are merged first: LAPACK's own sums round too much over many."""
+    values = np.linalg.svd(_merged(_merged(Z).T), compute_uv=False)
+    return np.pad(values, (0, min(Z.shape) - len(values)))
+
+
+def _merged(Z):
+    if 2 * len({row.tobytes() for row in Z[:2000]}) > len(Z[:2000]):
+        return Z
+    rows, counts = np.unique(Z, axis=0, return_counts=True)
+    return rows * np.sqrt(counts)[:, None]
 
 
 def misses(pca, X, weights=None):
@@ -77,6 +81,27 @@ def assert_contract(pca, X, weights=None):
     assert np.abs(components @ components.T - np.eye(k)).max() <= 100 * eps
     shares = reference[:k] ** 2 / ((reference**2).sum() or 1)
     np.testing.assert_allclose(to_numpy(pca.explained_variance_ratio_), shares, 2e-4, 1e-6)
+
+
+def assert_noise(pca, X, weights=None):
+    """Within 1% of the reference, or else the reference is within what the input's type rounds."""
+    Z = prepared(X, weights, pca.center, pca.standardize)
+    k, (n, d), unit = pca.n_components_, Z.shape, np.abs(Z).max() or 1.0
+    count = n if weights is None else np.sum(weights)
+    axes_left = min(max(count, n), d) - k
+    squares = singular_values(Z / unit) ** 2
+    found = (np.sqrt(to_numpy(pca.noise_variance_).astype(float)) / unit) ** 2
+    found, expected = found * axes_left * (count - 1), squares[k:].sum()
+
+    # Each value was rounded to be stored, at its own size and so with its mean.
+    stored = np.square(prepared(X, weights, False, pca.standardize) / unit).sum()
+    eps = float(np.finfo(X.dtype).eps)
+    rounding = eps**2 * (stored + 20**2 * squares.sum())
+    if found == 0:
+        assert expected <= 4 * rounding
+    else:
+        reference_error = 20 * 2.0**-52 * np.sqrt(squares.sum() * expected)
+        assert abs(found - expected) <= 0.01 * expected + rounding + 2 * reference_error
 
 
 def with_spectrum(rng, n, d, values, mean=0.0):

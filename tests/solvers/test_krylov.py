@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from xpca import PCA, AccuracyWarning
-from xpca._solvers import krylov
+from xpca._solvers import krylov, lanczos
 from xpca._solvers.costs import DOUBLE, Estimate
 
 from ..backends import to_numpy
@@ -105,11 +105,10 @@ def test_fractions_on_large_problems(solver, fraction, rng):
 
 def test_running_out_of_steps_is_never_silent(monkeypatch, rng):
     X = rng.standard_normal((500, 400))
-    monkeypatch.setattr(krylov, "MAX_STEPS", 2)
+    monkeypatch.setattr(lanczos, "MAX_STEPS", 2)
     with pytest.warns(AccuracyWarning, match="krylov"):
         assert PCA(40, svd_solver="krylov").fit(X).n_components_ == 40
     monkeypatch.setattr(krylov, "estimates", lambda _: [Estimate(0, DOUBLE, 0)])
-    monkeypatch.setattr(krylov, "_seconds_left", lambda *_: 0)
     pca = PCA(40).fit(X[:, :399])
     assert pca.solver_ != "krylov"
     assert_contract(pca, X[:, :399])

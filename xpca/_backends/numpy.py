@@ -69,11 +69,6 @@ class NumPyBackend(Backend):
 HOST = NumPyBackend(np, "cpu", np.float64)
 
 
-def eigenvectors_in_float32(matrix: Array) -> Array:
-    """By ascending eigenvalue. `numpy.linalg.eigh` would work in float64, at half the speed."""
-    return np.linalg._umath_linalg.eigh_lo(matrix.astype(np.float32), signature="f->ff")[1]
-
-
 @cache
 def eps_of(dtype: DType) -> float:
     """`Backend.eps` for NumPy's types, which CuPy shares."""

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from operator import mul
 from typing import NamedTuple, TypeVar
 
-from .._backends import Array, DType, floats, tracing
+from .._backends import Array, DType, backend_of, floats, tracing
 from .moments import Scaling
-from .rows import Block, Fold, Rows, cut
+from .rows import Block, Fold, Rows, cut, total
 
 T = TypeVar("T")
 TILE_HEIGHT = 512  # few enough rows to still be in cache for the second product
@@ -76,24 +76,23 @@ class Centering(NamedTuple):
         return _times_in_place(_times_in_place(values, self.left), self.right)
 
     def times(self, block: Block, vectors: Array) -> Array:
-        return self._times(self.shifted(block), vectors)
-
-    def normal_times(self, block: Block, vectors: Array) -> Array:
-        """The block's term in `Z.T @ Z @ vectors`."""
-        block = self.shifted(block)
-        scores = _times_in_place(self._times(block, vectors), self.left)
-        product = block.transpose_times(scores)
-        if self.after.shape[1] == 1:  # else these are centred scores, whose whole sum is zero
-            product -= self.after.T @ scores
-        return _times_in_place(product, None if self.right is None else self.right.T)
-
-    def _times(self, shifted: Block, vectors: Array) -> Array:
         vectors = vectors if self.right is None else vectors * self.right.T
-        product, after = shifted.times(vectors), self.after
+        product, after = self.shifted(block).times(vectors), self.after
         if after is not None:
             xp = tracing.namespace(vectors)
             product -= after @ vectors if after.shape[1] > 1 else after * xp.sum(vectors, axis=0)
         return _times_in_place(product, self.left)
+
+    def transpose_times(self, block: Block, scores: Array) -> Array:
+        """The block's term in `Z.T @ scores`."""
+        scores = scores if self.left is None else scores * self.left
+        product, after = self.shifted(block).transpose_times(scores), self.after.T
+        if after.shape[1] == scores.shape[0]:
+            product -= after @ scores
+        else:
+            backend = backend_of(scores)
+            product -= after * backend.cast(backend.column_sums(scores), scores.dtype)
+        return _times_in_place(product, None if self.right is None else self.right.T)
 
 
 @dataclass(frozen=True)
@@ -129,17 +128,19 @@ class Centered:
 
     def times(self, vectors: Array) -> Array:
         """`Z @ vectors`"""
-        first, *others = self._sum(lambda centering, tile: [centering.times(tile, vectors)])
+        first, *others = self.reduce_tiles(lambda centering, tile: [centering.times(tile, vectors)])
         return self.rows.backend.xp.concat([first, *others], axis=0) if others else first
 
     def normal_times(self, vectors: Array) -> Array:
         """`Z.T @ Z @ vectors`, in one pass."""
-        return self._sum(lambda centering, tile: centering.normal_times(tile, vectors))
+        return self.reduce_tiles(
+            lambda centering, tile: centering.transpose_times(tile, centering.times(tile, vectors))
+        )
 
     def scatter_along(self, vectors: Array) -> Array:
         """`(Z @ vectors).T @ (Z @ vectors)`, in double precision."""
         scatter = self.rows.backend.scatter
-        return self._sum(lambda centering, tile: scatter(centering.times(tile, vectors)))
+        return self.reduce_tiles(lambda centering, tile: scatter(centering.times(tile, vectors)))
 
     def reduce(self, summarize: Callable[[Array], T], fold: Fold[T], **sizes: int) -> T:
         """Fold summaries of dense blocks of Z. `sizes` are as for `Rows.reduce_blocks`."""
@@ -150,14 +151,22 @@ class Centered:
 
         return rows.reduce_blocks(one_block, self.dtype, fold, width=rows.shape[1], **sizes)
 
-    def _sum(self, term: Callable[[Centering, Block], Array]) -> Array:
+    def reduce_tiles(
+        self, term: Callable[[Centering, Block], T], fold: Fold[T] = total, *, dense: bool = False
+    ) -> T:
+        """Fold terms of shifted tiles, each given what is left of its centering.
+
+        A tile may be sparse. `dense` makes it small enough to be filled in.
+        """
         at = self.centering.at  # the closure goes to Dask's workers, and so must not hold `self`
-        return self.rows.reduce_blocks(
-            lambda where, tile: term(at(where), tile),
-            self.dtype,
-            least=TILE_HEIGHT,
-            thread_rows=TILE_HEIGHT,
-        )
+
+        def one_tile(where: slice, tile: Block) -> T:
+            centering = at(where)
+            return term(centering._replace(before=None, factor=None), centering.shifted(tile))
+
+        sizes = {"least": TILE_HEIGHT, "thread_rows": TILE_HEIGHT}
+        width = self.rows.shape[1] if dense else None
+        return self.rows.reduce_blocks(one_tile, self.dtype, fold, width=width, **sizes)
 
 
 def _times_in_place(owned: Array, term: Array) -> Array:

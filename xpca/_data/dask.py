@@ -87,6 +87,7 @@ class _DaskRows(Rows):
         combine = delayed(partial(_fold_copies, fold, self.backend), traverse=False)
         while len(tasks) > 1:
             tasks = [combine(*tasks[i : i + FAN_IN]) for i in range(0, len(tasks), FAN_IN)]
+        self.begin_pass()
         with self._reporting():
             return tasks[0].compute()
 
@@ -112,7 +113,6 @@ class _DaskRows(Rows):
             left = sum(len(state[stage]) for stage in ("ready", "waiting", "running"))
             bar.update(n * done // (done + left) - bar.n)
 
-        bar.reset(total=n)
         return Callback(posttask=advance)
 
 

@@ -115,6 +115,7 @@ class Scaling:
     ratio: Array  # (d,), of Z's columns to those that `moments` measures; None if they are equal
     norms: Array  # (d,), of Z's columns
     error: Array  # (d,), `Moments.error` for Z
+    least: float  # of those norms that are not zero
     total: float  # Z's sum of squares
     total_error: float
 
@@ -136,8 +137,9 @@ class Scaling:
             ratio = factor if options.rescales or unit != 1 else None
             ratio = ratio if moments.unit is None else factor * moments.unit
             error = moments.error if ratio is None else moments.error * ratio * ratio
-            largest, *totals = floats(backend, xp.max(norms), norms @ norms, xp.sum(error))
-            return cls(moments, scale, unit, factor, ratio, norms, error, *totals), largest
+            least = xp.min(xp.where(norms > 0, norms, math.inf))
+            largest, *sizes = floats(backend, xp.max(norms), least, norms @ norms, xp.sum(error))
+            return cls(moments, scale, unit, factor, ratio, norms, error, *sizes), largest
 
         scaling, largest = in_unit(1.0)
         if ORDINARY[0] < largest < ORDINARY[1]:

@@ -51,6 +51,11 @@ def total(terms: Iterable[Any]) -> Any:
     return reduce(iadd, terms)
 
 
+@dataclass
+class Tally:
+    count: int = 0
+
+
 @dataclass(frozen=True)
 class Rows:
     """A container gives the first four fields, and `read` fills in the others."""
@@ -69,6 +74,7 @@ class Rows:
     present: Array = None  # (n, 1), false for rows of weight zero; None if there are none
     start: int = 0  # of these rows in the whole input
     progress: Any = None  # a tqdm bar
+    passes: Tally | None = None  # which every view of these rows shares
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -145,11 +151,16 @@ class Rows:
         """A context for light work around threaded passes."""
         return _threads.serial_blas() if self.threads(1) > 1 else nullcontext()
 
+    def begin_pass(self) -> None:
+        if self.passes:
+            self.passes.count += 1
+        if self.progress is not None:
+            self.progress.reset(total=self.shape[0])
+
     def reduce(self, summarize: Callable[["Rows"], T], fold: Fold[T], thread_rows: int = 1) -> T:
         """Summarize each part, and fold the summaries, which come in order."""
         n, threads = self.shape[0], self.threads(thread_rows)
-        if self.progress is not None:
-            self.progress.reset(total=n)
+        self.begin_pass()
         if (height := self.part_height(threads)) is None:
             return summarize(self)
         parts = _slices(n, height)

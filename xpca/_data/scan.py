@@ -48,9 +48,8 @@ def scan(rows: Rows, dtype: DType, *, products: bool, every_column: bool) -> Mom
     return moments
 
 
-def scan_columns(rows: Rows, options: Options, dtype: DType = None) -> Scaling:
+def scan_columns(rows: Rows, options: Options, dtype: DType) -> Scaling:
     """The means and scales that solvers need before they can multiply."""
-    dtype = rows.dtype if dtype is None else dtype
     return Scaling.of(scan(rows, dtype, products=False, every_column=options.rescales), options)
 
 
@@ -94,6 +93,14 @@ class Sums(NamedTuple):
         offset = offset if unit is None else offset * unit
         shift = offset * 0 if self.shift is None else backend.cast(self.shift, backend.double)
         return Moments(self.rows, self.weight, shift, offset, scatter, error, unit)
+
+
+def product_height(rows: Rows, as_it_lies: bool) -> int:
+    """Rows in a block that is multiplied by itself."""
+    d = rows.shape[1]
+    if as_it_lies and d >= VIEW_WIDTH and not rows.backend.gpu:
+        return rows.block_height(VIEW_ROWS)
+    return rows.block_height(min(PRODUCT_ROWS * d, MOST_PRODUCT_ROWS))
 
 
 def large_means(mean: Array, sizes: Array, dtype: DType) -> Array:
@@ -155,7 +162,7 @@ def _sample(part: Rows, dtype: DType) -> Array:
 
 def _sums(part: Rows, dtype: DType, shift: Array, unit: Array, products: bool) -> Sums:
     """The weighted sums of `(rows - shift) / unit` and of its products."""
-    backend, xp, (n, d) = part.backend, part.backend.xp, part.shape
+    backend, xp, n = part.backend, part.backend.xp, part.shape[0]
     adding = _adding_type(part, dtype)
     roots, on_tensor_cores = part.root_weights(adding), dtype != adding
     centering = Centering(
@@ -172,10 +179,8 @@ def _sums(part: Rows, dtype: DType, shift: Array, unit: Array, products: bool) -
         return sums, squares, scatter
 
     as_it_lies = part.array.dtype == dtype and shift is unit is roots is None
-    least = min(PRODUCT_ROWS * d, MOST_PRODUCT_ROWS) if products else SAMPLE_ROWS
-    if products and as_it_lies and d >= VIEW_WIDTH and not backend.gpu:
-        least = VIEW_ROWS
-    blocks = part.blocks(part.block_height(least), dtype if as_it_lies else adding)
+    height = product_height(part, as_it_lies) if products else part.block_height(SAMPLE_ROWS)
+    blocks = part.blocks(height, dtype if as_it_lies else adding)
     sums, squares, scatter = totals(starmap(one_block, blocks))
     if products and on_tensor_cores:
         # They lose most on the diagonal. Subtracting lets an overflow there show as NaN.

@@ -139,9 +139,9 @@ def fit_rows(rows: Rows, request: Request, solver: str) -> Fitted:
     if rows.present is not None and (count := rows.backend.xp.count_nonzero(rows.present)):
         request.check_shape(int(count), rows.shape[1])
     fitted = None
-    if solver in ("auto", "covariance_eigh"):
+    if solver in ("auto", textbook.SOLVER):
         fitted = _data.within_memory(partial(textbook.fit, request=request), rows)
-    if fitted is None:
-        spectrum, solver = solve(rows, request, solver)
+    if not isinstance(fitted, Fitted):
+        spectrum, solver = solve(rows, request, solver, first=fitted)
         fitted = Fitted.of(spectrum, solver, rows.single, rows.input_eps, rows.origin.empty)
     return fitted.truncated(0) if request.n_components == 0 else fitted

@@ -8,7 +8,7 @@ from .. import _data
 from .._backends import HOST, Array, Backend, backend_of, floats, move, worker_for
 from .._data.moments import Moments
 from .._data.rows import Rows
-from .._solvers import checksums, measure, one_pass
+from .._solvers import checksums, one_pass, probes
 from .._solvers.checksums import RoughSums
 from .._solvers.costs import dtype_for
 from .._solvers.request import Request
@@ -112,7 +112,7 @@ class Stream:
             stream = replace(stream, rough=None, failed=precision)
 
         if stream.mixtures is None or backend_of(stream.mixtures) != backend:
-            mixtures = backend.asarray(measure.mixtures(self.width), backend.double)
+            mixtures = backend.asarray(probes.mixtures(self.width), backend.double)
             stream = replace(stream, mixtures=mixtures)
         return stream._with(checksums.exact_moments(rows, request, stream.mixtures))
 

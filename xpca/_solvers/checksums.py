@@ -12,8 +12,10 @@ from .._data.centered import LARGE_MEAN, Centered, Centering, are_small
 from .._data.moments import LEAST_WEIGHT, Moments, diagonal
 from .._data.rows import Rows
 from .._data.scan import Sums, in_range, large_means, scan, unchecked_scan
-from . import covariance, measure
+from . import covariance
+from .aim import room_for
 from .costs import MANY, Problem
+from .probes import error_norm, probes_for
 from .request import Request
 
 WORTH_ROUNDING = 1e8  # multiplications in a batch, from which a lower precision saves anything
@@ -45,7 +47,7 @@ class RoughSums(NamedTuple):
         if faint or (request.options.rescales and not backend.xp.all(pilot.norms > 0)):
             return None
         allowed, sizes = request.contract.allowed(squares), _mean_sizes(pilot)
-        probes = measure.probes_for(pairs, allowed)[0] * scaling.factor[:, None]
+        probes = probes_for(pairs, room_for(pairs.values, allowed)) * scaling.factor[:, None]
         exposure = HOST.xp.linalg.norm(pairs.column_sizes[0][: request.k] / allowed)
         error = scaling.moments.norms**2 / float(exposure)
         mean = pilot.shift + pilot.offset
@@ -60,7 +62,7 @@ class RoughSums(NamedTuple):
         sums = Sums.of(rows, dtype, self.shift)
         centering = Centering(before=None if self.shift is None else self.shift[None, :])
         checksum = to_host(_checksum(rows, centering, sums.products, self.probes))  # the one wait
-        miss = float(measure.error_norm(checksum))
+        miss = float(error_norm(checksum))
         if not miss * self.weight <= sums.weight:
             return None
         sums = self.sums.plus(sums) if self.sums else sums
@@ -79,8 +81,7 @@ def rough_precisions(rows: Rows, request: Request) -> list[int]:
     """Those quicker than the device's highest, if few components of a large batch are wanted."""
     problem = Problem.of(rows, request)
     rate = problem.machine.rate
-    few = request.k and MANY * request.k <= problem.short
-    if not few or problem.n * problem.d**2 < WORTH_ROUNDING:
+    if not request.k or problem.wants_many or problem.n * problem.d**2 < WORTH_ROUNDING:
         return []
     precisions = problem.precisions(tensor_cores=HOST.xp.min(rows.input_eps) >= HALF_EPS)
     return [precision for precision in precisions if rate(precision) > rate(problem.highest)]
@@ -105,7 +106,7 @@ def exact_moments(rows: Rows, request: Request, mixtures: Array) -> Moments:
             centering = centering.scaled_first(1 / moments.unit[None, :])
         lengths = xp.sqrt(abs(diagonal(moments.scatter)))
         probes = mixtures * xp.where(lengths > 0, 1 / lengths, 0.0)[:, None]
-        return measure.error_norm(_checksum(rows, centering, moments.scatter, probes))
+        return error_norm(_checksum(rows, centering, moments.scatter, probes))
 
     moments = unchecked_scan(rows, dtype, products=True, may_wait=not backend.gpu)
     # The parameters may change later, so any column that holds something counts.

@@ -7,6 +7,7 @@ from .._backends import Array
 FLOOR = 20  # roundings of the largest singular value
 WORST_ROUNDINGS = 64  # that a sum may be off by, which happens when its terms are all equal
 EIGH_ROUNDINGS = 8  # of its largest value, that eigh, or a QR and an SVD, may leave in each
+NOISE_RTOL = 1e-2  # of the discarded variance, which is held to this much besides
 TIE = 8  # roundings of the largest singular value, within which two cannot be told apart
 
 

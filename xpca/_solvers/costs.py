@@ -1,6 +1,7 @@
-"""Estimated seconds for the solvers' building blocks, as pure functions of the problem's shape.
+"""The cost table, and estimated seconds for the solvers' building blocks.
 
-They only rank the solvers, so a model machine will do.
+Estimates only rank the routes, so a model machine will do. They depend on the problem's shape
+alone. A container adds its own `Costs`, as multiples of a dense array's.
 """
 
 import math
@@ -8,15 +9,10 @@ from typing import NamedTuple
 
 from .._backends import Backend, DType
 from .._data.rows import Costs, Rows
-from .measure import PROBES
+from .probes import PROBES
 from .request import SPARE, Request
 
 HALF, SINGLE, DOUBLE = 2, 4, 8  # precisions, as the bytes in a number; HALF means tensor cores
-TYPICAL_K = 32  # taken for a fraction of the variance, whose k is not known yet
-MANY = 4  # k counts as many above a quarter of the side
-NARROW, MANY_ROWS = 128, 2**16  # columns and rows; see `Problem.is_narrow`
-CACHE, CACHE_SPEED_UP = 2**22, 4  # elements that stay in cache from pass to pass
-RESULT_MOVES = 4  # times that a thin product's result is written or read
 
 
 class Machine(NamedTuple):
@@ -35,12 +31,21 @@ class Machine(NamedTuple):
         return ((cubic * side + square) * side + linear) * side
 
 
+# The table. The CPU is two cores with OpenBLAS, and the GPU is an H100.
 CPU = Machine(flops=(0, 1e11, 5e10), stream=2e9, eigh=(1.5e-10, 9e-8, 0), converting=1, step=2.5e-4)
-# Measured on an H100. cuSOLVER's eigh fails on sides not much larger than this limit.
+# cuSOLVER's eigh fails on sides not much larger than this limit.
 GPU = Machine((6e14, 5e13, 5e13), 6e11, (1.3e-12, 0, 1e-5), 4, step=8e-4, largest_eigh=23_000)
 TENSOR_CORES = (8, 0)  # the compute capability from which they take bfloat16
 FAST_FLOAT64 = {(6, 0), (7, 0), (8, 0), (9, 0), (10, 0)}  # those of the data centre cards
 SLOW_FLOAT64 = 32  # times as long, or more, that the other cards take
+RESULT_MOVES = 4  # times that a thin product's result is written or read
+MATRIX_MOVES = 8  # float32 reads of a formed matrix that it takes to add it up and centre it
+ORTHOGONALIZING = 8  # operations for each entry of a Lanczos basis and vector of a block
+QR_SLOWDOWN, SVD_SLOWDOWN = 10, 3  # against a symmetric product of the same rows, and against eigh
+# How long an iteration takes is known only once it has begun. So it is tried only where, on the
+# steepest spectrum, it would be this many times quicker: for a given k, and for a fraction.
+ITERATION_MARGINS = (2, 8)
+MANY = 4  # k counts as many above a quarter of the side, and the last values are then in doubt
 
 
 class Estimate(NamedTuple):
@@ -71,19 +76,13 @@ class Problem(NamedTuple):
         return min(self.n, self.d)
 
     @property
-    def likely_k(self) -> int:
-        return self.k or TYPICAL_K
-
-    @property
-    def is_narrow(self) -> bool:
-        """Whether a second pass would cost so much, beside the product, that a sample must do."""
-        return self.d <= NARROW and self.n >= MANY_ROWS and self.costs == Costs()
+    def wants_many(self) -> bool:
+        return MANY * (self.k or SPARE) > self.short
 
     def precisions(self, *, tensor_cores: bool) -> list[int]:
         """Those worth trying. Tensor cores need dense blocks, and few components to polish."""
-        few = MANY * self.likely_k <= self.short
         dense = self.costs.multiply == 1
-        half = tensor_cores and few and dense and self.machine.rate(HALF)
+        half = tensor_cores and dense and not self.wants_many and self.machine.rate(HALF)
         lowest = HALF if half and self.precision == SINGLE else self.precision
         return sorted({lowest, self.precision, self.highest})
 
@@ -94,17 +93,18 @@ class Problem(NamedTuple):
         converting = machine.converting * min(costs.multiply, 1) * (precision != self.precision)
         moved = size * (costs.read * self.precision / SINGLE + converting)
         moved += RESULT_MOVES * max(self.n, self.d) * width
-        reading = moved / machine.stream / (CACHE_SPEED_UP if size <= CACHE else 1)
-        return reading + 2 * size * width * costs.multiply / machine.rate(max(precision, SINGLE))
+        multiplying = 2 * size * width * costs.multiply / machine.rate(max(precision, SINGLE))
+        return machine.step + moved / machine.stream + multiplying
 
     def measure_seconds(self, precision: int) -> float:
-        """To learn the error of a product. In float64, a bound usually settles it."""
+        """To learn the error of a product. In float64, a proof usually settles it."""
         if precision == DOUBLE:
             return 0.0
-        if precision == SINGLE and self.is_narrow:
-            return self.machine.step / 2
-        polished = self.likely_k + SPARE if precision == HALF else 0
-        return self.machine.step + self.pass_seconds(PROBES + polished, SINGLE)
+        if self.wants_many:
+            polishing = self.machine.eigh_seconds(self.short)
+            return self.pass_seconds(self.short + PROBES, SINGLE) + polishing
+        width = (self.k or 0) + SPARE if precision == HALF else PROBES
+        return self.pass_seconds(width + PROBES, SINGLE)
 
 
 def machine_for(backend: Backend) -> Machine:

@@ -4,27 +4,26 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from .._backends import DType
-from .._backends.numpy import BLAS_RUN
 from .._data.moments import Moments, Scaling
 from .._data.rows import Rows
-from .._data.scan import scan
+from .._data.scan import product_height, scan
 from . import symmetric
 from .costs import Estimate, Problem
 from .eigenpairs import Eigenpairs
+from .proof import roundings_in_sum
 from .request import Request
 
 
 def run(rows: Rows, request: Request, dtype: DType, budget: float) -> Eigenpairs:
     moments = scan(rows, dtype, products=True, every_column=request.options.rescales)
-    return from_moments(moments, request)
+    height = product_height(rows, as_it_lies=rows.array.dtype == dtype)
+    return replace(from_moments(moments, request), terms=roundings_in_sum(rows.shape, height))
 
 
 def from_moments(moments: Moments, request: Request) -> Eigenpairs:
     scaling = Scaling.of(moments, request.options)
     pairs = symmetric.leading_pairs(scaling.scatter(), scaling, request)
-    # The classical bound: one rounding for each term of the longest sum, and for each row of eigh.
-    bound = (min(moments.rows, BLAS_RUN) + scaling.norms.shape[0]) * scaling.total_error
-    return replace(pairs, rounding=scaling.error, bound=bound)
+    return replace(pairs, rounding=scaling.error)
 
 
 def estimates(problem: Problem) -> Iterator[Estimate]:

@@ -1,31 +1,34 @@
-"""Run a solver, measure its error, and then accept, polish or take a more exact route."""
+"""Try the routes from the quickest, until a result is proved or measured to be accurate."""
 
 import math
-from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
-from .._backends import HOST, Array
+from .._backends import Array
 from .._backends.memory import is_out_of_memory
 from .._data import within_memory
-from .._data.rows import Rows
+from .._data.rows import Rows, Tally
 from .._errors import warn_unresolved
-from . import measure, polish
-from .costs import SINGLE, Problem, dtype_for
+from .aim import aim_for, contract_for, meets
+from .costs import DOUBLE, Problem, dtype_for
 from .eigenpairs import Eigenpairs
-from .request import POLISHED_SHARE, Request
-from .routes import SOLVERS, Route, routes
-from .spectrum import Spectrum, from_rows
+from .log import Check, log_attempt
+from .measure import measure
+from .polish import iterate
+from .proof import prove
+from .request import Request
+from .routes import Route, routes
+from .spectrum import Spectrum, components
 
-# The contract lets a component be lost beside the largest one. The driver aims higher, at
-# resolving it beside this many times its own columns, so that it can still be whitened.
-OWN_COLUMNS = 50
-ITERATIONS = 3  # of the subspace, before the SVD takes over
-LAST_ITERATIONS = 50  # when nothing can
+MOST_ITERATIONS = 50  # of the subspace, when no other route is left
 
 
-def solve(rows: Rows, request: Request, solver: str) -> tuple[Spectrum, str]:
-    """The spectrum, and the name of the solver that found it."""
+def solve(
+    rows: Rows, request: Request, solver: str, first: Route | None = None
+) -> tuple[Spectrum, str]:
+    """The spectrum, and the name of the solver that found it. A `first` route jumps the queue."""
     plan = routes(Problem.of(rows, request), solver, rows.backend)
+    plan = [first, *plan] if first else plan
     while True:
         try:
             return within_memory(partial(_first_accurate, request, plan, solver), rows)
@@ -38,77 +41,52 @@ def solve(rows: Rows, request: Request, solver: str) -> tuple[Spectrum, str]:
 def _first_accurate(
     request: Request, plan: list[Route], asked: str, rows: Rows
 ) -> tuple[Spectrum, str]:
-    for solver, pairs, measured in _attempts(rows, request, plan):
-        aim = _aim(request, pairs)
-        errors = HOST.xp.fmin(measured[: len(aim)], pairs.proved_errors[: len(aim)])
-        if (errors <= aim).all():
-            return from_rows(rows, pairs, errors), solver
-    if not (errors <= request.allowed(pairs.values[: len(aim)])).all():
-        remedy = "Ask for fewer components" + ("." if asked == "auto" else ", or use 'auto'.")
-        warn_unresolved(f"svd_solver={solver!r}", remedy)
-    return from_rows(rows, pairs, errors), solver
-
-
-def _attempts(
-    rows: Rows, request: Request, plan: list[Route]
-) -> Iterator[tuple[str, Eigenpairs, Array]]:
-    """A solver's name, its pairs and their errors: each time more accurate, at the least cost."""
-    problem = Problem.of(rows, request)
     while plan:
-        route = plan[0]
-        others = [other for other in plan if other.solver != plan[0].solver]
-        budget = others[0].seconds if others else math.inf
-        rough = SOLVERS[route.solver].run(rows, request, dtype_for(route.precision, rows), budget)
-        if rough is None:
+        route, dtype, passes = plan[0], dtype_for(plan[0].precision, rows), Tally()
+        rows = replace(rows, passes=passes)
+        others = [other for other in plan if other.solver != route.solver]
+        if not (found := route.run(rows, request, dtype, _quickest(others))):
+            log_attempt(route.solver, dtype, passes.count, "gave up, as it would be slow")
             plan = others
             continue
+
         plan = [other for other in plan if other.precision > route.precision]
-        iterations = LAST_ITERATIONS
-        if plan:
-            iterations = ITERATIONS if route.precision == problem.highest else 0
-        sampled = problem.is_narrow and route.precision == SINGLE < problem.highest
-        for pairs, errors in _refinements(rows, request, rough, iterations, sampled):
-            yield route.solver, pairs, errors
+        solver, how, aim = route.solver, "proved", aim_for(found, request)
+        pairs = prove(found, aim) if route.precision == DOUBLE else found
+        if not meets(pairs, aim):
+            how, (pairs, aim) = "measured", _measured(rows, pairs, request, aim, _quickest(plan))
+        k = len(aim) - 1
+        check = Check(how, pairs.error_bounds(k), aim, k, pairs.polished)
+        if meets(pairs, aim) or not plan:
+            break
+        log_attempt(solver, dtype, passes.count, "rejected", check)
+
+    vectors = components(rows, pairs, k)
+    accurate = meets(pairs, aim) or meets(pairs, contract_for(pairs, request))
+    log_attempt(solver, dtype, passes.count, "accepted" if accurate else "warned", check)
+    if not accurate:
+        remedy = "Ask for fewer components" + ("." if asked == "auto" else ", or use 'auto'.")
+        warn_unresolved(f"svd_solver={solver!r}", remedy)
+    return Spectrum.of(pairs, vectors), solver
 
 
-def _refinements(
-    rows: Rows, request: Request, pairs: Eigenpairs, iterations: int, sampled: bool
-) -> Iterator[tuple[Eigenpairs, Array]]:
-    """With no `iterations`, a higher precision is waiting, and is quicker than a large polish."""
-    (side, m), aim = pairs.vectors.shape, _aim(request, pairs)
-    most = side if iterations or pairs.transposed else POLISHED_SHARE * side
+def _measured(
+    rows: Rows, pairs: Eigenpairs, request: Request, aim: Array, budget: float
+) -> tuple[Eigenpairs, Array]:
+    """The pairs and their aim, once measured. If they miss, all are polished and then iterated.
 
-    # 1. What is known already. Transposed pairs need a pass in any case, for their components.
-    if not pairs.transposed:
-        yield pairs, pairs.proved_errors
-
-    # 2. Measure, and polish in the same pass those pairs that are in doubt.
-    start = polish.first_in_doubt(pairs, aim)
-    if start == m:
-        if sampled:
-            yield pairs, measure.by_sample(rows, pairs)
-        yield pairs, measure.by_probes(rows, pairs, aim)
-    elif start:
-        if polish.look_null(pairs, aim, start):
-            yield polish.null_pairs(rows, pairs, aim, start)
-        if m - start <= most:
-            pairs, errors = polish.last_pairs(rows, pairs, aim, start)
-            yield pairs, errors
-
-    # 3. Polish them all, and then iterate between polishes.
-    for done in range(1 + iterations if m <= most else 0):
-        aim = _aim(request, pairs)
-        pairs = polish.iterate(rows, pairs) if done else pairs
-        pairs, errors = polish.every_pair(rows, pairs, aim)
-        yield pairs, errors
+    The iteration may come to nothing, so it gets only half of the next route's `budget`.
+    """
+    (side, m), problem = pairs.vectors.shape, Problem.of(rows, request)
+    each = problem.pass_seconds(2 * m, DOUBLE) + problem.pass_seconds(m)
+    iterations = int(min(MOST_ITERATIONS, budget / 2 / each)) if m < side else 0
+    pairs, aim = measure(rows, pairs, request, aim, again=False)
+    while not meets(pairs, aim) and (pairs.polished < m or iterations):
+        if pairs.polished == m:
+            pairs, iterations = iterate(rows, pairs), iterations - 1
+        pairs, aim = measure(rows, pairs, request, aim, again=True)
+    return pairs, aim
 
 
-def _aim(request: Request, pairs: Eigenpairs) -> Array:
-    """The error allowed in each wanted value: under the contract's, if its columns are small."""
-    backend, (squares, _) = pairs.scaling.backend, pairs.column_sizes
-    k = request.wanted(pairs.values, pairs.scaling)
-    largest = abs(pairs.values[0]) ** 0.5
-    # The device's own precision sets a limit to that.
-    finest = largest * backend.eps(backend.double) / request.contract.eps
-    beside = HOST.xp.minimum(largest, finest + OWN_COLUMNS * squares[:k] ** 0.5)
-    return request.allowed(pairs.values[:k], beside)
+def _quickest(plan: list[Route]) -> float:
+    return plan[0].seconds if plan else math.inf

@@ -1,11 +1,21 @@
-"""Eigenpairs: what every solver returns, and what the driver improves."""
+"""Eigenpairs: what every solver returns, and what is known of their error."""
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
-from .._backends import HOST, Array, to_host
+from .._backends import HOST, Array, move, to_host
 from .._data.moments import Scaling
+from .contract import FLOAT32, WORST_ROUNDINGS
+
+
+class Discarded(NamedTuple):
+    """The sum of squares that the first k pairs leave. It gives the noise variance."""
+
+    k: int
+    squares: float
+    error: float
 
 
 @dataclass(frozen=True)
@@ -15,27 +25,55 @@ class Eigenpairs:
     scaling: Scaling
     values: Array  # (m,) descending, on the host
     vectors: Array  # (side, m), in double precision
-    convergence: Array | float = 0.0  # (m,), what stopping an iteration left in each value
+    solver_errors: Array  # (m,), what eigh or an iteration left in each, given exact products
+    errors: Array  # (m,), the whole error of each; infinite until it is proved or measured
     transposed: bool = False  # whether they belong to `Z @ Z.T`
-    matrix: Array = None  # the rough product that they came from, if one was formed
-    rounding: Array = None  # (d,), the size of one rounding in each column's products
-    bound: Array | float = math.inf  # on each value's rounding, where that can be proved
-    images: Array = None  # (d, m), `Z.T @ vectors`, once transposed pairs are polished
 
-    @property
-    def convergence_errors(self) -> Array:
-        """(m,) `convergence`, which a direct solver leaves as a single zero."""
-        return self.convergence + HOST.xp.zeros(len(self.values))
+    # What the solver knows of its products.
+    matrix: Array = None  # the product that the pairs came from, if one was formed
+    rounding: Array = None  # (side,), the size of one rounding in each diagonal entry
+    terms: float = math.inf  # the most roundings that an entry can have had
 
-    @property
-    def proved_errors(self) -> Array:
-        """(m,) Those that need no measuring. They are infinite where there is no proof."""
-        return self.bound + self.convergence_errors
+    # What a measuring pass leaves.
+    polished: int = 0  # how many of the last pairs it solved again
+    images: Array = None  # (d, m), `Z.T @ vectors`, if it polished all of some transposed pairs
+    leftover: Discarded | None = None
+
+    @classmethod
+    def rough(
+        cls, scaling: Scaling, values: Array, vectors: Array, solver_errors: Array
+    ) -> "Eigenpairs":
+        vectors = move(vectors, scaling.backend, scaling.backend.double)
+        return cls(scaling, values, vectors, solver_errors, HOST.xp.full(len(values), math.inf))
+
+    def error_bounds(self, k: int) -> Array:
+        """(k + 1,) For each of the first k values, and then for the sum of the others."""
+        return HOST.xp.append(self.errors[:k], self.discarded(k).error)
+
+    def discarded(self, k: int) -> Discarded:
+        """As it was measured, or else as the total less the first k values."""
+        scaling = self.scaling
+        if k >= scaling.most_components:
+            return Discarded(k, 0.0, 0.0)
+        if self.leftover and self.leftover.k == k:
+            return self.leftover
+        # Tensor cores round more than float32 does, but they do not make the total.
+        rounding = WORST_ROUNDINGS * min(scaling.total_error, FLOAT32.eps * scaling.total)
+        error = float(self.errors[:k].sum()) + rounding
+        return Discarded(k, max(0.0, scaling.total - float(self.values[:k].sum())), error)
 
     @cached_property
     def column_sizes(self) -> tuple[Array, Array]:
-        """For each pair, the sum of squares and the rounding of the columns that it involves."""
-        if self.rounding is None:
-            return tuple(HOST.xp.full((2, len(self.values)), math.inf))
-        columns = self.scaling.backend.xp.stack([self.scaling.norms**2, self.rounding])
-        return tuple(to_host(columns @ (self.vectors * self.vectors)).astype(float))
+        """For each pair, the sum of squares and the rounding of the columns that it involves.
+
+        A constant column has nothing to resolve, and so counts as large.
+        """
+        xp, scaling, weights = self.scaling.backend.xp, self.scaling, self.vectors * self.vectors
+        squares = scaling.norms**2
+        if self.transposed:  # the components are not known yet, so go by rank
+            padded = xp.concat([-xp.sort(-squares), xp.zeros_like(weights[0, :])])
+            squares = padded[: len(self.values)]
+        squares = xp.where(squares > 0, squares, scaling.total)
+        own = squares if self.transposed else squares @ weights
+        rounding = own * 0 if self.rounding is None else self.rounding @ weights
+        return tuple(to_host(xp.stack([own, rounding])).astype(float))

@@ -1,23 +1,23 @@
 """Leading eigenpairs of a positive semidefinite operator, by thick-restart block Lanczos."""
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 from .._backends import HOST, Array, Backend, DType, move, to_host
 from .._data.moments import Scaling
-from .costs import SINGLE, TYPICAL_K, Machine
+from .aim import OWN_COLUMNS
+from .contract import EIGH_ROUNDINGS, FLOAT64
 from .eigenpairs import Eigenpairs
-from .linalg import eigh, orthonormalize, second_order
+from .forecast import Pace, extrapolate
+from .linalg import eigh, orthonormalize, refine_small, second_order
 from .request import SPARE, Request
 
 SAFETY = 4  # an estimated error must be this many times smaller than the contract allows
 FEWEST_BLOCKS = 4  # if so many span the whole space, forming the matrix is quicker
 SMALL_SIDE = 128  # below it, that is so for the usual widths
-BLOCKS_HELD = 8  # beside 2k vectors, before a restart
-# Steps to converge, fitted to spectra that decay as real data's tends to, like 1 / i.
-BASE_STEPS, TIGHT_BASE_STEPS, STEPS_PER_BLOCK = 4.5, 7.5, 2.4
-ORTHOGONALIZING = 8  # operations for each entry of the basis and vector of a block
+MAX_STEPS = 1000
+FIRST_CHECK = 2  # steps; the values of the first alone say nothing of the spectrum
+EIGH_SHARE = 0.1  # of the error aimed for, that eigh may take up
 
 
 class Operator(NamedTuple):
@@ -27,36 +27,22 @@ class Operator(NamedTuple):
     dtype: DType
 
 
-class Progress(NamedTuple):
-    steps: int
-    k: int  # the pairs that are wanted, as far as can be told yet
-    values: Array  # of the whole basis, descending, on the host
-
-
 def lanczos(
-    operator: Operator,
-    scaling: Scaling,
-    request: Request,
-    width: int,
-    checks: range,
-    give_up: Callable[[Progress], bool],
+    operator: Operator, scaling: Scaling, request: Request, pace: Pace, budget: float
 ) -> Eigenpairs | None:
-    """Multiply `width` vectors at a time, and test the pairs after each of the steps in `checks`.
-
-    The pairs are returned once they converge, or at the last check; or else None on giving up.
-    """
-    backend, side = operator.backend, operator.side
+    """The pairs once they converge; or None, on finding that it would take over `budget` more."""
+    backend, side, width = operator.backend, operator.side, pace.width
     if side <= FEWEST_BLOCKS * width:
         return _by_forming(operator, scaling, request)
     start = backend.asarray(request.generator().random((side, width)) - 0.5, operator.dtype)
     basis = block = orthonormalize(start, backend).vectors
     projected = HOST.xp.zeros((0, 0))  # basis.T @ A @ basis
-    limit = min(checks.start * width, side - width)  # vectors to hold
+    due, limit = FIRST_CHECK, side - width  # the step of the next check, and the vectors to hold
 
-    for steps in range(1, checks.stop):
+    for steps in range(1, MAX_STEPS + 1):
         block, coupling, remainder = orthonormalize(operator.times(block), backend, basis)
         projected, held = bordered(projected, coupling), basis.shape[1]
-        if steps in checks or held + width > limit:
+        if steps >= min(due, MAX_STEPS) or held + width > limit:
             values, rotation = map(to_host, eigh(projected, backend))
             k = request.wanted(values, scaling)
             # Only the newest block leaves the basis, so this is each pair's whole residual.
@@ -65,17 +51,21 @@ def lanczos(
             errors, converged = _judge(values, residuals, k, width, request, backend)
 
             if converged and _may_hide_copies(values, residuals, k, width, request):
-                return lanczos(operator, scaling, request, k, range(1, checks.stop), give_up)
-            if not converged and give_up(Progress(steps, k, values)):
-                break
-            if converged or steps >= checks[-1]:
+                wider = pace._replace(width=k, product=pace.product * k / width)
+                return lanczos(operator, scaling, request, wider, budget)
+            if converged or steps == MAX_STEPS:
                 kept = request.with_spare(k, side)
                 vectors = basis @ move(rotation[:, :kept], backend, basis.dtype)
-                vectors = backend.cast(vectors, backend.double)
-                return Eigenpairs(scaling, values[:kept], vectors, errors[:kept])
+                return Eigenpairs.rough(scaling, values[:kept], vectors, errors[:kept])
+
+            likely_k, decay = extrapolate(values, side, scaling, request)
+            needed = pace.steps(likely_k, accuracy(request), decay)
+            if pace.seconds_left(likely_k, steps, needed) > budget:
+                return None
+            due = pace.next_check(steps, needed, held)
 
             kept = min(held, k + max(width, SPARE))
-            limit = max(limit, min(basis_limit(k, width), side - width))
+            limit = min(pace.basis_limit(max(k, likely_k)), side - width)
             if kept + 2 * width > side:
                 return _by_forming(operator, scaling, request)
             if held + width > limit:  # restart from the leading pairs
@@ -86,10 +76,19 @@ def lanczos(
 
 
 def whole_eigh(matrix: Array, scaling: Scaling, request: Request) -> Eigenpairs:
-    backend = scaling.backend
+    side = matrix.shape[0]
     values, vectors = eigh(matrix, scaling.backend)
-    kept = request.with_spare(request.wanted(values, scaling), len(values))
-    return Eigenpairs(scaling, values[:kept], move(vectors[:, :kept], backend, backend.double))
+    # No aim is stricter than this, for a column that varies at all.
+    beside = min(abs(values[0]) ** 0.5, OWN_COLUMNS * scaling.least)
+    aim = request.allowed(values[: request.wanted(values, scaling)], beside).min()
+    values, vectors, errors = refine_small(matrix, values, vectors, EIGH_SHARE * aim)
+    kept = request.with_spare(request.wanted(values, scaling), side)
+    return Eigenpairs.rough(scaling, values[:kept], vectors[:, :kept], errors[:kept])
+
+
+def accuracy(request: Request) -> float:
+    """The relative error in a value at which the iteration stops. `tol` is for its root."""
+    return min(request.tol, 0.5) ** 2 if request.tol else request.contract.rtol / SAFETY
 
 
 def bordered(matrix: Array, columns: Array) -> Array:
@@ -100,26 +99,10 @@ def bordered(matrix: Array, columns: Array) -> Array:
     return grown
 
 
-def basis_limit(k: int, width: int) -> int:
-    """Vectors held before a restart."""
-    return 2 * k + BLOCKS_HELD * width
-
-
-def expected_steps(k: int | None, width: int, *, tight: bool) -> int:
-    """A `tight` goal is float64's contract, or a residual as small as float32's."""
-    base = TIGHT_BASE_STEPS if tight else BASE_STEPS
-    return math.ceil(base + STEPS_PER_BLOCK * (k or TYPICAL_K) / width)
-
-
-def step_seconds(machine: Machine, side: int, width: int, held: int) -> float:
-    """What a step takes beside its product and its check, with `held` vectors in the basis."""
-    return machine.step + ORTHOGONALIZING * side * held * width / machine.rate(SINGLE)
-
-
 def _judge(
     values: Array, residuals: Array, k: int, width: int, request: Request, backend: Backend
 ) -> tuple[Array, bool]:
-    """How far each value may lie below its eigenvalue, and whether the first k have converged."""
+    """How far each value may be from its eigenvalue, and whether the first k have converged."""
     # The part of the spectrum that the basis has missed is taken to begin half a block further.
     down, gaps = width // 2, HOST.xp.zeros_like(values)
     gaps[:-down] = values[:-down] - (values[down:] + residuals[down:])
@@ -130,7 +113,8 @@ def _judge(
         good = SAFETY * errors[:k] <= request.contract.allowed(values[:k])
     # The projected problem resolves nothing smaller than this.
     good |= residuals[:k] <= 2 * backend.eps(backend.double) * abs(values[0])
-    return errors, k + down < len(values) and good.all()
+    rounding = EIGH_ROUNDINGS * FLOAT64.eps * abs(values[0])
+    return errors + rounding, k + down < len(values) and good.all()
 
 
 def _may_hide_copies(values: Array, residuals: Array, k: int, width: int, request: Request) -> bool:

@@ -4,12 +4,14 @@ from typing import NamedTuple
 
 from .. import steps
 from .._backends import HOST, Array, Backend, backend_of, move, to_host, tracing
+from .contract import EIGH_ROUNDINGS, FLOAT64
 
 HOST_SIDE = 128  # up to which LAPACK is done before a GPU's solver would be
 WELL_CONDITIONED = 10  # the most that orthonormalizing may magnify a column's squared rounding
 MOST_ROUNDS = 10  # each takes out a condition number of about 1 / sqrt(eps)
 ROUNDS_BEFORE_NOISE = 2  # columns that are still dependent after these are exactly so
 SHIFT_ROUNDINGS = 16  # for each column, that make a rounded Gram matrix positive definite
+FAR_BELOW = 1e-6  # of the largest value: above it, eigh is well within float64's contract
 SHARPEN_BELOW = 1e-5  # of the largest singular value; see `svd`
 
 
@@ -29,21 +31,32 @@ def eigh(matrix: Array, backend: Backend) -> tuple[Array, Array]:
     return to_host(values), axes.T
 
 
-def graded_eigh(matrix: Array, backend: Backend, floor: Array | float = 0.0) -> tuple[Array, Array]:
-    """`eigh` of a nearly diagonal scatter matrix, with its small eigenvalues accurate too.
+def refine_small(
+    matrix: Array, values: Array, vectors: Array, accuracy: float
+) -> tuple[Array, Array, Array]:
+    """`eigh`'s answer with its small values solved again, and the error that is left in each.
 
-    Scaled to a unit diagonal it is well conditioned, so it yields a faithful square root.
-    Diagonal entries under `floor` are rounding, and no guide to the scale of their row.
+    `eigh` rounds every value at the scale of the largest. Where the matrix holds more than that,
+    as it does for columns of unequal size, the values far below are solved among themselves, and
+    so on down, until the error is under `accuracy`.
     """
-    matrix = where_to_factor(matrix, backend)
-    backend, xp = backend_of(matrix), backend_of(matrix).xp
-    squares = xp.maximum(xp.linalg.diagonal(matrix), move(floor, backend, matrix.dtype))
-    lengths = xp.sqrt(squares)
-    divisors = xp.where(lengths > 0, lengths, 1.0)
-    values, vectors = xp.linalg.eigh(matrix / divisors / divisors[:, None])
-    root = xp.sqrt(xp.where(values > 0, values, 0.0))[:, None] * vectors.T * lengths
-    singular, right = svd(root, backend)
-    return singular**2, right
+    host, place = HOST.xp, backend_of(vectors)
+    xp, roundings = place.xp, EIGH_ROUNDINGS * FLOAT64.eps
+    errors = host.full(len(values), roundings * abs(values[0]))
+    top = values[0]
+    while roundings * top > accuracy and values[-1] < FAR_BELOW * top:
+        split, matrix = int((values >= FAR_BELOW * top).sum()), move(matrix, place, vectors.dtype)
+        large, small = vectors[:, :split], vectors[:, split:]
+        # Take out the trace of the large vectors, wherever a first-order rotation stays orthogonal.
+        gaps = place.asarray(values[:split, None] - values[split:], vectors.dtype)
+        angles = large.T @ (matrix @ small) / gaps
+        angles = xp.where(abs(angles) < FLOAT64.eps**0.5, angles, 0.0)
+        large, small = large + small @ angles.T, small - large @ angles
+        inner, rotation = eigh(small.T @ (matrix @ small), place)
+        vectors = xp.concat([large, small @ move(rotation, place)], axis=1)
+        values, top = host.minimum.accumulate(host.concat([values[:split], inner])), inner[0]
+        errors[split:] = roundings * abs(inner).max()
+    return values, vectors, errors
 
 
 def svd(matrix: Array, backend: Backend) -> tuple[Array, Array]:

@@ -1,104 +1,144 @@
-"""Measuring the error that rounding has left in a product, on the data itself.
+"""Measuring the error of some eigenpairs, in one thin pass over all the rows.
 
-Probes are a few random mixtures of many directions. If E is the error in a scatter matrix and G
-holds the probes, each off-diagonal entry of `G.T @ E @ G` is a sample of the Frobenius norm of E
-in the directions that were mixed. So one thin pass shows the error along all of them.
+The last pairs, which may be none or all, are in doubt. The rows are projected on those, to polish
+them, and on probes of everything else. The probes give the residuals of the polished pairs, and
+the errors of the trusted ones before them.
 """
 
-import math
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial, reduce
+from operator import add
+from typing import Any, NamedTuple
 
-from .._backends import HOST, Array, backend_of, to_host
-from .._backends.base import SUM_RUN
+from .._backends import HOST, Array, to_host
 from .._data.centered import Centered, Centering
-from .._data.rows import Rows
-from .contract import FLOAT32
+from .._data.rows import Block, Rows
+from .aim import aim_for, closeness, room_for
 from .eigenpairs import Eigenpairs
+from .linalg import HOST_SIDE
+from .polish import polish, with_leftover
+from .probes import SAFETY, probes_beyond, probes_for, reach_beyond, row_norms
+from .request import Request
 
-PROBES = 8  # they give 28 samples, and cost a product no more than one vector would
-SAFETY = 2  # for the spread of those samples
-SAMPLE_ROWS = 2**14  # enough to hold the product's longest runs
-SAMPLE_STEP = 31  # at least; it is odd, so as not to keep pace with a pattern in the rows
-SAMPLE_SAFETY = 4  # for the rows that a sample leaves out
-MEAN_ROUNDINGS = SUM_RUN / 6  # in the means, at worst; a sample of products does not show those
-
-
-def by_probes(rows: Rows, pairs: Eigenpairs, allowed: Array) -> Array:
-    """The errors of the leading values, which are each `allowed` so much."""
-    with rows.between_passes():
-        probes, expected = probes_for(pairs, allowed)
-        data = Centered.of(rows, pairs.scaling, rows.dtype)
-        measured = data.scatter_along(rows.backend.cast(probes, rows.dtype))
-    return probed_errors(pairs, allowed, to_host(measured - expected))
+LIKELY_ROUNDINGS = 2  # in an entry of a product. This only picks what to polish; the pass checks it
+# Shares of the largest singular value.
+SMALL_COMPONENT = 1e-3  # below it, float32 scores have too few digits left
+NEARLY_NULL = 1e-6  # below it, a mean that is corrected after a float64 product leaves a trace
 
 
-def by_sample(rows: Rows, pairs: Eigenpairs) -> Array:
-    """The errors left by a narrow float32 product, from a sample multiplied in float64 too.
-
-    The sample's error, relative to the diagonal, bounds the product's by a diagonal matrix. Adding
-    and subtracting that brackets every eigenvalue.
-    """
-    backend, host, (n, d), moments = rows.backend, HOST.xp, rows.shape, pairs.scaling.moments
-    if pairs.matrix is None or moments.unit is not None:
-        return pairs.values + math.inf
-    sample = replace(rows.part(slice(0, n, max(SAMPLE_STEP, n // SAMPLE_ROWS) | 1)), progress=None)
-    ((_, block),) = sample.blocks(sample.shape[0], rows.dtype)
-    mean = backend.cast(moments.shift, rows.dtype)[None, :]
-    values = Centering(after=mean, left=sample.root_weights(rows.dtype)).dense(block)
-    both = [backend.scatter(backend.cast(values, dtype)) for dtype in (rows.dtype, backend.double)]
-    read = to_host(backend.xp.concat([*both, pairs.matrix, pairs.rounding[None, :]], axis=0))
-    (rough, exact, matrix), rounding = read[:-1].reshape(-1, d, d), read[-1]
-
-    lengths = host.sqrt(host.where(exact.diagonal() > 0, exact.diagonal(), 1.0))
-    roundings = host.linalg.norm((rough - exact) / lengths / lengths[:, None]) / FLOAT32.eps
-    bound = host.diag(SAMPLE_SAFETY * (roundings + MEAN_ROUNDINGS) * rounding)
-    brackets = host.linalg.eigvalsh(host.stack([matrix - bound, matrix + bound]))[:, ::-1]
-    return abs(brackets[:, : len(pairs.values)] - pairs.values).max(axis=0)
+class _Doubts(NamedTuple):
+    start: int  # the first pair to polish
+    trusted: bool  # whether the errors of those before it are still unknown
+    discarded: bool  # whether subtracting the kept values from the total may be too rough
 
 
-def probes_for(pairs: Eigenpairs, allowed: Array) -> tuple[Array, Array]:
-    """(side, PROBES) probes, and the scatter that they would have if the pairs were right.
+class _Sums(NamedTuple):
+    """Over the rows of Z, for the vectors V to polish and the probes G; 0 where not needed."""
 
-    Their `error_norm` is under 1 only if each leading value is within what it is `allowed`.
-    """
-    backend, (side, m) = pairs.scaling.backend, pairs.vectors.shape
-    room = room_for(pairs.values, allowed)
-    weights = mixtures(m) / room[:, None] ** 0.5
-    upload = HOST.xp.concat([weights, (weights.T * pairs.values) @ weights])
-    upload = backend.asarray(upload, backend.double)
-    within, expected = pairs.vectors @ upload[:m, :], upload[m:, :]
-    if m == side or pairs.matrix is None:
-        return within, expected
-    rest = probes_beyond(pairs.vectors) / float(room[-1]) ** 0.5
-    cross = (2 * within + rest).T @ (pairs.matrix @ rest)
-    return within + rest, expected + (cross + cross.T) / 2
+    scatter: Array  # of the scores `Z @ [V, G]`
+    back: Array  # `Z.T @ Z @ G`
+    beyond: Array  # the sum of squares that V leaves
+    scores: list[Array]  # `Z @ V`, a block at a time, if they are to give the components
 
 
-def probed_errors(pairs: Eigenpairs, allowed: Array, difference: Array) -> Array:
-    """From how far the scatter along `probes_for(pairs, allowed)` was from the expected one."""
-    return pairs.convergence_errors[: len(allowed)] + error_norm(difference) * allowed
+def measure(
+    rows: Rows, pairs: Eigenpairs, request: Request, aim: Array, *, again: bool
+) -> tuple[Eigenpairs, Array]:
+    """The pairs with their errors, and their new aim. Doing it `again` puts them all in doubt."""
+    backend, k, m = rows.backend, len(aim) - 1, len(pairs.values)
+    doubts = _doubts(pairs, request, aim, again)
+    room, discarded = room_for(pairs.values, aim[:k])[: doubts.start], pairs.discarded(k)
+    smallest = min(pairs.values[k - 1], discarded.squares if doubts.discarded else HOST.xp.inf)
+    data = precise_enough(rows, pairs, smallest)
+
+    with rows.between_passes() if m - doubts.start <= HOST_SIDE else nullcontext():
+        probes = probes_for(pairs, room) if doubts.start else probes_beyond(pairs.vectors)
+        probes = backend.cast(probes, data.dtype)
+        sums = _one_pass(data, pairs, probes, doubts)
+        probes, eps = backend.cast(probes, backend.double), backend.eps(data.dtype)
+        if doubts.trusted:
+            pairs = _with_trusted_errors(pairs, room, probes, sums.back)
+        if doubts.start == m:
+            return pairs, aim
+        pairs = polish(pairs, k, room, probes, sums.scatter, sums.scores, eps)
+    if doubts.discarded:
+        k = request.wanted(pairs.values, pairs.scaling)
+        pairs = with_leftover(pairs, k, float(sums.beyond), eps)
+    return pairs, aim_for(pairs, request)
 
 
-def room_for(values: Array, allowed: Array) -> Array:
-    """What each value may be off by. A later one may move all the way to the last wanted one."""
-    k = allowed.shape[0]
-    return backend_of(values).xp.concat([allowed, allowed[-1] + values[k - 1] - values[k:]])
+def precise_enough(rows: Rows, pairs: Eigenpairs, smallest: float) -> Centered:
+    """Z, or its transpose if the pairs are, in a form that resolves that squared value."""
+    share = smallest / pairs.values[0]
+    dtype = rows.product_type if share >= SMALL_COMPONENT**2 else rows.backend.double
+    exactly = not share >= NEARLY_NULL**2 and dtype == rows.dtype
+    data = Centered.of(rows, pairs.scaling, dtype, exactly=exactly)
+    return data.transpose() if pairs.transposed else data
 
 
-def probes_beyond(vectors: Array) -> Array:
-    """Probes of all the directions that are orthogonal to `vectors`."""
-    probes = backend_of(vectors).asarray(mixtures(vectors.shape[0], seed=1), vectors.dtype)
-    return probes - vectors @ (vectors.T @ probes)
+def _doubts(pairs: Eigenpairs, request: Request, aim: Array, again: bool) -> _Doubts:
+    host, k, (side, m) = HOST.xp, len(aim) - 1, pairs.vectors.shape
+    unknown = ~(pairs.error_bounds(k) <= aim)
+    rounding, room = LIKELY_ROUNDINGS * pairs.column_sizes[1], room_for(pairs.values, aim[:k])
+    # What the probes will read for a pair, if it is the last that they mix.
+    likely = host.sqrt(rounding * room * host.cumulative_sum(rounding / room)) + pairs.solver_errors
+    doubtful = unknown & (again | ~(replace(pairs, errors=likely).error_bounds(k) <= aim))
+
+    start = int(doubtful.argmax()) if doubtful.any() else m
+    # One set of probes cannot serve both the pairs before and the directions beyond. Transposed
+    # pairs need all their scores in any case, for their components.
+    if again or (m < side and (start < m or pairs.transposed)):
+        start = 0
+    elif 0 < start < k:  # take in the neighbours whose mixing with those would still be too much
+        gaps = pairs.values[:start] - pairs.values[start]
+        mixing = host.cumulative_sum(rounding[:start] * rounding[start:k].max() / gaps)
+        null = request.contract.floor(pairs.values[0] ** 0.5) ** 2
+        least = host.where(pairs.values > rounding, room, host.minimum(room, null))[start:k].min()
+        start = int((mixing < least).sum())
+    return _Doubts(start, bool(unknown[: min(start, k)].any()), bool(doubtful[k]))
 
 
-def mixtures(count: int, seed: int = 0) -> Array:
-    """(count, PROBES) on the host. Every row has the same length, so none is slighted."""
-    rows = HOST.xp.random.default_rng(seed).standard_normal((count, PROBES))
-    return rows / HOST.xp.sqrt((rows * rows).mean(axis=1, keepdims=True))
+def _one_pass(data: Centered, pairs: Eigenpairs, probes: Array, doubts: _Doubts) -> _Sums:
+    backend, (side, m) = data.rows.backend, pairs.vectors.shape
+    count, polished = m - doubts.start, backend.cast(pairs.vectors[:, doubts.start :], data.dtype)
+    vectors = backend.xp.concat([polished, probes], axis=1)
+    with_beyond, with_scores = doubts.discarded and m < side, pairs.transposed and count == m
+
+    def one_tile(centering: Centering, tile: Block) -> _Sums:
+        scores, back, beyond = centering.times(tile, vectors), 0, 0
+        if doubts.trusted:
+            back = backend.cast(centering.transpose_times(tile, scores[:, count:]), backend.double)
+        if with_beyond:
+            residuals = centering.dense(tile)
+            residuals -= scores[:, :count] @ polished.T
+            beyond = backend.xp.sum(backend.column_moments(residuals)[1])
+        scatter = backend.scatter(scores) if count else 0
+        return _Sums(scatter, back, beyond, [scores[:, :count]] if with_scores else [])
+
+    return data.reduce_tiles(one_tile, partial(reduce, _added), dense=with_beyond)
 
 
-def error_norm(difference: Array) -> Array:
-    """The Frobenius norm of E, with SAFETY, from `G.T @ E @ G`. Its diagonal holds E's trace."""
-    xp = backend_of(difference).xp
-    samples = xp.triu(difference, k=1)
-    return SAFETY * xp.sqrt(xp.sum(samples * samples) / (PROBES * (PROBES - 1) / 2))
+def _added(a: _Sums, b: _Sums) -> Any:
+    return _Sums(*map(add, a, b))
+
+
+def _with_trusted_errors(pairs: Eigenpairs, room: Array, probes: Array, back: Array) -> Eigenpairs:
+    """For the leading pairs, from how far `Z.T @ Z @ probes` is from what the solver claims."""
+    host, xp, start = HOST.xp, pairs.scaling.backend.xp, len(room)
+    values, vectors = pairs.values[:start], pairs.vectors[:, :start]
+    if reach_beyond(pairs):  # those directions count as one more pair, no larger than the last
+        miss = back - pairs.matrix @ probes
+        along = vectors.T @ miss
+        beyond = xp.linalg.vector_norm(miss - vectors @ along, axis=0, keepdims=True)
+        miss = to_host(xp.concat([along, beyond], axis=0))
+        values, room = host.append(values, values[-1]), host.append(room, room[-1])
+    else:
+        found, mixed = host.hsplit(to_host(vectors.T @ xp.concat([back, probes], axis=1)), 2)
+        miss = found - values[:, None] * mixed
+    residuals = SAFETY * row_norms(miss) * room**0.5
+    # Values that lie too close to be told apart share their residuals.
+    reach = closeness(values[:start], values, room[:start])
+    measured = host.sqrt((reach * reach) @ residuals**2) + pairs.solver_errors[:start]
+    measured = host.concat([measured, pairs.errors[start:]])
+    return replace(pairs, errors=host.fmin(pairs.errors, measured))

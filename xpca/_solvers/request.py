@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 from .._backends import HOST, Array
 from .._data.moments import Options, Scaling
-from .contract import FLOAT32, FLOAT64, Contract
+from .contract import FLOAT32, FLOAT64, TIE, Contract
 from .mle import most_likely_rank
 
 SPARE = 16  # pairs beyond those wanted, which set them apart from the rest of the spectrum
-POLISHED_SHARE = 1 / 3  # of the side, past which a more exact product is quicker than a polish
+POLISHED_SHARE = 1 / 3  # of the side, past which it is quicker to polish the last pairs than these
 
 
 class Request(NamedTuple):
@@ -68,7 +68,8 @@ class Request(NamedTuple):
             return most_likely_rank(squares[:limit], scaling.moments.weight, contract)
         # A fraction next to 1 may never be passed, through rounding. Null axes cannot help.
         shares = HOST.xp.cumulative_sum(squares[: contract.rank(squares)]) / scaling.total
-        return min(int((shares <= self.n_components).sum()) + 1, limit)
+        passed = shares > self.n_components + TIE * FLOAT64.eps  # by more than rounding
+        return min(int((~passed).sum()) + 1, limit)
 
     def allowed(self, squares: Array, largest: Array = None) -> Array:
         """`Contract.allowed`, or what `tol` allows if that is more."""

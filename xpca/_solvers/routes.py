@@ -1,6 +1,6 @@
 """The solvers, and the order in which to try them: a pure function of the problem's shape."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import NamedTuple, Protocol
 
@@ -42,6 +42,7 @@ class Route(NamedTuple):
     precision: int
     memory: float
     solver: str
+    run: Callable[[Rows, Request, DType, float], Eigenpairs | None]
 
 
 def routes(problem: Problem, solver: str, backend: Backend) -> list[Route]:
@@ -68,4 +69,5 @@ def routes(problem: Problem, solver: str, backend: Backend) -> list[Route]:
 
 @lru_cache
 def _ranked(problem: Problem, names: tuple[str, ...]) -> list[Route]:
-    return sorted(Route(*way, name) for name in names for way in SOLVERS[name].estimates(problem))
+    ways = ((way, name) for name in names for way in SOLVERS[name].estimates(problem))
+    return [Route(*way, name, SOLVERS[name].run) for way, name in sorted(ways)]

@@ -8,7 +8,7 @@ from .._data.centered import Centered
 from .._data.rows import Rows
 from .._data.scan import scan_columns
 from .contract import EIGH_ROUNDINGS
-from .costs import DOUBLE, Estimate, Problem
+from .costs import DOUBLE, QR_SLOWDOWN, SVD_SLOWDOWN, Estimate, Problem
 from .eigenpairs import Eigenpairs
 from .linalg import svd, where_to_factor
 from .request import Request
@@ -16,9 +16,6 @@ from .request import Request
 BLOCK_ROWS = 8  # times the side: the rows in a block that outweigh merging its triangle
 THREAD_BLOCKS = 4  # that repay a thread its own triangles
 TRIANGLES = 4  # in memory beside a block
-PASSES = 5  # reads and copies of the data, with those that LAPACK makes
-QR_SLOWDOWN = 10  # against a symmetric product, on the same rows
-SVD_SLOWDOWN = 3  # against eigh
 
 
 def run(rows: Rows, request: Request, dtype: DType, budget: float) -> Eigenpairs:
@@ -36,16 +33,16 @@ def run(rows: Rows, request: Request, dtype: DType, budget: float) -> Eigenpairs
 
     k = request.with_spare(request.wanted(values**2, scaling), len(values))
     error = EIGH_ROUNDINGS * backend.eps(dtype) * values[0]
+    errors = error * (2 * values[:k] + error)  # a backward stable method needs no other proof
     vectors = move(vectors[:, :k], backend, dtype)
-    bound = error * (2 * values[:k] + error)
-    return Eigenpairs(scaling, values[:k] ** 2, vectors, transposed=transposed, bound=bound)
+    return Eigenpairs(scaling, values[:k] ** 2, vectors, errors, errors, transposed)
 
 
 def estimates(problem: Problem) -> Iterator[Estimate]:
     machine, short, precision = problem.machine, problem.short, problem.highest
-    seconds = QR_SLOWDOWN * problem.n * problem.d * short / machine.rate(precision)
+    product = problem.n * problem.d * short / machine.rate(precision)
+    seconds = QR_SLOWDOWN * (product + problem.pass_seconds())
     seconds += SVD_SLOWDOWN * machine.eigh_seconds(short)
-    seconds += PASSES * (machine.step + problem.pass_seconds(0, precision))
     memory = DOUBLE * ((BLOCK_ROWS + TRIANGLES) * short**2 + (problem.k or 1) * problem.d)
     yield Estimate(seconds, 2 * precision, memory)  # a product would need twice the digits
 

@@ -44,7 +44,7 @@ def pull_back(rows: Rows, options: Options, model: Fitted, given: Gradients) -> 
     backend, xp = rows.backend, rows.backend.xp
     model = model.to(backend, backend.double)
     given = Gradients(*(move(x, backend, backend.double) for x in given))
-    columns = scan_columns(rows, options._replace(center=True))
+    columns = scan_columns(rows, options._replace(center=True), rows.dtype)
     scaling = Scaling.of(columns.moments, options)
     unit = scaling.unit * math.sqrt(scaling.total / (model.weight - 1)) or 1.0
     dtype = _working_type(rows, model, scaling)

@@ -1,0 +1,95 @@
+"""Seeded fits over shapes, units, offsets, massive rows, ties, options, weights and threads.
+
+`XPCA_SEEDS=5000 python -m pytest tests/solvers/test_random_fits.py` runs them at length.
+"""
+
+import os
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_limits
+
+from xpca import PCA
+
+from ..reference import assert_contract, assert_noise, with_spectrum
+from . import hard_inputs
+
+SEEDS = range(int(os.environ.get("XPCA_SEEDS", 60)))
+
+
+def power_law(rng, n, d):
+    X = rng.standard_normal((n, d)) * np.arange(1, d + 1) ** -rng.uniform(0, 3)
+    return X @ np.linalg.qr(rng.standard_normal((d, d)))[0] if d < 500 and rng.random() < 0.5 else X
+
+
+def ties(rng, n, d):
+    """A few levels, each repeated exactly or nearly."""
+    rank = min(n - 1, d, 200)
+    levels = 10 ** rng.uniform(-4, 0, rng.integers(1, 5))
+    spread = rng.choice([0, 1e-7, 1e-4]) * rng.random(rank)
+    return with_spectrum(rng, n, d, rng.choice(levels, rank) * (1 + spread))
+
+
+def faint_noise(rng, n, d):
+    return hard_inputs.low_rank(rng, n, d) + 10 ** rng.uniform(-12, -1) * rng.standard_normal(
+        (n, d)
+    )
+
+
+def coin_flips(rng, n, d):
+    return rng.choice([rng.choice([-1.0, 0.0]), 1.0], (n, d))
+
+
+def a_few_large_columns(rng, X):
+    count = rng.integers(1, min(20, X.shape[1]))
+    X[:, :count] = rng.standard_normal((len(X), count)) * X.std() * 10 ** rng.uniform(2, 7, count)
+
+
+def one_massive_row(rng, X):
+    X[rng.integers(3)] = X.std() * 10 ** rng.uniform(2, 5)
+
+
+def constant_columns(rng, X):
+    X[:, rng.integers(X.shape[1], size=2)] = rng.choice([0, 0.1])
+
+
+BASES = [*hard_inputs.BASES, power_law, power_law, ties, ties, faint_noise, coin_flips]
+TWISTS = [*hard_inputs.TWISTS, a_few_large_columns, one_massive_row, constant_columns]
+# The large ones have enough elements for threads.
+SHAPES = [(60, 12), (400, 50), (20, 90), (200, 550), (3000, 150), (900, 400), (20_000, 30)] * 2
+SHAPES += [(280_000, 8), (9000, 260), (160, 14_000)]
+
+
+def random_fit(seed):
+    """A description, the data, its weights, the parameters and a number of threads."""
+    rng = np.random.default_rng(seed)
+    n, d = (round(size * rng.uniform(1, 1.2)) for size in SHAPES[rng.integers(len(SHAPES))])
+    base, twists = BASES[rng.integers(len(BASES))], [t for t in TWISTS if rng.random() < 0.2]
+    X = base(rng, n, d)
+    for twist in twists:
+        twist(rng, X)
+    X = X.astype(rng.choice(["float32", "float64"]))
+
+    weights = None
+    if rng.random() < 0.25:
+        weights = rng.integers(4, size=n) * 10 ** rng.uniform(0, rng.choice([0, 3]), n)
+    side = min(n if weights is None else np.count_nonzero(weights), d)
+    counts = [1, 2, 4, 1 + side // 20, 1 + side // 8, side // 2, side - 1, None, None, 0.9, 0.9999]
+    parameters = {
+        "n_components": counts[rng.integers(len(counts))],
+        "center": bool(rng.random() < 0.75),
+        "standardize": bool(rng.random() < 0.15),
+        "svd_solver": "krylov" if rng.random() < 0.2 else "auto",
+    }
+    names = " ".join(step.__name__ for step in (base, *twists))
+    return f"{names} {n} x {d} {X.dtype}", X, weights, parameters, int(rng.integers(1, 5))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_values_and_the_noise_are_those_of_an_svd(seed):
+    name, X, weights, parameters, threads = random_fit(seed)
+    print(name, parameters, f"weighted: {weights is not None}, threads: {threads}")
+    with threadpool_limits(threads, "blas"):
+        pca = PCA(**parameters).fit(X, sample_weight=weights)
+    assert_contract(pca, X, weights)
+    assert_noise(pca, X, weights)

@@ -1,0 +1,53 @@
+"""The error that a fit aims for: the contract's, or less for a component of small columns."""
+
+from .._backends import HOST, Array
+from .contract import NOISE_RTOL
+from .eigenpairs import Eigenpairs
+from .request import Request
+
+# The contract lets a component be lost beside the largest one. A fit aims higher, at resolving it
+# beside this many times its own columns, so that it can still be whitened.
+OWN_COLUMNS = 50
+
+
+def aim_for(pairs: Eigenpairs, request: Request) -> Array:
+    """(k + 1,) For each of the k wanted values, and then for the sum of the others."""
+    scaling, backend, host = pairs.scaling, pairs.scaling.backend, HOST.xp
+    k = request.wanted(pairs.values, scaling)
+    own, largest = pairs.column_sizes[0][:k], abs(pairs.values[0]) ** 0.5
+    finest = backend.eps(backend.double) / request.contract.eps  # that the device can resolve
+    beside = host.minimum(largest, finest * largest + OWN_COLUMNS * own**0.5)
+    others = finest * scaling.total**0.5 + max(0.0, scaling.total - own.sum()) ** 0.5
+    return _allowed(pairs, request, k, beside, others)
+
+
+def contract_for(pairs: Eigenpairs, request: Request) -> Array:
+    """As `aim_for`, but only what the contract promises."""
+    k = request.wanted(pairs.values, pairs.scaling)
+    return _allowed(pairs, request, k, None, pairs.scaling.total**0.5)
+
+
+def meets(pairs: Eigenpairs, allowed: Array) -> bool:
+    return bool((pairs.error_bounds(len(allowed) - 1) <= allowed).all())
+
+
+def room_for(values: Array, allowed: Array) -> Array:
+    """What each value may be off by. An unwanted one may move all the way to the last wanted."""
+    k = len(allowed)
+    return HOST.xp.concat([allowed, allowed[-1] + values[k - 1] - values[k:]])
+
+
+def closeness(values: Array, others: Array, room: Array) -> Array:
+    """For each of some `values`, the share of an error at each of the `others` that can reach it.
+
+    It is 1 for a tie, and falls as the gap outgrows the value's `room`.
+    """
+    weights = abs(values[:, None] - others)
+    weights += room[:, None]
+    return HOST.xp.divide(room[:, None], weights, out=weights, where=weights > 0)
+
+
+def _allowed(pairs: Eigenpairs, request: Request, k: int, beside: Array, others: float) -> Array:
+    noise = request.contract._replace(rtol=NOISE_RTOL / 2)  # halved, for a root
+    values = request.allowed(pairs.values[:k], beside)
+    return HOST.xp.append(values, noise.allowed(pairs.discarded(k).squares, others))

@@ -1,0 +1,36 @@
+"""One DEBUG line on the `xpca` logger for each attempt at a fit."""
+
+import logging
+from typing import NamedTuple
+
+from .._backends import HOST, Array, DType
+
+LOGGER = logging.getLogger("xpca")
+
+
+class Check(NamedTuple):
+    how: str  # "proved" or "measured"
+    errors: Array  # of the wanted values, and then of the noise if that was checked
+    allowed: Array
+    k: int
+    polished: int = 0
+
+
+def log_attempt(
+    solver: str, dtype: DType, passes: int, outcome: str, check: Check | None = None
+) -> None:
+    """The record's `args` hold each field by name."""
+    if not LOGGER.isEnabledFor(logging.DEBUG):
+        return
+    precision = getattr(dtype, "__name__", str(dtype)).rpartition(".")[2]
+    fields = {"solver": solver, "precision": precision, "passes": passes, "outcome": outcome}
+    message = "%(solver)s in %(precision)s; passes: %(passes)d; "
+    if check:
+        shares = HOST.xp.where(check.errors == 0, 0.0, check.errors / check.allowed)
+        worst = int(shares.argmax())
+        where = "the noise" if worst == check.k else f"component {worst + 1}"
+        fields |= {"how": check.how, "error": shares[worst], "where": where}
+        fields |= {"polished": check.polished}
+        message += "polished: %(polished)d; " * bool(check.polished)
+        message += "%(how)s error: %(error).2g of what is allowed, in %(where)s; "
+    LOGGER.debug(message + "%(outcome)s", fields)

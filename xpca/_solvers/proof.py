@@ -1,0 +1,39 @@
+"""Proving the error of a product formed in float64, by the classical bound on a rounded sum.
+
+An entry of the product is off by at most `terms` roundings of the lengths of its two columns. So
+the error between two axes is at most `terms * a[i] * a[j]`, where `a` is `sqrt(rounding)` times
+the axes' magnitudes. That is small for an axis of small columns, whatever the other columns hold.
+"""
+
+from dataclasses import replace
+
+from .._backends import HOST, Array, to_host
+from .._backends.numpy import BLAS_RUN
+from .aim import closeness, meets
+from .eigenpairs import Eigenpairs
+
+
+def roundings_in_sum(shape: tuple[int, int], height: int) -> float:
+    """In an entry of a product formed by blocks of that `height`, and then turned to the axes."""
+    length, side = shape
+    run = min(length, height, BLAS_RUN)
+    return run + length / run + side
+
+
+def prove(pairs: Eigenpairs, aim: Array) -> Eigenpairs:
+    """With the errors that can be proved."""
+    if pairs.matrix is None:
+        return pairs
+    host, xp, (side, m) = HOST.xp, pairs.scaling.backend.xp, pairs.vectors.shape
+    norm = pairs.terms * pairs.scaling.total_error  # bounds that of the error matrix
+    pairs = replace(pairs, errors=norm + pairs.solver_errors)
+    if meets(pairs, aim):
+        return pairs
+
+    k, values = len(aim) - 1, pairs.values
+    bounds = pairs.terms * to_host(xp.sqrt(pairs.rounding) @ abs(pairs.vectors)) ** 2
+    if m < side:  # the other axes count as one more, no larger than the last
+        values, bounds = host.append(values, values[-1]), host.append(bounds, norm)
+    graded = closeness(values[:k], values, aim[:k]) @ bounds + pairs.solver_errors[:k]
+    graded = host.concat([host.where(graded <= aim[:k], graded, host.inf), pairs.errors[k:]])
+    return replace(pairs, errors=host.fmin(pairs.errors, graded))
