@@ -1,6 +1,7 @@
 """Try the routes from the quickest, until a result is proved or measured to be accurate."""
 
 import math
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -8,6 +9,7 @@ from .._backends import Array
 from .._backends.memory import is_out_of_memory
 from .._data import within_memory
 from .._data.rows import Rows, Tally
+from .._data.scan import THREAD_ROWS
 from .._errors import warn_unresolved
 from .aim import aim_for, contract_for, meets
 from .costs import DOUBLE, Problem, dtype_for
@@ -20,6 +22,7 @@ from .request import Request
 from .routes import Route, routes
 from .spectrum import Spectrum, components
 
+LIGHT_SIDE = 512  # up to which eigh gains less from threads than their spinning costs a pass
 MOST_ITERATIONS = 50  # of the subspace, when no other route is left
 
 
@@ -31,7 +34,8 @@ def solve(
     plan = [first, *plan] if first else plan
     while True:
         try:
-            return within_memory(partial(_first_accurate, request, plan, solver), rows)
+            with rows.between_passes() if _is_all_passes(rows) else nullcontext():
+                return within_memory(partial(_first_accurate, request, plan, solver), rows)
         except (MemoryError, RuntimeError) as error:
             plan = [route for route in plan if route.memory < plan[0].memory]
             if not plan or not is_out_of_memory(error):
@@ -73,7 +77,7 @@ def _first_accurate(
 def _measured(
     rows: Rows, pairs: Eigenpairs, request: Request, aim: Array, budget: float
 ) -> tuple[Eigenpairs, Array]:
-    """The pairs and their aim, once measured. If they miss, all are polished and then iterated.
+    """The pairs and their aim, once measured. If they miss, more are polished, and then iterated.
 
     The iteration may come to nothing, so it gets only half of the next route's `budget`.
     """
@@ -86,6 +90,12 @@ def _measured(
             pairs, iterations = iterate(rows, pairs), iterations - 1
         pairs, aim = measure(rows, pairs, request, aim, again=True)
     return pairs, aim
+
+
+def _is_all_passes(rows: Rows) -> bool:
+    """Whether even the product has threads of its own, and what lies between the passes is light."""
+    d = rows.shape[1]
+    return d <= LIGHT_SIDE and rows.threads(THREAD_ROWS * d) > 1
 
 
 def _quickest(plan: list[Route]) -> float:

@@ -11,6 +11,7 @@ from .request import SPARE, Request
 BLOCKS_HELD = 8  # beside 2k vectors, before a restart
 SETTLED_SHARE = 1 / 6  # of a young basis's values, that are near their eigenvalues already
 OVERRUN = 1.5  # times the steps so far, that an iteration which is late is expected to take
+EDGE_FLATTENING = 1.5  # a slow decay means a bulk of noise, whose edge is flatter: by this power
 DECAYS = HOST.xp.geomspace(0.01, 4, 32)  # the powers of 1 / i to choose from: noise, up to steep
 
 
@@ -71,8 +72,10 @@ def extrapolate(values: Array, side: int, scaling: Scaling, request: Request) ->
     first, end = (settled + 0.5) / settled, (side + 0.5) / settled
     sums = last * settled * (end ** (1 - DECAYS) - first ** (1 - DECAYS)) / (1 - DECAYS)
     decay = float(host.interp(-rest, -sums, DECAYS))
+    at_edge = min(decay, decay**EDGE_FLATTENING)
     if k := request.k_of(side):
-        return k, decay
+        return k, at_edge
     tail = last * (host.arange(settled + 1, side + 1) / settled) ** -decay
     guess = request.wanted(host.concat([values[:settled], tail]), scaling)
-    return min(guess, request.wanted(values, scaling)) if guess < len(values) else guess, decay
+    found = request.wanted(values, scaling)  # too many, if anything, as Ritz values are too small
+    return found if found <= len(values) else max(guess, len(values)), at_edge

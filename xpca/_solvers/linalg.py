@@ -52,7 +52,8 @@ def refine_small(
         angles = large.T @ (matrix @ small) / gaps
         angles = xp.where(abs(angles) < FLOAT64.eps**0.5, angles, 0.0)
         large, small = large + small @ angles.T, small - large @ angles
-        inner, rotation = eigh(small.T @ (matrix @ small), place)
+        within = small.T @ (matrix @ small)
+        inner, rotation = eigh((within + within.T) / 2, place)  # which averages their rounding
         vectors = xp.concat([large, small @ move(rotation, place)], axis=1)
         values, top = host.minimum.accumulate(host.concat([values[:split], inner])), inner[0]
         errors[split:] = roundings * abs(inner).max()

@@ -21,7 +21,7 @@ from .polish import polish, with_leftover
 from .probes import SAFETY, probes_beyond, probes_for, reach_beyond, row_norms
 from .request import Request
 
-LIKELY_ROUNDINGS = 2  # in an entry of a product. This only picks what to polish; the pass checks it
+LIKELY_ROUNDINGS = 4  # in an entry of a product. This only picks what to polish; the pass checks it
 # Shares of the largest singular value.
 SMALL_COMPONENT = 1e-3  # below it, float32 scores have too few digits left
 NEARLY_NULL = 1e-6  # below it, a mean that is corrected after a float64 product leaves a trace
@@ -45,7 +45,7 @@ class _Sums(NamedTuple):
 def measure(
     rows: Rows, pairs: Eigenpairs, request: Request, aim: Array, *, again: bool
 ) -> tuple[Eigenpairs, Array]:
-    """The pairs with their errors, and their new aim. Doing it `again` puts them all in doubt."""
+    """The pairs with their errors, and their new aim. Doing it `again` polishes more of them."""
     backend, k, m = rows.backend, len(aim) - 1, len(pairs.values)
     doubts = _doubts(pairs, request, aim, again)
     room, discarded = room_for(pairs.values, aim[:k])[: doubts.start], pairs.discarded(k)
@@ -88,7 +88,8 @@ def _doubts(pairs: Eigenpairs, request: Request, aim: Array, again: bool) -> _Do
     start = int(doubtful.argmax()) if doubtful.any() else m
     # One set of probes cannot serve both the pairs before and the directions beyond. Transposed
     # pairs need all their scores in any case, for their components.
-    if again or (m < side and (start < m or pairs.transposed)):
+    no_further = again and start >= m - pairs.polished
+    if no_further or (m < side and (start < m or pairs.transposed)):
         start = 0
     elif 0 < start < k:  # take in the neighbours whose mixing with those would still be too much
         gaps = pairs.values[:start] - pairs.values[start]
