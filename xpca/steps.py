@@ -77,7 +77,7 @@ def _with_standard_signs(axes: _Array) -> _Array:
     xp = array_namespace(axes)
     sizes = xp.abs(axes)
     tie = 1 - float(xp.finfo(axes.dtype).eps) ** 0.5
-    largest = sizes >= tie * xp.max(sizes, axis=-1, keepdims=True)
-    first = xp.argmax(xp.astype(largest, xp.int8), axis=-1, keepdims=True)
+    capped = xp.minimum(sizes, tie * xp.max(sizes, axis=-1, keepdims=True))
+    first = xp.argmax(capped, axis=-1, keepdims=True)
     leading = xp.take_along_axis(axes, first, axis=-1)
     return axes * (xp.abs(leading) / leading) + 0.0  # adding zero turns -0.0 into 0.0

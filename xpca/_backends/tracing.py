@@ -7,7 +7,7 @@ can. No library is imported unless the user has imported it.
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import wraps
+from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
 import array_api_compat as compat
@@ -80,13 +80,16 @@ def is_compiling() -> bool:
 def uncompiled(function: Callable[P, T]) -> Callable[P, T]:
     """Have `torch.compile` break its graph around `function`, and leave all that it calls alone."""
 
+    disabled = cache(lambda: _torch().compiler.disable(function))
+
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        torch = _torch()
-        # The compiler runs some frames as they are, and still watches for those that they call.
-        if torch and (is_compiling() or torch._C._dynamo.eval_frame.get_eval_frame_callback()):
-            return torch.compiler.disable(function)(*args, **kwargs)
-        return function(*args, **kwargs)
+        if not _is_imported("torch._dynamo"):  # so nothing has been compiled
+            return function(*args, **kwargs)
+        if is_compiling():  # the compiler warns of a cache
+            return _torch().compiler.disable(function)(*args, **kwargs)
+        # It also runs some frames as they are, and still watches for those that they call.
+        return disabled()(*args, **kwargs)
 
     return call
 
@@ -163,7 +166,7 @@ def svd(x: Array) -> tuple[Array, Array, Array]:
 
 def _torch_of(x: Any) -> Any:
     """PyTorch, if `x` is one of its arrays."""
-    torch = _torch()
+    torch = not isinstance(x, np.ndarray) and _torch()
     return torch if torch and isinstance(x, torch.Tensor) else None
 
 

@@ -105,6 +105,8 @@ def within_memory(work: Callable[[Rows], T], rows: Rows) -> T:
 
 
 def _open(array: Any) -> Rows:
+    if type(array) is HOST.xp.ndarray and array.ndim == 2:  # asking each would slow a small fit
+        return dense.open_rows(array)
     return next(rows for open_rows in CONTAINERS if (rows := open_rows(array)))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._backends import HOST, Array, Backend, DType, backend_of
-from .rows import Block, Rows
+from .rows import Rows
 
 
 @dataclass(frozen=True)
@@ -43,14 +43,6 @@ class DenseRows(Rows):
         whole = where.stop - where.start == self.shape[0]
         values = self.array if whole else self.array[where, :]
         return Dense(self.backend, self.backend.cast(values, dtype))
-
-    def map(
-        self, function: Callable[[Block], Array], trailing: tuple[int, ...], **height: Any
-    ) -> Array:
-        if self.shape[0] > height["least"]:
-            return super().map(function, trailing, **height)
-        ((_, block),) = self.blocks(height["least"], self.dtype)  # setting up a pass takes longer
-        return function(block)
 
 
 def open_rows(x: Any) -> DenseRows:

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._backends import HOST, Array, backend_of, is_instance, to_host
 from .._errors import import_extra, warn
+from .integers import largest_exact
 from .rows import Names
 
 LIBRARIES = ("pandas", "polars", "pyarrow")
@@ -24,7 +25,7 @@ NUMBERS = (Real, Decimal, np.bool_)
 class Table(NamedTuple):
     values: Any
     names: Names = None  # of the columns, unless none is text
-    eps: Array = None  # of each column's own type, if `values` has a finer one
+    eps: Array = None  # of each column's own type, if they differ; 0 for integers
 
 
 def unwrap(x: Any) -> Table:
@@ -77,14 +78,18 @@ def _from_frame(native: Any) -> Table:
             )
 
     singles = np.array([dtype == nw.Float32 for dtype in schema.values()], bool)
-    if any(dtype != nw.Float64 for dtype in schema.values()) and not singles.all():
+    doubles = np.array([dtype == nw.Float64 for dtype in schema.values()], bool)
+    if not (singles.all() or doubles.all()):
         frame = frame.select(nw.all().cast(nw.Float64))
     values = frame.to_numpy() if schema else np.empty(frame.shape)
     names = tuple(map(str, schema)) if any(isinstance(name, str) for name in schema) else None
     if singles.all():
         return Table(np.asarray(values, np.float32), names)
-    eps = singles * HOST.eps(np.float32) if singles.any() else None
-    return Table(np.asarray(values, np.float64), names, eps)
+    values = np.asarray(values, np.float64)
+    eps = singles * HOST.eps(np.float32) + doubles * HOST.eps(np.float64)
+    # Integers count as float64 if it holds them. An empty frame may stand for a lazy one.
+    rounded = (abs(values[:, eps == 0]) > largest_exact(HOST.eps(np.float64))).any()
+    return Table(values, names, eps if singles.any() or rounded or not len(values) else None)
 
 
 def _plain_pandas(frame: Any) -> Any:

@@ -7,8 +7,10 @@ from functools import cached_property
 
 from .. import steps
 from .._backends import HOST, Array, Backend, DType, backend_of, move, to_host, tracing, worker_for
-from .._data.moments import split_sum
-from .._solvers.contract import FLOOR
+from .._data.integers import warn_of_rounding
+from .._data.moments import Moments, split_sum
+from .._data.rows import Names
+from .._solvers.contract import FLOOR, Contract
 from .._solvers.spectrum import Spectrum
 
 STORAGE_ROUNDING = 0.35  # of eps: storing moves a value by under 0.3, in root mean square
@@ -153,6 +155,15 @@ class Fitted:
         with self.backend.exact():
             mean, low = split_sum(self.mean, self.mean_low, backend, dtype)
         return replace(self, **arrays, null=move(self.null, backend), mean=mean, mean_low=low)
+
+
+def check_integers(moments: Moments, input_eps: Array, contract: Contract, names: Names) -> None:
+    """Warn of integer columns that were rounded. Those are the ones whose `input_eps` is 0."""
+    if HOST.xp.all(input_eps):
+        return
+    sizes = moments.shift + moments.offset, moments.norms / moments.weight**0.5
+    means, deviations = to_host(moments.backend.xp.stack(sizes))
+    warn_of_rounding(means * (input_eps == 0), deviations, contract.eps, contract.rtol, names)
 
 
 def finished_axes(axes: Array, varies: Array, dtype: DType, backend: Backend) -> Array:

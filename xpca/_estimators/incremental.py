@@ -243,12 +243,12 @@ class IncrementalPCA(Model):
         if self._stream is None:
             request.check_shape(0, 0)
         with autograd.paused(self._seen.like):
-            return self._seen.solve(request)
+            return self._seen.solve(request, self._names)
 
 
 def _require_room(rows: Rows, request: Request) -> None:
     d, memory = rows.shape[1], rows.backend.memory()
-    needed = symmetric.memory(d, d, request.k)
+    needed = symmetric.memory(d, d, request.k or d)  # a fraction may need them all
     limit = machine_for(rows.backend).largest_eigh
     if needed > memory:
         cause = f"needs about {gigabytes(needed)}, but the device has {gigabytes(memory)}"

@@ -1,11 +1,13 @@
 """Applying a fitted model to the user's rows: read them, check them, and map each block."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from .. import _data
 from .._backends import HOST, Array, backend_of, move, tracing
+from .._data.dense import Dense, DenseRows
 from .._data.rows import Names
 from .fitted import Fitted
 from .projection import Prepare
@@ -28,6 +30,13 @@ def map_rows(
     `check` sees the count and names of the columns. With `finite`, NaN and infinity are refused.
     """
     k, d = model.components.shape
+    if _is_one_plain_block(X, model):  # reading it as `Rows` would take longer than the work
+        check(X.shape[1], None)
+        with HOST.exact():
+            result = prepare(model, DenseRows(X, HOST))(Dense(HOST, X))
+            if not finite or math.isfinite(result.sum()):
+                return result
+
     trailing = {"k": (k,), "d": (d,), "": ()}[gives]
     recorded = () if model.backend is HOST else vars(model).values()  # NumPy's hold no graph
 
@@ -51,3 +60,11 @@ def map_rows(
         return result if rows.origin is backend else move(result, rows.origin)
 
     return _data.map_rows(run, X, trailing)
+
+
+def _is_one_plain_block(X: Any, model: Fitted) -> bool:
+    """Whether `X` is a few NumPy rows, in the place and type of the model."""
+    kept = model.components
+    if not (type(X) is type(kept) is HOST.xp.ndarray and X.dtype == kept.dtype):
+        return False
+    return X.ndim == 2 and X.size > 0 and len(X) <= LEAST_HEIGHT

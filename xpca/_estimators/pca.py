@@ -9,7 +9,7 @@ from .._data.rows import Rows
 from .._solvers.driver import solve
 from .._solvers.request import Request
 from . import textbook
-from .fitted import Fitted
+from .fitted import Fitted, check_integers
 from .gaps.fit import fit_with_gaps
 from .gaps.table import has_gaps
 from .model import Model
@@ -143,5 +143,6 @@ def fit_rows(rows: Rows, request: Request, solver: str) -> Fitted:
         fitted = _data.within_memory(partial(textbook.fit, request=request), rows)
     if not isinstance(fitted, Fitted):
         spectrum, solver = solve(rows, request, solver, first=fitted)
+        check_integers(spectrum.scaling.moments, rows.input_eps, request.contract, rows.names)
         fitted = Fitted.of(spectrum, solver, rows.single, rows.input_eps, rows.origin.empty)
     return fitted.truncated(0) if request.n_components == 0 else fitted

@@ -7,12 +7,12 @@ from typing import NamedTuple
 from .. import _data
 from .._backends import HOST, Array, Backend, backend_of, floats, move, worker_for
 from .._data.moments import Moments
-from .._data.rows import Rows
+from .._data.rows import Names, Rows
 from .._solvers import checksums, one_pass, probes
 from .._solvers.checksums import RoughSums
 from .._solvers.costs import dtype_for
 from .._solvers.request import Request
-from .fitted import Fitted
+from .fitted import Fitted, check_integers
 
 GATHERED_ROWS = 1024  # smaller batches wait for each other, as each merge costs d x d whatever n is
 GATHERED_RANGE = 2.0**60  # larger values might be refused later, when it would be too late
@@ -77,13 +77,15 @@ class Stream:
         single = self.single or not origin.has_float64
         return Stream(self.moments.to(worker_for(origin)), single, self.input_eps, origin.empty)
 
-    def solve(self, request: Request) -> tuple[Fitted, bool]:
+    def solve(self, request: Request, names: Names) -> tuple[Fitted, bool]:
         """The model of the rows so far, and whether it meets the accuracy contract."""
         moments = self.settled(request).moments
         if moments.rows:
             request.check_shape(moments.rows, self.width)
         with moments.backend.exact():
-            spectrum, resolved = one_pass.solve(moments, request.for_results(self.single))
+            request = request.for_results(self.single)
+            spectrum, resolved = one_pass.solve(moments, request)
+            check_integers(spectrum.scaling.moments, self.input_eps, request.contract, names)
             fitted = Fitted.of(spectrum, "covariance_eigh", self.single, self.input_eps, self.like)
         return fitted.truncated(0) if request.n_components == 0 else fitted, resolved
 

@@ -8,8 +8,9 @@ from dataclasses import replace
 from typing import Any
 
 from .. import steps
-from .._backends import Array, floats, to_host
+from .._backends import Array, to_host
 from .._data.dense import DenseRows
+from .._data.integers import largest_exact
 from .._data.moments import Moments, Options, split_sum
 from .._data.rows import Rows
 from .._solvers.contract import FLOAT64, NOISE_RTOL
@@ -22,7 +23,7 @@ from .._solvers.routes import Route
 from .fitted import Fitted, finished_axes, in_c_order, rounding_floor
 
 # The most elements and columns. Past them, the float64 copies or the whole eigh take too long.
-LIMITS = {"cpu": (2**16, 128), "gpu": (2**22, 512)}
+LIMITS = {"cpu": (2**17, 128), "gpu": (2**22, 512)}
 TALL_ASPECT = 2  # `Fitted.of`'s aspect is less than this, for more rows than columns
 VARIANCES = (1e-30, 1e30)  # a total within these needs no rescaling, even in float32
 SOLVER = "covariance_eigh"
@@ -47,7 +48,8 @@ def fit(rows: Rows, request: Request) -> Fitted | Route | None:
     centered, offset = steps.center(X - first)
     covariance = steps.covariance(centered)
     columns = xp.linalg.diagonal(covariance)
-    total, least, mean_square = floats(backend, xp.sum(columns), xp.min(columns), first @ first)
+    read = to_host(xp.concat([columns, first * first])).tolist()  # one wait for a GPU
+    total, least, mean_square = sum(read[:d]), min(read[:d]), sum(read[d:])
     if not VARIANCES[0] < total < VARIANCES[1]:  # NaN fails too
         return None
 
@@ -56,11 +58,12 @@ def fit(rows: Rows, request: Request) -> Fitted | Route | None:
     input_eps = max(rows.input_eps, contract.eps)
     null = TALL_ASPECT**2 * rounding_floor(total, mean_square, input_eps, contract.eps)
     smallest = max(null, error / contract.rtol)
-    if not k or request.n_components == "mle" or (k == d and least <= smallest):
+    rounded = not rows.input_eps and mean_square > largest_exact(contract.eps) ** 2
+    if rounded or not k or request.n_components == "mle" or (k == d and least <= smallest):
         return _route_from(first, offset, covariance, rows)
     variances, axes = steps.eigh(covariance)
     values = to_host(variances)
-    last, discarded = float(values[k - 1]), float(values[k:].sum())
+    last, discarded = float(values[k - 1]), sum(values[k:].tolist())
     if last <= smallest or (k < d and discarded <= max(null, d * error / NOISE_RTOL)):
         return _route_from(first, offset, covariance, rows)
     check = Check("proved", error, contract.rtol * values[:k], k)

@@ -47,7 +47,9 @@ def pca(
     if tracing.is_traced(X) or tracing.is_traced(weights):
         with tracing.exact(X):
             return _traced(X, weights, options)
-    return chunks.map_items(lambda X, weights: _eager(X, weights, options), X, weights)
+    found = chunks.map_items(lambda X, weights: _eager(X, weights, options), X, weights)
+    arguments.check_integers(X, found.mean)
+    return found
 
 
 def _eager(X: Array, weights: Array, options: arguments.Options) -> PCAResult:

@@ -3,7 +3,8 @@
 from numbers import Integral
 from typing import Any, NamedTuple
 
-from .._backends import HOST, Array, backend_of, move, tracing
+from .._backends import HOST, Array, backend_of, move, to_host, tracing
+from .._data.integers import largest_exact, warn_of_rounding
 from .._data.moments import LEAST_WEIGHT
 from .._solvers.contract import FLOAT32, FLOAT64, Contract
 
@@ -46,6 +47,15 @@ def read(X: Any, k: Any, center: Any, standardize: Any, weights: Any) -> tuple[A
     double, single = tracing.has_float64(X), tracing.gives_single(X)
     headroom = single and (double or not traced)  # the host lends its float64 where it can
     return X, weights, Options(int(k), bool(center), bool(standardize), single, headroom)
+
+
+def check_integers(X: Array, mean: Array) -> None:
+    """Warn of integer columns that were rounded, given the (..., d) mean that was found."""
+    xp = tracing.namespace(X)
+    if "int64" in _type_name(X) and xp.any(abs(mean) > largest_exact(FLOAT64.eps)):
+        values = to_host(X)
+        deviations = (values - values.min(axis=-2, keepdims=True)).std(axis=-2)
+        warn_of_rounding(to_host(mean), deviations, FLOAT64.eps, FLOAT64.rtol, None)
 
 
 def _type_name(x: Array) -> str:

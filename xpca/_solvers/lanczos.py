@@ -9,7 +9,7 @@ from .aim import OWN_COLUMNS
 from .contract import EIGH_ROUNDINGS, FLOAT64
 from .eigenpairs import Eigenpairs
 from .forecast import Pace, extrapolate
-from .linalg import eigh, orthonormalize, refine_small, second_order
+from .linalg import eigh, graded_eigh, orthonormalize, second_order, symmetrized
 from .request import SPARE, Request
 
 SAFETY = 4  # an estimated error must be this many times smaller than the contract allows
@@ -76,13 +76,12 @@ def lanczos(
 
 
 def whole_eigh(matrix: Array, scaling: Scaling, request: Request) -> Eigenpairs:
-    side = matrix.shape[0]
-    values, vectors = eigh(matrix, scaling.backend)
-    # No aim is stricter than this, for a column that varies at all.
-    beside = min(abs(values[0]) ** 0.5, OWN_COLUMNS * scaling.least)
-    aim = request.allowed(values[: request.wanted(values, scaling)], beside).min()
-    values, vectors, errors = refine_small(matrix, values, vectors, EIGH_SHARE * aim)
-    kept = request.with_spare(request.wanted(values, scaling), side)
+    def strictest_aim(values: Array) -> float:
+        beside = min(values[0] ** 0.5, OWN_COLUMNS * scaling.least)
+        return EIGH_SHARE * request.allowed(values[: request.wanted(values, scaling)], beside).min()
+
+    values, vectors, errors = graded_eigh(matrix, scaling.backend, strictest_aim)
+    kept = request.with_spare(request.wanted(values, scaling), len(values))
     return Eigenpairs.rough(scaling, values[:kept], vectors[:, :kept], errors[:kept])
 
 
@@ -132,4 +131,4 @@ def _by_forming(operator: Operator, scaling: Scaling, request: Request) -> Eigen
     backend = operator.backend
     identity = backend.xp.eye(operator.side, dtype=operator.dtype, device=backend.device)
     matrix = backend.cast(operator.times(identity), backend.double)
-    return whole_eigh((matrix + matrix.T) / 2, scaling, request)
+    return whole_eigh(symmetrized(matrix), scaling, request)

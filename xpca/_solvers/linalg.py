@@ -1,5 +1,6 @@
 """Factoring small matrices where that is quickest, and thin ones with matrix products."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from .. import steps
@@ -31,33 +32,43 @@ def eigh(matrix: Array, backend: Backend) -> tuple[Array, Array]:
     return to_host(values), axes.T
 
 
-def refine_small(
-    matrix: Array, values: Array, vectors: Array, accuracy: float
+def graded_eigh(
+    matrix: Array, backend: Backend, accuracy: Callable[[Array], float]
 ) -> tuple[Array, Array, Array]:
-    """`eigh`'s answer with its small values solved again, and the error that is left in each.
+    """`eigh` with accurate small values too, and the error that it leaves in each value.
 
     `eigh` rounds every value at the scale of the largest. Where the matrix holds more than that,
-    as it does for columns of unequal size, the values far below are solved among themselves, and
-    so on down, until the error is under `accuracy`.
+    as it does for columns of unequal size, the values far below are solved again among themselves,
+    and so on down, until the error is under the `accuracy` of the values.
     """
-    host, place = HOST.xp, backend_of(vectors)
-    xp, roundings = place.xp, EIGH_ROUNDINGS * FLOAT64.eps
-    errors = host.full(len(values), roundings * abs(values[0]))
-    top = values[0]
-    while roundings * top > accuracy and values[-1] < FAR_BELOW * top:
-        split, matrix = int((values >= FAR_BELOW * top).sum()), move(matrix, place, vectors.dtype)
-        large, small = vectors[:, :split], vectors[:, split:]
-        # Take out the trace of the large vectors, wherever a first-order rotation stays orthogonal.
-        gaps = place.asarray(values[:split, None] - values[split:], vectors.dtype)
-        angles = large.T @ (matrix @ small) / gaps
-        angles = xp.where(abs(angles) < FLOAT64.eps**0.5, angles, 0.0)
-        large, small = large + small @ angles.T, small - large @ angles
-        within = small.T @ (matrix @ small)
-        inner, rotation = eigh((within + within.T) / 2, place)  # which averages their rounding
-        vectors = xp.concat([large, small @ move(rotation, place)], axis=1)
+    matrix = where_to_factor(matrix, backend)
+    host, place, roundings = HOST.xp, backend_of(matrix), EIGH_ROUNDINGS * FLOAT64.eps
+    values, vectors = eigh(matrix, place)
+    top, errors = values[0], host.full(len(values), roundings * abs(values[0]))
+    while values[-1] < FAR_BELOW * top and roundings * top > accuracy(values):
+        split = int((values >= FAR_BELOW * top).sum())
+        large, small = _decoupled(matrix, values, vectors, split)
+        del vectors  # to make room for eigh
+        inner, rotation = eigh(symmetrized(small.T @ (matrix @ small)), place)
+        vectors = place.xp.concat([large, small @ move(rotation, place)], axis=1)
         values, top = host.minimum.accumulate(host.concat([values[:split], inner])), inner[0]
         errors[split:] = roundings * abs(inner).max()
     return values, vectors, errors
+
+
+def _decoupled(matrix: Array, values: Array, vectors: Array, split: int) -> tuple[Array, Array]:
+    """The vectors before and after `split`, with no trace of the large ones left in the small."""
+    place, large, small = backend_of(matrix), vectors[:, :split], vectors[:, split:]
+    gaps = place.asarray(values[:split, None] - values[split:], vectors.dtype)
+    angles = large.T @ (matrix @ small) / gaps
+    # A first-order rotation stays orthogonal only so far. Larger angles are between near ties.
+    angles = place.xp.where(abs(angles) < FLOAT64.eps**0.5, angles, 0.0)
+    return large + small @ angles.T, small - large @ angles
+
+
+def symmetrized(matrix: Array) -> Array:
+    """The mean of both triangles, which has less rounding than either."""
+    return (matrix + matrix.T) / 2
 
 
 def svd(matrix: Array, backend: Backend) -> tuple[Array, Array]:

@@ -12,7 +12,7 @@ from .._data.rows import Rows
 from .aim import closeness
 from .contract import EIGH_ROUNDINGS, FLOAT64, WORST_ROUNDINGS
 from .eigenpairs import Discarded, Eigenpairs
-from .linalg import eigh, orthonormalize, refine_small, second_order, where_to_factor
+from .linalg import graded_eigh, orthonormalize, second_order, where_to_factor
 from .probes import SAFETY, error_norm, row_norms
 
 
@@ -32,9 +32,8 @@ def polish(
     backend, xp, host = pairs.scaling.backend, pairs.scaling.backend.xp, HOST.xp
     start, (side, m) = len(room), pairs.vectors.shape
     count, scatter = m - start, where_to_factor(scatter, backend)
-    within = scatter[:count, :count]
     finest = FLOAT64.floor(abs(pairs.values[0]) ** 0.5) ** 2 / m  # as the errors may be added up
-    values, rotation, rounding = refine_small(within, *eigh(within, backend), finest)
+    values, rotation, rounding = graded_eigh(scatter[:count, :count], backend, lambda _: finest)
     rounding += WORST_ROUNDINGS * eps * abs(values)
     coupling, probed = host.split(to_host(scatter[:, count:]), [count])
     residuals = SAFETY * row_norms(to_host(rotation).T @ coupling)

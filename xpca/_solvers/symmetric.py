@@ -14,7 +14,7 @@ from .lanczos import SMALL_SIDE, Operator, lanczos, whole_eigh
 from .request import Request
 
 WIDTHS = (8, 16, 32, 64, 128)  # of a block: small ones need fewer products, large ones fewer steps
-COPIES = (4, 6)  # of the matrix at the peak: with Lanczos, and with LAPACK's workspace
+COPIES = (4, 7)  # of the matrix at the peak: with Lanczos, and with LAPACK's workspace
 LANCZOS_SHARE = 1 / 8  # of the side: more pairs than that are likely to come from LAPACK
 
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -15,13 +15,16 @@ def flows(x: Any, *others: Any) -> bool:
     return is_instance(x, "torch", "Tensor") and any(map(tracing.is_differentiated, (x, *others)))
 
 
-@contextmanager
-def paused(x: Any) -> Iterator[None]:
+def paused(x: Any) -> AbstractContextManager[None]:
     """Record nothing about a tensor `x`, and on a GPU make tensors that a later graph may use."""
     if not is_instance(x, "torch", "Tensor") or (x.is_cpu and not x.requires_grad):
-        yield
-        return
-    with sys.modules["torch"].inference_mode(False), sys.modules["torch"].no_grad():
+        return nullcontext()
+    return _without_graph(sys.modules["torch"])
+
+
+@contextmanager
+def _without_graph(torch: Any) -> Iterator[None]:
+    with torch.inference_mode(False), torch.no_grad():
         yield
 
 

@@ -1,0 +1,27 @@
+"""Integers that are too large for floating point to hold, such as times in nanoseconds."""
+
+from .._backends import HOST, Array
+from .._errors import AccuracyWarning, warn
+from .rows import Names
+
+
+def largest_exact(eps: float) -> float:
+    """Up to which a type of this epsilon holds every integer."""
+    return 2 / eps
+
+
+def warn_of_rounding(
+    means: Array, deviations: Array, eps: float, rtol: float, names: Names
+) -> None:
+    """Warn if rounding may move a deviation by `rtol` of itself. Both are (..., d), on the host."""
+    spoilt = (abs(means) > largest_exact(eps)) & (eps / 2 * abs(means) > rtol * deviations)
+    if not spoilt.any():
+        return
+    column = int(HOST.xp.nonzero(spoilt)[-1].min())
+    kind = "float64" if eps < HOST.eps(HOST.xp.float32) else "float32"
+    warn(
+        f"Column {repr(names[column]) if names else column} has integers that {kind} cannot hold, "
+        "and rounding them changes its variance. Subtract an offset from it first, such as its "
+        "first value, while it is still in integers.",
+        AccuracyWarning,
+    )
