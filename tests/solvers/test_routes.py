@@ -22,7 +22,8 @@ def plan(problem, memory=24e9):
 @pytest.mark.parametrize(
     ("problem", "first"),
     [
-        (Problem(2_000_000, 32, 8), ("covariance_eigh", SINGLE)),
+        (Problem(2_000_000, 32, 8), ("covariance_eigh", DOUBLE)),
+        (Problem(12_288, 768, 768), ("covariance_eigh", DOUBLE)),
         (Problem(100_000, 768, 64), ("covariance_eigh", SINGLE)),
         (Problem(3000, 1500, 1500), ("covariance_eigh", DOUBLE)),
         (Problem(50, 100_000, 10), ("gram_eigh", SINGLE)),

@@ -180,7 +180,9 @@ def _sums(part: Rows, dtype: DType, shift: Array, unit: Array, products: bool) -
 
     as_it_lies = part.array.dtype == dtype and shift is unit is roots is None
     height = product_height(part, as_it_lies) if products else part.block_height(SAMPLE_ROWS)
-    blocks = part.blocks(height, dtype if as_it_lies else adding)
+    # Subtracting the shift widens float32 too, which saves a copy.
+    widened = shift is not None and part.array.dtype == xp.float32 and not part.sparse
+    blocks = part.blocks(height, part.array.dtype if as_it_lies or widened else adding)
     sums, squares, scatter = totals(starmap(one_block, blocks))
     if products and on_tensor_cores:
         # They lose most on the diagonal. Subtracting lets an overflow there show as NaN.

@@ -13,17 +13,18 @@ from .._data.dense import DenseRows
 from .._data.integers import largest_exact
 from .._data.moments import Moments, Options, split_sum
 from .._data.rows import Rows
+from .._solvers.aim import Check
 from .._solvers.contract import FLOAT64, NOISE_RTOL
 from .._solvers.costs import DOUBLE
 from .._solvers.covariance import from_moments
 from .._solvers.eigenpairs import Eigenpairs
-from .._solvers.log import Check, log_attempt
+from .._solvers.log import log_attempt
 from .._solvers.request import Request
 from .._solvers.routes import Route
 from .fitted import Fitted, finished_axes, in_c_order, rounding_floor
 
 # The most elements and columns. Past them, the float64 copies or the whole eigh take too long.
-LIMITS = {"cpu": (2**17, 128), "gpu": (2**22, 512)}
+LIMITS = {"cpu": (2**16, 128), "gpu": (2**22, 512)}
 TALL_ASPECT = 2  # `Fitted.of`'s aspect is less than this, for more rows than columns
 VARIANCES = (1e-30, 1e30)  # a total within these needs no rescaling, even in float32
 SOLVER = "covariance_eigh"
@@ -49,7 +50,8 @@ def fit(rows: Rows, request: Request) -> Fitted | Route | None:
     covariance = steps.covariance(centered)
     columns = xp.linalg.diagonal(covariance)
     read = to_host(xp.concat([columns, first * first])).tolist()  # one wait for a GPU
-    total, least, mean_square = sum(read[:d]), min(read[:d]), sum(read[d:])
+    sizes, mean_square = sorted(read[:d], reverse=True), sum(read[d:])
+    total = sum(sizes)
     if not VARIANCES[0] < total < VARIANCES[1]:  # NaN fails too
         return None
 
@@ -59,7 +61,8 @@ def fit(rows: Rows, request: Request) -> Fitted | Route | None:
     null = TALL_ASPECT**2 * rounding_floor(total, mean_square, input_eps, contract.eps)
     smallest = max(null, error / contract.rtol)
     rounded = not rows.input_eps and mean_square > largest_exact(contract.eps) ** 2
-    if rounded or not k or request.n_components == "mle" or (k == d and least <= smallest):
+    # The k-th variance is at most the sum of the columns' from the k-th down.
+    if rounded or not k or request.n_components == "mle" or sum(sizes[k - 1 :]) <= smallest:
         return _route_from(first, offset, covariance, rows)
     variances, axes = steps.eigh(covariance)
     values = to_host(variances)
@@ -71,7 +74,7 @@ def fit(rows: Rows, request: Request) -> Fitted | Route | None:
 
     # The model, in the precision of the results.
     kept, components = variances[:k], axes[:k, :]
-    if not least or rows.dtype != backend.double:  # else they are finished already
+    if not sizes[-1] or rows.dtype != backend.double:  # else they are finished already
         components = finished_axes(components, columns > 0, rows.dtype, backend)
     ones = xp.ones(d, dtype=rows.dtype, device=backend.device)
     mean, mean_low = split_sum(first, offset, backend, rows.dtype)

@@ -1,5 +1,7 @@
 """The error that a fit aims for: the contract's, or less for a component of small columns."""
 
+from typing import NamedTuple
+
 from .._backends import HOST, Array
 from .contract import NOISE_RTOL
 from .eigenpairs import Eigenpairs
@@ -8,6 +10,25 @@ from .request import Request
 # The contract lets a component be lost beside the largest one. A fit aims higher, at resolving it
 # beside this many times its own columns, so that it can still be whitened.
 OWN_COLUMNS = 50
+
+
+class Check(NamedTuple):
+    """Errors beside what is allowed: for the k wanted values, and then for the noise."""
+
+    how: str  # "proved" or "measured"
+    errors: Array
+    allowed: Array
+    k: int
+    polished: int = 0
+
+    @classmethod
+    def of(cls, how: str, pairs: Eigenpairs, allowed: Array) -> "Check":
+        k = len(allowed) - 1
+        return cls(how, pairs.error_bounds(k), allowed, k, pairs.polished)
+
+    @property
+    def passed(self) -> bool:
+        return bool((self.errors <= self.allowed).all())
 
 
 def aim_for(pairs: Eigenpairs, request: Request) -> Array:
@@ -25,10 +46,6 @@ def contract_for(pairs: Eigenpairs, request: Request) -> Array:
     """As `aim_for`, but only what the contract promises."""
     k = request.wanted(pairs.values, pairs.scaling)
     return _allowed(pairs, request, k, None, pairs.scaling.total**0.5)
-
-
-def meets(pairs: Eigenpairs, allowed: Array) -> bool:
-    return bool((pairs.error_bounds(len(allowed) - 1) <= allowed).all())
 
 
 def room_for(values: Array, allowed: Array) -> Array:

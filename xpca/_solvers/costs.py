@@ -39,9 +39,8 @@ TENSOR_CORES = (8, 0)  # the compute capability from which they take bfloat16
 FAST_FLOAT64 = {(6, 0), (7, 0), (8, 0), (9, 0), (10, 0)}  # those of the data centre cards
 SLOW_FLOAT64 = 32  # times as long, or more, that the other cards take
 RESULT_MOVES = 4  # times that a thin product's result is written or read
-MATRIX_MOVES = 8  # float32 reads of a formed matrix that it takes to add it up and centre it
 ORTHOGONALIZING = 8  # operations for each entry of a Lanczos basis and vector of a block
-QR_SLOWDOWN, SVD_SLOWDOWN = 10, 3  # against a symmetric product of the same rows, and against eigh
+QR_SLOWDOWN = 10  # of a blocked QR, against a symmetric product of the same rows
 # How long an iteration takes is known only once it has begun. So it is tried only where, on the
 # steepest spectrum, it would be this many times quicker: for a given k, and for a fraction.
 ITERATION_MARGINS = (2, 8)

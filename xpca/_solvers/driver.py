@@ -11,10 +11,10 @@ from .._data import within_memory
 from .._data.rows import Rows, Tally
 from .._data.scan import THREAD_ROWS
 from .._errors import warn_unresolved
-from .aim import aim_for, contract_for, meets
+from .aim import Check, aim_for, contract_for
 from .costs import DOUBLE, Problem, dtype_for
 from .eigenpairs import Eigenpairs
-from .log import Check, log_attempt
+from .log import log_attempt
 from .measure import measure
 from .polish import iterate
 from .proof import prove
@@ -55,18 +55,16 @@ def _first_accurate(
             continue
 
         plan = [other for other in plan if other.precision > route.precision]
-        solver, how, aim = route.solver, "proved", aim_for(found, request)
+        solver, aim = route.solver, aim_for(found, request)
         pairs = prove(found, aim) if route.precision == DOUBLE else found
-        if not meets(pairs, aim):
-            how, (pairs, aim) = "measured", _measured(rows, pairs, request, aim, _quickest(plan))
-        k = len(aim) - 1
-        check = Check(how, pairs.error_bounds(k), aim, k, pairs.polished)
-        if meets(pairs, aim) or not plan:
+        if not (check := Check.of("proved", pairs, aim)).passed:
+            pairs, check = _measured(rows, pairs, request, aim, _quickest(plan))
+        if check.passed or not plan:
             break
         log_attempt(solver, dtype, passes.count, "rejected", check)
 
-    vectors = components(rows, pairs, k)
-    accurate = meets(pairs, aim) or meets(pairs, contract_for(pairs, request))
+    vectors = components(rows, pairs, check.k)
+    accurate = check.passed or Check.of(check.how, pairs, contract_for(pairs, request)).passed
     log_attempt(solver, dtype, passes.count, "accepted" if accurate else "warned", check)
     if not accurate:
         remedy = "Ask for fewer components" + ("." if asked == "auto" else ", or use 'auto'.")
@@ -76,8 +74,8 @@ def _first_accurate(
 
 def _measured(
     rows: Rows, pairs: Eigenpairs, request: Request, aim: Array, budget: float
-) -> tuple[Eigenpairs, Array]:
-    """The pairs and their aim, once measured. If they miss, more are polished, and then iterated.
+) -> tuple[Eigenpairs, Check]:
+    """Measure the pairs. While they miss, polish more of them, and after that iterate.
 
     The iteration may come to nothing, so it gets only half of the next route's `budget`.
     """
@@ -85,15 +83,17 @@ def _measured(
     each = problem.pass_seconds(2 * m, DOUBLE) + problem.pass_seconds(m)
     iterations = int(min(MOST_ITERATIONS, budget / 2 / each)) if m < side else 0
     pairs, aim = measure(rows, pairs, request, aim, again=False)
-    while not meets(pairs, aim) and (pairs.polished < m or iterations):
+    while not (check := Check.of("measured", pairs, aim)).passed:
         if pairs.polished == m:
+            if not iterations:
+                break
             pairs, iterations = iterate(rows, pairs), iterations - 1
         pairs, aim = measure(rows, pairs, request, aim, again=True)
-    return pairs, aim
+    return pairs, check
 
 
 def _is_all_passes(rows: Rows) -> bool:
-    """Whether even the product has threads of its own, and what lies between the passes is light."""
+    """Whether even the product has threads of its own, and the work between passes is light."""
     d = rows.shape[1]
     return d <= LIGHT_SIDE and rows.threads(THREAD_ROWS * d) > 1
 

@@ -13,6 +13,7 @@ MOST_ROUNDS = 10  # each takes out a condition number of about 1 / sqrt(eps)
 ROUNDS_BEFORE_NOISE = 2  # columns that are still dependent after these are exactly so
 SHIFT_ROUNDINGS = 16  # for each column, that make a rounded Gram matrix positive definite
 FAR_BELOW = 1e-6  # of the largest value: above it, eigh is well within float64's contract
+DOMINANT = 16  # pairs that hold nearly all of a steep spectrum, and are cheap to take out
 SHARPEN_BELOW = 1e-5  # of the largest singular value; see `svd`
 
 
@@ -49,7 +50,7 @@ def graded_eigh(
         split = int((values >= FAR_BELOW * top).sum())
         large, small = _decoupled(matrix, values, vectors, split)
         del vectors  # to make room for eigh
-        inner, rotation = eigh(symmetrized(small.T @ (matrix @ small)), place)
+        inner, rotation = eigh(_within(matrix, values, large, small), place)
         vectors = place.xp.concat([large, small @ move(rotation, place)], axis=1)
         values, top = host.minimum.accumulate(host.concat([values[:split], inner])), inner[0]
         errors[split:] = roundings * abs(inner).max()
@@ -64,6 +65,15 @@ def _decoupled(matrix: Array, values: Array, vectors: Array, split: int) -> tupl
     # A first-order rotation stays orthogonal only so far. Larger angles are between near ties.
     angles = place.xp.where(abs(angles) < FLOAT64.eps**0.5, angles, 0.0)
     return large + small @ angles.T, small - large @ angles
+
+
+def _within(matrix: Array, values: Array, large: Array, small: Array) -> Array:
+    """`small.T @ matrix @ small`, less the first pairs, which would cancel in it and round."""
+    place, count = backend_of(matrix), min(large.shape[1], DOMINANT)
+    first = place.xp.flip(large[:, :count], axis=1)  # so that the sums grow only at their end
+    rest = (first * place.asarray(-values[:count][::-1], first.dtype)) @ first.T
+    rest += matrix
+    return symmetrized(small.T @ (rest @ small))
 
 
 def symmetrized(matrix: Array) -> Array:

@@ -1,19 +1,11 @@
 """One DEBUG line on the `xpca` logger for each attempt at a fit."""
 
 import logging
-from typing import NamedTuple
 
-from .._backends import HOST, Array, DType
+from .._backends import HOST, DType
+from .aim import Check
 
 LOGGER = logging.getLogger("xpca")
-
-
-class Check(NamedTuple):
-    how: str  # "proved" or "measured"
-    errors: Array  # of the wanted values, and then of the noise if that was checked
-    allowed: Array
-    k: int
-    polished: int = 0
 
 
 def log_attempt(

@@ -18,10 +18,10 @@ from .aim import aim_for, closeness, room_for
 from .eigenpairs import Eigenpairs
 from .linalg import HOST_SIDE
 from .polish import polish, with_leftover
-from .probes import SAFETY, probes_beyond, probes_for, reach_beyond, row_norms
+from .probes import PROBES, SAFETY, probes_beyond, probes_for, reach_beyond, row_norms
 from .request import Request
 
-LIKELY_ROUNDINGS = 4  # in an entry of a product. This only picks what to polish; the pass checks it
+LIKELY_ROUNDINGS = 3  # in an entry of a product. This only picks what to polish; the pass checks it
 # Shares of the largest singular value.
 SMALL_COMPONENT = 1e-3  # below it, float32 scores have too few digits left
 NEARLY_NULL = 1e-6  # below it, a mean that is corrected after a float64 product leaves a trace
@@ -84,6 +84,8 @@ def _doubts(pairs: Eigenpairs, request: Request, aim: Array, again: bool) -> _Do
     # What the probes will read for a pair, if it is the last that they mix.
     likely = host.sqrt(rounding * room * host.cumulative_sum(rounding / room)) + pairs.solver_errors
     doubtful = unknown & (again | ~(replace(pairs, errors=likely).error_bounds(k) <= aim))
+    if not unknown[: max(0, side - PROBES)].any():  # so few are quicker to polish than to probe
+        doubtful = unknown
 
     start = int(doubtful.argmax()) if doubtful.any() else m
     # One set of probes cannot serve both the pairs before and the directions beyond. Transposed

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from .._backends import HOST, to_host
 from .._data.moments import Moments
-from .aim import aim_for
+from .aim import Check, aim_for
 from .contract import FLOAT64, WORST_ROUNDINGS
 from .covariance import from_moments
 from .eigenpairs import Discarded
 from .lanczos import whole_eigh
-from .log import Check, log_attempt
+from .log import log_attempt
 from .request import Request
 from .spectrum import Spectrum
 
@@ -39,8 +39,5 @@ def solve(moments: Moments, request: Request) -> tuple[Spectrum, bool]:
     pairs = replace(pairs, values=values, errors=errors)
     pairs = replace(pairs, leftover=Discarded(k, pairs.discarded(k).squares, blur))
     check = Check("measured", errors[:k], request.contract.allowed(values[:k]), k)
-    resolved = bool((check.errors <= check.allowed).all())
-    log_attempt(
-        "a stream's moments", backend.double, 1, "accepted" if resolved else "warned", check
-    )
-    return Spectrum.of(pairs, xp.take(vectors, backend.asarray(order[:k]), axis=1)), resolved
+    log_attempt("stream", backend.double, 1, "accepted" if check.passed else "warned", check)
+    return Spectrum.of(pairs, xp.take(vectors, backend.asarray(order[:k]), axis=1)), check.passed

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from .._backends import HOST, Array, to_host
 from .._backends.numpy import BLAS_RUN
-from .aim import closeness, meets
+from .aim import closeness
 from .eigenpairs import Eigenpairs
 
 
@@ -26,14 +26,13 @@ def prove(pairs: Eigenpairs, aim: Array) -> Eigenpairs:
         return pairs
     host, xp, (side, m) = HOST.xp, pairs.scaling.backend.xp, pairs.vectors.shape
     norm = pairs.terms * pairs.scaling.total_error  # bounds that of the error matrix
-    pairs = replace(pairs, errors=norm + pairs.solver_errors)
-    if meets(pairs, aim):
-        return pairs
+    k, values, errors = len(aim) - 1, pairs.values, norm + pairs.solver_errors
+    if (errors[:k] <= aim[:k]).all():
+        return replace(pairs, errors=errors)
 
-    k, values = len(aim) - 1, pairs.values
     bounds = pairs.terms * to_host(xp.sqrt(pairs.rounding) @ abs(pairs.vectors)) ** 2
     if m < side:  # the other axes count as one more, no larger than the last
         values, bounds = host.append(values, values[-1]), host.append(bounds, norm)
     graded = closeness(values[:k], values, aim[:k]) @ bounds + pairs.solver_errors[:k]
-    graded = host.concat([host.where(graded <= aim[:k], graded, host.inf), pairs.errors[k:]])
-    return replace(pairs, errors=host.fmin(pairs.errors, graded))
+    errors[:k] = host.where(graded <= aim[:k], host.minimum(graded, errors[:k]), errors[:k])
+    return replace(pairs, errors=errors)

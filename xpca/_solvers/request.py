@@ -68,7 +68,7 @@ class Request(NamedTuple):
             return most_likely_rank(squares[:limit], scaling.moments.weight, contract)
         # A fraction next to 1 may never be passed, through rounding. Null axes cannot help.
         shares = HOST.xp.cumulative_sum(squares[: contract.rank(squares)]) / scaling.total
-        passed = shares > self.n_components + TIE * FLOAT64.eps  # by more than rounding
+        passed = shares > float(self.n_components) + TIE * FLOAT64.eps  # by more than rounding
         return min(int((~passed).sum()) + 1, limit)
 
     def allowed(self, squares: Array, largest: Array = None) -> Array:

@@ -8,7 +8,7 @@ from .._data.centered import Centered
 from .._data.rows import Rows
 from .._data.scan import scan_columns
 from .contract import EIGH_ROUNDINGS
-from .costs import DOUBLE, QR_SLOWDOWN, SVD_SLOWDOWN, Estimate, Problem
+from .costs import DOUBLE, QR_SLOWDOWN, Estimate, Problem
 from .eigenpairs import Eigenpairs
 from .linalg import svd, where_to_factor
 from .request import Request
@@ -41,8 +41,7 @@ def run(rows: Rows, request: Request, dtype: DType, budget: float) -> Eigenpairs
 def estimates(problem: Problem) -> Iterator[Estimate]:
     machine, short, precision = problem.machine, problem.short, problem.highest
     product = problem.n * problem.d * short / machine.rate(precision)
-    seconds = QR_SLOWDOWN * (product + problem.pass_seconds())
-    seconds += SVD_SLOWDOWN * machine.eigh_seconds(short)
+    seconds = QR_SLOWDOWN * (product + problem.pass_seconds()) + machine.eigh_seconds(short)
     memory = DOUBLE * ((BLOCK_ROWS + TRIANGLES) * short**2 + (problem.k or 1) * problem.d)
     yield Estimate(seconds, 2 * precision, memory)  # a product would need twice the digits
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from .._backends import Array
 from .._data.moments import Scaling
 from .contract import FLOAT32, FLOAT64
-from .costs import DOUBLE, MATRIX_MOVES, SINGLE, Estimate, Machine, Problem, machine_for
+from .costs import DOUBLE, SINGLE, Estimate, Machine, Problem, machine_for
 from .eigenpairs import Eigenpairs
 from .forecast import Pace
 from .lanczos import SMALL_SIDE, Operator, lanczos, whole_eigh
@@ -38,7 +38,6 @@ def estimates(problem: Problem, side: int) -> Iterator[Estimate]:
     rtol = (FLOAT32 if problem.precision == SINGLE else FLOAT64).rtol
     pace = k and _pace(machine, side, k, rtol)
     solving = pace.worth(k, rtol**2) if pace else machine.eigh_seconds(side)
-    solving += MATRIX_MOVES * side**2 / machine.stream
     for precision in problem.precisions(tensor_cores=True):
         product = problem.n * problem.d * side * problem.costs.scatter / machine.rate(precision)
         yield Estimate(product + solving, precision, memory(side, problem.d, k))
