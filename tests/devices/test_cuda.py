@@ -56,12 +56,15 @@ def slow_float64(place, monkeypatch):
         ("gaussian", torch.float32, True, False),
     ],
 )
-def test_tensor_cores_meet_the_contract(place, slow_float64, kind, precision, wide, standardize):
+def test_tensor_cores_meet_the_contract(
+    place, slow_float64, attempts, kind, precision, wide, standardize
+):
     X = hard(kind)
     X = place(X.T if wide else X).to(precision)
     with HalfProducts() as products:
         pca = PCA(32, standardize=standardize, svd_solver="gram_eigh" if wide else "auto").fit(X)
     assert products.seen
+    assert attempts[0]["precision"] in ("bfloat16", "float16")
     assert_contract(pca, to_numpy(X.float()))
 
 

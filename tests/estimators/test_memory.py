@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from xpca import PCA
+from xpca import PCA, IncrementalPCA
 
 from ..conftest import ROOT
 from ..reference import peak_bytes
@@ -64,3 +64,15 @@ def test_krylov_past_the_rank_needs_no_memory_for_each_row(tmp_path, rng):
 
     with threadpool_limits(1):
         assert peak(120_000) < 1.2 * peak(30_000)
+
+
+@pytest.mark.parametrize("k", [None, 0.999999999])
+def test_a_stream_stays_within_what_its_guard_counts(k, monkeypatch, rng):
+    X = rng.standard_normal((2000, 500))
+    X[:, :3] *= 1e4  # so that nearly all the values are solved twice
+    X[:, 7] = 0
+    pca = IncrementalPCA(k).partial_fit(X)
+    peak = peak_bytes(lambda: pca.n_components_) + 8 * 500**2  # the matrix was there already
+    monkeypatch.setattr("xpca._backends.base.host_memory", lambda: peak)
+    with pytest.raises(MemoryError, match="500 x 500"):
+        IncrementalPCA(k).partial_fit(X)

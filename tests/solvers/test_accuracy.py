@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 import sklearn.datasets
 from numpy.testing import assert_allclose, assert_array_equal
+from threadpoolctl import threadpool_limits
 
 from xpca import PCA, AccuracyWarning, IncrementalPCA, steps
 
 from ..backends import to_numpy
-from ..reference import assert_contract, massive, misses, prepared, with_spectrum
+from ..reference import assert_contract, assert_noise, massive, misses, prepared, with_spectrum
 from .hard_inputs import hard_input
 
 ZERO_FLOOR = 1e-6  # of the largest singular value: docs/method.md's, for a float64 stream
@@ -152,6 +153,77 @@ def test_a_product_that_rounds_badly_is_found_out(shape, spoil, monkeypatch, rng
     X = (rng.standard_normal(shape) / np.arange(1, shape[1] + 1) ** 0.3).astype("float32")
     solver = "covariance_eigh" if shape[0] > shape[1] else "gram_eigh"
     assert_contract(PCA(4, svd_solver=solver).fit(X), X)
+
+
+@pytest.mark.parametrize("error", ["of one sign", "within ties"])
+def test_an_error_that_is_spread_thinly_is_found_out(error, monkeypatch, attempts, rng):
+    """Each is too small in any one pair's residual, or in any one entry, to stand out."""
+    X = with_spectrum(rng, 6000, 400, np.r_[1 + 1e-4 * rng.random(64), np.full(336, 0.3)])
+    axes = np.linalg.svd(X, full_matrices=False).Vh
+    direction = axes[:64].sum(axis=0) / 8
+    spoil = np.eye(400) if error == "of one sign" else np.outer(direction, direction)
+    covariance = steps.covariance
+
+    def spoilt(block, **options):
+        rough = block.dtype == np.float32 and block.shape[-1] == 400
+        return covariance(block, **options) - (rough and np.float32(2e-4 * len(block) * spoil))
+
+    monkeypatch.setattr(steps, "covariance", spoilt)
+    X = X.astype("float32")
+    assert_contract(PCA(64, svd_solver="covariance_eigh").fit(X), X)
+    assert attempts[0]["precision"] == "float32" and attempts[0]["polished"]
+
+
+@pytest.mark.parametrize(("seed", "threads"), [(4, 1), (0, 2), (1, 1)])
+def test_noise_far_below_a_mean_that_is_left_in(seed, threads):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((1200, 3000)) * np.arange(1, 3001) ** -1.5
+    X = (X + 100 * rng.standard_normal(3000)).astype("float32")
+    with threadpool_limits(threads):
+        pca = PCA(10, center=False).fit(X)
+    assert_allclose(pca.noise_variance_, 4.58e-6, rtol=0.02)
+    assert_noise(pca, X)
+
+
+@pytest.mark.parametrize("shape", [(700_000, 8), (30_000, 160)])
+def test_one_massive_row_that_swallows_the_next_ones(shape, rng):
+    X = rng.choice([-1, 1], shape).astype("float32")
+    X[1] = 4100
+    with threadpool_limits(1):
+        for k in 2, None:
+            assert_contract(PCA(k).fit(X), X)
+
+
+@pytest.mark.parametrize("seed", range(1000, 1005))
+def test_a_flat_bulk_under_very_large_columns(place, seed):
+    rng = np.random.default_rng(seed)
+    X = (rng.random((200, 550)) < 0.5).astype(float)
+    X[:, :15] = rng.standard_normal((200, 15)) * 10 ** rng.uniform(3.6, 6.3, 15)
+    X = X if place.has_float64 else X.astype("float32")
+    assert_contract(PCA(24).fit(place(X)), X)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_stream_does_not_count_rounding_towards_the_rank(place, dtype, seed):
+    rng = np.random.default_rng(seed)
+    X = np.hstack([np.eye(4, dtype=dtype)[rng.integers(4, size=3000)] for _ in range(3)])
+    if place.has_float64:
+        assert IncrementalPCA("mle").fit(map(place, np.split(X, 6))).n_components_ == 9
+    assert PCA("mle").fit(place(X)).n_components_ == 9
+
+
+@pytest.mark.parametrize("null", ["zeros", "dependent"])
+def test_a_null_column_costs_a_stream_no_second_solution(null, monkeypatch, rng):
+    X = rng.standard_normal((1200, 300), dtype="float32")
+    X[:, :3] *= 1e5
+    X[:, 7] = 0 if null == "zeros" else X[:, 8] + X[:, 9]
+    X[:, 3:] *= 200
+    sides, eigh = [], np.linalg.eigh
+    monkeypatch.setattr(np.linalg, "eigh", lambda matrix: sides.append(len(matrix)) or eigh(matrix))
+    pca = IncrementalPCA().fit(np.split(X, 3))
+    assert sides[0] == 300 and sum(sides[1:]) <= 1
+    assert pca.singular_values_[-1] == 0
+    assert_contract(pca, X)
 
 
 def test_a_table_in_mixed_units_keeps_its_small_values_in_any_column_order(rng):

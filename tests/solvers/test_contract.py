@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from xpca import PCA
-from xpca._solvers import lanczos
 
 from ..backends import assert_beside, to_numpy
 from ..reference import assert_contract, decaying, with_spectrum
 
 LANCZOS_SIDE = 90  # a shorter side would be solved whole
+ITERATED = 4  # passes: for the means, two steps at least, and the check
 
 
 def one_hot(rng):
@@ -76,17 +76,15 @@ def test_the_covariance_meets_the_contract_even_where_auto_would_leave_it(precis
 
 
 @pytest.mark.parametrize("case", INPUTS)
-def test_krylov_meets_the_contract(place, dtype, case, monkeypatch, rng):
+def test_krylov_meets_the_contract(place, dtype, case, attempts, rng):
     """Each input is tiled until it is large enough to iterate on, and its columns are scaled."""
     make, k = INPUTS[case]
     X = make(rng)
     copies = [-(-LANCZOS_SIDE // size) for size in X.shape]
     X = np.tile(X[:600], copies)
     X = (X * rng.uniform(0.9, 1.1, X.shape[1])).astype(dtype)
-    steps, orthonormalize = [], lanczos.orthonormalize
-    monkeypatch.setattr(lanczos, "orthonormalize", lambda *a: steps.append(1) or orthonormalize(*a))
     assert_contract(PCA(min(k or 12, 12), svd_solver="krylov").fit(place(X)), X)
-    assert len(steps) > 1  # the first is the start
+    assert attempts[0]["passes"] >= ITERATED
 
 
 @pytest.mark.parametrize("center", [True, False])
@@ -147,9 +145,24 @@ def test_a_tiny_component_holds_no_trace_of_the_largest(solver):
         assert_contract(PCA(4 if solver == "covariance_eigh" else 5, svd_solver=solver).fit(X), X)
 
 
-tables = st.tuples(st.integers(0, 2**32), st.integers(8, 40), st.integers(4, 40)).map(
-    lambda drawn: decaying(np.random.default_rng(drawn[0]), *drawn[1:])
-)
+@pytest.fixture
+def fit(solver, attempts):
+    """Krylov is asked for axes to rounding, and must really iterate."""
+
+    def fit(X, sample_weight=None, **options):
+        pca = PCA(3, svd_solver=solver, tol=1e-11, **options).fit(X, sample_weight=sample_weight)
+        assert solver != "krylov" or attempts[-1]["passes"] >= ITERATED
+        return pca
+
+    return fit
+
+
+def table(solver, drawn):
+    seed, *shape = drawn
+    return decaying(np.random.default_rng(seed), *np.add(shape, 100 * (solver == "krylov")))
+
+
+tables = st.tuples(st.integers(0, 2**32), st.integers(8, 40), st.integers(4, 40))
 
 
 def assert_same_model(a, b, factor=1.0):
@@ -159,26 +172,27 @@ def assert_same_model(a, b, factor=1.0):
     assert_allclose(a.noise_variance_, b.noise_variance_ * factor**2, rtol=1e-6)
 
 
-@given(X=tables, shift=st.floats(-1e6, 1e6))
-def test_a_shift_changes_nothing(solver, X, shift):
-    assert_same_model(*(PCA(3, svd_solver=solver).fit(data) for data in (X + shift, X)))
+@given(drawn=tables, shift=st.floats(-1e6, 1e6))
+def test_a_shift_changes_nothing(solver, fit, drawn, shift):
+    X = table(solver, drawn)
+    assert_same_model(fit(X + shift), fit(X))
 
 
-@given(X=tables, power=st.integers(-100, 100))
-def test_a_scale_scales_only_the_values(solver, X, power):
-    a, b = (PCA(3, svd_solver=solver).fit(data) for data in (X * 10.0**power, X))
-    assert_same_model(a, b, 10.0**power)
+@given(drawn=tables, power=st.integers(-100, 100))
+def test_a_scale_scales_only_the_values(solver, fit, drawn, power):
+    X = table(solver, drawn)
+    assert_same_model(fit(X * 10.0**power), fit(X), 10.0**power)
 
 
-@given(X=tables, seed=st.integers(0, 99))
-def test_row_order_changes_nothing(solver, X, seed):
-    shuffled = np.random.default_rng(seed).permutation(X)
-    assert_same_model(*(PCA(3, svd_solver=solver).fit(data) for data in (shuffled, X)))
+@given(drawn=tables, seed=st.integers(0, 99))
+def test_row_order_changes_nothing(solver, fit, drawn, seed):
+    X = table(solver, drawn)
+    assert_same_model(fit(np.random.default_rng(seed).permutation(X)), fit(X))
 
 
-@given(X=tables, seed=st.integers(0, 99), standardize=st.booleans())
-def test_weights_are_repeated_rows(solver, X, seed, standardize):
+@given(drawn=tables, seed=st.integers(0, 99), standardize=st.booleans())
+def test_weights_are_repeated_rows(solver, fit, drawn, seed, standardize):
+    X = table(solver, drawn)
     counts = np.random.default_rng(seed).permutation(np.arange(len(X)) % 4)
-    weighted, repeated = (PCA(3, standardize=standardize, svd_solver=solver) for _ in range(2))
-    weighted.fit(X, sample_weight=counts)
-    assert_same_model(weighted, repeated.fit(X.repeat(counts, axis=0)))
+    weighted = fit(X, counts, standardize=standardize)
+    assert_same_model(weighted, fit(X.repeat(counts, axis=0), standardize=standardize))

@@ -114,7 +114,13 @@ def test_running_out_of_steps_is_never_silent(monkeypatch, rng):
     assert_contract(pca, X[:, :399])
 
 
-def test_auto_iterates_on_decay_and_gives_up_on_noise(rng):
-    noise = rng.standard_normal((6000, 2000), dtype="float32")
-    assert PCA(30).fit(noise / np.arange(1, 2001, dtype="float32") ** 0.5).solver_ == "krylov"
-    assert PCA(30).fit(noise).solver_ == "covariance_eigh"
+@pytest.mark.parametrize(
+    ("decay", "outcomes"),
+    [(0, ["gave up, as it would be slow", "accepted"]), (1, ["accepted"]), (4, ["accepted"])],
+)
+def test_auto_iterates_on_decay_and_soon_gives_up_on_noise(decay, outcomes, attempts, rng):
+    X = rng.standard_normal((6000, 2000), dtype="float32")
+    PCA(30).fit(X / np.arange(1, 2001, dtype="float32") ** (decay / 2))
+    assert attempts[0]["solver"] == "krylov"
+    assert [line["outcome"] for line in attempts] == outcomes
+    assert decay or attempts[0]["passes"] == 3

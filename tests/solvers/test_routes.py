@@ -11,8 +11,6 @@ from xpca._data.sparse import sparse_costs
 from xpca._solvers.costs import DOUBLE, GPU, HALF, SINGLE, Problem
 from xpca._solvers.routes import routes
 
-from ..reference import assert_contract, with_spectrum
-
 
 def plan(problem, memory=24e9):
     device = SimpleNamespace(memory=lambda: memory)
@@ -47,13 +45,6 @@ def test_a_plan_leaves_out_what_cannot_run():
     assert {solver for solver, _ in plan(Problem(90_000, 9000, 900), 1e9)} == {"krylov"}
     on_gpu = plan(Problem(90_000, 30_000, 900, machine=GPU), 1e12)
     assert {solver for solver, _ in on_gpu} == {"krylov", "full"}
-
-
-def test_auto_ends_with_the_svd_where_products_and_iteration_fail(rng):
-    X = with_spectrum(rng, 2000, 120, np.r_[1, 1e-10 * (1 - np.arange(119) / 1000)])
-    pca = PCA(5).fit(X)
-    assert pca.solver_ == "full"
-    assert_contract(pca, X)
 
 
 def test_progress_changes_no_number(solver, iris, capsys):

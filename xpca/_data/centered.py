@@ -83,13 +83,17 @@ class Centering(NamedTuple):
             product -= after @ vectors if after.shape[1] > 1 else after * xp.sum(vectors, axis=0)
         return _times_in_place(product, self.left)
 
-    def transpose_times(self, block: Block, scores: Array) -> Array:
-        """The block's term in `Z.T @ scores`."""
+    def transpose_times(self, block: Block, scores: Array, *, exactly: bool = False) -> Array:
+        """The block's term in `Z.T @ scores`, for scores that came from `times`.
+
+        Centred scores sum to zero, so a mean that is taken after the product drops out. `exactly`
+        does not count on that, as it holds only to the rounding of the mean.
+        """
         scores = scores if self.left is None else scores * self.left
         product, after = self.shifted(block).transpose_times(scores), self.after.T
-        if after.shape[1] == scores.shape[0]:
+        if after.shape == (1, scores.shape[0]):  # the block is transposed
             product -= after @ scores
-        else:
+        elif exactly:
             backend = backend_of(scores)
             product -= after * backend.cast(backend.column_sums(scores), scores.dtype)
         return _times_in_place(product, None if self.right is None else self.right.T)

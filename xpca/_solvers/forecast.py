@@ -24,7 +24,7 @@ class Pace(NamedTuple):
 
     def basis_limit(self, k: int) -> int:
         """Vectors held before a restart."""
-        return 2 * k + BLOCKS_HELD * self.width
+        return 2 * k + BLOCKS_HELD * max(self.width, SPARE)
 
     def step_seconds(self, held: float) -> float:
         operations = ORTHOGONALIZING * self.side * held * self.width

@@ -111,7 +111,8 @@ def _one_pass(data: Centered, pairs: Eigenpairs, probes: Array, doubts: _Doubts)
     def one_tile(centering: Centering, tile: Block) -> _Sums:
         scores, back, beyond = centering.times(tile, vectors), 0, 0
         if doubts.trusted:
-            back = backend.cast(centering.transpose_times(tile, scores[:, count:]), backend.double)
+            back = centering.transpose_times(tile, scores[:, count:], exactly=True)
+            back = backend.cast(back, backend.double)
         if with_beyond:
             residuals = centering.dense(tile)
             residuals -= scores[:, :count] @ polished.T
