@@ -161,7 +161,9 @@ def test_an_error_that_is_spread_thinly_is_found_out(error, monkeypatch, attempt
     X = with_spectrum(rng, 6000, 400, np.r_[1 + 1e-4 * rng.random(64), np.full(336, 0.3)])
     axes = np.linalg.svd(X, full_matrices=False).Vh
     direction = axes[:64].sum(axis=0) / 8
-    spoil = np.eye(400) if error == "of one sign" else np.outer(direction, direction)
+    spoil = (
+        axes[:16].T @ axes[:16] / 1.5 if error == "of one sign" else np.outer(direction, direction)
+    )
     covariance = steps.covariance
 
     def spoilt(block, **options):
@@ -224,6 +226,12 @@ def test_a_null_column_costs_a_stream_no_second_solution(null, monkeypatch, rng)
     assert sides[0] == 300 and sum(sides[1:]) <= 1
     assert pca.singular_values_[-1] == 0
     assert_contract(pca, X)
+
+
+@pytest.mark.places(where=lambda place: place.has_float64)
+def test_an_svd_of_rows_that_repeat(place, rng):
+    X = np.hstack([np.eye(4)[rng.integers(4, size=20_000)] for _ in range(3)])
+    assert_contract(PCA(svd_solver="full").fit(place(X)), X)
 
 
 def test_a_table_in_mixed_units_keeps_its_small_values_in_any_column_order(rng):

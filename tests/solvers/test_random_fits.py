@@ -79,7 +79,7 @@ def random_fit(seed):
         "n_components": counts[rng.integers(len(counts))],
         "center": bool(rng.random() < 0.75),
         "standardize": bool(rng.random() < 0.15),
-        "svd_solver": "krylov" if rng.random() < 0.2 else "auto",
+        "svd_solver": str(rng.choice(["auto", "krylov", "full"], p=[0.7, 0.2, 0.1])),
     }
     names = " ".join(step.__name__ for step in (base, *twists))
     return f"{names} {n} x {d} {X.dtype}", X, weights, parameters, int(rng.integers(1, 5))

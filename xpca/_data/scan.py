@@ -34,7 +34,7 @@ def scan(rows: Rows, dtype: DType, *, products: bool, every_column: bool) -> Mom
     """
     backend, xp = rows.backend, rows.backend.xp
     moments = unchecked_scan(rows, dtype, products)
-    if in_range(moments, _adding_type(rows, dtype), every_column):
+    if in_range(moments, adding_type(rows, dtype), every_column):
         return moments
 
     sizes = _mean_magnitudes(rows)
@@ -129,7 +129,7 @@ def _provisional_mean(part: Rows, dtype: DType, may_wait: bool) -> Array:
 
     It is exact for a constant column. None means that the mean is too small to matter.
     """
-    xp, sample = part.backend.xp, _sample(part, _adding_type(part, dtype))
+    xp, sample = part.backend.xp, _sample(part, adding_type(part, dtype))
     centered, offset = steps.center(sample - sample[0, :])
     mean = sample[0, :] + offset
     # Any other shift would round values in half precision, or fill in a sparse block.
@@ -163,7 +163,7 @@ def _sample(part: Rows, dtype: DType) -> Array:
 def _sums(part: Rows, dtype: DType, shift: Array, unit: Array, products: bool) -> Sums:
     """The weighted sums of `(rows - shift) / unit` and of its products."""
     backend, xp, n = part.backend, part.backend.xp, part.shape[0]
-    adding = _adding_type(part, dtype)
+    adding = adding_type(part, dtype)
     roots, on_tensor_cores = part.root_weights(adding), dtype != adding
     centering = Centering(
         before=None if shift is None else shift[None, :],
@@ -211,14 +211,14 @@ def _weighted(block: Block, roots: Array, where: slice) -> Block:
     return block if roots is None else block.map(mul, roots[where, :])
 
 
-def _adding_type(rows: Rows, dtype: DType) -> DType:
+def adding_type(rows: Rows, dtype: DType) -> DType:
     """Tensor cores multiply in half precision, but add in float32."""
     return rows.backend.float_type(single=dtype != rows.backend.double)
 
 
 def _rounding(part: Rows, dtype: DType) -> float:
     """Of a product, relative to its diagonal. Input in half precision multiplies exactly."""
-    eps, adding = part.backend.eps, _adding_type(part, dtype)
+    eps, adding = part.backend.eps, adding_type(part, dtype)
     if dtype in (adding, part.array.dtype):
         return eps(adding)
     return eps(adding) + eps(dtype) * min(1, HALF_ROUNDINGS / part.shape[0] ** 0.5)

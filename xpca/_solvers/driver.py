@@ -9,7 +9,7 @@ from .._backends import Array
 from .._backends.memory import is_out_of_memory
 from .._data import within_memory
 from .._data.rows import Rows, Tally
-from .._data.scan import THREAD_ROWS
+from .._data.scan import THREAD_ROWS, adding_type
 from .._errors import warn_unresolved
 from .aim import Check, aim_for, contract_for
 from .costs import DOUBLE, Problem, dtype_for
@@ -55,6 +55,7 @@ def _first_accurate(
             continue
 
         plan = [other for other in plan if other.precision > route.precision]
+        found = replace(found, total_eps=rows.backend.eps(adding_type(rows, dtype)))
         solver, aim = route.solver, aim_for(found, request)
         pairs = prove(found, aim) if route.precision == DOUBLE else found
         if not (check := Check.of("proved", pairs, aim)).passed:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .._backends import HOST, Array, move, to_host
 from .._data.moments import Scaling
-from .contract import FLOAT32, WORST_ROUNDINGS
+from .contract import FLOAT64, WORST_ROUNDINGS
 
 
 class Discarded(NamedTuple):
@@ -33,10 +33,11 @@ class Eigenpairs:
     matrix: Array = None  # the product that the pairs came from, if one was formed
     rounding: Array = None  # (side,), the size of one rounding in each diagonal entry
     terms: float = math.inf  # the most roundings that an entry can have had
+    total_eps: float = FLOAT64.eps  # of the type in which the total was added up
 
     # What a measuring pass leaves.
     polished: int = 0  # how many of the last pairs it solved again
-    images: Array = None  # (d, m), `Z.T @ vectors`, if it polished all of some transposed pairs
+    images: Array = None  # (d, m), `Z.T @ vectors`, if a few transposed pairs were polished
     leftover: Discarded | None = None
 
     @classmethod
@@ -51,16 +52,17 @@ class Eigenpairs:
         return HOST.xp.append(self.errors[:k], self.discarded(k).error)
 
     def discarded(self, k: int) -> Discarded:
-        """As it was measured, or else as the total less the first k values."""
-        scaling = self.scaling
-        if k >= scaling.most_components:
+        """As it was measured; or else by subtracting or by adding up, whichever is known better."""
+        total, values, errors = self.scaling.total, self.values, self.errors
+        if k >= self.scaling.most_components:
             return Discarded(k, 0.0, 0.0)
         if self.leftover and self.leftover.k == k:
             return self.leftover
-        # Tensor cores round more than float32 does, but they do not make the total.
-        rounding = WORST_ROUNDINGS * min(scaling.total_error, FLOAT32.eps * scaling.total)
-        error = float(self.errors[:k].sum()) + rounding
-        return Discarded(k, max(0.0, scaling.total - float(self.values[:k].sum())), error)
+        squares = total - values[:k].sum()
+        error = errors[:k].sum() + WORST_ROUNDINGS * self.total_eps * total
+        if len(values) == self.vectors.shape[0] and errors[k:].sum() < error:
+            squares, error = values[k:].sum(), errors[k:].sum()
+        return Discarded(k, max(0.0, float(squares)), float(error))
 
     @cached_property
     def column_sizes(self) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ from .._backends import DType
 from .._data.centered import Centered
 from .._data.moments import diagonal
 from .._data.rows import Rows, total
-from .._data.scan import MOST_PRODUCT_ROWS, scan_columns
+from .._data.scan import MOST_PRODUCT_ROWS, adding_type, scan_columns
 from . import symmetric
 from .costs import DOUBLE, Estimate, Problem
 from .eigenpairs import Eigenpairs
@@ -19,7 +19,7 @@ BLOCK_COLUMNS = 8  # times n: the columns in a block that outweigh adding its n 
 
 def run(rows: Rows, request: Request, dtype: DType, budget: float) -> Eigenpairs:
     backend, n = rows.backend, rows.shape[0]
-    adding = backend.float_type(single=dtype != backend.double)
+    adding = adding_type(rows, dtype)
     scaling = scan_columns(rows, request.options, adding)
     columns = Centered.of(rows, scaling, adding).transpose()
     least = min(BLOCK_COLUMNS * n, MOST_PRODUCT_ROWS)

@@ -56,6 +56,7 @@ def lanczos(
             if converged or steps == MAX_STEPS:
                 kept = request.with_spare(k, side)
                 vectors = basis @ move(rotation[:, :kept], backend, basis.dtype)
+                vectors = orthonormalize(backend.cast(vectors, backend.double), backend).vectors
                 return Eigenpairs.rough(scaling, values[:kept], vectors, errors[:kept])
 
             likely_k, decay = extrapolate(values, side, scaling, request)

@@ -39,7 +39,7 @@ class _Sums(NamedTuple):
     scatter: Array  # of the scores `Z @ [V, G]`
     back: Array  # `Z.T @ Z @ G`
     beyond: Array  # the sum of squares that V leaves
-    scores: list[Array]  # `Z @ V`, a block at a time, if they are to give the components
+    scores: list[Array]  # `Z @ V`, a block at a time, if they are few, and give the components
 
 
 def measure(
@@ -62,7 +62,7 @@ def measure(
         if doubts.start == m:
             return pairs, aim
         pairs = polish(pairs, k, room, probes, sums.scatter, sums.scores, eps)
-    if doubts.discarded:
+    if doubts.discarded and m < pairs.vectors.shape[0]:
         k = request.wanted(pairs.values, pairs.scaling)
         pairs = with_leftover(pairs, k, float(sums.beyond), eps)
     return pairs, aim_for(pairs, request)
@@ -106,7 +106,7 @@ def _one_pass(data: Centered, pairs: Eigenpairs, probes: Array, doubts: _Doubts)
     backend, (side, m) = data.rows.backend, pairs.vectors.shape
     count, polished = m - doubts.start, backend.cast(pairs.vectors[:, doubts.start :], data.dtype)
     vectors = backend.xp.concat([polished, probes], axis=1)
-    with_beyond, with_scores = doubts.discarded and m < side, pairs.transposed and count == m
+    with_beyond, with_scores = doubts.discarded and m < side, pairs.transposed and m < side
 
     def one_tile(centering: Centering, tile: Block) -> _Sums:
         scores, back, beyond = centering.times(tile, vectors), 0, 0

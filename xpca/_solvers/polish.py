@@ -68,13 +68,9 @@ def polish(
 def with_leftover(pairs: Eigenpairs, k: int, beyond: float, eps: float) -> Eigenpairs:
     """With the discarded squares added up from polished values, and what lies `beyond` them."""
     squares = max(0.0, float(pairs.values[k:].sum())) + beyond
-    if len(pairs.values) == pairs.vectors.shape[0]:
-        error = float(pairs.errors[k:].sum())
-    else:  # whatever the wanted vectors missed is counted in it
-        blur = EIGH_ROUNDINGS * eps * pairs.scaling.total**0.5
-        error = min(float(pairs.solver_errors[:k].sum()), squares) + blur * (
-            2 * squares**0.5 + blur
-        )
+    blur = EIGH_ROUNDINGS * eps * pairs.scaling.total**0.5  # in the residuals' length
+    missed = min(float(pairs.solver_errors[:k].sum()), squares)  # by the vectors, and counted in it
+    error = missed + blur * (2 * squares**0.5 + blur)
     return replace(pairs, leftover=Discarded(k, squares, error))
 
 

@@ -31,11 +31,12 @@ def run(rows: Rows, request: Request, dtype: DType, budget: float) -> Eigenpairs
     triangle = data.reduce(factor, stack, least=height, thread_rows=THREAD_BLOCKS * height)
     values, vectors = svd(triangle, backend)
 
-    k = request.with_spare(request.wanted(values**2, scaling), len(values))
-    error = EIGH_ROUNDINGS * backend.eps(dtype) * values[0]
-    errors = error * (2 * values[:k] + error)  # a backward stable method needs no other proof
-    vectors = move(vectors[:, :k], backend, dtype)
-    return Eigenpairs(scaling, values[:k] ** 2, vectors, errors, errors, transposed)
+    # Each reflection sums over a block's rows, and its rounding adds up where they repeat.
+    longest = min(max(n, d), data.rows.block_height(height, min(n, d)))
+    rounding = backend.eps(dtype) * values[0]
+    blurs = EIGH_ROUNDINGS * rounding, (EIGH_ROUNDINGS + longest) * rounding
+    likely, worst = (blur * (2 * values + blur) for blur in blurs)
+    return Eigenpairs(scaling, values**2, move(vectors, backend, dtype), likely, worst, transposed)
 
 
 def estimates(problem: Problem) -> Iterator[Estimate]:
