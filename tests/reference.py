@@ -100,8 +100,8 @@ def assert_noise(pca, X, weights=None):
     if found == 0:
         assert expected <= 4 * rounding
     else:
-        reference_error = 20 * 2.0**-52 * np.sqrt(squares.sum() * expected)
-        assert abs(found - expected) <= 0.01 * expected + rounding + 2 * reference_error
+        floor = 20 * np.finfo(float).eps * np.sqrt(squares.sum())
+        assert abs(np.sqrt(found) - np.sqrt(expected)) <= 0.005 * np.sqrt(expected) + floor
 
 
 def with_spectrum(rng, n, d, values, mean=0.0):

@@ -14,7 +14,7 @@ from xpca import PCA
 from ..reference import assert_contract, assert_noise, with_spectrum
 from . import hard_inputs
 
-SEEDS = range(int(os.environ.get("XPCA_SEEDS", 60)))
+SEEDS = sorted({*range(int(os.environ.get("XPCA_SEEDS", 60))), 261})  # that has a massive first row
 
 
 def power_law(rng, n, d):

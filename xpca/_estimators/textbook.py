@@ -63,12 +63,12 @@ def fit(rows: Rows, request: Request) -> Fitted | Route | None:
     rounded = not rows.input_eps and mean_square > largest_exact(contract.eps) ** 2
     # The k-th variance is at most the sum of the columns' from the k-th down.
     if rounded or not k or request.n_components == "mle" or sum(sizes[k - 1 :]) <= smallest:
-        return _route_from(first, offset, covariance, rows)
+        return _route_from(X, first + offset, covariance)
     variances, axes = steps.eigh(covariance)
     values = to_host(variances)
     last, discarded = float(values[k - 1]), sum(values[k:].tolist())
     if last <= smallest or (k < d and discarded <= max(null, d * error / NOISE_RTOL)):
-        return _route_from(first, offset, covariance, rows)
+        return _route_from(X, first + offset, covariance)
     check = Check("proved", error, contract.rtol * values[:k], k)
     log_attempt(SOLVER, backend.double, 1, "accepted", check)
 
@@ -109,15 +109,16 @@ def _is_small_and_plain(rows: Rows, request: Request) -> bool:
     )
 
 
-def _route_from(first: Array, offset: Array, covariance: Array, rows: Rows) -> Route:
+def _route_from(X: Array, mean: Array, covariance: Array) -> Route:
     """One that starts from the product that has been formed."""
-    xp, (n, d) = rows.backend.xp, rows.shape
 
     def run(rows: Rows, request: Request, *_: Any) -> Eigenpairs:
         replace(rows, progress=None).begin_pass()  # so that the log counts the one just made
-        scatter = covariance * (n - 1)
-        rounding = FLOAT64.eps * xp.linalg.diagonal(scatter)
-        moments = Moments(n, float(n), first, offset, scatter, rounding)
+        backend, (n, d), scatter = rows.backend, X.shape, covariance * (X.shape[0] - 1)
+        # Null components need the digits that the mean lost if the first row was an outlier.
+        offset = backend.column_sums(X - mean) / n
+        rounding = FLOAT64.eps * backend.xp.linalg.diagonal(scatter)
+        moments = Moments(n, float(n), mean, offset, scatter, rounding)
         return replace(from_moments(moments, request), terms=n + d)
 
     return Route(0, DOUBLE, 0, SOLVER, run)

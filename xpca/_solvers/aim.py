@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from .._backends import HOST, Array
-from .contract import NOISE_RTOL
+from .contract import NOISE_RTOL, Contract
 from .eigenpairs import Eigenpairs
 from .request import Request
 
@@ -33,19 +33,23 @@ class Check(NamedTuple):
 
 def aim_for(pairs: Eigenpairs, request: Request) -> Array:
     """(k + 1,) For each of the k wanted values, and then for the sum of the others."""
-    scaling, backend, host = pairs.scaling, pairs.scaling.backend, HOST.xp
-    k = request.wanted(pairs.values, scaling)
+    scaling, contract, host = pairs.scaling, request.contract, HOST.xp
+    k, finest = request.wanted(pairs.values, scaling), scaling.backend.eps(scaling.backend.double)
     own, largest = pairs.column_sizes[0][:k], abs(pairs.values[0]) ** 0.5
-    finest = backend.eps(backend.double) / request.contract.eps  # that the device can resolve
-    beside = host.minimum(largest, finest * largest + OWN_COLUMNS * own**0.5)
-    others = finest * scaling.total**0.5 + max(0.0, scaling.total - own.sum()) ** 0.5
-    return _allowed(pairs, request, k, beside, others)
+    beside = host.minimum(largest, finest / contract.eps * largest + OWN_COLUMNS * own**0.5)
+
+    # The noise must be right, or else surely within the rounding of the columns that are left.
+    discarded = pairs.discarded(k).squares
+    rounding = contract.floor(max(0.0, scaling.total - own.sum()) ** 0.5) ** 2
+    noise = max(_noise_allowed(discarded, scaling.total, finest), rounding - discarded)
+    return host.append(request.allowed(pairs.values[:k], beside), noise)
 
 
 def contract_for(pairs: Eigenpairs, request: Request) -> Array:
     """As `aim_for`, but only what the contract promises."""
     k = request.wanted(pairs.values, pairs.scaling)
-    return _allowed(pairs, request, k, None, pairs.scaling.total**0.5)
+    noise = _noise_allowed(pairs.discarded(k).squares, pairs.scaling.total, request.contract.eps)
+    return HOST.xp.append(request.allowed(pairs.values[:k]), noise)
 
 
 def room_for(values: Array, allowed: Array) -> Array:
@@ -64,7 +68,5 @@ def closeness(values: Array, others: Array, room: Array) -> Array:
     return HOST.xp.divide(room[:, None], weights, out=weights, where=weights > 0)
 
 
-def _allowed(pairs: Eigenpairs, request: Request, k: int, beside: Array, others: float) -> Array:
-    noise = request.contract._replace(rtol=NOISE_RTOL / 2)  # halved, for a root
-    values = request.allowed(pairs.values[:k], beside)
-    return HOST.xp.append(values, noise.allowed(pairs.discarded(k).squares, others))
+def _noise_allowed(discarded: float, total: float, eps: float) -> float:
+    return Contract(NOISE_RTOL / 2, eps).allowed(discarded, total**0.5)  # halved, for a root
