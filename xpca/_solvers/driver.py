@@ -14,7 +14,7 @@ from .._errors import warn_unresolved
 from .aim import Check, aim_for, contract_for
 from .costs import DOUBLE, Problem, dtype_for
 from .eigenpairs import Eigenpairs
-from .log import log_attempt
+from .log import LOGGER, log_attempt
 from .measure import measure
 from .polish import iterate
 from .proof import prove
@@ -40,6 +40,7 @@ def solve(
             plan = [route for route in plan if route.memory < plan[0].memory]
             if not plan or not is_out_of_memory(error):
                 raise
+            LOGGER.debug("%(outcome)s", {"outcome": "out of memory; trying leaner routes"})
 
 
 def _first_accurate(
