@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import Any
 
 BYTES_IN_A_GB = 1e9
+OUR_FRAMES = ("xpca.", "torch._dynamo.")  # the second wraps what the compiler must leave alone
 
 
 class NotFittedError(ValueError, AttributeError):
@@ -23,17 +24,14 @@ class TooLargeError(MemoryError, ValueError):
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn, pointing at the user's own line."""
     level, frame = 1, inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").startswith("xpca."):
+    while frame and frame.f_globals.get("__name__", "").startswith(OUR_FRAMES):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, category, stacklevel=level)
 
 
-def warn_unresolved(culprit: str, remedy: str) -> None:
-    warn(
-        f"{culprit} could not resolve the smallest of the requested components to the accuracy "
-        f"contract. {remedy}",
-        AccuracyWarning,
-    )
+def warn_unresolved(culprit: str, remedy: str, only_noise: bool = False) -> None:
+    what = "noise_variance_" if only_noise else "the smallest of the requested components"
+    warn(f"{culprit} could not resolve {what} to the accuracy contract. {remedy}", AccuracyWarning)
 
 
 def gigabytes(size: float) -> str:

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from dataclasses import replace
+from unittest.mock import patch
 
 import torch
 
 import xpca
+from xpca._solvers.costs import Problem
 
 from ..pretend_cuda import card
 from ..pretend_cuda.places import marked
@@ -44,7 +46,9 @@ def bill_for(X, w):
     if w.batch:
         with card():
             stream.partial_fit(marked(X))
-    with card() as bill:
+    # The route is that of the full size, where fixed costs count for less.
+    full = Problem.of
+    with card() as bill, patch.object(Problem, "of", lambda *a: full(*a)._replace(n=w.n, d=w.d)):
         stream.partial_fit(X) if w.batch else xpca.PCA(w.k).fit(marked(X))
     return bill
 

@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_limits
 
 from xpca import PCA, AccuracyWarning, IncrementalPCA, steps
+from xpca._data import scan
+from xpca._solvers.costs import SINGLE, Problem
 
 from ..backends import to_numpy
 from ..reference import assert_contract, assert_noise, massive, misses, prepared, with_spectrum
@@ -232,6 +234,34 @@ def test_a_null_column_costs_a_stream_no_second_solution(null, monkeypatch, rng)
 def test_an_svd_of_rows_that_repeat(place, rng):
     X = np.hstack([np.eye(4)[rng.integers(4, size=20_000)] for _ in range(3)])
     assert_contract(PCA(svd_solver="full").fit(place(X)), X)
+
+
+@pytest.mark.parametrize("d", [20, 400])
+def test_a_stream_finds_noise_beside_a_very_large_column(d, rng):
+    X = rng.standard_normal((2000, d))
+    X[:, 0] *= 1e8
+    assert_noise(IncrementalPCA(5).fit(np.split(X, 4)), X)
+
+
+def test_a_polished_value_that_rises_past_trusted_ones(monkeypatch, attempts, rng):
+    """The product loses a large direction, and so ranks it among the doubtful last ones."""
+    X = with_spectrum(rng, 6000, 200, np.r_[np.linspace(1, 0.9, 199), 1e-4])
+    axis, covariance = np.linalg.svd(X, full_matrices=False).Vh[5], steps.covariance
+
+    def spoilt(block, **options):
+        product = covariance(block, **options)
+        if block.dtype == np.float32 and block.shape[-1] == 200 and not done:
+            done.append(True)
+            return product - np.float32(np.outer(axis, axis) * (axis @ product @ axis))
+        return product
+
+    done = []
+    monkeypatch.setattr(steps, "covariance", spoilt)
+    monkeypatch.setattr(Problem, "precisions", lambda self, tensor_cores: [SINGLE])
+    monkeypatch.setattr(scan, "VIEW_WIDTH", 1)
+    X = X.astype("float32")
+    assert misses(PCA(svd_solver="covariance_eigh").fit(X), X)[0].max() <= 1
+    assert done and attempts[0]["polished"] > 190
 
 
 def test_a_table_in_mixed_units_keeps_its_small_values_in_any_column_order(rng):

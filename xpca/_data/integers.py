@@ -21,7 +21,7 @@ def warn_of_rounding(
     kind = "float64" if eps < HOST.eps(HOST.xp.float32) else "float32"
     warn(
         f"Column {repr(names[column]) if names else column} has integers that {kind} cannot hold, "
-        "and rounding them changes its variance. Subtract an offset from it first, such as its "
+        "and rounding them may change its variance. Subtract an offset from it first, such as its "
         "first value, while it is still in integers.",
         AccuracyWarning,
     )

@@ -138,11 +138,13 @@ def fit_rows(rows: Rows, request: Request, solver: str) -> Fitted:
     request.check_shape(*rows.shape)
     if rows.present is not None and (count := rows.backend.xp.count_nonzero(rows.present)):
         request.check_shape(int(count), rows.shape[1])
-    fitted = None
+    small = None
     if solver in ("auto", textbook.SOLVER):
-        fitted = _data.within_memory(partial(textbook.fit, request=request), rows)
-    if not isinstance(fitted, Fitted):
-        spectrum, solver = solve(rows, request, solver, first=fitted)
+        small = _data.within_memory(partial(textbook.fit, request=request), rows)
+    if isinstance(small, Fitted):
+        fitted = small
+    else:
+        spectrum, solver = solve(rows, request, solver, first=small)
         check_integers(spectrum.scaling.moments, rows.input_eps, request.contract, rows.names)
         fitted = Fitted.of(spectrum, solver, rows.single, rows.input_eps, rows.origin.empty)
     return fitted.truncated(0) if request.n_components == 0 else fitted

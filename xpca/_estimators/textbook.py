@@ -121,4 +121,4 @@ def _route_from(X: Array, mean: Array, covariance: Array) -> Route:
         moments = Moments(n, float(n), mean, offset, scatter, rounding)
         return replace(from_moments(moments, request), terms=n + d)
 
-    return Route(0, DOUBLE, 0, SOLVER, run)
+    return Route(0, DOUBLE, math.inf, SOLVER, run)  # if memory runs out, any other may be tried

@@ -13,7 +13,7 @@ OWN_COLUMNS = 50
 
 
 class Check(NamedTuple):
-    """Errors beside what is allowed: for the k wanted values, and then for the noise."""
+    """Errors beside what is allowed: for the k wanted values, and then any for the noise."""
 
     how: str  # "proved" or "measured"
     errors: Array
@@ -29,6 +29,10 @@ class Check(NamedTuple):
     @property
     def passed(self) -> bool:
         return bool((self.errors <= self.allowed).all())
+
+    @property
+    def shares(self) -> Array:
+        return HOST.xp.where(self.errors == 0, 0.0, self.errors / self.allowed)
 
 
 def aim_for(pairs: Eigenpairs, request: Request) -> Array:

@@ -24,6 +24,7 @@ from .spectrum import Spectrum, components
 
 LIGHT_SIDE = 512  # up to which eigh gains less from threads than their spinning costs a pass
 MOST_ITERATIONS = 50  # of the subspace, when no other route is left
+PATIENCE = 4  # iterations without a smaller error, after which only rounding is left
 
 
 def solve(
@@ -66,11 +67,11 @@ def _first_accurate(
         log_attempt(solver, dtype, passes.count, "rejected", check)
 
     vectors = components(rows, pairs, check.k)
-    accurate = check.passed or Check.of(check.how, pairs, contract_for(pairs, request)).passed
-    log_attempt(solver, dtype, passes.count, "accepted" if accurate else "warned", check)
-    if not accurate:
+    promised = check if check.passed else Check.of(check.how, pairs, contract_for(pairs, request))
+    log_attempt(solver, dtype, passes.count, "accepted" if promised.passed else "warned", check)
+    if not promised.passed:
         remedy = "Ask for fewer components" + ("." if asked == "auto" else ", or use 'auto'.")
-        warn_unresolved(f"svd_solver={solver!r}", remedy)
+        warn_unresolved(f"svd_solver={solver!r}", remedy, (promised.shares[:-1] <= 1).all())
     return Spectrum.of(pairs, vectors), solver
 
 
@@ -85,11 +86,13 @@ def _measured(
     each = problem.pass_seconds(2 * m, DOUBLE) + problem.pass_seconds(m)
     iterations = int(min(MOST_ITERATIONS, budget / 2 / each)) if m < side else 0
     pairs, aim = measure(rows, pairs, request, aim, again=False)
+    misses = []
     while not (check := Check.of("measured", pairs, aim)).passed:
         if pairs.polished == m:
-            if not iterations:
+            misses.append(check.shares.max())
+            if len(misses) > iterations or min(misses) not in misses[-PATIENCE:]:
                 break
-            pairs, iterations = iterate(rows, pairs), iterations - 1
+            pairs = iterate(rows, pairs)
         pairs, aim = measure(rows, pairs, request, aim, again=True)
     return pairs, check
 

@@ -34,9 +34,8 @@ class Pace(NamedTuple):
         """A check is an eigh of the basis. One is due at the end, and each time that it fills."""
         vectors, limit = steps * self.width, self.basis_limit(k)
         held = min(vectors, limit)
-        checks = (
-            steps / 3 if self.checks_each else 1 + vectors / limit
-        )  # those on the way are small
+        # Of checks made at every step, most are of a smaller basis.
+        checks = steps / 3 if self.checks_each else 1 + vectors / limit
         return steps * self.step_seconds(held / 2) + checks * self.machine.eigh_seconds(held)
 
     def next_check(self, steps: int, needed: float, held: int) -> int:

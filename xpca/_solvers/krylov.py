@@ -12,7 +12,7 @@ from .contract import FLOAT32, FLOAT64
 from .costs import CPU, DOUBLE, SINGLE, Estimate, Problem
 from .eigenpairs import Eigenpairs
 from .forecast import Pace
-from .lanczos import SAFETY, SMALL_SIDE, Operator, lanczos
+from .lanczos import MARGIN, SMALL_SIDE, Operator, lanczos
 from .request import POLISHED_SHARE, SPARE, Request
 
 WIDTHS = (16, 32)  # of a block, at least: below them a product is no quicker
@@ -43,7 +43,7 @@ def estimates(problem: Problem) -> Iterator[Estimate]:
     basis = min(short, _pace(problem, problem.precision).basis_limit(k))
     if basis > problem.machine.largest_eigh:
         return
-    rtol = (FLOAT32 if problem.precision == SINGLE else FLOAT64).rtol / SAFETY
+    rtol = (FLOAT32 if problem.precision == SINGLE else FLOAT64).rtol / MARGIN
     passes = 2 * problem.pass_seconds() + problem.measure_seconds(SINGLE)
     results = DOUBLE * (PROJECTED_COPIES * basis**2 + RESULT_COPIES * (k + SPARE) * problem.d)
     for precision in problem.precisions(tensor_cores=False):

@@ -12,7 +12,7 @@ from .forecast import Pace, extrapolate
 from .linalg import eigh, graded_eigh, orthonormalize, second_order, symmetrized
 from .request import SPARE, Request
 
-SAFETY = 4  # an estimated error must be this many times smaller than the contract allows
+MARGIN = 4  # an estimated error must be this many times smaller than the contract allows
 FEWEST_BLOCKS = 4  # if so many span the whole space, forming the matrix is quicker
 SMALL_SIDE = 128  # below it, that is so for the usual widths
 MAX_STEPS = 1000
@@ -39,7 +39,9 @@ def lanczos(
     projected = HOST.xp.zeros((0, 0))  # basis.T @ A @ basis
     due, limit = FIRST_CHECK, side - width  # the step of the next check, and the vectors to hold
 
-    for steps in range(1, MAX_STEPS + 1):
+    steps = 0
+    while True:
+        steps += 1
         block, coupling, remainder = orthonormalize(operator.times(block), backend, basis)
         projected, held = bordered(projected, coupling), basis.shape[1]
         if steps >= min(due, MAX_STEPS) or held + width > limit:
@@ -73,7 +75,6 @@ def lanczos(
                 basis = basis @ move(rotation[:, :kept], backend, basis.dtype)
                 projected = HOST.xp.diag(values[:kept])
         basis = backend.xp.concat([basis, block], axis=1)
-    return None
 
 
 def whole_eigh(matrix: Array, scaling: Scaling, request: Request) -> Eigenpairs:
@@ -88,7 +89,7 @@ def whole_eigh(matrix: Array, scaling: Scaling, request: Request) -> Eigenpairs:
 
 def accuracy(request: Request) -> float:
     """The relative error in a value at which the iteration stops. `tol` is for its root."""
-    return min(request.tol, 0.5) ** 2 if request.tol else request.contract.rtol / SAFETY
+    return min(request.tol, 0.5) ** 2 if request.tol else request.contract.rtol / MARGIN
 
 
 def bordered(matrix: Array, columns: Array) -> Array:
@@ -110,7 +111,7 @@ def _judge(
     if request.tol:
         good = residuals[:k] <= request.tol * values[:k]
     else:
-        good = SAFETY * errors[:k] <= request.contract.allowed(values[:k])
+        good = MARGIN * errors[:k] <= request.contract.allowed(values[:k])
     # The projected problem resolves nothing smaller than this.
     good |= residuals[:k] <= 2 * backend.eps(backend.double) * abs(values[0])
     rounding = EIGH_ROUNDINGS * FLOAT64.eps * abs(values[0])
@@ -121,7 +122,7 @@ def _may_hide_copies(values: Array, residuals: Array, k: int, width: int, reques
     """Whether a whole block of values coincide: more copies than that would go unseen."""
     allowed = request.contract.allowed(values[:k])
     return any(
-        values[i] - values[end - 1] <= 2 * (SAFETY * residuals[i:end].max() + allowed[i])
+        values[i] - values[end - 1] <= 2 * (MARGIN * residuals[i:end].max() + allowed[i])
         and values[i] - values[k - 1] > allowed[k - 1] / 2
         for i, end in enumerate(range(width, k))
     )

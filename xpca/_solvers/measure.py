@@ -29,7 +29,7 @@ NEARLY_NULL = 1e-6  # below it, a mean that is corrected after a float64 product
 
 class _Doubts(NamedTuple):
     start: int  # the first pair to polish
-    trusted: bool  # whether the errors of those before it are still unknown
+    earlier: bool  # whether those before it need measuring too, as they are not proved
     discarded: bool  # whether subtracting the kept values from the total may be too rough
 
 
@@ -57,7 +57,7 @@ def measure(
         probes = backend.cast(probes, data.dtype)
         sums = _one_pass(data, pairs, probes, doubts)
         probes, eps = backend.cast(probes, backend.double), backend.eps(data.dtype)
-        if doubts.trusted:
+        if doubts.earlier:
             pairs = _with_trusted_errors(pairs, room, probes, sums.back)
         if doubts.start == m:
             return pairs, aim
@@ -110,7 +110,7 @@ def _one_pass(data: Centered, pairs: Eigenpairs, probes: Array, doubts: _Doubts)
 
     def one_tile(centering: Centering, tile: Block) -> _Sums:
         scores, back, beyond = centering.times(tile, vectors), 0, 0
-        if doubts.trusted:
+        if doubts.earlier:
             back = centering.transpose_times(tile, scores[:, count:], exactly=True)
             back = backend.cast(back, backend.double)
         if with_beyond:

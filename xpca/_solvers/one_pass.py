@@ -7,7 +7,6 @@ from .._data.moments import Moments
 from .aim import Check, aim_for
 from .contract import FLOAT64, WORST_ROUNDINGS
 from .covariance import from_moments
-from .eigenpairs import Discarded
 from .lanczos import whole_eigh
 from .log import log_attempt
 from .request import Request
@@ -20,9 +19,10 @@ def solve(moments: Moments, request: Request) -> tuple[Spectrum, bool]:
     """The spectrum, and whether it meets the contract."""
     backend, xp, host = moments.backend, moments.backend.xp, HOST.xp
     pairs = from_moments(moments, request)
-    scaling, aim = pairs.scaling, aim_for(pairs, request)[:-1]
-    if (pairs.solver_errors[: len(aim)] > aim).any():  # Lanczos loses values far below the first
-        pairs = whole_eigh(pairs.matrix, scaling, request)
+    scaling, solved = pairs.scaling, replace(pairs, errors=pairs.solver_errors)
+    # Solving for a few values can lose those far below the first, and the noise with them.
+    if not Check.of("proved", solved, aim_for(pairs, request)).passed:
+        pairs = whole_eigh(pairs.matrix, scaling, request._replace(n_components=None))
 
     # Only float64's rounding is small enough for what lies within it to be called zero.
     vectors = pairs.vectors
@@ -35,9 +35,7 @@ def solve(moments: Moments, request: Request) -> tuple[Spectrum, bool]:
     k = request.wanted(values, scaling)
     errors += host.where(zero, 0.0, pairs.solver_errors)[order]
 
-    blur = ZERO_SAFETY * float(xp.sum(fine)) + float(pairs.solver_errors[:k].sum())
     pairs = replace(pairs, values=values, errors=errors)
-    pairs = replace(pairs, leftover=Discarded(k, pairs.discarded(k).squares, blur))
     check = Check("measured", errors[:k], request.contract.allowed(values[:k]), k)
     log_attempt("stream", backend.double, 1, "accepted" if check.passed else "warned", check)
     return Spectrum.of(pairs, xp.take(vectors, backend.asarray(order[:k]), axis=1)), check.passed

@@ -51,15 +51,18 @@ def polish(
 
     rotation = move(rotation, backend, backend.double)
     vectors = xp.concat([pairs.vectors[:, :start], pairs.vectors[:, start:] @ rotation], axis=1)
-    values = host.minimum.accumulate(host.concat([pairs.values[:start], values]))
+    values = host.concat([pairs.values[:start], values])
     errors = host.concat([pairs.errors[:start] + taken, missed + rounding])
+    errors = host.fmin(errors, pairs.errors + abs(values - pairs.values))
+    # A polished value that has risen past trusted ones leaves them all in doubt by so much.
+    values, highest = host.minimum.accumulate(values), host.maximum.accumulate(values[::-1])[::-1]
     images = xp.concat(scores, axis=0) @ backend.cast(rotation, scores[0].dtype) if scores else None
     return replace(
         pairs,
         values=values,
         vectors=vectors,
         solver_errors=host.concat([pairs.solver_errors[:start], missed]),
-        errors=host.fmin(errors, pairs.errors + abs(values - pairs.values)),
+        errors=errors + (highest - values),
         polished=count,
         images=images,
     )
