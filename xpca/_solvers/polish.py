@@ -40,10 +40,9 @@ def polish(
 
     if start:
         gaps = abs(pairs.values[:start] - values[:, None])
-        mixing = second_order(residuals[:, None] * room**0.5, gaps)
+        mixing = _mixing(values, residuals[:, None] * room**0.5, gaps)
         # What mixing gives to a smaller value it takes from a larger. The true one is at least 0.
-        taken, missed = mixing.sum(axis=0), _with_ties(values, mixing.max(axis=1))
-        missed = host.minimum(missed, abs(values))
+        taken, missed = mixing.sum(axis=0), host.minimum(mixing.max(axis=1), abs(values))
     elif m < side:
         taken, missed = host.zeros(0), _missed_beyond(pairs, k, values, residuals, probes, probed)
     else:
@@ -88,17 +87,22 @@ def _missed_beyond(
     rough: Eigenpairs, k: int, values: Array, residuals: Array, probes: Array, probed: Array
 ) -> Array:
     """How far each polished value may lie below its eigenvalue, for the directions left out."""
-    whole = error_norm(probed)  # of all that lies beyond, and so the most that it can add
+    # What lies beyond can add no more than its norm, which is sampled poorly if it is of rank 1.
+    whole = SAFETY * error_norm(probed)
     # The solver's rounding may have ranked a large direction too low.
     if rough.matrix is not None:
         hidden = error_norm(probed - to_host(probes.T @ (rough.matrix @ probes)))
     else:  # it shows in how far the last values moved
         hidden = SAFETY * abs(values - rough.values)[k - 1 :].max()
     gaps = values - min(values[-1] + residuals[-1] / SAFETY + hidden, whole)
-    missed = _with_ties(values, second_order(residuals, gaps)) + HOST.xp.maximum(-gaps, 0.0)
-    return HOST.xp.minimum(missed, whole)
+    missed = _mixing(values, residuals[:, None], gaps[:, None])[:, 0]
+    return HOST.xp.minimum(missed + HOST.xp.maximum(-gaps, 0.0), whole)
 
 
-def _with_ties(values: Array, errors: Array) -> Array:
-    """Values that lie within their errors of each other can pool them in one direction."""
-    return closeness(values, values, errors) ** 2 @ errors
+def _mixing(values: Array, residuals: Array, gaps: Array) -> Array:
+    """The error in each value from its residual along each of some other directions.
+
+    Values that lie within that error of each other can pool their residuals in one direction.
+    """
+    near = closeness(values, values, second_order(residuals, gaps).max(axis=1))
+    return second_order((near**2 @ residuals**2) ** 0.5, gaps)
