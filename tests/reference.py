@@ -38,7 +38,7 @@ def bound(reference, dtype):
 
 def singular_values(Z):
     """Equal rows and columns are merged first: LAPACK's own sums round too much over many."""
-    values = np.linalg.svd(_merged(_merged(Z).T), compute_uv=False)
+    values = np.linalg.svd(_merged(_merged(Z).T).T, compute_uv=False)
     return np.pad(values, (0, min(Z.shape) - len(values)))
 
 

@@ -21,7 +21,7 @@ from .polish import polish, with_leftover
 from .probes import PROBES, SAFETY, probes_beyond, probes_for, reach_beyond, row_norms
 from .request import Request
 
-LIKELY_ROUNDINGS = 3  # in an entry of a product. This only picks what to polish; the pass checks it
+LIKELY_ROUNDINGS = 2.5  # in an entry of a product. It picks what to polish; the pass checks that
 # Shares of the largest singular value.
 SMALL_COMPONENT = 1e-3  # below it, float32 scores have too few digits left
 NEARLY_NULL = 1e-6  # below it, a mean that is corrected after a float64 product leaves a trace
