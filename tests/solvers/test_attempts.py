@@ -107,6 +107,14 @@ def test_all_components_of_activations_take_one_product(place, attempts, product
     assert sum(rows for rows, _ in products) == len(X)
 
 
+@pytest.mark.parametrize(("n_components", "kept"), [(2, 2), (None, 4), (0.95, 2), (0.99, 3)])
+def test_a_small_ordinary_fit_needs_no_driver(monkeypatch, iris, n_components, kept):
+    monkeypatch.setattr("xpca._estimators.pca.solve", None)
+    pca = PCA(n_components).fit(iris)
+    assert pca.n_components_ == kept
+    assert_contract(pca, iris)
+
+
 def test_the_driver_goes_on_from_a_small_fits_product(attempts, products, rng):
     X = mixed_units(rng, 500)
     assert_contract(PCA().fit(X), X)

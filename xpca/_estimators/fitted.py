@@ -159,7 +159,7 @@ class Fitted:
 
 def check_integers(moments: Moments, input_eps: Array, contract: Contract, names: Names) -> None:
     """Warn of integer columns that were rounded. Those are the ones whose `input_eps` is 0."""
-    if HOST.xp.all(input_eps):
+    if HOST.asarray(input_eps).all():
         return
     sizes = moments.shift + moments.offset, moments.norms / moments.weight**0.5
     means, deviations = to_host(moments.backend.xp.stack(sizes))

@@ -62,10 +62,11 @@ def fit(rows: Rows, request: Request) -> Fitted | Route | None:
     smallest = max(null, error / contract.rtol)
     rounded = not rows.input_eps and mean_square > largest_exact(contract.eps) ** 2
     # The k-th variance is at most the sum of the columns' from the k-th down.
-    if rounded or not k or request.n_components == "mle" or sum(sizes[k - 1 :]) <= smallest:
+    if rounded or request.n_components == "mle" or sum(sizes[(k or 1) - 1 :]) <= smallest:
         return _route_from(X, first + offset, covariance)
     variances, axes = steps.eigh(covariance)
     values = to_host(variances)
+    k = k or min(request.count_for_fraction(values, total), d)
     last, discarded = float(values[k - 1]), sum(values[k:].tolist())
     if last <= smallest or (k < d and discarded <= max(null, d * error / NOISE_RTOL)):
         return _route_from(X, first + offset, covariance)

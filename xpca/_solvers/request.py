@@ -61,15 +61,18 @@ class Request(NamedTuple):
         """
         if k := self.k:
             return k
-        limit, contract = scaling.most_components, self.contract
+        limit = scaling.most_components
         if self.n_components is None:
             return limit
         if self.n_components == "mle":
-            return most_likely_rank(squares[:limit], scaling.moments.weight, contract)
+            return most_likely_rank(squares[:limit], scaling.moments.weight, self.contract)
+        return min(self.count_for_fraction(squares, scaling.total), limit)
+
+    def count_for_fraction(self, squares: Array, total: float) -> int:
         # A fraction next to 1 may never be passed, through rounding. Null axes cannot help.
-        shares = HOST.xp.cumulative_sum(squares[: contract.rank(squares)]) / scaling.total
-        passed = shares > float(self.n_components) + TIE * FLOAT64.eps  # by more than rounding
-        return min(int((~passed).sum()) + 1, limit)
+        shares = squares[: self.contract.rank(squares)].cumsum() / total
+        passed = shares > float(self.n_components or 1) + TIE * FLOAT64.eps  # by more than rounding
+        return int((~passed).sum()) + 1
 
     def allowed(self, squares: Array, largest: Array = None) -> Array:
         """`Contract.allowed`, or what `tol` allows if that is more."""
