@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cache
+from functools import cached_property
 from importlib import import_module
 from importlib.util import find_spec
 
@@ -21,6 +22,15 @@ class Place:
     works: Callable = lambda library: True
     has_float64: bool = True
     is_view: bool = False  # whether the estimators work on it through a NumPy view
+    context: Callable = nullcontext  # inside which a stand-in's arrays live
+
+    @property
+    def is_gpu(self):
+        return "cuda" in self.name or "cupy" in self.name
+
+    @property
+    def is_pretend(self):
+        return self.context is not nullcontext
 
     def __call__(self, x):
         x = np.array(x)
@@ -28,6 +38,7 @@ class Place:
             x = x.astype(np.float32)
         return self.put(import_module(self.module), x)
 
+    @cached_property  # asked first at collection, before a stand-in can answer
     def available(self):
         return find_spec(self.module) is not None and self.works(import_module(self.module))
 
@@ -36,9 +47,31 @@ def on_torch(device):
     return lambda torch, x: torch.from_numpy(x).to(device)
 
 
-@cache  # asked first at collection, before the pretend card can answer
 def has_a_card(torch):
     return torch.cuda.is_available()
+
+
+def has_no_card(torch):
+    return not has_a_card(torch)
+
+
+def on_pretend_card():
+    return import_module("tests.pretend_cuda").card()
+
+
+def on_cupy(cupy, x):
+    return cupy.asarray(x)
+
+
+def pretend_cupy(name, with_torch):
+    def context():
+        return import_module("tests.pretend_cupy").pretend(with_torch)
+
+    def works(_):
+        needs = find_spec("ml_dtypes") and (not with_torch or PLACES["pretend-cuda"].available)
+        return bool(needs) and not PLACES["cupy"].available
+
+    return Place(name, "cupy", on_cupy, works, context=context)
 
 
 def on_strict(device):
@@ -50,10 +83,12 @@ PLACES = {
     for place in [
         Place("numpy", "numpy", lambda np, x: x),
         Place("torch", "torch", on_torch("cpu"), is_view=True),
-        Place("pretend-cuda", "torch", on_torch("cuda"), lambda torch: not has_a_card(torch)),
+        Place("pretend-cuda", "torch", on_torch("cuda"), has_no_card, context=on_pretend_card),
         Place("cuda", "torch", on_torch("cuda"), has_a_card),
         Place("mps", "torch", on_torch("mps"), lambda torch: torch.mps.is_available(), False),
-        Place("cupy", "cupy", lambda cupy, x: cupy.asarray(x), lambda cupy: cupy.is_available()),
+        Place("cupy", "cupy", on_cupy, lambda cupy: cupy.is_available()),
+        pretend_cupy("pretend-cupy", with_torch=True),
+        pretend_cupy("pretend-cupy-alone", with_torch=False),
         Place("jax", "jax", lambda jax, x: jax.numpy.asarray(x), has_float64=False, is_view=True),
         Place("strict", "array_api_strict", on_strict("device1")),
         Place("strict-float32", "array_api_strict", on_strict("no_float64"), has_float64=False),
@@ -70,9 +105,9 @@ def listed(variable):
 
 def selected():
     """The places to test. Those in XPCA_REQUIRE must be there; XPCA_ONLY narrows the choice."""
-    if missing := [name for name in listed("XPCA_REQUIRE") if not PLACES[name].available()]:
+    if missing := [name for name in listed("XPCA_REQUIRE") if not PLACES[name].available]:
         raise RuntimeError(f"XPCA_REQUIRE lists back ends that are not available: {missing}")
-    return [PLACES[name] for name in listed("XPCA_ONLY") or PLACES if PLACES[name].available()]
+    return [PLACES[name] for name in listed("XPCA_ONLY") or PLACES if PLACES[name].available]
 
 
 def to_numpy(x):

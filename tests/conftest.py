@@ -1,28 +1,32 @@
 import gc
 import logging
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, settings
 
 from . import backends
+from .optional import pytest_collection, pytest_runtest_makereport  # noqa: F401 (hooks)
 
 ROOT = Path(__file__).parent.parent
 
 # The tests compile many small programs and run each once, so polishing their machine code is waste.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
-settings.register_profile(
-    "seeded",
-    derandomize=True,
-    database=None,
-    deadline=None,
-    max_examples=10,
-    suppress_health_check=list(HealthCheck),
-)
-settings.load_profile("seeded")
+if find_spec("hypothesis"):
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "seeded",
+        derandomize=True,
+        database=None,
+        deadline=None,
+        max_examples=10,
+        suppress_health_check=list(HealthCheck),
+    )
+    settings.load_profile("seeded")
 
 
 def pytest_collection_finish():
@@ -59,12 +63,7 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture
 def place(request):
-    if request.param.name != "pretend-cuda":
-        yield request.param
-        return
-    from .pretend_cuda import card
-
-    with card():
+    with request.param.context():
         yield request.param
 
 

@@ -68,7 +68,7 @@ def test_iris_with_no_display_and_no_arguments(tmp_path):
     ],
 )
 def test_iris_runs_on_a_back_end_or_says_why_not(run, name, args):
-    if PLACES[name].available():
+    if PLACES[name].available:
         output, _ = run("iris.py", *args, "--output", "out.png")
         assert_allclose(numbers(r"scores: (\S+)", output), [-2.56101214], atol=1e-5)
         assert pixels_of((1, 0, 0), "out.png") > 1000
@@ -154,7 +154,7 @@ def test_activations_go_through_the_tensor_cores(run, tmp_path):
         "cuda",
         "--model",
     ]
-    pretending = PLACES["pretend-cuda"].available()
+    pretending = PLACES["pretend-cuda"].available
     with card(capability=(8, 6)) if pretending else nullcontext() as bill:
         output, variables = run("activations.py", *arguments, str(tmp_path))
         spectrum = variances(variables["X"].flatten(0, 1).double().numpy(force=True))

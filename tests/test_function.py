@@ -1,6 +1,7 @@
 """`xpca.pca`, against a complex128 SVD of each item, `PCA`, and finite differences."""
 
 import tracemalloc
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,8 +9,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from xpca import PCA, pca
-from xpca._backends import tracing
-from xpca._function import chunks, solvers, subspace
+from xpca._backends import HOST, tracing
+from xpca._function import chunks, solvers
 
 from .backends import PLACES, assert_beside, to_numpy
 from .reference import bound, with_spectrum
@@ -143,7 +144,8 @@ def test_each_item_gets_what_the_estimator_gives(place, dtype, rng, n, d, k, opt
 
 
 def test_hard_cases_meet_the_contract(place, dtype):
-    for X, k, options in hard_cases(dtype).values():
+    refuses_tiny = place.module == "cupy" and dtype == np.float32  # see test_cupy_arrays.py
+    for X, k, options in hard_cases(dtype, 0.7 if refuses_tiny else 0.9).values():
         check(place, X, k, **options)
 
 
@@ -192,8 +194,7 @@ def test_items_that_iteration_cannot_solve_go_on_alone(place, dtype, rng, solved
 
 @pytest.mark.parametrize("k", [3, 16])
 def test_the_iteration_that_a_gpu_runs_on_smaller_items(rng, monkeypatch, solved_directly, k):
-    monkeypatch.setattr(subspace, "suits", lambda Z, k: True)
-    monkeypatch.setattr(subspace, "_budget", lambda Z, width: subspace.GPU_BUDGET)
+    monkeypatch.setattr(solvers, "backend_of", lambda Z: replace(HOST, gpu=True))
     for n, d in (100, 40), (20, 64):
         X = np.concatenate([awkward_spectra(rng, n, d), rng.standard_normal((1, n, d))])
         check(PLACES["numpy"], X.astype(np.float32), k)
@@ -306,7 +307,7 @@ def test_sparse_input_is_refused():
 # PyTorch's tracers
 
 
-@pytest.fixture(params=[name for name in ("torch", "cuda") if PLACES[name].available()])
+@pytest.fixture(params=[name for name in ("torch", "cuda") if PLACES[name].available])
 def tensor(request):
     return PLACES[request.param]
 

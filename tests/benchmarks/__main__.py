@@ -9,9 +9,10 @@ os.environ["SCIPY_ARRAY_API"] = "1"  # scikit-learn's array API mode needs it be
 
 import torch
 
+from ..backends import PLACES
 from . import estimate, peers, report, sweep, workloads
 from .studies import STUDIES
-from .timing import race
+from .timing import all_sound, race
 
 
 def parse():
@@ -42,7 +43,8 @@ def run_workload(name, args):
     X = w.make(args.device)
     expected = workloads.reference(X, w.k)
     if args.gpu_workloads:
-        contenders, baselines = peers.on_gpu(X, w, expected), peers.GPU_BASELINES
+        contenders, baselines = peers.on_gpu(X, w), peers.GPU_BASELINES
+        contenders |= peers.other_gpu_peers(X, w, expected, X.is_cuda and PLACES["cupy"].available)
     else:
         contenders, baselines = peers.on_cpu(name, X, w), [peers.BASELINE]
         if not args.no_other_peers and not w.batch:
@@ -73,10 +75,8 @@ def main():
             elif name in STUDIES:
                 print(f"\n{STUDIES[name](args.scale)}", flush=True)
             else:
-                results = all_results[name] = run_workload(name, args)
-                ours = [r for who, r in results.items() if who.startswith("xpca")]
-                # A single batch of a stream gives no result to judge.
-                sound &= all(r.accurate is not False and not r.failure for r in ours)
+                all_results[name] = run_workload(name, args)
+                sound &= all_sound(all_results[name])
         except Exception as error:  # one case must not hide the rest
             traceback.print_exc()
             print(report.line([name, f"failed: {type(error).__name__}"]), flush=True)

@@ -3,6 +3,7 @@
 import math
 import time
 from contextlib import suppress
+from importlib import import_module
 from importlib.util import find_spec
 
 import numpy as np
@@ -12,7 +13,6 @@ import torch
 
 import xpca
 
-from ..backends import PLACES
 from .timing import judge
 
 BASELINE = "scikit-learn"
@@ -62,7 +62,8 @@ def other_cpu_peers(X, k, expected):
     return contenders
 
 
-def on_gpu(X, w, expected):
+def on_gpu(X, w):
+    """xpca and plain torch."""
     k = w.k
     if w.batch:  # one more batch, for a stream that is under way
         stream = xpca.IncrementalPCA(k).partial_fit(X)
@@ -72,22 +73,28 @@ def on_gpu(X, w, expected):
             "xpca, from the start": lambda: xpca.IncrementalPCA(k).fit([X]),
             "plain torch": lambda: no_result(scatter.add_(plain_scatter(X.float()))),
         }
-    contenders = {"xpca, torch": lambda: xpca.PCA(k).fit(X)}
-    contenders["plain torch"] = lambda: plain_torch(X.float(), k)
+    return {
+        "xpca, torch": lambda: xpca.PCA(k).fit(X),
+        "plain torch": lambda: plain_torch(X.float(), k),
+        "read X once": lambda: no_result(X.sum()),
+    }
+
+
+def other_gpu_peers(X, w, expected, with_cupy):
+    if w.batch:
+        return {}
+    k, contenders = w.k, {}
+    if with_cupy and X.dtype == torch.float32:
+        import cupy
+
+        shared = cupy.from_dlpack(X)
+        contenders["xpca, CuPy"] = lambda: xpca.PCA(k).fit(shared)
+        if find_spec("cuml"):
+            contenders["cuML"] = lambda: import_module("cuml").PCA(n_components=k).fit(shared)
     contenders["scikit-learn, array API"] = lambda: with_array_api(X.float(), k)
-    contenders["read X once"] = lambda: no_result(X.sum())
-    if X.dtype == torch.float32:
+    if X.dtype == torch.float32 and len(X) < TALLEST_QR:
         with suppress(torch.OutOfMemoryError):
-            contenders |= lowrank(X, k, expected) if len(X) < TALLEST_QR else {}
-        if X.is_cuda and PLACES["cupy"].available():
-            import cupy
-
-            shared = cupy.from_dlpack(X)
-            contenders["xpca, CuPy"] = lambda: xpca.PCA(k).fit(shared)
-            if find_spec("cuml"):
-                import cuml
-
-                contenders["cuML"] = lambda: cuml.PCA(n_components=k).fit(shared)
+            contenders |= lowrank(X, k, expected)
     return contenders
 
 

@@ -6,6 +6,7 @@ import math
 import statistics
 import sys
 import time
+import traceback
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -33,9 +34,12 @@ class Result:
         return statistics.median(self.times) if self.times else math.nan
 
 
-def race(contenders, expected, device="cpu", dtype=np.float32):
+def race(contenders, expected, device="cpu", dtype=np.float32, progress=lambda line: None):
     """Time each function, which returns a model or singular values, against `expected`."""
-    results = {name: first_run(run, expected, device, dtype) for name, run in contenders.items()}
+    results = {}
+    for name, run in contenders.items():
+        result = results[name] = first_run(run, expected, device, dtype)
+        progress(f"{name}, first run: {result.failure or f'{result.seconds:.3g} s'}")
     slow = SLOW["cpu" if device == "cpu" else "gpu"]
     quick = [name for name, result in results.items() if result.seconds < SLOW["cpu"]]
     repeats = {name: max(1, min(200, int(0.05 / results[name].times.pop()))) for name in quick}
@@ -50,12 +54,19 @@ def race(contenders, expected, device="cpu", dtype=np.float32):
     return results
 
 
+def all_sound(results):
+    """Whether xpca ran and met the contract. A single batch of a stream gives nothing to judge."""
+    ours = [result for name, result in results.items() if name.startswith("xpca")]
+    return all(result.accurate is not False and not result.failure for result in ours)
+
+
 def first_run(run, expected, device, dtype):
     """The warm-up, which also gives the error and the memory."""
     try:
         peak = watch_memory(device)
         seconds, outcome = timed(run, device)
     except Exception as error:  # one contender must not hide the rest
+        traceback.print_exc()
         return Result(failure=f"{type(error).__name__}: {error}".splitlines()[0][:120])
     result = Result([seconds], megabytes=peak() / 1e6, solver=getattr(outcome, "solver_", ""))
     if outcome is not None and expected is not None:

@@ -86,10 +86,10 @@ VARIANTS = {"flat": {"decay": 0}, "steep": {"decay": 4}, "large mean": {"mean": 
 
 
 def gaussian(w, device):
-    generator = torch.Generator(device).manual_seed(0)
+    torch.manual_seed(0)
 
     def normal(*shape):
-        return torch.randn(shape, generator=generator, device=device)
+        return torch.randn(shape, device=device)
 
     deviations = torch.arange(1.0, w.d + 1, device=device) ** (-w.decay / 2)
     means = w.mean * deviations.square().mean().sqrt() * normal(w.d)

@@ -88,7 +88,7 @@ def test_dask_with_any_chunking(solver, shape, chunks, rng):
 
 @pytest.mark.parametrize(
     "place",
-    [place for place in backends.selected() if place.name in ("numpy", "cupy")],
+    [place for place in backends.selected() if place.module in ("numpy", "cupy")],
     ids=lambda place: place.name,
     indirect=True,
 )

@@ -1,4 +1,4 @@
-import warnings
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,25 +11,7 @@ from xpca._data.sparse import scatter_costs
 from .. import backends
 from ..backends import to_numpy
 from ..reference import assert_contract, peak_bytes, prepared, singular_values
-
-
-def tensor(place, layout):
-    def convert(X):
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # torch calls its compressed layouts beta
-            return getattr(place(X), f"to_sparse_{layout}")()
-
-    return convert
-
-
-def on_cupy(layout):
-    def convert(X):
-        import cupyx.scipy.sparse
-
-        return getattr(cupyx.scipy.sparse, f"{layout}_matrix")(scipy.sparse.coo_matrix(X))
-
-    return convert
-
+from .sparse_formats import sparse_on
 
 FORMATS = {}
 for place in backends.selected():
@@ -37,11 +19,16 @@ for place in backends.selected():
         if place.name == "numpy":
             for name in f"{layout}_array", f"{layout}_matrix":
                 FORMATS[name] = getattr(scipy.sparse, name)
-        elif place.name in ("torch", "cuda"):
-            FORMATS[f"{place.name}-{layout}"] = tensor(place, layout)
-        elif place.name == "cupy":
-            FORMATS[f"cupy-{layout}"] = on_cupy(layout)
+        elif place.name in ("torch", "cuda", "cupy", "pretend-cupy"):
+            FORMATS[f"{place.name}-{layout}"] = partial(sparse_on, place, layout=layout)
 LIBRARIES = [name for name in FORMATS if name.endswith(("csr_array", "-csr"))]
+
+
+@pytest.fixture(autouse=True)
+def in_its_place(request):
+    kind = request.node.callspec.params.get("kind", "") if "kind" in request.fixturenames else ""
+    with backends.PLACES[kind.rpartition("-")[0] or "numpy"].context():
+        yield
 
 
 def counts(rng, n, d, rate=0.3):

@@ -15,7 +15,7 @@ torch = pytest.importorskip("torch")
 pretend_cuda = pytest.importorskip("tests.pretend_cuda")
 
 on_cuda = pytest.mark.places(where=lambda place: place.name.endswith("cuda"))
-pretending = pytest.mark.skipif(not PLACES["pretend-cuda"].available(), reason="a card is here")
+pretending = pytest.mark.skipif(not PLACES["pretend-cuda"].available, reason="a card is here")
 CONSUMER = (8, 6)  # its slow float64 makes tensor cores pay on a small matrix
 ROWS, COLUMNS = 4500, 1024  # two whole runs of a product, and a remainder
 

@@ -5,8 +5,8 @@ code under test takes its real CUDA branches. Mixing devices raises, half-precis
 products round as tensor cores do, and every launch, wait, byte and operation goes on a bill.
 
 It is a model. It knows nothing of cuBLAS's choice of kernel, of cuSOLVER's limits or of Python's
-own time, and its time for eigh is a guess. It does not cover sparse tensors, pickles, other
-threads or CuPy.
+own time, and its time for eigh is a guess. It does not cover sparse tensors, pickles or
+other threads.
 """
 
 from contextlib import ExitStack, contextmanager
@@ -45,6 +45,8 @@ def card(memory=80e9, capability=(9, 0), truncation=1, largest_tensor=np.inf):
         "mem_get_info": (int(memory), int(memory)),
         "memory_reserved": 0,
         "memory_allocated": 0,
+        "max_memory_allocated": 0,
+        "reset_peak_memory_stats": None,
         "get_per_process_memory_fraction": 1.0,
     }
     bill, run_backward = Bill(), torch.autograd._engine_run_backward

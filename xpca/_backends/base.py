@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib import import_module
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -30,6 +30,7 @@ class Backend:
     device: Any
     double: DType  # float64, for which float32 stands in on a device that has none
     gpu: bool = False
+    flushes: ClassVar[bool] = False  # whether its kernels take float32 subnormals for zero
 
     @classmethod
     def on(cls, xp: Any, device: Any, gpu: bool = False) -> Self:
@@ -100,6 +101,10 @@ class Backend:
     def multiply(self, block: Array, thin: Array) -> Array:
         """`block @ thin`, for a few columns."""
         return steps.project(block, thin.T)
+
+    def magnitudes(self, x: Array) -> Array:
+        """`abs(x)` for float32. If it `flushes`, a subnormal gives the smallest normal number."""
+        return abs(x)
 
     def column_sums(self, block: Array) -> Array:
         """The column sums of `block`, in double precision."""

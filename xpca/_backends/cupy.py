@@ -19,9 +19,12 @@ from .triangle import by_panels
 COMPUTE_TYPE_DEFAULT = 1  # CuPy's name for full precision
 WORTH_IMPORTING_TORCH = 2**22  # elements; a smaller fit is all launches and eigh
 RUN = 2048  # terms that a product adds in one run
+ALL_BUT_SIGN, SMALLEST_NORMAL = 2**31 - 1, 2**23  # as the bits of a float32
 
 
 class CuPyBackend(Backend):
+    flushes = True
+
     def asarray(self, x: Any, dtype: DType = None) -> Array:
         with self.device:
             return cupy.asarray(x, dtype)
@@ -36,6 +39,8 @@ class CuPyBackend(Backend):
         if x.size < WORTH_IMPORTING_TORCH or not shareable or not _torch_with_cuda():
             return x
         with self.device:
+            if cupy.get_default_memory_pool().get_limit():  # which PyTorch would not obey
+                return x
             return import_module("torch").from_dlpack(x)  # it orders the two streams
 
     def flatten(self, x: Array) -> Array:
@@ -54,6 +59,10 @@ class CuPyBackend(Backend):
             pool = cupy.get_default_memory_pool()
             free = self.device.mem_info[0] + pool.free_bytes()
             return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
+
+    def magnitudes(self, x: Array) -> Array:
+        bits = x.view(cupy.int32) & ALL_BUT_SIGN  # integers are not flushed
+        return cupy.where(bits > 0, cupy.maximum(bits, SMALLEST_NORMAL), bits).view(cupy.float32)
 
     def scatter(self, block: Array) -> Array:
         return by_panels(block, _transpose_times, self)

@@ -20,6 +20,8 @@ HALF = (torch.float16, torch.bfloat16)
 # term, and shorter runs would spend more time on adding up the runs than on multiplying.
 RUN = 2048
 REDUCTION_RUN = 1024  # a GPU adds these as a tree, so they may be longer than SUM_RUN
+PIECES = 3  # half-precision numbers that hold all the digits of a float32
+FLOAT16_TOP = 2.0**14  # a size that is safely within float16's narrow range
 
 
 class TorchBackend(Backend):
@@ -87,6 +89,8 @@ class CudaBackend(TorchBackend):
         return None if torch.version.hip else torch.cuda.get_device_capability(self.device)
 
     def multiply(self, block: Array, thin: Array) -> Array:
+        if block.dtype in HALF:
+            return _half_times(block, thin)
         if block.shape[1] > RUN:
             return _transpose_times(block.T, thin)
         return super().multiply(block, thin)
@@ -133,6 +137,22 @@ def _transpose_times(a: Array, b: Array) -> Array:
     left, right = ((x if whole == n else x[:whole]).unflatten(0, (-1, RUN)) for x in (a, b))
     total = torch.bmm(left.mT, right, **options).sum(dim=0)
     return total if whole == n else total + _transpose_times(a[whole:], b[whole:])
+
+
+def _half_times(block: Array, thin: Array) -> Array:
+    """`block @ thin` on tensor cores, which spares a float32 copy of the block."""
+    if block.dtype == torch.float16:
+        unit = thin.abs().amax(dim=0) / FLOAT16_TOP + torch.finfo(thin.dtype).tiny
+        return _in_pieces(block, thin / unit) * unit
+    return _in_pieces(block, thin)
+
+
+def _in_pieces(block: Array, thin: Array) -> Array:
+    pieces = [thin.to(block.dtype)]
+    for _ in range(PIECES - 1):
+        thin = thin - pieces[-1]
+        pieces.append(thin.to(block.dtype))
+    return _transpose_times(block.T, torch.cat(pieces, dim=1)).unflatten(1, (PIECES, -1)).sum(dim=1)
 
 
 class _BFloat16:

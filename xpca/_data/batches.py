@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from .._backends import HOST, Array
+from .._backends import HOST, Array, backend_of
 
 
 def is_batches(X: Any) -> bool:
@@ -38,4 +38,17 @@ def as_array(X: Any) -> Array:
     if not (isinstance(X, Sequence) or hasattr(X, "__array__")):
         raise TypeError(f"Expected an array, but got a {type(X).__name__}.")
     masked = isinstance(X, Sequence) and any(hasattr(row, "mask") for row in X)
-    return HOST.xp.ma.asarray(X) if masked else HOST.asarray(X)
+    return HOST.xp.ma.asarray(X) if masked else spelled_out(X, "X")
+
+
+def spelled_out(values: Any, name: str) -> Array:
+    """Host data, such as nested lists, as a NumPy array."""
+    first = values
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if backend_of(first).gpu:
+        raise TypeError(
+            f"{name} is a {type(values).__name__} of arrays on a GPU. Stack them into one first, "
+            "with torch.stack or cupy.stack."
+        )
+    return HOST.asarray(values)

@@ -1,11 +1,12 @@
 """The centred, scaled and weighted data as an operator. It is never formed whole."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import mul
 from typing import NamedTuple, TypeVar
 
 from .._backends import Array, DType, backend_of, floats, tracing
+from .dense import Dense
 from .moments import Scaling
 from .rows import Block, Fold, Rows, cut, total
 
@@ -68,6 +69,7 @@ class Centering(NamedTuple):
 
     def dense(self, block: Block) -> Array:
         """A centred copy of the block."""
+        block = Dense(block.backend, block.dense())
         if (shifted := self.shifted(block)) is block:
             values = block.dense() - self.after
         else:  # which is a copy already
@@ -106,6 +108,7 @@ class Centered:
     rows: Rows
     dtype: DType
     centering: Centering
+    on_tensor_cores: bool = False  # whether tiles in half precision are multiplied as they are
 
     @classmethod
     def of(cls, rows: Rows, scaling: Scaling, dtype: DType, *, exactly: bool = False) -> "Centered":
@@ -128,7 +131,7 @@ class Centered:
         return cls(rows, dtype, centering)
 
     def transpose(self) -> "Centered":
-        return Centered(self.rows.transpose(), self.dtype, self.centering.transpose())
+        return replace(self, rows=self.rows.transpose(), centering=self.centering.transpose())
 
     def times(self, vectors: Array) -> Array:
         """`Z @ vectors`"""
@@ -170,7 +173,8 @@ class Centered:
 
         sizes = {"least": TILE_HEIGHT, "thread_rows": TILE_HEIGHT}
         width = self.rows.shape[1] if dense else None
-        return self.rows.reduce_blocks(one_tile, self.dtype, fold, width=width, **sizes)
+        dtype = self.rows.array.dtype if self.on_tensor_cores else self.dtype
+        return self.rows.reduce_blocks(one_tile, dtype, fold, width=width, **sizes)
 
 
 def _times_in_place(owned: Array, term: Array) -> Array:

@@ -30,7 +30,7 @@ class Moments:
     error: Array  # (d,), the size of the rounding in each column's products
     unit: Array = None  # (d,), powers of two in which those two measure each column; None for ones
 
-    @cached_property
+    @property  # not cached, since a pickle's arrays may be loaded onto another device
     def backend(self) -> Backend:
         return backend_of(self.shift)
 

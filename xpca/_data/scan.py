@@ -60,7 +60,7 @@ def unchecked_scan(
 
     def one_part(part: Rows) -> Moments:
         sums = _sums(part, dtype, _provisional_mean(part, dtype, may_wait), unit, products)
-        return sums.moments(_rounding(part, dtype) * diagonal(sums.products), unit)
+        return sums.moments(_rounding(part, dtype) * diagonal(sums.products) + sums.lost, unit)
 
     thread_rows = THREAD_ROWS * rows.shape[1] if products else 1
     return rows.reduce(one_part, partial(reduce, Moments.merge), thread_rows)
@@ -74,6 +74,7 @@ class Sums(NamedTuple):
     shift: Array  # (d,), or None for zeros
     sums: Array  # (d,)
     products: Array  # (d, d), or (d,) for the diagonal alone
+    lost: Array = 0.0  # (d,), what tensor cores took from that diagonal, before it was put right
 
     @classmethod
     def of(cls, rows: Rows, dtype: DType, shift: Array) -> "Sums":
@@ -81,7 +82,7 @@ class Sums(NamedTuple):
         return rows.reduce(one_part, partial(reduce, Sums.plus), THREAD_ROWS * rows.shape[1])
 
     def plus(self, other: "Sums") -> "Sums":
-        arrays = self.sums + other.sums, self.products + other.products
+        arrays = self.sums + other.sums, self.products + other.products, self.lost + other.lost
         return Sums(self.rows + other.rows, self.weight + other.weight, self.shift, *arrays)
 
     def moments(self, error: Array, unit: Array = None) -> Moments:
@@ -184,15 +185,17 @@ def _sums(part: Rows, dtype: DType, shift: Array, unit: Array, products: bool) -
     widened = shift is not None and part.array.dtype == xp.float32 and not part.sparse
     blocks = part.blocks(height, part.array.dtype if as_it_lies or widened else adding)
     sums, squares, scatter = totals(starmap(one_block, blocks))
+    lost = 0.0
     if products and on_tensor_cores:
         # They lose most on the diagonal. Subtracting lets an overflow there show as NaN.
         rough = diagonal(scatter)
-        rough += squares - rough
+        lost = squares - rough
+        rough += lost
 
     count = weight = float(n)
     if part.weights is not None:
         count, weight = floats(backend, xp.count_nonzero(part.weights), xp.sum(part.weights))
-    return Sums(int(count), weight, shift, sums, scatter if products else squares)
+    return Sums(int(count), weight, shift, sums, scatter if products else squares, abs(lost))
 
 
 def _mean_magnitudes(rows: Rows) -> Array:

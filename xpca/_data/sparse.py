@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import reduce
-from operator import iadd
-from typing import Self
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
+from operator import iadd, sub
+from typing import Any, Self
 
-from .._backends import Array, Backend, DType
+from .._backends import Array, Backend, DType, to_host
 from .._backends.base import PRODUCT_RUN
 from .._backends.memory import CPU_BLOCK
 from .._threads import fold_map
@@ -68,6 +68,8 @@ class Sparse(ABC):
     columns: Array  # (entries,), ascending within each row
     starts: Array  # (n + 1,), where each row begins
     shape: tuple[int, int]
+    # Matrices with the same entries share these, whatever their values. See `_rearranged`.
+    layouts: dict[Any, Any] = field(default_factory=dict)
 
     @property
     def dtype(self) -> DType:
@@ -97,14 +99,28 @@ class Sparse(ABC):
         """Each row or column where `term` is not zero fills up."""
         if term.shape != (1, self.shape[1]):
             return self.T.minus(term.T).T
-        xp, n = self.backend.xp, self.shape[0]
+        xp = self.backend.xp
         (filled,) = xp.nonzero(term[0, :])
         if not filled.shape[0]:
             return self
-        values = xp.tile(-xp.take(term[0, :], filled), (n,))
-        columns = xp.tile(filled, (n,))
-        starts = xp.arange(n + 1, device=self.backend.device) * filled.shape[0]
-        return self.plus(type(self)(self.backend, values, columns, starts, self.shape))
+        values = xp.take(term[0, :], filled)
+        if not self.backend.gpu:
+            return self._plus_in(filled, -values)
+        fraction = xp.full_like(values, 0.5, dtype=self.backend.double)  # so it is entry number 0
+        wider = self._rearranged(to_host(filled).tobytes(), lambda x: x._plus_in(filled, fraction))
+        return wider.map(sub, term)
+
+    @cached_property
+    def T(self) -> Self:
+        if not self.backend.gpu:
+            return self.transposed()
+        if "original" in self.layouts:
+            return self._laid_out(self.layouts["original"])
+        transpose = self._rearranged("transpose", type(self).transposed)
+        sources = self.layouts["transpose"].values
+        inverse = self.backend.xp.empty_like(sources)
+        inverse[sources - 1] = self._entry_numbers(sources.dtype)
+        return replace(transpose, layouts={"original": replace(self, values=inverse)})
 
     def column_sums(self) -> Array:
         # Sparse kernels add one term at a time. In float64, that is exact for half its digits.
@@ -147,6 +163,33 @@ class Sparse(ABC):
         fold_map(list, fill, lefts, threads)
         return scatter
 
+    def _plus_in(self, columns: Array, values: Array) -> Self:
+        """With `values` added to those `columns` of every row."""
+        xp, n = self.backend.xp, self.shape[0]
+        starts = xp.arange(n + 1, device=self.backend.device) * columns.shape[0]
+        arrays = xp.tile(values, (n,)), xp.tile(columns, (n,)), starts
+        return self.plus(type(self)(self.backend, *arrays, self.shape))
+
+    def _rearranged(self, name: Any, rearrange: Callable[[Self], Self]) -> Self:
+        """`rearrange(self)`, which takes a GPU a sort. So it is done once, to the entries' numbers.
+
+        Every pass has new values in the same places, and then needs only to gather them.
+        """
+        if name not in self.layouts:
+            numbered = replace(self, values=self._entry_numbers(self.backend.double), layouts={})
+            self.layouts[name] = rearrange(numbered).astype(self.backend.xp.int64)
+        return self._laid_out(self.layouts[name])
+
+    def _entry_numbers(self, dtype: DType) -> Array:
+        """From 1, as 0 stands for a new zero."""
+        backend = self.backend
+        return backend.xp.arange(1, self.values.shape[0] + 1, dtype=dtype, device=backend.device)
+
+    def _laid_out(self, layout: Self) -> Self:
+        xp = self.backend.xp
+        zero = xp.zeros(1, dtype=self.dtype, device=self.backend.device)
+        return replace(layout, values=xp.take(xp.concat([zero, self.values]), layout.values))
+
     def _sums_of(self, values: Array) -> Array:
         backend = self.backend
         ones = backend.xp.ones((self.shape[0], 1), dtype=backend.double, device=backend.device)
@@ -177,6 +220,5 @@ class Sparse(ABC):
     @abstractmethod
     def sparse_scatter(self) -> Array: ...
 
-    @property
     @abstractmethod
-    def T(self) -> Self: ...
+    def transposed(self) -> Self: ...

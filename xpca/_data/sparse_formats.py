@@ -2,12 +2,16 @@
 
 import sys
 import warnings
-from functools import cached_property
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any, Self
 
 from .._backends import Array, backend_of, is_instance
 from .sparse import Sparse, SparseRows, sparse_costs
+
+# PyTorch 2.11 gives the second even to a caller who has switched the checks off by name.
+TORCH_NOTICES = "Sparse CSR tensor support is in beta|Sparse invariant checks"
 
 
 def open_rows(x: Any) -> SparseRows | None:
@@ -69,8 +73,7 @@ class _SciPy(Sparse):
     def sparse_scatter(self) -> Array:
         return (self._matrix("csc") @ self._matrix()).toarray()
 
-    @property
-    def T(self) -> Self:
+    def transposed(self) -> Self:
         return self.of(self._matrix("csc"))
 
 
@@ -103,18 +106,18 @@ class _Torch(Sparse):
             raise ValueError("Gradients do not flow through sparse input. Use detach().")
         if matrix.device.type == "mps":  # which has no compressed rows
             matrix = matrix.cpu()
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-            if matrix.layout != torch.sparse_csr:
+        if matrix.layout != torch.sparse_csr:
+            with _without_notices():
                 matrix = matrix.to_sparse_coo().coalesce().to_sparse_csr()
         arrays = matrix.values().detach(), matrix.col_indices(), matrix.crow_indices()
         return cls(backend_of(matrix), *arrays, tuple(matrix.shape))
 
     def _matrix(self) -> Any:
         arrays = self.starts, self.columns, self.values
-        return sys.modules["torch"].sparse_csr_tensor(
-            *arrays, self.shape, device=self.backend.device, check_invariants=False
-        )
+        with _without_notices():
+            return sys.modules["torch"].sparse_csr_tensor(
+                *arrays, self.shape, device=self.backend.device, check_invariants=False
+            )
 
     def dense(self) -> Array:
         return self._matrix().to_dense()
@@ -133,6 +136,12 @@ class _Torch(Sparse):
         entries = self._matrix().to_sparse_coo()
         return (entries.t() @ entries).to_dense()
 
-    @cached_property
-    def T(self) -> Self:
+    def transposed(self) -> Self:
         return self.of(self._matrix().t())
+
+
+@contextmanager
+def _without_notices() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", TORCH_NOTICES)
+        yield

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from .._backends import HOST, backend_of, floats, move, to_host
+from .batches import spelled_out
 from .rows import Rows
 
 
@@ -13,7 +14,7 @@ def with_weights(rows: Rows, given: Any) -> Rows:
     source = backend_of(given)
     if source is HOST:
         given = HOST.xp.ma.filled(given, math.nan) if hasattr(given, "filled") else given
-        given = HOST.asarray(given)
+        given = spelled_out(given, "sample_weight")
     if math.isnan(source.eps(given.dtype)) and given.dtype != object:
         raise ValueError(f"sample_weight must hold real numbers, not {given.dtype}.")
     if tuple(given.shape) not in (rows.samples, (n,), ()):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from .. import steps
 from .._backends import HOST, Array, Backend, DType, backend_of, move, to_host, tracing, worker_for
@@ -66,7 +67,7 @@ class Fitted:
         axes_left = _dimensions(moments.rows, moments.weight, d) - k
         noise = math.sqrt(spectrum.discarded / axes_left) * to_deviation if axes_left > 0 else 0.0
         mean, mean_low = moments.mean_in(dtype)
-        fitted = cls(
+        return cls(
             components=finished_axes(spectrum.vectors.T, scaling.norms > 0, dtype, backend),
             deviations=backend.cast(values * to_deviation, dtype),
             shares=backend.cast(values * values / (scaling.total or 1.0), dtype),
@@ -80,7 +81,6 @@ class Fitted:
             solver=solver,
             like=like,
         )
-        return fitted if backend is HOST else fitted.placed_like(like)
 
     @property
     def backend(self) -> Backend:
@@ -109,6 +109,11 @@ class Fitted:
         with self.backend.exact():
             same = self.variances == self.deviations**2
             return replace(self, deviations=xp.where(same, self.deviations, self.variances**0.5))
+
+    def finished(self, n_components: Any) -> "Fitted":
+        """Solvers find at least one component, and may work in another library on a GPU."""
+        fitted = self.truncated(0) if n_components == 0 else self
+        return fitted if self.backend is HOST else fitted.placed_like(self.like)
 
     def truncated(self, k: int) -> "Fitted":
         """The first `k` components. The variance of the others joins the noise."""

@@ -98,8 +98,7 @@ def to_reconstruction_error(model: Fitted, rows: Rows) -> BlockMap:
 
 def decompose(model: Fitted, block: Block) -> tuple[Array, Array]:
     """Standardized rows as their scores, and the residual that the components leave."""
-    dense = Dense(model.backend, block.dense())
-    centered = Centering.of(model.mean, model.mean_low).dense(dense) / model.scale
+    centered = Centering.of(model.mean, model.mean_low).dense(block) / model.scale
     scores = steps.project(centered, model.components)
     return scores, centered - scores @ model.components
 

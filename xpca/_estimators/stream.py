@@ -8,6 +8,7 @@ from .. import _data
 from .._backends import HOST, Array, Backend, backend_of, floats, move, worker_for
 from .._data.moments import Moments
 from .._data.rows import Names, Rows
+from .._data.subnormals import require_normal
 from .._solvers import checksums, one_pass, probes
 from .._solvers.checksums import RoughSums
 from .._solvers.costs import dtype_for
@@ -55,6 +56,8 @@ class Stream:
         return self.moments.shift.shape[0]
 
     def add(self, rows: Rows, request: Request) -> "Stream":
+        with rows.backend.exact():
+            require_normal(rows, each_column=request.options.rescales)
         stream = replace(self, input_eps=_coarser(self.input_eps, rows.input_eps))
         if (batch := self._copy_if_small(rows)) is None:
             return stream._multiplied(rows, request)
@@ -87,7 +90,7 @@ class Stream:
             spectrum, resolved = one_pass.solve(moments, request)
             check_integers(spectrum.scaling.moments, self.input_eps, request.contract, names)
             fitted = Fitted.of(spectrum, "covariance_eigh", self.single, self.input_eps, self.like)
-        return fitted.truncated(0) if request.n_components == 0 else fitted, resolved
+        return fitted.finished(request.n_components), resolved
 
     def _multiplied(self, rows: Rows, request: Request) -> "Stream":
         if self.single and not rows.single:  # its range must be checked

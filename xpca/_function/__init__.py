@@ -5,13 +5,14 @@
 two ways to a solver:
 
 - Where values can be read, `chunks` cuts up the batch, and `solvers.checked` tries the cheap
-  methods first, among them the iteration in `subspace`.
+  methods first, among them subspace iteration.
 - Under a tracer, `solvers.direct` takes no decision, and `derivatives` differentiates its answer.
 """
 
 from typing import Any
 
-from .._backends import Array, tracing
+from .._backends import Array, backend_of, tracing
+from .._data.subnormals import require_normal_items
 from . import arguments, chunks, derivatives, solvers
 from .prepare import prepare
 from .result import PCAResult, result
@@ -53,6 +54,7 @@ def pca(
 
 
 def _eager(X: Array, weights: Array, options: arguments.Options) -> PCAResult:
+    require_normal_items(X, backend_of(X), each_column=options.standardize)
     data = prepare(X, weights, options)
     return result(data, solvers.checked(data.Z, options), options)
 

@@ -4,6 +4,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 from .._backends import HOST, Array, backend_of, move, to_host, tracing
+from .._data.batches import spelled_out
 from .._data.integers import largest_exact, warn_of_rounding
 from .._data.moments import LEAST_WEIGHT
 from .._solvers.contract import FLOAT32, FLOAT64, Contract
@@ -71,7 +72,7 @@ def _numbers(x: Any, name: str) -> Array:
     if not tracing.is_traced(x) and backend_of(x) is HOST:
         if HOST.xp.ma.is_masked(x):
             raise ValueError(f"{name} has masked entries. Fill them, or give their rows weight 0.")
-        x = HOST.asarray(x)
+        x = spelled_out(x, name)
     if not any(kind in _type_name(x) for kind in ("bool", "int", "float", "complex")):
         raise ValueError(f"{name} must hold numbers, but has type {x.dtype}. Convert it first.")
     return x

@@ -5,13 +5,22 @@ from typing import NamedTuple
 
 from .. import steps
 from .._backends import HOST, Array, backend_of, to_host, tracing
+from .._solvers import subspace
 from .._solvers.contract import FLOAT64, WORST_ROUNDINGS
-from . import runs, subspace
+from . import runs
 from .arguments import Options
 
 # How far forming a product and solving it may move an eigenvalue, relative to the largest.
 ROUNDING = 4 * WORST_ROUNDINGS * FLOAT64.eps  # with a margin for the eigh
 RTOL_SHARE, FLOOR_SHARE = 0.1, 0.5  # of the contract's terms, that a method may use up
+
+# For subspace iteration.
+SPARE = 8  # extra vectors, at least
+FEWEST_BLOCKS = 8  # in the shorter side; with fewer, a full eigh is quicker on a CPU
+FORMED_BLOCKS = 16  # in a side, up to which forming the matrix costs less than a few steps without
+BATCHED_SIDE = 32  # above this, PyTorch's CUDA eigh loops over the batch
+CPU_BUDGET = 3  # products for each block in the side: about the cost of a full eigh
+GPU_BUDGET = 100  # products: enough for the nearly flat spectrum of noise
 
 
 class Spectrum(NamedTuple):
@@ -33,7 +42,8 @@ def direct(Z: Array, options: Options) -> Spectrum:
 
 def checked(Z: Array, options: Options) -> Spectrum:
     """The leading k components of (items, n, d), each by the cheapest method that is accurate."""
-    xp, k = tracing.namespace(Z), options.k
+    backend, xp, k = backend_of(Z), tracing.namespace(Z), options.k
+    width, short = subspace.width_for(k, SPARE), min(Z.shape[-2:])
 
     def allowed(squares: Array) -> Array:
         contract = options.contract
@@ -41,8 +51,12 @@ def checked(Z: Array, options: Options) -> Spectrum:
         return 2 * RTOL_SHARE * contract.rtol * squares + floor * squares[:, :1, ...]
 
     def iterate(Z: Array) -> tuple[Spectrum, Array]:
-        squares, axes, converged = subspace.iterate(Z, k, allowed)
-        return Spectrum(squares, axes, xp.sum(xp.real(xp.vecdot(Z, Z)), axis=-1)), converged
+        start = HOST.xp.random.default_rng(0).standard_normal((width, Z.shape[-1]))
+        start = xp.astype(backend.asarray(start), Z.dtype)
+        budget = subspace.Budget(GPU_BUDGET if backend.gpu else CPU_BUDGET * short // width)
+        ritz = subspace.iterate(_product_with(Z, width), start, k, allowed, budget)
+        total = xp.sum(xp.real(xp.vecdot(Z, Z)), axis=-1)
+        return Spectrum(ritz.squares[:, :k, 0], ritz.axes[:, :k, :], total), ritz.converged[:, 0, 0]
 
     def multiply(Z: Array) -> tuple[Spectrum, Array]:
         found = _by_product(Z, k)
@@ -51,7 +65,9 @@ def checked(Z: Array, options: Options) -> Spectrum:
     def factor(Z: Array) -> tuple[Spectrum, Array]:
         return _by_svd(Z, k), None
 
-    return _in_turn([iterate, multiply, factor] if subspace.suits(Z, k) else [multiply, factor], Z)
+    spares_a_loop = backend.gpu and width <= BATCHED_SIDE < Z.shape[-1]
+    iterating = [iterate] if spares_a_loop or short >= FEWEST_BLOCKS * width else []
+    return _in_turn([*iterating, multiply, factor], Z)
 
 
 def _in_turn(methods: Sequence[Method], Z: Array) -> Spectrum:
@@ -66,6 +82,16 @@ def _in_turn(methods: Sequence[Method], Z: Array) -> Spectrum:
     order[left] = len(solved) + HOST.xp.arange(len(left))
     order, pairs = backend.asarray(order), zip(found, again, strict=True)
     return Spectrum(*(xp.take(xp.concat(pair), order, axis=0) for pair in pairs))
+
+
+def _product_with(Z: Array, width: int) -> Callable[[Array], Array]:
+    """The function that multiplies a block of rows by the product of Z with itself."""
+    n, d = Z.shape[-2:]
+    if d <= min(n, FORMED_BLOCKS * width):
+        scatter = steps.covariance(Z, divisor=1)
+        return lambda block: block @ scatter
+    adjoint = steps._adjoint(Z)
+    return lambda block: (block @ adjoint) @ Z
 
 
 def _by_product(Z: Array, k: int | None = None) -> Spectrum:

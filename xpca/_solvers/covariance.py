@@ -6,7 +6,7 @@ from dataclasses import replace
 from .._backends import DType
 from .._data.moments import Moments, Scaling
 from .._data.rows import Rows
-from .._data.scan import product_height, scan
+from .._data.scan import adding_type, product_height, scan
 from . import symmetric
 from .costs import Estimate, Problem
 from .eigenpairs import Eigenpairs
@@ -16,8 +16,12 @@ from .request import Request
 
 def run(rows: Rows, request: Request, dtype: DType, budget: float) -> Eigenpairs:
     moments = scan(rows, dtype, products=True, every_column=request.options.rescales)
-    height = product_height(rows, as_it_lies=rows.array.dtype == dtype)
-    return replace(from_moments(moments, request), terms=roundings_in_sum(rows.shape, height))
+    as_it_lies = rows.array.dtype == dtype
+    return replace(
+        from_moments(moments, request),
+        terms=roundings_in_sum(rows.shape, product_height(rows, as_it_lies)),
+        from_half=as_it_lies and dtype != adding_type(rows, dtype),
+    )
 
 
 def from_moments(moments: Moments, request: Request) -> Eigenpairs:

@@ -34,6 +34,7 @@ class Eigenpairs:
     rounding: Array = None  # (side,), the size of one rounding in each diagonal entry
     terms: float = math.inf  # the most roundings that an entry can have had
     total_eps: float = FLOAT64.eps  # of the type in which the total was added up
+    from_half: bool = False  # whether tensor cores multiplied input that came in half precision
 
     # What a measuring pass leaves.
     polished: int = 0  # how many of the last pairs it solved again

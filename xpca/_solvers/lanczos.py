@@ -50,7 +50,7 @@ def lanczos(
             # Only the newest block leaves the basis, so this is each pair's whole residual.
             newest = rotation[-width:]
             residuals = abs(((remainder @ newest) * newest).sum(axis=0)) ** 0.5
-            errors, converged = _judge(values, residuals, k, width, request, backend)
+            errors, converged = judge(values, residuals, k, width, request, backend)
 
             if converged and _may_hide_copies(values, residuals, k, width, request):
                 wider = pace._replace(width=k, product=pace.product * k / width)
@@ -100,7 +100,7 @@ def bordered(matrix: Array, columns: Array) -> Array:
     return grown
 
 
-def _judge(
+def judge(
     values: Array, residuals: Array, k: int, width: int, request: Request, backend: Backend
 ) -> tuple[Array, bool]:
     """How far each value may be from its eigenvalue, and whether the first k have converged."""

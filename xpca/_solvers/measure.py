@@ -51,6 +51,9 @@ def measure(
     room, discarded = room_for(pairs.values, aim[:k])[: doubts.start], pairs.discarded(k)
     smallest = min(pairs.values[k - 1], discarded.squares if doubts.discarded else HOST.xp.inf)
     data = precise_enough(rows, pairs, smallest)
+    # Tensor cores may test values, but never supply them.
+    if pairs.from_half and doubts.start == m and data.dtype == rows.dtype:
+        data = replace(data, on_tensor_cores=True)
 
     with rows.between_passes() if m - doubts.start <= HOST_SIDE else nullcontext():
         probes = probes_for(pairs, room) if doubts.start else probes_beyond(pairs.vectors)
@@ -58,7 +61,8 @@ def measure(
         sums = _one_pass(data, pairs, probes, doubts)
         probes, eps = backend.cast(probes, backend.double), backend.eps(data.dtype)
         if doubts.earlier:
-            pairs = _with_trusted_errors(pairs, room, probes, sums.back)
+            unseen = _truncation(pairs) if data.on_tensor_cores else 0.0
+            pairs = _with_trusted_errors(pairs, room, probes, sums.back, unseen)
         if doubts.start == m:
             return pairs, aim
         pairs = polish(pairs, k, room, probes, sums.scatter, sums.scores, eps)
@@ -127,7 +131,19 @@ def _added(a: _Sums, b: _Sums) -> Any:
     return _Sums(*map(add, a, b))
 
 
-def _with_trusted_errors(pairs: Eigenpairs, room: Array, probes: Array, back: Array) -> Eigenpairs:
+def _truncation(pairs: Eigenpairs) -> Array:
+    """What a pass on tensor cores cannot see of each value's error.
+
+    They cut their sums towards zero, so a product and a pass may agree and both be low. Each of the
+    pass's two products is taken to lose the share that was measured on the diagonal.
+    """
+    squares, rounding = pairs.column_sizes
+    return 2 * rounding / squares * abs(pairs.values)
+
+
+def _with_trusted_errors(
+    pairs: Eigenpairs, room: Array, probes: Array, back: Array, unseen: Array
+) -> Eigenpairs:
     """For the leading pairs, from how far `Z.T @ Z @ probes` is from what the solver claims."""
     host, xp, start = HOST.xp, pairs.scaling.backend.xp, len(room)
     values, vectors = pairs.values[:start], pairs.vectors[:, :start]
@@ -143,6 +159,6 @@ def _with_trusted_errors(pairs: Eigenpairs, room: Array, probes: Array, back: Ar
     residuals = SAFETY * row_norms(miss) * room**0.5
     # Values that lie too close to be told apart share their residuals.
     reach = closeness(values[:start], values, room[:start])
-    measured = host.sqrt((reach * reach) @ residuals**2) + pairs.solver_errors[:start]
+    measured = host.sqrt((reach * reach) @ residuals**2) + pairs.solver_errors[:start] + unseen
     measured = host.concat([measured, pairs.errors[start:]])
     return replace(pairs, errors=host.fmin(pairs.errors, measured))

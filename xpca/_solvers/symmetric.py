@@ -4,30 +4,76 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 
-from .._backends import Array
+from .._backends import Array, move, to_host
 from .._data.moments import Scaling
+from . import subspace
 from .contract import FLOAT32, FLOAT64
 from .costs import DOUBLE, SINGLE, Estimate, Machine, Problem, machine_for
 from .eigenpairs import Eigenpairs
 from .forecast import Pace
-from .lanczos import SMALL_SIDE, Operator, lanczos, whole_eigh
-from .request import Request
+from .lanczos import SMALL_SIDE, Operator, judge, lanczos, whole_eigh
+from .linalg import eigh, orthonormalize
+from .request import SPARE, Request
 
 WIDTHS = (8, 16, 32, 64, 128)  # of a block: small ones need fewer products, large ones fewer steps
 COPIES = (4, 7)  # of the matrix at the peak: with Lanczos, and with LAPACK's workspace
 LANCZOS_SHARE = 1 / 8  # of the side: more pairs than that are likely to come from LAPACK
+USUAL_ROUNDS = 4  # of subspace iteration
 
 
 def leading_pairs(matrix: Array, scaling: Scaling, request: Request) -> Eigenpairs:
-    """By Lanczos while that promises to be quicker, and otherwise by eigh."""
-    backend, side = scaling.backend, matrix.shape[0]
+    """By iteration while that promises to be quicker, and otherwise by eigh."""
+    backend, side, k = scaling.backend, matrix.shape[0], request.k
     machine, rtol, pairs = machine_for(backend), request.contract.rtol, None
-    if pace := _pace(machine, side, request.k_of(side), rtol):
+    pace, seconds = _pace(machine, side, request.k_of(side), rtol), machine.eigh_seconds(side)
+    # Steps are cheap here, so go on until the residual alone proves the contract.
+    tight = request._replace(tol=rtol)
+    # Lanczos needs fewer products than the filter, but waits for a GPU after each of them.
+    if k and backend.gpu and backend.has_float64:
+        pairs = _filtered(matrix, scaling, tight, k, pace.worth(k, rtol**2) if pace else seconds)
+    if pace and not pairs:
         operator = Operator(lambda vectors: matrix @ vectors, side, backend, matrix.dtype)
-        # Steps are cheap here, so go on until the residual alone proves the contract.
-        tight = request._replace(tol=rtol)
-        pairs = lanczos(operator, scaling, tight, pace, machine.eigh_seconds(side))
+        pairs = lanczos(operator, scaling, tight, pace, seconds)
     return replace(pairs or whole_eigh(matrix, scaling, request), matrix=matrix)
+
+
+def _filtered(
+    matrix: Array, scaling: Scaling, request: Request, k: int, seconds: float
+) -> Eigenpairs | None:
+    """By subspace iteration; None if that would take longer than so many `seconds`."""
+    backend, xp, side = scaling.backend, scaling.backend.xp, matrix.shape[0]
+    machine, width = machine_for(backend), subspace.width_for(k, SPARE)
+    product, solving = _product_seconds(machine, side, width), machine.eigh_seconds(width)
+    if USUAL_ROUNDS * (machine.step + solving) > seconds:
+        return None
+
+    def allowed(squares: Array) -> Array:
+        return request.contract.rtol * squares
+
+    # A batch of one can have its small matrices factored on the host.
+    def orthonormal_rows(block: Array) -> Array:
+        return orthonormalize(block[0, ...].T, backend).vectors.T[None, ...]
+
+    def small_eigh(small: Array) -> tuple[Array, Array]:
+        values, columns = eigh(small[0, ...], backend)
+        return move(values, backend)[None, ...], move(columns.T, backend)[None, ...]
+
+    start = backend.asarray(request.generator().random((width, side)) - 0.5)
+    budget = subspace.Budget(seconds / product, 1 + (machine.step + solving) / product)
+    ritz = subspace.iterate(
+        lambda block: block @ matrix[None, ...],
+        start,
+        k,
+        allowed,
+        budget,
+        orthonormal_rows,
+        small_eigh,
+    )
+    values, residuals = to_host(xp.concat([ritz.squares, ritz.residuals]))[..., 0]
+    errors, converged = judge(values, residuals, k, SPARE, request, backend)
+    kept = k + SPARE
+    pairs = Eigenpairs.rough(scaling, values[:kept], ritz.axes[0, :kept, :].T, errors[:kept])
+    return pairs if converged else None
 
 
 def estimates(problem: Problem, side: int) -> Iterator[Estimate]:
@@ -47,14 +93,16 @@ def memory(side: int, d: int, k: int | None) -> float:
     return DOUBLE * (COPIES[(k or 1) > LANCZOS_SHARE * side] * side**2 + (k or 1) * d)
 
 
+def _product_seconds(machine: Machine, side: int, width: int) -> float:
+    return 2 * side**2 / machine.stream + 2 * side**2 * width / machine.rate(DOUBLE)
+
+
 @lru_cache
 def _pace(machine: Machine, side: int, k: int | None, rtol: float) -> Pace | None:
     """With the best width of block; None if Lanczos is not worth a try."""
 
     def pace(width: int) -> Pace:
-        reading, multiplying = 2 * side**2 / machine.stream, 2 * side**2 * width
-        product = reading + multiplying / machine.rate(DOUBLE)
-        return Pace(machine, side, width, product, checks_each=False)
+        return Pace(machine, side, width, _product_seconds(machine, side, width), checks_each=False)
 
     # Trying costs only two steps here, so a fraction is taken to need few values.
     seconds, best = min((option.worth(k or 1, rtol**2), option) for option in map(pace, WIDTHS))

@@ -3,9 +3,8 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from .._backends import is_instance
+from .._data.batches import spelled_out
 from .._data.dask import is_dask
 
 
@@ -17,7 +16,7 @@ def as_table(X: Any) -> Any:
             "columns in the model's order."
         )
     if not hasattr(X, "shape"):
-        X = np.asarray(X)
+        X = spelled_out(X, "X")
     elif is_dask(X) and math.isnan(math.prod(X.shape)):
         X = X.copy().compute_chunk_sizes()
     elif is_instance(X, "torch", "Tensor"):

@@ -109,8 +109,10 @@ def to_module(model: Fitted, whiten: bool) -> PCAModule:
 
 
 def _as_tensor(x: Array) -> Array:
-    """A tensor on the device of `x`."""
+    """A tensor on the device of `x`, or on the CPU if this build of PyTorch has no other."""
     if isinstance(x, torch.Tensor):
         return x
+    if not (backend_of(x).gpu and torch.cuda.is_available()):
+        return torch.empty(0, device="cpu")
     with backend_of(x).exact():  # CuPy exports only from the array's own device
-        return torch.from_dlpack(x) if backend_of(x).gpu else torch.empty(0, device="cpu")
+        return torch.from_dlpack(x)

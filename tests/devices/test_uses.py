@@ -1,0 +1,83 @@
+"""One of each use of a GPU besides the dense fit: plots, sparse input, gradients, JAX and NCCL."""
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose
+
+from xpca import PCA, IncrementalPCA, plot, stats
+
+from ..backends import assert_beside, to_numpy
+from ..containers.sparse_formats import sparse_on
+from ..reference import assert_contract, decaying, prepared
+
+on_a_gpu = pytest.mark.places(where=lambda place: place.is_gpu)
+on_cuda = pytest.mark.places(where=lambda place: place.name.endswith("cuda"))
+
+
+@on_a_gpu
+@pytest.mark.parametrize("draw", [plot.scores, plot.biplot, plot.outliers])
+def test_a_plot_has_the_points_of_the_same_data_on_the_host(place, draw, iris):
+    def points(X):
+        ax = draw(PCA(2).fit(X), X, ax=Figure().subplots())
+        return np.concat([dots.get_offsets() for dots in ax.collections])
+
+    assert len(points(iris)) >= len(iris)
+    assert_allclose(points(place(iris)), points(iris), atol=1e-8)
+
+
+@on_a_gpu
+def test_statistics_stay_on_the_device(place, iris):
+    found = stats.samples(PCA(2).fit(place(iris)), place(iris))
+    assert_beside(found.q, place(iris))
+    assert_allclose(to_numpy(found.q), stats.samples(PCA(2).fit(iris), iris).q, atol=1e-10)
+
+
+@pytest.mark.places(where=lambda place: place.is_gpu and place.name != "pretend-cuda")
+def test_sparse_input(place, solver, rng):
+    X = rng.poisson(0.2, (400, 150)).astype("float32")
+    pca = PCA(3, svd_solver=solver).fit(sparse_on(place, X))
+    assert_contract(pca, X)
+    assert_beside(pca.transform(sparse_on(place, X)), place(X))
+
+
+@on_cuda
+def test_the_gradient_of_the_largest_variance(place, rng):
+    X = decaying(rng, 300, 20)
+    tensor = place(X).requires_grad_()
+    PCA(3).fit(tensor).explained_variance_[0].backward()
+    left, values, right = np.linalg.svd(prepared(X), full_matrices=False)
+    expected = 2 * values[0] / (len(X) - 1) * np.outer(left[:, 0], right[0])
+    assert_allclose(to_numpy(tensor.grad), expected, atol=1e-10)
+
+
+@pytest.mark.views
+@pytest.mark.places(where=lambda place: place.name == "jax")
+def test_jax_on_its_default_device(place, rng):
+    import jax
+
+    X = decaying(rng, 300, 20).astype("float32")
+    pca = PCA(3).fit(place(X))
+    assert_contract(pca, X)
+    assert_beside(pca.components_, place(X))
+    expected = prepared(X) @ to_numpy(pca.components_).T
+    assert_allclose(to_numpy(jax.jit(pca.transform)(place(X))), expected, atol=1e-5)
+
+
+@on_a_gpu
+def test_all_reduce_with_one_rank(place, rng, tmp_path, monkeypatch):
+    """Under NCCL on a card. A stand-in has gloo answer to that name."""
+    for variable in "NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME":
+        monkeypatch.setenv(variable, "lo")
+    if place.is_pretend and torch.cuda.is_available():
+        monkeypatch.setattr(dist, "get_backend", lambda group: "nccl")
+    X, store = decaying(rng, 300, 20, mean=100).astype("float32"), f"file://{tmp_path}/store"
+    dist.init_process_group("gloo" if place.is_pretend else "nccl", store, world_size=1, rank=0)
+    try:
+        pca = IncrementalPCA(3).partial_fit(place(X)).all_reduce()
+    finally:
+        dist.destroy_process_group()
+    assert_beside(pca.components_, place(X))
+    assert_contract(pca, X)

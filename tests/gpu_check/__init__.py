@@ -1,0 +1,1 @@
+"""Check xpca on a GPU within one deadline, and write each result down as it comes."""

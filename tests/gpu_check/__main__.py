@@ -1,0 +1,100 @@
+"""Check xpca on a GPU, in order of value: smoke fits, speed, the tests, and the other peers."""
+
+import argparse
+import os
+import resource
+import signal
+import sys
+import tempfile
+import time
+from importlib.util import find_spec
+from pathlib import Path
+
+from .runner import Report, Step, run_all
+
+# The keys of `benchmarks.workloads.GPU`, the most telling first. That module needs PyTorch.
+WORKLOADS = "embeddings embeddings-half activations wide skinny stream-half small"
+PLACES = {"cuda": "cuda,cupy,jax", "cpu": "pretend-cuda,pretend-cupy,jax"}
+# Shares of the whole time. Most steps take far less, and the tests get what they leave.
+SMOKE, WORKLOAD, PEERS = 0.1, 0.1, 0.15
+MOST_WORKERS = 8  # each holds a CUDA context, of about half a gigabyte
+REHEARSED = ["tests/devices/test_uses.py", "tests/containers/test_out_of_core.py"]
+NOT_ON_A_GPU_IMAGE = """anndata array_api_strict chardet dask distributed faiss h5py hypothesis
+    openpyxl polars pyarrow safetensors transformers xarray zarr"""
+VARIABLES = {
+    "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    "SCIPY_ARRAY_API": "1",
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # or JAX takes most of the card from the others
+}
+
+
+def steps(device, workloads):
+    places = PLACES[device]
+
+    def step(title, share, *arguments, **options):
+        return Step(title, ["-m", "tests.gpu_check.steps", device, *arguments], share, **options)
+
+    yield from (step(f"Smoke fit, {name}", SMOKE, "smoke", name) for name in places.split(","))
+    yield from (step(f"Speed, {name}", WORKLOAD, "speed", name) for name in workloads)
+    yield Step("Tests", pytest_arguments(device), 1, reserve=PEERS)
+    for name in workloads:
+        yield step(f"Other peers, {name}", WORKLOAD, "peers", name, needed=False)
+
+
+def pytest_arguments(device):
+    arguments = ["-m", "pytest", "-q", "-p", "tests.gpu_check.plugin", "-p", "no:cacheprovider"]
+    arguments += [
+        "--continue-on-collection-errors",
+        "--tb=short",
+        "-rs",
+        "--places",
+        PLACES[device],
+    ]
+    if find_spec("xdist"):
+        arguments += ["-p", "xdist.plugin", "-n", str(min(MOST_WORKERS, os.cpu_count() or 1))]
+    return arguments + (REHEARSED if device == "cpu" else ["tests"])
+
+
+def hiding(packages, folder, env):
+    """An environment in which no process can import them."""
+    code = f"import sys\nsys.modules.update(dict.fromkeys({packages}))\n"
+    Path(folder, "sitecustomize.py").write_text(code, encoding="utf-8")
+    return env | {"PYTHONPATH": os.pathsep.join(filter(None, [folder, env.get("PYTHONPATH")]))}
+
+
+def parse():
+    parser = argparse.ArgumentParser("python -m tests.gpu_check", description=__doc__)
+    add = parser.add_argument
+    add("--device", default="cuda", choices=PLACES, help="cpu rehearses on the stand-ins")
+    add("--output", default="gpu-report.md", type=Path, help="the report, which is added to")
+    add("--deadline", default=540, type=float, metavar="SECONDS", help="for the whole check")
+    add("--workloads", nargs="*", choices=WORKLOADS.split(), default=WORKLOADS.split())
+    args = parser.parse_args()
+    if not 0 < args.deadline < float("inf"):
+        parser.error("--deadline must be a positive number of seconds")
+    return args
+
+
+def main():
+    args = parse()
+    for number in signal.SIGTERM, signal.SIGHUP:  # exit in order, so that the step is stopped too
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a late step is aborted, and may be huge
+
+    title = "a GPU" if args.device == "cuda" else "the stand-ins, whose times mean nothing"
+    try:
+        report = Report(args.output)
+        report.write(f"\n# xpca on {title}, {time.strftime('%Y-%m-%d %H:%M')}\n")
+    except OSError as error:
+        sys.exit(f"Cannot write the report to {args.output}: {error.strerror}.")
+    env = os.environ | VARIABLES | {"XPCA_ONLY": PLACES[args.device], "XPCA_REQUIRE": ""}
+    with tempfile.TemporaryDirectory() as folder:
+        if args.device == "cpu":
+            env = hiding(NOT_ON_A_GPU_IMAGE.split(), folder, env)
+        passed = run_all(steps(args.device, args.workloads), args.deadline, report, env)
+    print(f"\nWritten to {args.output}.")
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
