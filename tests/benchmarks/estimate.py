@@ -15,7 +15,9 @@ from . import report
 from .peers import plain_scatter
 
 HEADER = ["Workload", "Estimate", "Against plain torch", "Launches", "Waits", "Most ms in"]
-ELEMENTS = 2**26  # that really run, at least; the bill is then extended to the full size
+# The most that really runs, before the bill is extended to the full size. Much less than a block
+# would be multiplied in other panels, and would round otherwise, than the full size is.
+ELEMENTS, PRODUCTS = 2**29, 2**39
 
 
 def lines(workloads):
@@ -33,7 +35,8 @@ def lines(workloads):
 def xpca_seconds(w):
     """The same data once and twice over takes the same steps, so the difference is what grows."""
     long, axis = max(w.n, w.d), int(w.n < w.d)
-    length = min(long, max(ELEMENTS // min(w.n, w.d), 2 * min(w.n, w.d)))
+    short = min(w.n, w.d)
+    length = min(long, max(2 * short, min(ELEMENTS // short, PRODUCTS // short**2)))
     X = replace(w, **{"d" if axis else "n": length}).make()
     bills = [bill_for(torch.cat([X] * n, axis), w) for n in (1, 2)[: 1 + (length < long)]]
     first, growth = bills[0], bills[-1].busy - bills[0].busy

@@ -17,7 +17,6 @@ SAMPLE_ROWS = 64  # enough to place a mean to an eighth of a deviation
 FEWEST_SAMPLE_ROWS = 32  # where rows are very long; fewer would not tell a small mean from a large
 WORTH_WAITING = 0.25  # of a block: with less, centring it is quicker than asking whether to
 MEAN_DEVIATION = 0.8  # of a standard deviation, for a Gaussian. It cannot overflow, as that can
-HALF_ROUNDINGS = 6  # times 1 / sqrt(n): what is left, once values rounded at random are added up
 THREAD_ROWS = 32  # times d: the rows that repay a thread its own d x d sums
 PRODUCT_ROWS = 4  # times d: the rows in a block that outweigh adding its d x d product
 MOST_PRODUCT_ROWS = 8192  # past which a copied block would take more memory than it saves time
@@ -60,7 +59,8 @@ def unchecked_scan(
 
     def one_part(part: Rows) -> Moments:
         sums = _sums(part, dtype, _provisional_mean(part, dtype, may_wait), unit, products)
-        return sums.moments(_rounding(part, dtype) * diagonal(sums.products) + sums.lost, unit)
+        eps = part.backend.eps(adding_type(part, dtype))
+        return sums.moments(eps * diagonal(sums.products) + sums.lost, unit)
 
     thread_rows = THREAD_ROWS * rows.shape[1] if products else 1
     return rows.reduce(one_part, partial(reduce, Moments.merge), thread_rows)
@@ -74,7 +74,7 @@ class Sums(NamedTuple):
     shift: Array  # (d,), or None for zeros
     sums: Array  # (d,)
     products: Array  # (d, d), or (d,) for the diagonal alone
-    lost: Array = 0.0  # (d,), what tensor cores took from that diagonal, before it was put right
+    lost: Array = 0.0  # (d,), how far half precision moved that diagonal, before it was put right
 
     @classmethod
     def of(cls, rows: Rows, dtype: DType, shift: Array) -> "Sums":
@@ -217,11 +217,3 @@ def _weighted(block: Block, roots: Array, where: slice) -> Block:
 def adding_type(rows: Rows, dtype: DType) -> DType:
     """Tensor cores multiply in half precision, but add in float32."""
     return rows.backend.float_type(single=dtype != rows.backend.double)
-
-
-def _rounding(part: Rows, dtype: DType) -> float:
-    """Of a product, relative to its diagonal. Input in half precision multiplies exactly."""
-    eps, adding = part.backend.eps, adding_type(part, dtype)
-    if dtype in (adding, part.array.dtype):
-        return eps(adding)
-    return eps(adding) + eps(dtype) * min(1, HALF_ROUNDINGS / part.shape[0] ** 0.5)

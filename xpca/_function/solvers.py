@@ -56,7 +56,8 @@ def checked(Z: Array, options: Options) -> Spectrum:
         budget = subspace.Budget(GPU_BUDGET if backend.gpu else CPU_BUDGET * short // width)
         ritz = subspace.iterate(_product_with(Z, width), start, k, allowed, budget)
         total = xp.sum(xp.real(xp.vecdot(Z, Z)), axis=-1)
-        return Spectrum(ritz.squares[:, :k, 0], ritz.axes[:, :k, :], total), ritz.converged[:, 0, 0]
+        squares, converged = map(backend.asarray, (ritz.squares[:, :k], ritz.converged[:, 0]))
+        return Spectrum(squares, ritz.axes[:, :k, :], total), converged
 
     def multiply(Z: Array) -> tuple[Spectrum, Array]:
         found = _by_product(Z, k)

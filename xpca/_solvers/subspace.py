@@ -1,8 +1,8 @@
 """The leading eigenpairs of a batch of operators, by Chebyshev-filtered subspace iteration.
 
-It is nearly all products, and decides once in a round, so it suits a GPU. Each item keeps its own
-polynomial and stops in its own round, so its result does not depend on the rest of the batch.
-Vectors are rows, and a block of them is (items, width, side).
+It is nearly all products, and reads a few numbers once in a round, so it suits a GPU. Each item
+keeps its own polynomial and stops in its own round, so its result does not depend on the rest of
+the batch. Vectors are rows, and a block of them is (items, width, side).
 """
 
 import math
@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .. import steps
-from .._backends import Array, backend_of, tracing
+from .._backends import HOST, Array, backend_of, to_host, tracing
 from .contract import FLOAT64
 
 SPARE_SHARE = 0.25  # of k: extra vectors, which widen the gap that sets the rate of convergence
@@ -28,10 +28,12 @@ BlockMap = Callable[[Array], Array]
 
 
 class Ritz(NamedTuple):
-    squares: Array  # (items, width, 1), descending
+    """All but the axes are on the host."""
+
+    squares: Array  # (items, width), descending
+    residuals: Array  # (items, width); each bounds the error of its square
+    converged: Array  # (items, 1)
     axes: Array  # (items, width, side)
-    residuals: Array  # (items, width, 1); each bounds the error of its square
-    converged: Array  # (items, 1, 1)
 
 
 class Budget(NamedTuple):
@@ -62,35 +64,33 @@ def iterate(
     eigh: Callable[[Array], tuple[Array, Array]] = steps._descending_eigh,
 ) -> Ritz:
     """From a random (width, side) `start`, until k residuals are within what is `allowed`."""
-    xp, image = tracing.namespace(start), multiply(start)
+    host, xp, image = HOST.xp, tracing.namespace(start), multiply(start)
     # A trace of the start keeps the block independent where an item's rank is below its width.
     size = xp.max(xp.abs(image), axis=(-2, -1), keepdims=True)
     block = image / xp.where(size > 0, size, 1.0) + start / STRETCH
 
-    kept: tuple[Array, ...] = ()
-    done = xp.zeros_like(size, dtype=xp.bool)
-    spent = xp.zeros_like(size)
+    kept, done, spent = None, host.zeros((block.shape[0], 1), bool), 0
     while True:
         # Rayleigh-Ritz: the best squares and axes in the block's span.
         block = orthonormalize(block)
         image = multiply(block)
         squares, turn = eigh(steps.project(image, block))
-        squares, axes, image = squares[..., None], turn @ block, turn @ image
+        axes, image = turn @ block, turn @ image
+        residuals = _lengths(image - squares[..., None] * axes)[..., 0]
+        squares, residuals, skew = to_host(xp.stack([squares, residuals, _skew(axes, k)]))
 
-        residuals, limits = _lengths(image - squares * axes), allowed(squares[:, :k, :])
-        converged = xp.all(residuals[:, :k, :] <= limits, axis=-2, keepdims=True)
-        converged = converged & _are_orthonormal(axes[:, :k, :])
-        fresh = Ritz(squares, axes, residuals, converged)
-        kept = tuple(xp.where(done, *pair) for pair in zip(kept or fresh, fresh, strict=True))
+        limits = allowed(squares[:, :k])
+        good = (residuals[:, :k] <= limits) & (skew[:, :k] <= ORTHONORMAL)
+        fresh = Ritz(squares, residuals, good.all(axis=1, keepdims=True), axes)
+        kept = _either(done, kept, fresh) if kept and done.any() else fresh
 
-        edge, degrees, needed = _plan(squares, residuals[:, :k, :], limits)
+        edge, degrees, needed = _plan(squares, residuals[:, :k], limits)
         # The first estimates of the spectrum are too rough to give up on.
-        remaining = xp.where(spent > 0, needed * (1 + budget.round / degrees), 0.0)
-        done = done | converged | (spent + remaining > budget.total)
-        degrees = xp.where(done, 0.0, degrees)
-        if not (degree := int(xp.max(degrees))):  # the round's one decision on the host
-            return Ritz(*kept)
-        block = _filter(axes, image, multiply, edge, degrees, degree)
+        remaining = host.where(spent > 0, needed * (1 + budget.round / degrees), 0.0)
+        done = done | fresh.converged | (spent + remaining > budget.total)
+        if done.all():
+            return kept
+        block = _filter(axes, image, multiply, edge, host.where(done, 1, degrees))
         spent = spent + degrees + budget.round
 
 
@@ -101,34 +101,46 @@ def width_for(k: int, spare: int) -> int:
 
 def _plan(squares: Array, residuals: Array, limits: Array) -> tuple[Array, Array, Array]:
     """The end of the interval to damp, the degree for this round, and the degree to converge."""
-    xp, k = tracing.namespace(squares), residuals.shape[-2]
-    top = xp.where(squares[:, :1, :] > 0, squares[:, :1, :], 1.0)
-    edge = xp.maximum(squares[:, -1:, :], top / STRETCH)
+    host, top = HOST.xp, HOST.xp.where(squares[:, :1] > 0, squares[:, :1], 1.0)
+    edge = host.maximum(squares[:, -1:], top / STRETCH)
+    wanted = host.maximum(squares[:, : residuals.shape[1]], edge)
     # Each degree multiplies a direction by about exp(rate), against those below the edge.
-    rates = xp.acosh(2 * xp.maximum(squares[:, :k, :], edge) / edge - 1) + LEAST_RATE
-    misses = xp.where(limits > 0, AIM * residuals / limits, math.inf)
-    needed = xp.max(xp.log(misses) / rates, axis=-2, keepdims=True)
-    degrees = xp.minimum(xp.ceil(needed), xp.floor(math.log(STRETCH) / rates[:, :1, :]))
-    return edge, xp.where(degrees > DEGREE, DEGREE, xp.where(degrees > 1, degrees, 1.0)), needed
+    rates = host.acosh(2 * wanted / edge - 1) + LEAST_RATE
+    misses = host.where(limits > 0, AIM * residuals / limits, math.inf)
+    needed = (host.log(misses) / rates).max(axis=1, keepdims=True)
+    # The other vectors hold no more of a direction than its own vector lacks of it.
+    traces = host.clip(residuals / wanted, FLOAT64.eps, 1.0)
+    safe = (host.log(STRETCH / traces) / rates).min(axis=1, keepdims=True)
+    degrees = host.fmin(host.ceil(needed), host.floor(safe))
+    return edge, host.fmin(host.fmax(degrees, 1), DEGREE), needed
 
 
-def _filter(
-    block: Array, image: Array, multiply: BlockMap, edge: Array, degrees: Array, degree: int
-) -> Array:
+def _filter(block: Array, image: Array, multiply: BlockMap, edge: Array, degrees: Array) -> Array:
     """The block times the Chebyshev polynomial of each item's degree that is small on [0, edge]."""
-    xp = tracing.namespace(block)
-    previous, current = block, image * (2 / edge) - block
-    for step in range(1, degree):
-        following = multiply(current) * (4 / edge) - 2 * current - previous
-        previous, current = current, xp.where(step < degrees, following, current)
+    backend = backend_of(block)
+    scale, ends = backend.xp.unstack(backend.asarray(HOST.xp.stack([4 / edge, degrees])[..., None]))
+    previous, current = block, image * (scale / 2) - block
+    for step in range(1, int(degrees.max())):
+        following = multiply(current) * scale - 2 * current - previous
+        if step >= degrees.min():
+            following = backend.xp.where(step < ends, following, current)
+        previous, current = current, following
     return current
 
 
-def _are_orthonormal(axes: Array) -> Array:
+def _either(done: Array, earlier: Ritz, fresh: Ritz) -> Ritz:
+    """The `earlier` result for the items that were `done`."""
+    backend = backend_of(fresh.axes)
+    figures = (HOST.xp.where(done, *pair) for pair in zip(earlier[:-1], fresh[:-1], strict=True))
+    axes = backend.xp.where(backend.asarray(done[..., None]), earlier.axes, fresh.axes)
+    return Ritz._make([*figures, axes])
+
+
+def _skew(axes: Array, k: int) -> Array:
+    """How far each axis is from being orthonormal with the first k."""
     xp = tracing.namespace(axes)
-    identity = xp.eye(axes.shape[-2], dtype=axes.dtype, device=backend_of(axes).device)
-    errors = xp.abs(steps.project(axes, axes) - identity)
-    return xp.all(errors <= ORTHONORMAL, axis=(-2, -1), keepdims=True)
+    identity = xp.eye(axes.shape[-2], k, dtype=axes.dtype, device=backend_of(axes).device)
+    return xp.max(xp.abs(steps.project(axes, axes[:, :k, :]) - identity), axis=-1)
 
 
 def _lengths(rows: Array) -> Array:

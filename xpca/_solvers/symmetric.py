@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 
-from .._backends import Array, move, to_host
+from .._backends import Array, move
 from .._data.moments import Scaling
 from . import subspace
 from .contract import FLOAT32, FLOAT64
@@ -41,7 +41,7 @@ def _filtered(
     matrix: Array, scaling: Scaling, request: Request, k: int, seconds: float
 ) -> Eigenpairs | None:
     """By subspace iteration; None if that would take longer than so many `seconds`."""
-    backend, xp, side = scaling.backend, scaling.backend.xp, matrix.shape[0]
+    backend, side = scaling.backend, matrix.shape[0]
     machine, width = machine_for(backend), subspace.width_for(k, SPARE)
     product, solving = _product_seconds(machine, side, width), machine.eigh_seconds(width)
     if USUAL_ROUNDS * (machine.step + solving) > seconds:
@@ -69,7 +69,7 @@ def _filtered(
         orthonormal_rows,
         small_eigh,
     )
-    values, residuals = to_host(xp.concat([ritz.squares, ritz.residuals]))[..., 0]
+    values, residuals = ritz.squares[0], ritz.residuals[0]
     errors, converged = judge(values, residuals, k, SPARE, request, backend)
     kept = k + SPARE
     pairs = Eigenpairs.rough(scaling, values[:kept], ritz.axes[0, :kept, :].T, errors[:kept])
