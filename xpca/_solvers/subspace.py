@@ -77,17 +77,19 @@ def iterate(
         squares, turn = eigh(steps.project(image, block))
         axes, image = turn @ block, turn @ image
         residuals = _lengths(image - squares[..., None] * axes)[..., 0]
-        squares, residuals, skew = to_host(xp.stack([squares, residuals, _skew(axes, k)]))
+        squares, residuals = to_host(xp.stack([squares, residuals]))
 
         limits = allowed(squares[:, :k])
-        good = (residuals[:, :k] <= limits) & (skew[:, :k] <= ORTHONORMAL)
-        fresh = Ritz(squares, residuals, good.all(axis=1, keepdims=True), axes)
+        converged = (residuals[:, :k] <= limits).all(axis=1, keepdims=True)
+        if converged.any():
+            converged &= _are_orthonormal(axes[:, :k, :])
+        fresh = Ritz(squares, residuals, converged, axes)
         kept = _either(done, kept, fresh) if kept and done.any() else fresh
 
         edge, degrees, needed = _plan(squares, residuals[:, :k], limits)
         # The first estimates of the spectrum are too rough to give up on.
         remaining = host.where(spent > 0, needed * (1 + budget.round / degrees), 0.0)
-        done = done | fresh.converged | (spent + remaining > budget.total)
+        done = done | converged | (spent + remaining > budget.total)
         if done.all():
             return kept
         block = _filter(axes, image, multiply, edge, host.where(done, 1, degrees))
@@ -136,11 +138,11 @@ def _either(done: Array, earlier: Ritz, fresh: Ritz) -> Ritz:
     return Ritz._make([*figures, axes])
 
 
-def _skew(axes: Array, k: int) -> Array:
-    """How far each axis is from being orthonormal with the first k."""
+def _are_orthonormal(axes: Array) -> Array:
     xp = tracing.namespace(axes)
-    identity = xp.eye(axes.shape[-2], k, dtype=axes.dtype, device=backend_of(axes).device)
-    return xp.max(xp.abs(steps.project(axes, axes[:, :k, :]) - identity), axis=-1)
+    identity = xp.eye(axes.shape[-2], dtype=axes.dtype, device=backend_of(axes).device)
+    errors = xp.abs(steps.project(axes, axes) - identity)
+    return to_host(xp.max(errors, axis=(-2, -1)))[:, None] <= ORTHONORMAL
 
 
 def _lengths(rows: Array) -> Array:

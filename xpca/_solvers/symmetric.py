@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 
-from .._backends import Array, move
+from .. import steps
+from .._backends import Array, backend_of, move
 from .._data.moments import Scaling
 from . import subspace
 from .contract import FLOAT32, FLOAT64
@@ -12,7 +13,7 @@ from .costs import DOUBLE, SINGLE, Estimate, Machine, Problem, machine_for
 from .eigenpairs import Eigenpairs
 from .forecast import Pace
 from .lanczos import SMALL_SIDE, Operator, judge, lanczos, whole_eigh
-from .linalg import eigh, orthonormalize
+from .linalg import orthonormalize, where_to_factor
 from .request import SPARE, Request
 
 WIDTHS = (8, 16, 32, 64, 128)  # of a block: small ones need fewer products, large ones fewer steps
@@ -55,8 +56,9 @@ def _filtered(
         return orthonormalize(block[0, ...].T, backend).vectors.T[None, ...]
 
     def small_eigh(small: Array) -> tuple[Array, Array]:
-        values, columns = eigh(small[0, ...], backend)
-        return move(values, backend)[None, ...], move(columns.T, backend)[None, ...]
+        values, rows = steps._descending_eigh(where_to_factor(small[0, ...], backend))
+        both = move(backend_of(rows).xp.concat([values[None, :], rows]), backend)  # in one wait
+        return both[:1, :], both[None, 1:, :]
 
     start = backend.asarray(request.generator().random((width, side)) - 0.5)
     budget = subspace.Budget(seconds / product, 1 + (machine.step + solving) / product)
