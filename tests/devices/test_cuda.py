@@ -1,18 +1,21 @@
 """What makes the CUDA path fast and right, on the pretend card and on a real one."""
 
-from functools import cache
+import io
+from functools import cache, partialmethod
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 from xpca import PCA, IncrementalPCA
+from xpca._backends import backend_of
 
-from ..backends import PLACES, assert_beside, to_numpy
+from ..backends import PLACES, to_numpy
 from ..reference import assert_contract, decaying, massive, with_spectrum
 
 torch = pytest.importorskip("torch")
 pretend_cuda = pytest.importorskip("tests.pretend_cuda")
+CudaBackend = pytest.importorskip("xpca._backends.torch").CudaBackend
 
 on_cuda = pytest.mark.places(where=lambda place: place.name.endswith("cuda"))
 pretending = pytest.mark.skipif(not PLACES["pretend-cuda"].available, reason="a card is here")
@@ -69,13 +72,14 @@ def test_tensor_cores_meet_the_contract(
 
 
 @pretending
+@pytest.mark.parametrize("truncation", [30, 100])
 @pytest.mark.parametrize(
     ("precision", "stream"),
     [(torch.float32, False), (torch.bfloat16, False), (torch.bfloat16, True)],
 )
-def test_tensor_cores_that_round_a_hundred_times_worse_cost_only_time(precision, stream):
+def test_tensor_cores_that_round_far_worse_cost_only_time(precision, stream, truncation):
     X = torch.from_numpy(hard("gaussian")).to(precision)
-    with pretend_cuda.card(capability=CONSUMER, truncation=100) as bill:
+    with pretend_cuda.card(capability=CONSUMER, truncation=truncation) as bill:
         data = X.cuda()
         pca = IncrementalPCA(32).fit(data.split(ROWS // 2)) if stream else PCA(32).fit(data)
         assert bill.busy["half product"]
@@ -197,37 +201,65 @@ def test_no_route_gives_eigh_a_side_that_it_fails_on(pca, monkeypatch):
         pca.fit(noise(1, 1).expand(30_000, 30_000))
 
 
-@pytest.mark.places(where=lambda place: place.name == "cupy")
-@pytest.mark.parametrize("precision", ["float32", "float16", "bfloat16"])
-@pytest.mark.parametrize("with_torch", [True, False])
-def test_large_cupy_arrays(place, slow_float64, precision, with_torch, monkeypatch):
-    import cupy
+@on_cuda
+@pytest.mark.parametrize("read_first", [False, True])
+@pytest.mark.parametrize("rows", [50, ROWS])
+def test_a_pickled_stream_follows_its_arrays_to_the_cpu(place, rows, read_first):
+    X, file = hard("gaussian")[:rows, :512], io.BytesIO()
+    pca = IncrementalPCA(4).partial_fit(place(X)).partial_fit(place(X))
+    if read_first:
+        assert pca.components_.is_cuda
+    torch.save(pca, file)
+    assert b"cuda" not in file.getvalue() or not place.is_pretend  # whose tensors are the CPU's
 
-    monkeypatch.setattr("xpca._backends.cupy._torch_with_cuda", lambda: with_torch)
-    tensor = torch.from_numpy(hard("gaussian", 9000)).to("cuda", getattr(torch, precision))
-    X, values = cupy.from_dlpack(tensor), to_numpy(tensor.float())
-    with HalfProducts() as products:
-        fits = PCA(32).fit(X), IncrementalPCA(32).fit([X[:4400], X[4400:8900], X[8900:]])
-    assert products.seen == with_torch
-    for pca in fits:
-        assert_beside(pca.components_, X)
-        assert_beside(pca.transform(X), X)
-        assert_contract(pca, values)
-        assert_allclose(to_numpy(pca.transform(X)), pca.transform(values), atol=1e-3)
+    twin = torch.load(io.BytesIO(file.getvalue()), map_location="cpu", weights_only=False)
+    assert not twin.components_.is_cuda
+    twin.partial_fit(torch.from_numpy(X))
+    assert not twin.components_.is_cuda
+    assert_contract(twin, np.tile(X, (3, 1)))
 
 
-@pytest.mark.places(where=lambda place: place.name == "cupy")
-@pytest.mark.parametrize("rows", [5000, 20_000])
-def test_cupy_on_a_side_stream_with_tf32(place, rows, rng):
-    import cupy
+@pretending
+@pytest.mark.parametrize(("kind", "k"), [("gaussian", 64), ("massive", 20)])
+def test_a_few_components_of_a_large_matrix_need_no_eigh_on_the_card(kind, k):
+    X = hard(kind)
+    with pretend_cuda.card() as bill:
+        assert_contract(PCA(k, svd_solver="covariance_eigh").fit(torch.from_numpy(X).cuda()), X)
+    assert not bill.busy["_linalg_eigh"]
+    assert bill.waits < 80  # Lanczos would wait several times at each of its steps
 
-    X = decaying(rng, rows, 256, mean=0.1).astype("float32")
-    before, tf32 = cupy._core.get_compute_type(cupy.float32), 7
-    cupy._core.set_compute_type(cupy.float32, tf32)
-    try:
-        chosen = cupy._core.get_compute_type(cupy.float32)
-        with cupy.cuda.Stream(non_blocking=True):
-            assert_contract(PCA(8, svd_solver="krylov").fit(cupy.asarray(X)), X)
-        assert cupy._core.get_compute_type(cupy.float32) == chosen
-    finally:
-        cupy._core.set_compute_type(cupy.float32, before)
+
+@pretending
+def test_the_filter_gives_way_on_a_flat_spectrum(rng):
+    X = with_spectrum(rng, 1100, 1024, 1 - np.arange(1000) * 1e-6)
+    with pretend_cuda.card() as bill:
+        assert_contract(PCA(20, svd_solver="covariance_eigh").fit(torch.from_numpy(X).cuda()), X)
+    assert bill.busy["_linalg_eigh"]
+
+
+@pretending
+@pytest.mark.parametrize("precision", [torch.bfloat16, torch.float16])
+def test_half_precision_input_is_checked_with_no_float32_copy(precision, monkeypatch):
+    X, seen = torch.from_numpy(hard("gaussian")).to(precision), set()
+    multiply = partialmethod(
+        lambda self, block, thin, real: seen.add(block.dtype) or real(self, block, thin),
+        real=CudaBackend.multiply,
+    )
+    monkeypatch.setattr(CudaBackend, "multiply", multiply)
+    with pretend_cuda.card(capability=CONSUMER):
+        assert_contract(PCA(8).fit(X.cuda()), X.float().numpy())
+    assert seen == {precision}
+
+
+@on_cuda
+@pytest.mark.parametrize("precision", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("size", [1e-12, 1, 1e12])
+def test_a_thin_product_on_tensor_cores_keeps_float32s_digits(place, precision, size, rng):
+    block, thin = (
+        place(rng.standard_normal((3000, 200))).to(precision),
+        rng.standard_normal((200, 8)),
+    )
+    thin = (thin * size).astype("float32")
+    found = to_numpy(backend_of(block).multiply(block, place(thin)))
+    expected = to_numpy(block.double()) @ thin
+    assert abs(found - expected).max() < 3e-6 * abs(expected).max()

@@ -1,125 +1,133 @@
-"""What can be checked of CuPy with no device: its names, and its types."""
+"""What is particular to CuPy arrays, on the pretend CuPy and on a real card."""
 
-import ast
-import math
-from operator import attrgetter
-from types import SimpleNamespace
+from importlib import import_module
 
+import ml_dtypes
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
-from ..conftest import ROOT
+import xpca
+from xpca import PCA, IncrementalPCA
 
-cupy = pytest.importorskip("cupy")
+from ..backends import assert_beside, to_numpy
+from ..reference import assert_contract, decaying
+from .test_cuda import HalfProducts, hard, slow_float64  # noqa: F401 (a fixture)
 
-import array_api_compat.cupy  # noqa: E402
-import cupyx.scipy.sparse  # noqa: E402
-import ml_dtypes  # noqa: E402
-
-from xpca._backends import cupy as backend_module  # noqa: E402
-from xpca._data.sparse_formats import _CuPy  # noqa: E402
-from xpca._solvers.costs import DOUBLE, SINGLE, Problem, machine_for  # noqa: E402
-
-BACKEND = backend_module.backend_for(SimpleNamespace(device=None))
-OTHER_LIBRARIES = {
-    "torch",
-    "jax",
-    "tracing",
-    "_cli",
-}  # files and folders that use one library by name
-ONLY_FOR_TORCH = {"bfloat16"}  # the type for tensor cores, which CuPy's back end does not offer
-OF_INSTANCES = {"dtype.name", "dtype.name.startswith", "flags.c_contiguous"}  # not on the class
+pytestmark = pytest.mark.places(where=lambda place: place.module == "cupy")
+with_torch = pytest.mark.places(where=lambda place: not place.name.endswith("alone"))
+FITS = {
+    "PCA": lambda X, **options: PCA(2, **options).fit(X).explained_variance_ratio_,
+    "stream": lambda X, **options: IncrementalPCA(2, **options).fit(X).explained_variance_ratio_,
+    "function": lambda X, **options: xpca.pca(X, 2, **options).explained_variance_ratio,
+}
 
 
-def names_under(root, *paths):
-    """Each `name` in the files' expressions that end in `root.name`, other than the host's."""
-    nodes = (node for path in paths for node in ast.walk(ast.parse(path.read_text("utf-8"))))
-    chains = (ast.unparse(node) for node in nodes if isinstance(node, ast.Attribute))
-    ends = (f".{chain}".rpartition(f".{root}.") for chain in chains)
-    return {
-        name
-        for owner, found, name in ends
-        if found and not owner.endswith("HOST") and name.replace(".", "").isidentifier()
-    }
+@pytest.fixture
+def cupy(place):
+    return import_module("cupy")
 
 
-def missing(names, owner):
-    def exists(name):
-        try:
-            attrgetter(name)(owner)
-        except AttributeError:
-            return False
-        return True
-
-    return {name for name in names if not exists(name)}
+@pytest.fixture
+def pool(cupy):
+    yield cupy.get_default_memory_pool()
+    cupy.get_default_memory_pool().set_limit(size=0)
 
 
-def test_every_name_in_the_array_namespace_exists():
-    paths = [
-        path
-        for path in (ROOT / "xpca").rglob("*.py")
-        if not OTHER_LIBRARIES & {path.stem, path.parent.name}
-    ]
-    names = names_under("xp", *paths)
-    assert {"linalg.eigh", "concat"} <= names
-    assert missing(names, array_api_compat.cupy) == ONLY_FOR_TORCH
-    problem = Problem(10**6, 1000, 8, machine=machine_for(BACKEND))
-    assert problem.precisions(tensor_cores=True) == [SINGLE, DOUBLE]
+# CuPy's own ways, which the stand-in must share
 
 
 @pytest.mark.parametrize(
-    ("root", "owner"),
-    [
-        ("cupy", cupy),
-        ("cupyx", cupyx),
-        ("x", cupy.ndarray),
-        ("pool", cupy.cuda.MemoryPool),
-        ("device", cupy.cuda.Device),
-    ],
+    "mix",
+    [np.asarray, lambda x: x + np.ones(3), lambda x: np.ones(3) * x, lambda x: x @ np.ones(3)],
 )
-def test_every_name_in_the_back_end_exists(root, owner):
-    names = {
-        name
-        for name in names_under(root, ROOT / "xpca/_backends/cupy.py")
-        if name not in OF_INSTANCES
-    }
-    assert names
-    assert not missing(names, owner)
+def test_numpy_arrays_do_not_mix_with_it(place, mix):
+    with pytest.raises(TypeError):
+        mix(place([1.0, 2.0, 3.0]))
 
 
-def test_every_name_of_sparse_matrices_exists():
-    module, matrix = cupyx.scipy.sparse, cupyx.scipy.sparse.csr_matrix
-    assert _CuPy.module == module.__name__
-    assert not missing({"issparse", "csc_matrix.toarray", "csc_matrix.tocsr"}, module)
-    assert not missing({"tocsr", "tocoo", "toarray", "copy", "sum_duplicates", "T"}, matrix)
-    assert matrix.has_canonical_format.fset
+def test_scalars_are_arrays_and_indices_wrap_round(place, cupy):
+    x = place([1.0, 2.0, 3.0])
+    assert all(isinstance(scalar, cupy.ndarray) for scalar in (x.sum(), x[0], x @ x))
+    assert x[place([4])].tolist() == [2.0]
 
 
-@pytest.mark.parametrize(
-    ("dtype", "eps"),
-    [
-        (ml_dtypes.bfloat16, float(ml_dtypes.finfo(ml_dtypes.bfloat16).eps)),
-        (cupy.float16, 2**-10),
-        (cupy.float32, 2**-23),
-        (cupy.float64, 2**-52),
-        (cupy.uint8, 0),
-        (cupy.bool_, 0),
-        (cupy.complex64, math.nan),
-    ],
-)
-def test_the_precision_of_each_type(dtype, eps):
-    np.testing.assert_equal(BACKEND.eps(cupy.dtype(dtype)), eps)
+def test_subnormal_numbers_are_flushed(place):
+    assert (place(np.float32([1e-39, 1e-37])) * 2 > 0).tolist() == [False, True]
 
 
-def test_full_precision_is_switched_on_and_the_users_setting_restored():
-    from cupy._core import _routines_linalg as linalg
+@with_torch
+def test_pytorch_shares_its_memory(place):
+    x = place([1.0, 2.0])
+    tensor = import_module("torch").from_dlpack(x)
+    tensor += 1
+    assert tensor.is_cuda and x.tolist() == [2.0, 3.0]
 
-    before = cupy._core.get_compute_type(cupy.float32)
-    theirs = linalg.COMPUTE_TYPE_PEDANTIC  # choosing TF32 would need a device
-    cupy._core.set_compute_type(cupy.float32, theirs)
+
+# xpca on it
+
+
+@pytest.mark.usefixtures("slow_float64")
+@pytest.mark.parametrize("precision", [np.float32, np.float16, "bfloat16"])
+def test_large_arrays_borrow_tensor_cores(place, precision):
+    values = hard("gaussian", 9000).astype(getattr(ml_dtypes, str(precision), precision))
+    X, values = place(values), values.astype("float32")
+    with HalfProducts() as products:
+        fits = PCA(32).fit(X), IncrementalPCA(32).fit([X[:4400], X[4400:8900], X[8900:]])
+    assert products.seen != place.name.endswith("alone")
+    for pca in fits:
+        assert_beside(pca.components_, X)
+        assert_beside(pca.transform(X), X)
+        assert_contract(pca, values)
+        assert_allclose(to_numpy(pca.transform(X)), pca.transform(values), atol=1e-3)
+
+
+@with_torch
+@pytest.mark.parametrize("rows", [2**16 - 1, 2**16, 2**16 + 1])
+def test_the_model_is_in_cupy_at_the_size_where_lending_begins(place, rows, rng, monkeypatch):
+    monkeypatch.setattr("xpca._backends.cupy.WORTH_IMPORTING_TORCH", 2**22)
+    X = place(rng.standard_normal((rows, 64), dtype="float32"))
+    pca = PCA(2).fit(X)
+    for result in pca.components_, pca.mean_, pca.explained_variance_, pca.transform(X):
+        assert_beside(result, X)
+
+
+@with_torch
+@pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+def test_under_a_pool_limit_nothing_is_lent(place, pool, estimator, rng, monkeypatch):
+    X = decaying(rng, 70_000, 64, mean=100).astype("float32")
+    data = place(X)
+    pool.set_limit(size=pool.total_bytes() + 10 * X.nbytes)
+    monkeypatch.setattr("torch.from_dlpack", lambda x: pytest.fail("PyTorch has no such limit"))
+    assert_contract(estimator(3).fit(data), X)
+
+
+@pytest.mark.parametrize("fit", FITS)
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize("size", [1e-43, 1e-39, 1e-38, 1e-36, 1e-33, 1e-29])
+@pytest.mark.parametrize("columns", [slice(None), slice(1)], ids=["all", "one"])
+def test_tiny_float32_values_are_right_or_refused(place, fit, standardize, size, columns, rng):
+    X = decaying(rng, 300, 6)
+    X[:, columns] *= size
+    X = X.astype("float32")
     try:
-        with backend_module._IEEE_PRODUCTS:
-            assert cupy._core.get_compute_type(cupy.float32) == linalg.COMPUTE_TYPE_DEFAULT
-        assert cupy._core.get_compute_type(cupy.float32) == theirs
+        values = to_numpy(FITS[fit](place(X), standardize=standardize))
+    except ValueError as error:
+        assert "too small" in str(error)
+        assert size < 1e-30 and (standardize or columns == slice(None))
+    else:
+        assert_allclose(values, FITS[fit](X.astype(float), standardize=standardize), rtol=1e-4)
+
+
+@pytest.mark.parametrize("rows", [5000, 20_000])
+def test_a_side_stream_with_tf32(place, cupy, rows, rng):
+    X = decaying(rng, rows, 256, mean=0.1).astype("float32")
+    before, tf32 = cupy._core.get_compute_type(cupy.float32), 7
+    cupy._core.set_compute_type(cupy.float32, tf32)
+    try:
+        chosen = cupy._core.get_compute_type(cupy.float32)
+        with cupy.cuda.Stream(non_blocking=True):
+            assert_contract(PCA(8, svd_solver="krylov").fit(cupy.asarray(X)), X)
+        assert cupy._core.get_compute_type(cupy.float32) == chosen
     finally:
         cupy._core.set_compute_type(cupy.float32, before)

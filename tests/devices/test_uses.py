@@ -1,5 +1,7 @@
 """One of each use of a GPU besides the dense fit: plots, sparse input, gradients, JAX and NCCL."""
 
+from functools import partialmethod
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,9 @@ import torch.distributed as dist
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
+import xpca
 from xpca import PCA, IncrementalPCA, plot, stats
+from xpca._data import sparse_formats
 
 from ..backends import assert_beside, to_numpy
 from ..containers.sparse_formats import sparse_on
@@ -41,6 +45,38 @@ def test_sparse_input(place, solver, rng):
     pca = PCA(3, svd_solver=solver).fit(sparse_on(place, X))
     assert_contract(pca, X)
     assert_beside(pca.transform(sparse_on(place, X)), place(X))
+
+
+@pytest.mark.places(where=lambda place: place.is_gpu and place.name != "pretend-cuda")
+@pytest.mark.parametrize("shape", [(900, 300), (300, 900)])
+@pytest.mark.parametrize("full_column", [False, True])
+def test_sparse_input_is_transposed_once(place, shape, full_column, rng, monkeypatch):
+    X, calls = rng.poisson(0.05, shape).astype("float32"), []
+    X[:, 0] += 100 * full_column  # whose mean is taken before each product
+    for library in sparse_formats._Torch, sparse_formats._CuPy:
+        counted = partialmethod(
+            lambda x, real: calls.append(x.shape) or real(x), library.transposed
+        )
+        monkeypatch.setattr(library, "transposed", counted)
+    assert_contract(PCA(5, svd_solver="krylov").fit(sparse_on(place, X)), X)
+    assert len(calls) <= 1 + full_column
+
+
+@on_a_gpu
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda X, rows: PCA(2).fit(rows),
+        lambda X, rows: PCA(2).fit(X).transform(tuple(rows)),
+        lambda X, rows: PCA(2).fit(X, sample_weight=[row[0] for row in rows]),
+        lambda X, rows: IncrementalPCA(2).partial_fit(rows),
+        lambda X, rows: xpca.pca([rows, rows], 2),
+        lambda X, rows: stats.samples(PCA(2).fit(X), rows),
+    ],
+)
+def test_a_list_of_rows_on_the_device_is_to_be_stacked(place, call, iris):
+    with pytest.raises(TypeError, match="Stack them"):
+        call(place(iris), [place(row) for row in iris])
 
 
 @on_cuda

@@ -5,11 +5,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from xpca import PCA, AccuracyWarning
-from xpca._solvers import krylov, lanczos
+from xpca._solvers import driver, krylov, lanczos
 from xpca._solvers.costs import DOUBLE, Estimate
 
 from ..backends import to_numpy
-from ..reference import assert_contract, decaying, prepared, with_spectrum
+from ..reference import assert_contract, assert_noise, decaying, prepared, with_spectrum
+from .test_random_fits import random_fit
 
 INDEX = np.arange(1, 301)
 SPECTRA = {
@@ -103,9 +104,19 @@ def test_fractions_on_large_problems(solver, fraction, rng):
     assert_contract(pca, X)
 
 
+@pytest.mark.places(where=lambda place: place.name in ("numpy", "pretend-cuda", "cuda"))
+@pytest.mark.parametrize("seed", [333, 796, 911, 3265])  # faint noise, null axes and near ties
+def test_an_iteration_that_stalls_is_settled_with_no_warning(place, seed):
+    _, X, weights, parameters, _ = random_fit(seed)
+    pca = PCA(**parameters | {"svd_solver": "krylov"}).fit(place(X), sample_weight=weights)
+    assert_contract(pca, X, weights)
+    assert_noise(pca, X, weights)
+
+
 def test_running_out_of_steps_is_never_silent(monkeypatch, rng):
     X = rng.standard_normal((500, 400))
     monkeypatch.setattr(lanczos, "MAX_STEPS", 2)
+    monkeypatch.setattr(driver, "MOST_POLISHED", 399)
     with pytest.warns(AccuracyWarning, match="krylov"):
         assert PCA(40, svd_solver="krylov").fit(X).n_components_ == 40
     monkeypatch.setattr(krylov, "estimates", lambda _: [Estimate(0, DOUBLE, 0)])

@@ -16,7 +16,7 @@ from .costs import DOUBLE, Problem, dtype_for
 from .eigenpairs import Eigenpairs
 from .log import LOGGER, log_attempt
 from .measure import measure
-from .polish import iterate
+from .polish import completed, iterate
 from .proof import prove
 from .request import Request
 from .routes import Route, routes
@@ -24,6 +24,7 @@ from .spectrum import Spectrum, components
 
 LIGHT_SIDE = 512  # up to which eigh gains less from threads than their spinning costs a pass
 MOST_ITERATIONS = 50  # of the subspace, when no other route is left
+MOST_POLISHED = 4096  # directions, in the last resort; their matrices take about a gigabyte
 PATIENCE = 4  # iterations without a smaller error, after which only rounding is left
 
 
@@ -80,7 +81,8 @@ def _measured(
 ) -> tuple[Eigenpairs, Check]:
     """Measure the pairs. While they miss, polish more of them, and after that iterate.
 
-    The iteration may come to nothing, so it gets only half of the next route's `budget`.
+    The iteration may come to nothing, so it gets only half of the next route's `budget`. If there
+    is no next route, the last resort is to polish every direction.
     """
     (side, m), problem = pairs.vectors.shape, Problem.of(rows, request)
     each = problem.pass_seconds(2 * m, DOUBLE) + problem.pass_seconds(m)
@@ -90,9 +92,12 @@ def _measured(
     while not (check := Check.of("measured", pairs, aim)).passed:
         if pairs.polished == m:
             misses.append(check.shares.max())
-            if len(misses) > iterations or min(misses) not in misses[-PATIENCE:]:
+            if len(misses) <= iterations and min(misses) in misses[-PATIENCE:]:
+                pairs = iterate(rows, pairs)
+            elif budget == math.inf and m < side <= MOST_POLISHED:
+                pairs, m, iterations = completed(pairs), side, 0
+            else:
                 break
-            pairs = iterate(rows, pairs)
         pairs, aim = measure(rows, pairs, request, aim, again=True)
     return pairs, check
 

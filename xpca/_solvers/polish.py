@@ -83,6 +83,17 @@ def iterate(rows: Rows, pairs: Eigenpairs) -> Eigenpairs:
     return replace(pairs, vectors=orthonormalize(images, rows.backend).vectors, matrix=None)
 
 
+def completed(pairs: Eigenpairs) -> Eigenpairs:
+    """With all the other directions too, of which nothing is known."""
+    backend, (side, m) = pairs.scaling.backend, pairs.vectors.shape
+    others = HOST.xp.random.default_rng(0).standard_normal((side, side - m))
+    others = orthonormalize(backend.asarray(others, backend.double), backend, pairs.vectors).vectors
+    values = HOST.xp.pad(pairs.values, (0, side - m), mode="edge")
+    vectors = backend.xp.concat([pairs.vectors, others], axis=1)
+    whole = Eigenpairs.rough(pairs.scaling, values, vectors, HOST.xp.full(side, HOST.xp.inf))
+    return replace(whole, transposed=pairs.transposed, total_eps=pairs.total_eps, polished=side)
+
+
 def _missed_beyond(
     rough: Eigenpairs, k: int, values: Array, residuals: Array, probes: Array, probed: Array
 ) -> Array:
