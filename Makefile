@@ -29,8 +29,9 @@ benchmark: $(VENV)/.test
 	$(BIN)/python -m tests.benchmarks
 
 # Installs nothing. It uses the virtual environment if there is one, and else $(PYTHON).
+# For example: make gpu-check OPTIONS="--deadline 300 --output h100.md"
 gpu-check:
-	$(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m tests.gpu_check --device $(or $(DEVICE),cuda)
+	$(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m tests.gpu_check --device $(or $(DEVICE),cuda) $(OPTIONS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

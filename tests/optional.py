@@ -16,7 +16,7 @@ OPTIONAL = """anndata array_api_strict chardet cupy cupyx dask distributed faiss
     hypothesis jax matplotlib ml_dtypes narwhals onnx openpyxl pandas polars pyarrow safetensors
     scipy sklearn torch tqdm transformers xarray zarr"""
 # How Python, and how xpca, say that a package is missing.
-MISSING = re.compile(r"(?:No module named '|import of |This needs )(\w+)")
+MISSING = re.compile(r"(?:No module named '|This needs )(\w+)")
 
 
 def is_absent(package):

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 from xpca import PCA, IncrementalPCA
 from xpca._backends import backend_of
+from xpca._solvers import costs
 
 from ..backends import PLACES, to_numpy
 from ..reference import assert_contract, decaying, massive, with_spectrum
@@ -84,6 +85,17 @@ def test_tensor_cores_that_round_far_worse_cost_only_time(precision, stream, tru
         pca = IncrementalPCA(32).fit(data.split(ROWS // 2)) if stream else PCA(32).fit(data)
         assert bill.busy["half product"]
         assert_contract(pca, X.float().numpy())
+
+
+@pretending
+def test_a_check_on_tensor_cores_is_not_fooled_by_their_own_rounding(attempts, rng, monkeypatch):
+    """With one dominant direction and few columns, the product and the check lose the same."""
+    X = rng.standard_normal((2**16, 1)) * rng.standard_normal(256)
+    X = torch.from_numpy(X + rng.standard_normal(X.shape)).bfloat16()
+    monkeypatch.setattr(costs, "GPU", costs.GPU._replace(flops=(6e14, 1e12, 1e12)))
+    with pretend_cuda.card(truncation=60):
+        assert_contract(PCA(1).fit(X.cuda()), X.float().numpy())
+    assert attempts[0]["precision"] == "bfloat16"
 
 
 @pretending

@@ -68,9 +68,10 @@ def test_pytorch_shares_its_memory(place):
 
 
 @pytest.mark.usefixtures("slow_float64")
-@pytest.mark.parametrize("precision", [np.float32, np.float16, "bfloat16"])
+@pytest.mark.parametrize("precision", ["float32", "float16", "bfloat16"])
 def test_large_arrays_borrow_tensor_cores(place, precision):
-    values = hard("gaussian", 9000).astype(getattr(ml_dtypes, str(precision), precision))
+    dtype = ml_dtypes.bfloat16 if precision == "bfloat16" else precision
+    values = hard("gaussian", 9000).astype(dtype)
     X, values = place(values), values.astype("float32")
     with HalfProducts() as products:
         fits = PCA(32).fit(X), IncrementalPCA(32).fit([X[:4400], X[4400:8900], X[8900:]])

@@ -26,6 +26,12 @@ VARIABLES = {
     "SCIPY_ARRAY_API": "1",
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # or JAX takes most of the card from the others
 }
+HIDING = """
+from importlib.machinery import PathFinder
+def find_spec(name, *args, find=PathFinder.find_spec, **kwargs):
+    return None if name in {} else find(name, *args, **kwargs)
+PathFinder.find_spec = find_spec
+"""
 
 
 def steps(device, workloads):
@@ -57,8 +63,7 @@ def pytest_arguments(device):
 
 def hiding(packages, folder, env):
     """An environment in which no process can import them."""
-    code = f"import sys\nsys.modules.update(dict.fromkeys({packages}))\n"
-    Path(folder, "sitecustomize.py").write_text(code, encoding="utf-8")
+    Path(folder, "sitecustomize.py").write_text(HIDING.format(packages), encoding="utf-8")
     return env | {"PYTHONPATH": os.pathsep.join(filter(None, [folder, env.get("PYTHONPATH")]))}
 
 
