@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from . import backends
-from .optional import pytest_collection, pytest_runtest_makereport  # noqa: F401 (hooks)
+from . import backends, optional
 
 ROOT = Path(__file__).parent.parent
 
+# Subprocesses use this checkout, even where it is not installed.
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 # The tests compile many small programs and run each once, so polishing their machine code is waste.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
@@ -27,6 +28,10 @@ if find_spec("hypothesis"):
         suppress_health_check=list(HealthCheck),
     )
     settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.pluginmanager.register(optional)
 
 
 def pytest_collection_finish():

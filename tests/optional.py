@@ -70,12 +70,18 @@ def pytest_collection():
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item, call):
+def pytest_runtest_makereport(item):
     """The same goes for a package that a test, an example or xpca itself imports later."""
-    report = yield
-    if report.failed and call.excinfo:
-        named = MISSING.findall(str(report.longrepr))
-        if package := next(filter(is_absent, named), None):
-            report.outcome = "skipped"
-            report.longrepr = str(item.path), (item.location[1] or 0) + 1, f"needs {package}"
+    return _skipped_if_absent((yield), item.path)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _skipped_if_absent((yield), collector.path)
+
+
+def _skipped_if_absent(report, path):
+    named = MISSING.findall(report.longreprtext + report.capstderr) if report.failed else []
+    if package := next(filter(is_absent, named), None):
+        report.outcome, report.longrepr = "skipped", (str(path), 1, f"needs {package}")
     return report

@@ -56,10 +56,11 @@ def test_many_slabs(store, shape, rng):
 def test_a_file_several_times_larger_than_the_memory_allowed(kind, tmp_path):
     """The 0.8 GB file is mostly holes, so that it takes no time to write."""
     code = """
-import resource, sys, h5py, numpy as np, xpca
+import resource, sys, numpy as np, xpca
 kind, path = sys.argv[1:]
 n, cap = 3_125_000, 260 * 10**6
 if kind == "h5py":
+    import h5py
     X = h5py.File(path, "w").create_dataset("x", (n, 64), "float32")
 else:
     X = np.memmap(path, "float32", "w+", shape=(n, 64))

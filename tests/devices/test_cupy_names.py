@@ -98,7 +98,7 @@ def test_every_name_of_sparse_matrices_exists():
 @pytest.mark.parametrize(
     ("dtype", "eps"),
     [
-        (ml_dtypes.bfloat16, float(ml_dtypes.finfo(ml_dtypes.bfloat16).eps)),
+        (ml_dtypes.bfloat16, 2**-7),
         (cupy.float16, 2**-10),
         (cupy.float32, 2**-23),
         (cupy.float64, 2**-52),

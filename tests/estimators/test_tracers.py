@@ -1,7 +1,9 @@
 """The estimators under compilers, `vmap` and both modes of differentiation."""
 
+import jax
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose
 
 from xpca import PCA, IncrementalPCA
@@ -9,7 +11,6 @@ from xpca import PCA, IncrementalPCA
 from ..backends import to_numpy
 from ..reference import decaying
 
-torch, jax = pytest.importorskip("torch"), pytest.importorskip("jax")
 forward_ad = torch.autograd.forward_ad
 
 pytestmark = pytest.mark.filterwarnings(

@@ -30,7 +30,7 @@ HIDING = """
 from importlib.machinery import PathFinder
 def find_spec(name, *args, find=PathFinder.find_spec, **kwargs):
     return None if name in {} else find(name, *args, **kwargs)
-PathFinder.find_spec = find_spec
+PathFinder.find_spec = staticmethod(find_spec)
 """
 
 

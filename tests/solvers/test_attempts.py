@@ -137,6 +137,7 @@ def test_the_lines_read_as_the_docs_say(attempts, monkeypatch, rng):
     X = rng.standard_normal((500, 400))
     IncrementalPCA(2).fit([X])
     monkeypatch.setattr(lanczos, "MAX_STEPS", 3)
+    monkeypatch.setattr("xpca._solvers.driver.MOST_POLISHED", 0)
     with pytest.warns(AccuracyWarning):
         PCA(40, svd_solver="krylov").fit(X)
     error = r"measured error: \S+ of what is allowed, in component \d+"

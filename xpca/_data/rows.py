@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import iadd
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -69,7 +69,8 @@ class Rows:
     block_size: int = CPU_BLOCK  # elements
     input_eps: Any = 0.0  # of the type that the values came in; one a column for a mixed frame
     dtype: DType = None  # of the results
-    origin: Backend = HOST  # of the user's array, of which `array` may be a view
+    # Of the user's array, of which `array` may be a view. PyTorch 2.11 cannot trace a plain default.
+    origin: Backend = field(default_factory=lambda: HOST)
     samples: tuple[int, ...] = ()  # that array's shape without the feature axis
     names: Names = None  # of the columns
     weights: Array = None  # (n,), in double precision
