@@ -28,9 +28,9 @@ VARIABLES = {
 }
 HIDING = """
 from importlib.machinery import PathFinder
-def find_spec(name, *args, find=PathFinder.find_spec, **kwargs):
+def find_spec(cls, name, *args, find=PathFinder.find_spec, **kwargs):
     return None if name in {} else find(name, *args, **kwargs)
-PathFinder.find_spec = staticmethod(find_spec)
+PathFinder.find_spec = classmethod(find_spec)
 """
 
 

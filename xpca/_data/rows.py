@@ -69,7 +69,7 @@ class Rows:
     block_size: int = CPU_BLOCK  # elements
     input_eps: Any = 0.0  # of the type that the values came in; one a column for a mixed frame
     dtype: DType = None  # of the results
-    # Of the user's array, of which `array` may be a view. PyTorch 2.11 cannot trace a plain default.
+    # Of the user's array, of which `array` may be a view. Torch 2.11 cannot trace a plain default.
     origin: Backend = field(default_factory=lambda: HOST)
     samples: tuple[int, ...] = ()  # that array's shape without the feature axis
     names: Names = None  # of the columns
