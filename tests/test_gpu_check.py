@@ -70,18 +70,22 @@ def test_a_step_that_gets_no_time_fails_the_check_and_earlier_reports_stay(tmp_p
     assert report.startswith("an earlier run") and "no time was left" in report
 
 
+def test_a_step_can_say_how_it_went(tmp_path):
+    assert "- jax: skipped (" in check(tmp_path, jax=(1, "print('Outcome: skipped')"))[1]
+
+
 def test_every_workload_is_checked():
     assert set(gpu_check.WORKLOADS.split()) == set(workloads.GPU)
 
 
-def verdicts(tmp_path, source, *options, hidden=()):
-    """pytest's output for a test file in a package that is named `tests`, as this one is."""
+def run_pytest(tmp_path, source, *options, hidden=()):
+    """On a test file in a package that is named `tests`, as this one is."""
     (folder := tmp_path / "tests").mkdir()
     (folder / "__init__.py").write_text(f"__path__.append({str(ROOT / 'tests')!r})")
     (folder / "test_it.py").write_text(source)
     env = gpu_check.hiding(list(hidden), str(tmp_path), os.environ | gpu_check.VARIABLES)
     command = [sys.executable, "-m", "pytest", "-rA", "-W", "error", *options, "tests/test_it.py"]
-    return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True).stdout
+    return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
 
 
 ON_THE_CARD = """
@@ -97,10 +101,16 @@ def test_expected(place):
 
 def test_on_a_card_tests_have_a_limit_and_only_our_warnings_fail(tmp_path):
     options = "-p", "tests.gpu_check.plugin", "--places", "cuda", "--test-seconds", "3"
-    output = verdicts(tmp_path, ON_THE_CARD, *options)
+    output = run_pytest(tmp_path, ON_THE_CARD, *options).stdout
     assert "It took over 3 seconds" in output and "[numpy]" not in output
     for verdict in "FAILED slow", "PASSED theirs", "FAILED ours", "PASSED expected":
         assert verdict.replace(" ", " tests/test_it.py::test_") in output
+
+
+def test_tests_that_were_left_out_do_not_pass(tmp_path, monkeypatch):
+    monkeypatch.setenv("XPCA_DEADLINE", "0")
+    run = run_pytest(tmp_path, ON_THE_CARD, "-p", "tests.gpu_check.plugin", "--places", "cuda")
+    assert run.returncode == 1 and "Outcome: 4 left out for lack of time" in run.stdout
 
 
 OPTIONAL = """
@@ -117,6 +127,6 @@ def test_misspelt(): import polras
 
 def test_a_missing_package_skips_just_the_tests_that_need_it(tmp_path):
     hidden = "dask", "hypothesis", "polars"
-    output = verdicts(tmp_path, OPTIONAL, "-p", "tests.optional", hidden=hidden)
+    output = run_pytest(tmp_path, OPTIONAL, "-p", "tests.optional", hidden=hidden).stdout
     assert all(f"needs {package}" in output for package in hidden)
     assert "1 failed, 1 passed, 3 skipped" in output

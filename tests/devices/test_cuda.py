@@ -87,6 +87,19 @@ def test_tensor_cores_that_round_far_worse_cost_only_time(precision, stream, tru
         assert_contract(pca, X.float().numpy())
 
 
+@on_cuda
+@pytest.mark.parametrize("precision", [torch.float32, torch.float16])
+def test_tensor_cores_get_the_scale_of_nearly_constant_columns(place, slow_float64, precision, rng):
+    X, weights = hard("gaussian").copy(), rng.integers(1, 3, ROWS)
+    X[:, 0], X[:, 1] = 0.1, 1001.3 + 1e-3 * X[:, 1]  # which bfloat16 cannot hold
+    X = place(X).to(precision)
+    with HalfProducts() as products:
+        pca = PCA(8, standardize=True).fit(X, sample_weight=weights)
+    assert products.seen
+    assert_contract(pca, to_numpy(X.float()), weights)
+    assert to_numpy(pca.scale_)[0] == 1
+
+
 @pretending
 def test_a_check_on_tensor_cores_is_not_fooled_by_their_own_rounding(attempts, rng, monkeypatch):
     """With one dominant direction and few columns, the product and the check lose the same."""

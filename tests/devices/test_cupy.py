@@ -1,5 +1,6 @@
 """What is particular to CuPy arrays, on the pretend CuPy and on a real card."""
 
+from functools import partial
 from importlib import import_module
 
 import ml_dtypes
@@ -118,6 +119,30 @@ def test_tiny_float32_values_are_right_or_refused(place, fit, standardize, size,
         assert size < 1e-30 and (standardize or columns == slice(None))
     else:
         assert_allclose(values, FITS[fit](X.astype(float), standardize=standardize), rtol=1e-4)
+
+
+@pytest.mark.parametrize("fit", FITS)
+@pytest.mark.parametrize("size", [1e-41, 1e-38])
+def test_a_constant_column_does_not_hide_tiny_values(place, fit, size, rng):
+    X = (decaying(rng, 100, 6) * size).astype("float32")
+    X[:, 0] = 1
+    with pytest.raises(ValueError, match="too small"):
+        FITS[fit](place(X))
+
+
+def test_rows_of_weight_zero_do_not_hide_tiny_values(place, rng):
+    X, weights = (decaying(rng, 100, 6) * 1e-38).astype("float32"), np.arange(100) > 0
+    X[0] = 1
+    for fit in PCA(2).fit, partial(xpca.pca, n_components=2):
+        with pytest.raises(ValueError, match="too small"):
+            fit(place(X), sample_weight=place(weights))
+
+
+def test_a_stream_may_hold_some_tiny_values(place, rng):
+    X = np.exp(20 * rng.standard_normal((440, 10)))
+    X = (X / X.sum(axis=1, keepdims=True)).astype("float32")  # a softmax
+    batches = [place(batch) for batch in np.split(X, range(400, 440))]
+    assert_contract(IncrementalPCA(2, standardize=True).fit(batches), X)
 
 
 @pytest.mark.parametrize("rows", [5000, 20_000])

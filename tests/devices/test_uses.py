@@ -1,5 +1,6 @@
 """One of each use of a GPU besides the dense fit: plots, sparse input, gradients, JAX and NCCL."""
 
+from dataclasses import replace
 from functools import partialmethod
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.testing import assert_allclose
 
 import xpca
 from xpca import PCA, IncrementalPCA, plot, stats
+from xpca._backends import backend_of
 from xpca._data import sparse_formats
 
 from ..backends import assert_beside, to_numpy
@@ -39,7 +41,20 @@ def test_statistics_stay_on_the_device(place, iris):
     assert_allclose(to_numpy(found.q), stats.samples(PCA(2).fit(iris), iris).q, atol=1e-10)
 
 
-@pytest.mark.places(where=lambda place: place.is_gpu and place.name != "pretend-cuda")
+@pytest.fixture
+def as_on_a_gpu(place, monkeypatch):
+    """The pretend card has no sparse tensors, so CPU ones are sent down a GPU's path."""
+    if place.name == "torch":
+        backend = replace(backend_of(place([1.0])), gpu=True)
+        monkeypatch.setattr("xpca._backends.torch._backend_on", lambda device: backend)
+
+
+def sparse_on_a_gpu(test):
+    where = pytest.mark.places(where=lambda p: p.module == "cupy" or p.name in ("torch", "cuda"))
+    return pytest.mark.usefixtures("as_on_a_gpu")(pytest.mark.views(where(test)))
+
+
+@sparse_on_a_gpu
 def test_sparse_input(place, solver, rng):
     X = rng.poisson(0.2, (400, 150)).astype("float32")
     pca = PCA(3, svd_solver=solver).fit(sparse_on(place, X))
@@ -47,7 +62,7 @@ def test_sparse_input(place, solver, rng):
     assert_beside(pca.transform(sparse_on(place, X)), place(X))
 
 
-@pytest.mark.places(where=lambda place: place.is_gpu and place.name != "pretend-cuda")
+@sparse_on_a_gpu
 @pytest.mark.parametrize("shape", [(900, 300), (300, 900)])
 @pytest.mark.parametrize("full_column", [False, True])
 def test_sparse_input_is_transposed_once(place, shape, full_column, rng, monkeypatch):
@@ -62,6 +77,15 @@ def test_sparse_input_is_transposed_once(place, shape, full_column, rng, monkeyp
     assert len(calls) <= 1 + full_column
 
 
+@sparse_on_a_gpu
+@pytest.mark.places(where=lambda place: place.module == "torch")
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_a_sparse_tensor_with_repeated_entries_is_refused(place):
+    arrays = map(place, ([0, 2, 3, 4], [0, 0, 1, 4], [1.0, 2.0, 3.0, 4.0]))
+    with pytest.raises(ValueError, match="two entries in one place"):
+        PCA(1).fit(torch.sparse_csr_tensor(*arrays, (3, 5), check_invariants=False))
+
+
 @on_a_gpu
 @pytest.mark.parametrize(
     "call",
@@ -69,6 +93,7 @@ def test_sparse_input_is_transposed_once(place, shape, full_column, rng, monkeyp
         lambda X, rows: PCA(2).fit(rows),
         lambda X, rows: PCA(2).fit(X).transform(tuple(rows)),
         lambda X, rows: PCA(2).fit(X, sample_weight=[row[0] for row in rows]),
+        lambda X, rows: PCA(2, feature_weight=list(rows[0])).fit(X),
         lambda X, rows: IncrementalPCA(2).partial_fit(rows),
         lambda X, rows: xpca.pca([rows, rows], 2),
         lambda X, rows: stats.samples(PCA(2).fit(X), rows),

@@ -17,6 +17,7 @@ WORKLOADS = "embeddings embeddings-half activations wide skinny stream-half smal
 PLACES = {"cuda": "cuda,cupy,jax", "cpu": "pretend-cuda,pretend-cupy,jax"}
 # Shares of the whole time. Most steps take far less, and the tests get what they leave.
 SMOKE, WORKLOAD, PEERS = 0.1, 0.1, 0.15
+LEAST_SMOKE, LEAST_WORKLOAD = 120, 30  # seconds, under any deadline; CuPy may have to compile
 MOST_WORKERS = 8  # each holds a CUDA context, of about half a gigabyte
 REHEARSED = ["tests/devices/test_uses.py", "tests/containers/test_out_of_core.py"]
 NOT_ON_A_GPU_IMAGE = """anndata array_api_strict chardet dask distributed faiss h5py hypothesis
@@ -40,11 +41,18 @@ def steps(device, workloads):
     def step(title, share, *arguments, **options):
         return Step(title, ["-m", "tests.gpu_check.steps", device, *arguments], share, **options)
 
-    yield from (step(f"Smoke fit, {name}", SMOKE, "smoke", name) for name in places.split(","))
-    yield from (step(f"Speed, {name}", WORKLOAD, "speed", name) for name in workloads)
+    yield from (
+        step(f"Smoke fit, {name}", SMOKE, "smoke", name, least=LEAST_SMOKE)
+        for name in places.split(",")
+    )
+    yield from (
+        step(f"Speed, {name}", WORKLOAD, "speed", name, least=LEAST_WORKLOAD) for name in workloads
+    )
     yield Step("Tests", pytest_arguments(device), 1, reserve=PEERS)
     for name in workloads:
-        yield step(f"Other peers, {name}", WORKLOAD, "peers", name, needed=False)
+        yield step(
+            f"Other peers, {name}", WORKLOAD, "peers", name, least=LEAST_WORKLOAD, needed=False
+        )
 
 
 def pytest_arguments(device):
@@ -82,7 +90,7 @@ def parse():
 
 def main():
     args = parse()
-    for number in signal.SIGTERM, signal.SIGHUP:  # exit in order, so that the step is stopped too
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:  # so that the step is stopped too
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a late step is aborted, and may be huge
 
@@ -92,7 +100,8 @@ def main():
         report.write(f"\n# xpca on {title}, {time.strftime('%Y-%m-%d %H:%M')}\n")
     except OSError as error:
         sys.exit(f"Cannot write the report to {args.output}: {error.strerror}.")
-    env = os.environ | VARIABLES | {"XPCA_ONLY": PLACES[args.device], "XPCA_REQUIRE": ""}
+    places = PLACES[args.device]
+    env = os.environ | VARIABLES | {"XPCA_ONLY": places, "XPCA_REQUIRE": places.split(",")[0]}
     with tempfile.TemporaryDirectory() as folder:
         if args.device == "cpu":
             env = hiding(NOT_ON_A_GPU_IMAGE.split(), folder, env)

@@ -11,9 +11,12 @@ from collections import Counter
 
 import pytest
 
+from .runner import OUTCOME
+
 TEST_SECONDS = 90  # CuPy compiles each kernel when it is first used, and a fit has dozens
 WIND_DOWN = 0.15  # of the step's time, in which no test begins, so that the summary gets printed
-FIRST = "tests/devices/"
+FIRST = "tests/devices/"  # which the check fails without
+LATE = "no time was left"
 
 DEADLINE = float(os.environ.get("XPCA_DEADLINE", "inf"))
 LAST_START = (1 - WIND_DOWN) * DEADLINE + WIND_DOWN * time.time()
@@ -26,7 +29,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.option.pythonwarnings = ["default"]  # in place of the project's "error"
-    config.pluginmanager.register(FailuresAtOnce(config))
+    config.pluginmanager.register(Verdicts(config))
 
 
 def pytest_collection_modifyitems(config, items):
@@ -42,7 +45,7 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(autouse=True)
 def in_time(request):
     if time.time() > LAST_START:
-        pytest.skip("no time was left")
+        pytest.skip(LATE)
     seconds = request.config.option.test_seconds
     signal.signal(signal.SIGALRM, lambda *_: pytest.fail(f"It took over {seconds:g} seconds."))
     signal.setitimer(signal.ITIMER_REAL, seconds)
@@ -69,16 +72,26 @@ def only_our_warnings_are_errors(monkeypatch):
     monkeypatch.setattr(warnings, "showwarning", raise_if_ours)
 
 
-class FailuresAtOnce:
-    """pytest would keep them for the end, which a step that is stopped never reaches."""
-
+class Verdicts:
     def __init__(self, config):
-        self.config = config
+        self.config, self.counts, self.unfinished = config, Counter(), False
 
     def pytest_runtest_logreport(self, report):
-        if report.failed and not hasattr(self.config, "workerinput"):
-            terminal = self.config.pluginmanager.get_plugin("terminalreporter")
-            terminal.write_line(f"\nFAILED {report.nodeid}\n{report.longreprtext}")
+        late = report.skipped and LATE in report.longreprtext
+        self.unfinished |= late and report.nodeid.startswith(FIRST)
+        if report.when == "call" or not report.passed:
+            self.counts["left out for lack of time" if late else report.outcome] += 1
+        if report.failed:  # pytest would keep it for the end, which a stopped step never reaches
+            self.write(f"FAILED {report.nodeid}\n{report.longreprtext}")
+
+    def pytest_sessionfinish(self, session):
+        self.write(OUTCOME + ", ".join(f"{n} {outcome}" for outcome, n in self.counts.items()))
+        if self.unfinished or not self.counts["passed"]:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def write(self, text):
+        if not hasattr(self.config, "workerinput"):
+            self.config.pluginmanager.get_plugin("terminalreporter").write_line(f"\n{text}")
 
 
 def _real_stderr(config):

@@ -13,6 +13,7 @@ from typing import NamedTuple
 ROOT = Path(__file__).parent.parent.parent
 SHORTEST_STEP = 3  # seconds; with less, Python would not have imported its libraries
 LAST_WORDS = 2  # seconds that a late step gets to print its traceback
+OUTCOME = "Outcome: "  # begins a line of a step's that belongs in the summary
 POLL = 0.1  # seconds between looks at a step's output
 
 
@@ -20,6 +21,7 @@ class Step(NamedTuple):
     title: str
     arguments: list[str]  # of Python
     share: float  # the most of the whole time that it may take
+    least: float = 0  # seconds that it may take in any case, if so many are left
     reserve: float = 0  # the share that it leaves for later steps
     needed: bool = True  # whether the check fails if no time is left for it
 
@@ -41,17 +43,20 @@ class Report:
 def run_all(steps, seconds, report, env):
     """Whether every step that ran, or had to, passed."""
     deadline, verdicts = time.monotonic() + seconds - LAST_WORDS, []
-    for step in steps:
-        report.write(f"\n## {step.title}\n\n")
-        start = time.monotonic()
-        limit = min(step.share * seconds, deadline - start - step.reserve * seconds)
-        if limit < SHORTEST_STEP:
-            verdict = "FAILED: no time was left" if step.needed else "left out: no time was left"
-        else:
-            verdict = run(step.arguments, limit, report, env)
-        verdicts.append(f"{step.title}: {verdict} ({time.monotonic() - start:.0f} s)")
-        report.write(f"\n{verdicts[-1]}\n")
-    report.write("\n## Summary\n\n" + "".join(f"- {verdict}\n" for verdict in verdicts))
+    try:
+        for step in steps:
+            report.write(f"\n## {step.title}\n\n")
+            verdicts.append(f"{step.title}: FAILED: interrupted")
+            start = time.monotonic()
+            left = deadline - start - step.reserve * seconds
+            if (limit := min(max(step.share * seconds, step.least), left)) >= SHORTEST_STEP:
+                verdict = run(step.arguments, limit, report, env)
+            else:
+                verdict = f"{'FAILED' if step.needed else 'left out'}: no time was left"
+            verdicts[-1] = f"{step.title}: {verdict} ({time.monotonic() - start:.0f} s)"
+            report.write(f"\n{verdicts[-1]}\n")
+    finally:
+        report.write("\n## Summary\n\n" + "".join(f"- {verdict}\n" for verdict in verdicts))
     return not any("FAILED" in verdict for verdict in verdicts)
 
 
@@ -71,11 +76,13 @@ def run(arguments, seconds, report, env):
         finally:
             _signal_all(process, signal.SIGKILL)
             report.write(f"{output.read()}\n```\n")
+        output.seek(0)
+        notes = [line.removeprefix(OUTCOME).strip() for line in output if line.startswith(OUTCOME)]
     if late:
         return f"FAILED: stopped at its limit of {seconds:.0f} s"
     if process.returncode < 0:
         return f"FAILED: {signal.strsignal(-process.returncode)}"
-    return "FAILED" if process.returncode else "passed"
+    return "; ".join(["FAILED", *notes] if process.returncode else notes or ["passed"])
 
 
 def _follow(process, seconds, output, report):

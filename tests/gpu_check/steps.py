@@ -12,6 +12,7 @@ import xpca
 
 from ..backends import PLACES, assert_beside
 from ..reference import assert_contract, decaying
+from .runner import OUTCOME
 
 REHEARSAL_SCALE = 0.001  # of each workload's sides
 SMOKE_SHAPES = [(300, 20), (20_000, 256), (100, 3000)]  # small, large enough to lend, and wide
@@ -22,7 +23,7 @@ def smoke(device, name):
     """It also has CuPy compile its commonest kernels, and keep them for the later steps."""
     place = PLACES[name]
     if name == "jax" and not (place.available and (device == "cpu" or jax_has_a_card())):
-        print("Skipped: there is no JAX that sees the card.")
+        print(f"{OUTCOME}skipped, as there is no JAX that sees the card")
         return True
     if not place.available:
         sys.exit(f"{place.module} is not installed, or finds no NVIDIA GPU.")

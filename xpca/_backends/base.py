@@ -102,9 +102,9 @@ class Backend:
         """`block @ thin`, for a few columns."""
         return steps.project(block, thin.T)
 
-    def magnitudes(self, x: Array) -> Array:
-        """`abs(x)` for float32. If it `flushes`, a subnormal gives the smallest normal number."""
-        return abs(x)
+    def subnormals(self, x: Array) -> Array:
+        """1 for each float32 that its kernels would flush to zero, and 0 for the others."""
+        return self.xp.zeros_like(x)
 
     def column_sums(self, block: Array) -> Array:
         """The column sums of `block`, in double precision."""

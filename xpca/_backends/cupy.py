@@ -60,9 +60,9 @@ class CuPyBackend(Backend):
             free = self.device.mem_info[0] + pool.free_bytes()
             return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
 
-    def magnitudes(self, x: Array) -> Array:
+    def subnormals(self, x: Array) -> Array:
         bits = x.view(cupy.int32) & ALL_BUT_SIGN  # integers are not flushed
-        return cupy.where(bits > 0, cupy.maximum(bits, SMALLEST_NORMAL), bits).view(cupy.float32)
+        return self.cast((bits > 0) & (bits < SMALLEST_NORMAL), cupy.float32)
 
     def scatter(self, block: Array) -> Array:
         return by_panels(block, _transpose_times, self)

@@ -40,6 +40,10 @@ class Moments:
         norms = self.backend.xp.sqrt(abs(diagonal(self.scatter)))
         return norms if self.unit is None else norms * self.unit
 
+    @property
+    def deviations(self) -> Array:
+        return self.norms / self.weight**0.5
+
     def mean_in(self, dtype: DType) -> tuple[Array, Array]:
         """The mean rounded to `dtype`, and what rounding took."""
         return split_sum(self.shift, self.offset, self.backend, dtype)

@@ -104,11 +104,12 @@ def product_height(rows: Rows, as_it_lies: bool) -> int:
     return rows.block_height(min(PRODUCT_ROWS * d, MOST_PRODUCT_ROWS))
 
 
-def large_means(mean: Array, sizes: Array, dtype: DType) -> Array:
-    """The large means alone, rounded to `dtype`: its values lose nothing to such a shift."""
-    backend = backend_of(mean)
-    large = backend.cast(backend.xp.where(sizes > LARGE_MEAN, mean, 0.0), dtype)
-    return backend.cast(large, backend.float_type(single=dtype != backend.double))
+def large_means(mean: Array, sizes: Array, rows: Rows, dtype: DType) -> Array:
+    """The large means alone. Rows in half precision lose nothing to a shift of their own type."""
+    backend, adding = rows.backend, adding_type(rows, dtype)
+    in_half = dtype != adding and backend.eps(rows.array.dtype) > backend.eps(adding)
+    large = backend.xp.where(sizes > LARGE_MEAN, mean, 0.0)
+    return backend.cast(backend.cast(large, rows.array.dtype if in_half else adding), adding)
 
 
 def in_range(moments: Moments, dtype: DType, columns: Array | bool) -> Array:
@@ -142,7 +143,7 @@ def _provisional_mean(part: Rows, dtype: DType, may_wait: bool) -> Array:
     sizes = xp.where(mean == 0, 0.0, MEAN_DEVIATION * abs(mean) / xp.mean(abs(centered), axis=0))
     if ask and are_small(sizes, part):
         return None
-    return mean if harmless else large_means(mean, sizes, dtype)
+    return mean if harmless else large_means(mean, sizes, part, dtype)
 
 
 def _sample(part: Rows, dtype: DType) -> Array:

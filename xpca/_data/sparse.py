@@ -106,7 +106,8 @@ class Sparse(ABC):
         values = xp.take(term[0, :], filled)
         if not self.backend.gpu:
             return self._plus_in(filled, -values)
-        fraction = xp.full_like(values, 0.5, dtype=self.backend.double)  # so it is entry number 0
+        # Rounding down leaves an old entry its number, and gives a new one the number 0.
+        fraction = xp.full_like(values, 0.5, dtype=self.backend.double)
         wider = self._rearranged(to_host(filled).tobytes(), lambda x: x._plus_in(filled, fraction))
         return wider.map(sub, term)
 
@@ -177,7 +178,12 @@ class Sparse(ABC):
         """
         if name not in self.layouts:
             numbered = replace(self, values=self._entry_numbers(self.backend.double), layouts={})
-            self.layouts[name] = rearrange(numbered).astype(self.backend.xp.int64)
+            layout = rearrange(numbered).astype(self.backend.xp.int64)
+            if self.backend.xp.count_nonzero(layout.values) != self.values.shape[0]:
+                raise ValueError(
+                    "The sparse matrix has two entries in one place. Add them up first."
+                )
+            self.layouts[name] = layout
         return self._laid_out(self.layouts[name])
 
     def _entry_numbers(self, dtype: DType) -> Array:

@@ -2,8 +2,6 @@
 
 import sys
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib import import_module
 from typing import Any, Self
 
@@ -106,18 +104,20 @@ class _Torch(Sparse):
             raise ValueError("Gradients do not flow through sparse input. Use detach().")
         if matrix.device.type == "mps":  # which has no compressed rows
             matrix = matrix.cpu()
-        if matrix.layout != torch.sparse_csr:
-            with _without_notices():
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", TORCH_NOTICES)
+            if matrix.layout != torch.sparse_csr:
                 matrix = matrix.to_sparse_coo().coalesce().to_sparse_csr()
-        arrays = matrix.values().detach(), matrix.col_indices(), matrix.crow_indices()
-        return cls(backend_of(matrix), *arrays, tuple(matrix.shape))
+            arrays = matrix.values().detach(), matrix.col_indices(), matrix.crow_indices()
+            opened = cls(backend_of(matrix), *arrays, tuple(matrix.shape))
+            opened._matrix()  # PyTorch gives each notice once, so let that be here
+        return opened
 
     def _matrix(self) -> Any:
         arrays = self.starts, self.columns, self.values
-        with _without_notices():
-            return sys.modules["torch"].sparse_csr_tensor(
-                *arrays, self.shape, device=self.backend.device, check_invariants=False
-            )
+        return sys.modules["torch"].sparse_csr_tensor(
+            *arrays, self.shape, device=self.backend.device, check_invariants=False
+        )
 
     def dense(self) -> Array:
         return self._matrix().to_dense()
@@ -138,10 +138,3 @@ class _Torch(Sparse):
 
     def transposed(self) -> Self:
         return self.of(self._matrix().t())
-
-
-@contextmanager
-def _without_notices() -> Iterator[None]:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", TORCH_NOTICES)
-        yield

@@ -166,7 +166,7 @@ def check_integers(moments: Moments, input_eps: Array, contract: Contract, names
     """Warn of integer columns that were rounded. Those are the ones whose `input_eps` is 0."""
     if HOST.asarray(input_eps).all():
         return
-    sizes = moments.shift + moments.offset, moments.norms / moments.weight**0.5
+    sizes = moments.shift + moments.offset, moments.deviations
     means, deviations = to_host(moments.backend.xp.stack(sizes))
     warn_of_rounding(means * (input_eps == 0), deviations, contract.eps, contract.rtol, names)
 

@@ -5,6 +5,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from .._backends import to_host
+from .._data.batches import spelled_out
 from .._data.moments import Options
 from .._solvers.request import Request
 from .._solvers.routes import SOLVERS
@@ -42,7 +43,9 @@ def read_solver(name: Any) -> str:
 def read_feature_weight(given: Any) -> tuple[float, ...] | None:
     if given is None:
         return None
-    weights = to_host(given)
+    weights = to_host(
+        spelled_out(given, "feature_weight") if isinstance(given, list | tuple) else given
+    )
     valid = weights.ndim == 1 and weights.size and weights.dtype.kind in "iuf"
     valid = valid and ((weights > 0) & (weights < math.inf)).all()
     require(valid, "feature_weight", given, "None or a positive, finite number for each feature")

@@ -6,7 +6,7 @@ from typing import Any, Self
 from .. import _data
 from .._backends import Array, tracing
 from .._data.rows import Rows
-from .._data.subnormals import require_normal
+from .._data.subnormals import count_subnormals, require_normal
 from .._solvers.driver import solve
 from .._solvers.request import Request
 from . import textbook
@@ -96,7 +96,6 @@ class PCA(Model):
         with autograd.paused(X), progress_bar(self.progress) as bar:
             rows = _data.read(_data.unmasked(X) if fills else X, sample_weight, progress=bar)
             with rows.backend.exact():
-                require_normal(rows, each_column=request.options.rescales)
                 if not (fills and has_gaps(rows)):
                     fitted = fit_rows(rows, request, solver)
                 elif flows:
@@ -147,6 +146,11 @@ def fit_rows(rows: Rows, request: Request, solver: str) -> Fitted:
         fitted = small
     else:
         spectrum, solver = solve(rows, request, solver, first=small)
-        check_integers(spectrum.scaling.moments, rows.input_eps, request.contract, rows.names)
+        moments = spectrum.scaling.moments
+        check_integers(moments, rows.input_eps, request.contract, rows.names)
+        if rows.origin.flushes and rows.single:
+            require_normal(
+                moments.deviations, request.options.rescales, partial(count_subnormals, rows)
+            )
         fitted = Fitted.of(spectrum, solver, rows.single, rows.input_eps, rows.origin.empty)
     return fitted.finished(request.n_components)

@@ -8,7 +8,7 @@ from .. import _data
 from .._backends import HOST, Array, Backend, backend_of, floats, move, worker_for
 from .._data.moments import Moments
 from .._data.rows import Names, Rows
-from .._data.subnormals import require_normal
+from .._data.subnormals import count_subnormals, require_normal
 from .._solvers import checksums, one_pass, probes
 from .._solvers.checksums import RoughSums
 from .._solvers.costs import dtype_for
@@ -38,6 +38,7 @@ class Stream:
     rough: RoughSums | None = None
     failed: int = 0  # the highest precision that has proved too rough
     mixtures: Array = None  # for probes, kept on the device so that no batch waits for them
+    subnormals: Array = 0  # in each column, where the user's library flushes them
 
     @classmethod
     def before(cls, rows: Rows) -> "Stream":
@@ -56,9 +57,10 @@ class Stream:
         return self.moments.shift.shape[0]
 
     def add(self, rows: Rows, request: Request) -> "Stream":
-        with rows.backend.exact():
-            require_normal(rows, each_column=request.options.rescales)
         stream = replace(self, input_eps=_coarser(self.input_eps, rows.input_eps))
+        if rows.backend.flushes and rows.backend == backend_of(self.like):
+            with rows.backend.exact():
+                stream = replace(stream, subnormals=self.subnormals + count_subnormals(rows))
         if (batch := self._copy_if_small(rows)) is None:
             return stream._multiplied(rows, request)
         stream = replace(stream, waiting=(*self.waiting, batch))
@@ -88,7 +90,12 @@ class Stream:
         with moments.backend.exact():
             request = request.for_results(self.single)
             spectrum, resolved = one_pass.solve(moments, request)
-            check_integers(spectrum.scaling.moments, self.input_eps, request.contract, names)
+            moments = spectrum.scaling.moments
+            check_integers(moments, self.input_eps, request.contract, names)
+            if backend_of(self.like).flushes and self.single:
+                require_normal(
+                    moments.deviations, request.options.rescales, lambda: self.subnormals
+                )
             fitted = Fitted.of(spectrum, "covariance_eigh", self.single, self.input_eps, self.like)
         return fitted.finished(request.n_components), resolved
 

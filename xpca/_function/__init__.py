@@ -12,9 +12,9 @@ two ways to a solver:
 from typing import Any
 
 from .._backends import Array, backend_of, tracing
-from .._data.subnormals import require_normal_items
+from .._data.subnormals import require_normal
 from . import arguments, chunks, derivatives, solvers
-from .prepare import prepare
+from .prepare import Prepared, prepare
 from .result import PCAResult, result
 
 
@@ -53,9 +53,23 @@ def pca(
     return found
 
 
+def _require_normal(X: Array, data: Prepared, options: arguments.Options) -> None:
+    backend, xp = backend_of(X), tracing.namespace(X)
+    lengths = xp.linalg.vector_norm(data.Z, axis=-2, keepdims=True)
+    deviations = lengths * data.unit * data.scale / data.divisor**0.5
+
+    def count() -> Array:
+        parts = (xp.real(X), xp.imag(X)) if tracing.is_complex(X) else (X,)
+        flags = sum(backend.subnormals(backend.cast(part, xp.float32)) for part in parts)
+        return xp.sum(flags, axis=-2, keepdims=True)
+
+    require_normal(deviations, options.standardize, count)
+
+
 def _eager(X: Array, weights: Array, options: arguments.Options) -> PCAResult:
-    require_normal_items(X, backend_of(X), each_column=options.standardize)
     data = prepare(X, weights, options)
+    if backend_of(X).flushes and options.single:
+        _require_normal(X, data, options)
     return result(data, solvers.checked(data.Z, options), options)
 
 

@@ -51,7 +51,7 @@ class RoughSums(NamedTuple):
         exposure = HOST.xp.linalg.norm(pairs.column_sizes[0][: request.k] / allowed)
         error = scaling.moments.norms**2 / float(exposure)
         mean = pilot.shift + pilot.offset
-        shift = None if are_small(sizes, rows) else large_means(mean, sizes, dtype)
+        shift = None if are_small(sizes, rows) else large_means(mean, sizes, rows, dtype)
         return cls(request, dtype, shift, backend.cast(probes, rows.dtype), pilot.weight, error)
 
     def with_batch(self, rows: Rows, request: Request, dtype: DType) -> "RoughSums | None":

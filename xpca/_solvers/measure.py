@@ -22,6 +22,7 @@ from .probes import PROBES, SAFETY, probes_beyond, probes_for, reach_beyond, row
 from .request import Request
 
 LIKELY_ROUNDINGS = 2.5  # in an entry of a product. It picks what to polish; the pass checks that
+AGREEING = 3  # times its columns' squares, up to which that holds for a value too
 # Shares of the largest singular value.
 SMALL_COMPONENT = 1e-3  # below it, float32 scores have too few digits left
 NEARLY_NULL = 1e-6  # below it, a mean that is corrected after a float64 product leaves a trace
@@ -84,7 +85,9 @@ def precise_enough(rows: Rows, pairs: Eigenpairs, smallest: float) -> Centered:
 def _doubts(pairs: Eigenpairs, request: Request, aim: Array, again: bool) -> _Doubts:
     host, k, (side, m) = HOST.xp, len(aim) - 1, pairs.vectors.shape
     unknown = ~(pairs.error_bounds(k) <= aim)
-    rounding, room = LIKELY_ROUNDINGS * pairs.column_sizes[1], room_for(pairs.values, aim[:k])
+    (own, rounding), room = pairs.column_sizes, room_for(pairs.values, aim[:k])
+    # Rounding in the columns is multiplied by the scores, which are larger if many columns agree.
+    rounding = LIKELY_ROUNDINGS * rounding * host.sqrt(host.fmax(1, pairs.values / own / AGREEING))
     # What the probes will read for a pair, if it is the last that they mix.
     likely = host.sqrt(rounding * room * host.cumulative_sum(rounding / room)) + pairs.solver_errors
     doubtful = unknown & (again | ~(replace(pairs, errors=likely).error_bounds(k) <= aim))

@@ -45,7 +45,7 @@ def _filtered(
     backend, side = scaling.backend, matrix.shape[0]
     machine, width = machine_for(backend), subspace.width_for(k, SPARE)
     product, solving = _product_seconds(machine, side, width), machine.eigh_seconds(width)
-    if USUAL_ROUNDS * (machine.step + solving) > seconds:
+    if width >= side or USUAL_ROUNDS * (machine.step + solving) > seconds:
         return None
 
     def allowed(squares: Array) -> Array:
