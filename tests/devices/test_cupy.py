@@ -138,6 +138,13 @@ def test_rows_of_weight_zero_do_not_hide_tiny_values(place, rng):
             fit(place(X), sample_weight=place(weights))
 
 
+def test_gaps_do_not_hide_tiny_values(place, rng):
+    X = (decaying(rng, 100, 6) * 1e-41).astype("float32")
+    X[::7, 2] = np.nan
+    with pytest.raises(ValueError, match="too small"):
+        PCA(2, missing="impute").fit(place(X))
+
+
 def test_a_stream_may_hold_some_tiny_values(place, rng):
     X = np.exp(20 * rng.standard_normal((440, 10)))
     X = (X / X.sum(axis=1, keepdims=True)).astype("float32")  # a softmax

@@ -24,6 +24,11 @@ def require_normal(deviations: Array, each_column: bool, count: Callable[[], Arr
         )
 
 
+def require_normal_rows(rows: Rows, deviations: Array, each_column: bool) -> None:
+    if rows.origin.flushes and rows.single:
+        require_normal(deviations, each_column, lambda: count_subnormals(rows))
+
+
 def count_subnormals(rows: Rows) -> Array:
     """In each column, of those that the rows' own library would flush."""
     if not (rows.backend.flushes and rows.single and rows.shape[0]):

@@ -6,7 +6,7 @@ from typing import Any, Self
 from .. import _data
 from .._backends import Array, tracing
 from .._data.rows import Rows
-from .._data.subnormals import count_subnormals, require_normal
+from .._data.subnormals import require_normal_rows
 from .._solvers.driver import solve
 from .._solvers.request import Request
 from . import textbook
@@ -148,9 +148,6 @@ def fit_rows(rows: Rows, request: Request, solver: str) -> Fitted:
         spectrum, solver = solve(rows, request, solver, first=small)
         moments = spectrum.scaling.moments
         check_integers(moments, rows.input_eps, request.contract, rows.names)
-        if rows.origin.flushes and rows.single:
-            require_normal(
-                moments.deviations, request.options.rescales, partial(count_subnormals, rows)
-            )
+        require_normal_rows(rows, moments.deviations, request.options.rescales)
         fitted = Fitted.of(spectrum, solver, rows.single, rows.input_eps, rows.origin.empty)
     return fitted.finished(request.n_components)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from ..._backends import HOST, to_host
 from ..._data.dask import is_dask
 from ..._data.rows import Rows
+from ..._data.subnormals import require_normal_rows
 from ..._data.weights import with_weights
 from ..._solvers.request import Request
 from ..fitted import Fitted
@@ -25,6 +26,7 @@ def fit_with_gaps(rows: Rows, request: Request, fit: Fit) -> Fitted:
     counts, occupied = to_host(found.counts), xp.concat(found.occupied)
     if not counts.any():
         raise ValueError("X has no values to fit: every entry is a gap.")
+    require_normal_rows(rows, found.highest - found.lowest, request.options.rescales)
 
     n, kept = int(xp.count_nonzero(occupied)), HOST.xp.flatnonzero(counts)
     empty = tuple(HOST.xp.flatnonzero(counts == 0).tolist())
