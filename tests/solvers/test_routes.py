@@ -31,6 +31,7 @@ def plan(problem, memory=24e9):
         (Problem(1_000_000, 64, 8, costs=Costs(read=8)), ("covariance_eigh", DOUBLE)),
         (Problem(100_000, 3000, 10, costs=Costs(read=8)), ("covariance_eigh", SINGLE)),
         (Problem(10**6, 30_000, 50, costs=sparse_costs(0.001, 30_000, False)), ("krylov", SINGLE)),
+        (Problem(10**5, 2000, 50, costs=sparse_costs(0.05, 2000, False, True)), ("krylov", SINGLE)),
         (Problem(50_000_000, 32, 8, machine=GPU), ("covariance_eigh", SINGLE)),
         (Problem(4_000_000, 1024, 64, machine=GPU), ("covariance_eigh", HALF)),
         (Problem(4000, 500_000, 20, machine=GPU), ("gram_eigh", HALF)),

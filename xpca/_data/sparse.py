@@ -23,7 +23,7 @@ SPLITTER = 2.0**27 + 1  # Veltkamp's, which cuts a float64 into two halves of it
 # Measured times for a stored entry, as multiples of those for an element of a dense array.
 READ_COST = 6
 FETCH_COST = 3  # more, from a cached file
-MULTIPLY_COST = {"cpu": 18, "gpu": 125}
+MULTIPLY_COST = {"cpu": 12, "gpu": 125}
 BREAK_EVEN_DENSITY = 0.03  # where a sparse-by-sparse scatter is as quick as a dense one
 PANEL_COSTS = (0.15, 9)  # to make the panels, and to multiply by them
 DENSIFYING_COST = 1.3
