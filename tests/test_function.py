@@ -144,7 +144,7 @@ def test_each_item_gets_what_the_estimator_gives(place, dtype, rng, n, d, k, opt
 
 
 def test_hard_cases_meet_the_contract(place, dtype):
-    refuses_tiny = place.module == "cupy" and dtype == np.float32  # see test_cupy_arrays.py
+    refuses_tiny = place.module == "cupy" and dtype == np.float32  # see devices/test_cupy.py
     for X, k, options in hard_cases(dtype, 0.7 if refuses_tiny else 0.9).values():
         check(place, X, k, **options)
 

@@ -18,9 +18,9 @@ from xpca._data import sparse_formats
 from ..backends import assert_beside, to_numpy
 from ..containers.sparse_formats import sparse_on
 from ..reference import assert_contract, decaying, prepared
+from .test_cuda import on_cuda
 
 on_a_gpu = pytest.mark.places(where=lambda place: place.is_gpu)
-on_cuda = pytest.mark.places(where=lambda place: place.name.endswith("cuda"))
 
 
 @on_a_gpu

@@ -4,7 +4,6 @@ import sys
 import time
 import warnings
 from contextlib import nullcontext
-from importlib.util import find_spec
 
 import numpy as np
 
@@ -30,10 +29,8 @@ def smoke(device, name):
     with place.context():
         print(place.module, sys.modules[place.module].__version__)
         for shape in SMOKE_SHAPES:
-            X, start = (
-                decaying(np.random.default_rng(0), *shape).astype("float32"),
-                time.monotonic(),
-            )
+            X = decaying(np.random.default_rng(0), *shape).astype("float32")
+            start = time.monotonic()
             pca = xpca.PCA(4).fit(place(X))
             assert_beside(pca.transform(place(X)), place(X))
             assert_contract(pca, X)
@@ -54,8 +51,8 @@ def timed(device, name, with_peers):
     from ..benchmarks.timing import all_sound, race
 
     rehearsing = device == "cpu"
-    stand_in = PLACES["pretend-cupy" if find_spec("cupy") else "pretend-cuda"]
-    with_cupy = (stand_in if rehearsing else PLACES["cupy"]).available and find_spec("cupy")
+    with_cupy = PLACES["pretend-cupy" if rehearsing else "cupy"].available
+    stand_in = PLACES["pretend-cupy" if with_cupy else "pretend-cuda"]
     with stand_in.context() if rehearsing else nullcontext():
         print(report.machine("cuda"), end="\n\n")
         w = workloads.GPU[name].shrunk(REHEARSAL_SCALE if rehearsing else 1)

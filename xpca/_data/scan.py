@@ -60,7 +60,7 @@ def unchecked_scan(
     def one_part(part: Rows) -> Moments:
         sums = _sums(part, dtype, _provisional_mean(part, dtype, may_wait), unit, products)
         eps = part.backend.eps(adding_type(part, dtype))
-        return sums.moments(eps * diagonal(sums.products) + sums.lost, unit)
+        return sums.moments(eps * diagonal(sums.products) + abs(sums.lost), unit)
 
     thread_rows = THREAD_ROWS * rows.shape[1] if products else 1
     return rows.reduce(one_part, partial(reduce, Moments.merge), thread_rows)
@@ -196,7 +196,7 @@ def _sums(part: Rows, dtype: DType, shift: Array, unit: Array, products: bool) -
     count = weight = float(n)
     if part.weights is not None:
         count, weight = floats(backend, xp.count_nonzero(part.weights), xp.sum(part.weights))
-    return Sums(int(count), weight, shift, sums, scatter if products else squares, abs(lost))
+    return Sums(int(count), weight, shift, sums, scatter if products else squares, lost)
 
 
 def _mean_magnitudes(rows: Rows) -> Array:

@@ -118,10 +118,13 @@ class Sparse(ABC):
         if "original" in self.layouts:
             return self._laid_out(self.layouts["original"])
         transpose = self._rearranged("transpose", type(self).transposed)
-        sources = self.layouts["transpose"].values
-        inverse = self.backend.xp.empty_like(sources)
-        inverse[sources - 1] = self._entry_numbers(sources.dtype)
-        return replace(transpose, layouts={"original": replace(self, values=inverse)})
+        if "inverse" not in self.layouts:
+            sources = self.layouts["transpose"].values
+            inverse = self.backend.xp.empty_like(sources)
+            inverse[sources - 1] = self._entry_numbers(sources.dtype)
+            self.layouts["inverse"] = inverse
+        original = replace(self, values=self.layouts["inverse"])
+        return replace(transpose, layouts={"original": original})
 
     def column_sums(self) -> Array:
         # Sparse kernels add one term at a time. In float64, that is exact for half its digits.
