@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo activations test lint benchmark gpu-check
+.PHONY: demo activations test coverage lint benchmark gpu-check
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/iris.py --output iris.png
@@ -18,7 +18,11 @@ test: export PYTEST_DISABLE_PLUGIN_AUTOLOAD = 1
 test: export MALLOC_MMAP_THRESHOLD_ = 1000000000
 test: export MALLOC_TRIM_THRESHOLD_ = 1000000000
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -q -p xdist.plugin -n auto --maxprocesses 8 --dist worksteal
+	$(BIN)/python -m pytest -q -p xdist.plugin -n auto --maxprocesses 8 --dist worksteal $(OPTIONS)
+
+# The lines of the package that no test runs.
+coverage: $(VENV)/.test
+	$(MAKE) test OPTIONS="-p pytest_cov --cov=xpca --cov-report=term-missing:skip-covered $(OPTIONS)"
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

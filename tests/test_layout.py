@@ -8,7 +8,7 @@ from xpca import PCA, steps
 
 from .conftest import ROOT
 
-LAYERS = ["_estimators", "_solvers", "_data", "_backends"]
+LAYERS = ["_cli", "plot", "stats", "_function", "_estimators", "_solvers", "_data", "_backends"]
 
 
 def imports():
@@ -33,6 +33,8 @@ def test_no_module_imports_itself_in_a_circle():
 
 
 def test_no_layer_imports_one_above_it():
+    assert {path.parent.name for path in ROOT.glob("xpca/*/__init__.py")} == set(LAYERS)
+
     def depth(module):
         folder = [*module.split("."), ""][1]
         return LAYERS.index(folder) if folder in LAYERS else None

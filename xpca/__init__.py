@@ -5,7 +5,7 @@ from ._errors import AccuracyWarning, NotFittedError
 from ._estimators.incremental import IncrementalPCA
 from ._estimators.load import load
 from ._estimators.pca import PCA
-from ._function import pca
+from ._function import pca, whiten
 
 __all__ = [
     "PCA",
@@ -17,5 +17,6 @@ __all__ = [
     "plot",
     "stats",
     "steps",
+    "whiten",
 ]
 __version__ = "0.1.0"

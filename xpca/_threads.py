@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from functools import cache
-from threading import RLock
+from threading import Event, RLock
 from typing import Any, TypeVar
 
 import numpy as np
@@ -56,8 +56,8 @@ def fold_map(
 
     if threads == 1:
         return fold(map(function, items))
-    with serial_blas(), closing(map_ahead(run, items, threads)) as results:
-        return fold(results)
+    with serial_blas(), closing(map_ahead(lambda x: Context().run(run, x), items, threads)) as done:
+        return fold(done)
 
 
 def map_ahead(
@@ -66,6 +66,9 @@ def map_ahead(
     """`map` on threads. Unlike `Executor.map`, it holds only a few items and results at a time."""
     pending: deque[Future[T]] = deque()
     with ThreadPoolExecutor(threads) as pool:
+        if not _start(pool, threads):
+            yield from map(function, items)
+            return
         for item in items:
             pending.append(pool.submit(function, item))
             if len(pending) > threads:
@@ -74,6 +77,36 @@ def map_ahead(
             yield pending.popleft().result()
 
 
+def after_fork(reset: Callable[[], None]) -> None:
+    """A child inherits its parent's locks, but not the threads that would release them."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=reset)
+
+
+def _start(pool: ThreadPoolExecutor, threads: int) -> bool:
+    """Whether the system allows all those threads. Asking first leaves no item half done."""
+    started = Event()
+    try:
+        for _ in range(threads):
+            pool.submit(started.wait)
+    except RuntimeError:
+        return False
+    finally:
+        started.set()
+    return True
+
+
 @cache
 def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
+
+
+def _release_cores() -> None:
+    global _ALL_CORES
+    _ALL_CORES = RLock()
+    if _BLAS_THREADS_BEFORE:
+        _blas().limit(limits=_BLAS_THREADS_BEFORE[0])
+        _BLAS_THREADS_BEFORE.clear()
+
+
+after_fork(_release_cores)

@@ -1,4 +1,4 @@
-"""Tables with 10% gaps: against the complete fit, and beside statsmodels' `fill-em`."""
+"""Tables with gaps: against the complete fit, and beside statsmodels' `fill-em`."""
 
 from functools import partial
 from importlib.util import find_spec
@@ -11,6 +11,7 @@ from .report import duration, table
 from .timing import race
 
 ROWS, COLUMNS, COMPONENTS, GAPS = 100_000, 200, 10, 0.1
+GENOTYPES = 2_500, 100_000
 RIVAL_ROWS = 500  # statsmodels takes a full SVD in every iteration
 HEADER = ["Table", "Contender", "Time", "Complete fits", "Extra memory / input", "Error in gaps"]
 # The deviations along the axes. Iteration is slower where none stands out after the tenth.
@@ -29,6 +30,25 @@ def gaps(scale=1.0):
     rivals = {"statsmodels fill-em": fill_em} if find_spec("statsmodels") else {}
     lines += compare("rank 10 and noise", int(RIVAL_ROWS * scale), "float64", rivals)
     return table(HEADER, lines)
+
+
+def genotypes(scale=1.0):
+    """Allele counts from three populations, with 2% gaps that take their column's mean."""
+    rng, (n, d) = np.random.default_rng(0), (max(30, int(size * scale)) for size in GENOTYPES)
+    frequencies = (rng.uniform(0.1, 0.9, d) + rng.normal(0, 0.05, (3, d))).clip(0.01, 0.99)
+    whole = np.array([rng.binomial(2, frequencies[i % 3]) for i in range(n)], "float32")
+    X = np.where(rng.random(whole.shape, "float32") < 0.02, np.nan, whole)
+    runs = {
+        "the complete fit": partial(PCA(COMPONENTS).fit, whole),
+        'missing="mean"': partial(PCA(COMPONENTS, missing="mean").fit, X),
+    }
+    results = race(runs, None)
+    complete = results["the complete fit"].seconds
+    lines = [
+        (name, duration(r.seconds), f"{complete / r.seconds:.2f}x", f"{r.megabytes:.0f}")
+        for name, r in results.items()
+    ]
+    return table([f"{n:,} x {d:,} float32", "Time", "Speed", "Extra MB"], lines)
 
 
 def compare(spectrum, n, dtype, rivals=()):

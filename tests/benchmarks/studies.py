@@ -10,9 +10,10 @@ import xpca
 
 from . import csv, workloads
 from .batches import batches
-from .gaps import gaps
+from .gaps import gaps, genotypes
 from .gradients import gradients
 from .report import duration, table
+from .shards import following, read_once, shards
 from .single_cell import single_cell
 from .timing import first_run, race
 from .workloads import CPU, SYNTHETIC, VARIANTS, Workload, reference
@@ -122,5 +123,9 @@ STUDIES = {
     "batches": batches,
     "gradients": gradients,
     "gaps": gaps,
+    "genotypes": genotypes,
+    "shards": shards,
+    "read-once": read_once,
+    "following": following,
     "single-cell": single_cell,
 }

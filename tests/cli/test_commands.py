@@ -223,8 +223,12 @@ def test_transform_with_a_model_saved_from_python(cli):
     np.testing.assert_allclose(transformed(cli, text()), SCORES)
 
 
-def test_transform_fills_with_the_models_mean(cli):
-    cli.fit(text(), "-k 2 --save m.npz")
+@pytest.mark.parametrize("saved_by", ["command", "stream"])
+def test_transform_fills_with_the_models_mean(cli, saved_by):
+    if saved_by == "command":
+        cli.fit(text(), "-k 2 --save m.npz")
+    else:
+        xpca.IncrementalPCA(2).fit(X).save("m.npz")
     content, filled = text(with_cell(1, 1, "")[:3]), X[:3].copy()
     filled[1, 1] = X[:, 1].mean()
     expected = REFERENCE.transform(filled)
@@ -258,6 +262,13 @@ def test_transform_fills_with_the_models_mean(cli):
         ("fit in.csv --columns 2-9", "The file has 4"),
         ("fit in.csv --label 1-2", "one column"),
         ("fit in.csv --sheet 2", "not an .xlsx workbook"),
+        ("fit in.csv --alpha 0.01", "needs --diagnostics"),
+        ("fit in.csv --diagnostics --alpha 5", "between 0 and 1"),
+        ("fit in.csv --variables in.csv", "is an input"),
+        ("fit in.csv --components 1,3", "--plot"),
+        ("fit in.csv --components 0,1 --plot a.png", "such as 1,3"),
+        ("fit in.csv --components 1,4 --plot a.png -o a.csv", "at most 3"),
+        ("transform m.npz in.csv --diagnostics -o a.csv", "without its control limits"),
         ("fit in.csv -k 1.5", "fraction"),
         ("fit in.csv --columns lenght", "Did you mean 'length'"),
         ("fit in.csv --columns kind", "line 2, column kind"),
@@ -359,3 +370,12 @@ def test_as_a_module_and_into_a_closed_pipe(cli):
     result = subprocess.run([*command, "in.csv", "-o", "-"], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (result.returncode, result.stderr) == (141, b"")
+
+
+def test_filling_with_the_mean_agrees_with_the_library(cli, iris, rng):
+    X = np.where(rng.random(iris.shape) < 0.1, np.nan, iris)
+    X[7] = np.nan
+    np.save("in.npy", X)
+    cli("fit in.npy -k 2 --standardize --missing mean -o out.npy")
+    expected = xpca.PCA(2, standardize=True, missing="mean").fit_transform(X)
+    np.testing.assert_allclose(np.load("out.npy"), expected, atol=1e-10)

@@ -59,7 +59,15 @@ def test_one_column_gets_a_scree_alone(axes):
     "options", ["-k 2", "-k 2 --label kind", "-k 1 --columns 1-2 --label kind"]
 )
 def test_groups_colour_the_points(axes, options):
-    assert legend(axes(text(), options)[-1]) >= set(KINDS)
+    assert legend(ax := axes(text(), options)[-1]) >= set(KINDS)
+    assert ax.get_legend().get_title().get_text() == "kind"
+
+
+@pytest.mark.parametrize("k", [1, 3])
+def test_components_pick_the_axes(axes, k):
+    _, biplot = axes(text([row[:3] for row in rows()], "abc"), f"-k {k} --components 3,1")
+    expected = PCA().fit_transform(X)[:, [2, 0]]
+    np.testing.assert_allclose(biplot.collections[0].get_offsets(), expected)
 
 
 @pytest.mark.parametrize("labels", [[f"tree {i}" for i in range(24)], range(1990, 2014)])
@@ -72,3 +80,4 @@ def test_a_label_that_differs_in_each_row_names_the_points(axes, labels):
 def test_a_label_that_measures_gets_a_colour_scale(axes):
     *_, scale = axes(labelled(X[:, 0]), "--label kind")
     assert scale.get_ylim() == (X[:, 0].min(), X[:, 0].max())
+    assert scale.get_ylabel() == "kind"

@@ -52,6 +52,14 @@ NAMED = {
     "comments": "# made in 2020\n# a, b, c, d\n" + text(),
     "comment below": text() + "# measured in 2020\n",
     "comments between": text([*rows()[:9], ["# a", " b", " c", " d"], ["#day 2"], *rows()[9:]]),
+    "GEO": '!Series_title\t"Trees"\n!Series_summary\t'
+    + "long " * 20_000
+    + "\n!Series_id\t7" * 50
+    + "\n\n!Sample_title\ta\tb\tc\n!Sample_taxid\t9606\t9606\t9606\n!series_matrix_table_begin\n"
+    + text(sep="\t")
+    + "!series_matrix_table_end\n",
+    "labels with exclamation marks": LABEL_FIRST.replace("elm", "!elm").replace("oak", "!oak"),
+    "a header with one too": "!" + LABEL_FIRST.replace("oak", "!oak") + "!END\n",
     "padded comment": LABEL_FIRST + "# end,,,",
     "labels like comments": LABEL_FIRST.replace("elm", "# 7a"),
     "some rows end in a separator": text(
@@ -388,12 +396,13 @@ def test_npy_that_is_no_table(cli, array):
     [
         ("", "empty"),
         (text([]), "no rows"),
+        ("".join(f'"{line}"\r\n' for line in text().split()), "one quoted cell"),
         (text(rows()[:1]), "at least 2 rows"),
         (b"PK\x03\x04...", "workbook"),
         (bytes(range(256)) * 4, "not text"),
         (b"PAR1\x15 cut short", "in.csv"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_files_without_a_table(cli, content, cause):
     assert cause in cli.refusal(content)

@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -104,6 +105,23 @@ def test_a_sheet(cli, kind):
     result = cli.fit(workbook(SHEETS[kind]))
     assert_fits(result)
     assert result["columns"] == NAMES
+
+
+@pytest.mark.parametrize("options", ["", "--decimal ,"])
+def test_only_the_text_cells_of_a_sheet_are_parsed(cli, chunking, options):
+    data = np.round(X + np.array([1.001, 0, 1.001]), 3)
+    table = [[a, str(b).replace(".", ","), c] for a, b, c in data.tolist()]
+    table[3][0] = str(table[3][0]).replace(".", ",")
+    assert_fits(cli.fit(workbook([NAMES, *table]), options), data)
+
+
+def test_only_the_analysed_columns_of_a_sheet_show_the_decimal_mark(cli):
+    table = [[*NAMES, "list"], *([*map(str, row), "1,2"] for row in X.tolist())]
+    for row in table[1:]:
+        row[:2] = map(float, row[:2])
+    assert_fits(cli.fit(workbook(table), "--exclude list"))
+    table[5][0] = "1,234"
+    assert "--decimal" in cli.refusal(workbook(table), "--columns length,width")
 
 
 def test_choosing_a_sheet(cli):

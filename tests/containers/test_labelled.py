@@ -1,6 +1,7 @@
 """AnnData, xarray, and frames of every kind."""
 
 from decimal import Decimal
+from functools import partial
 
 import anndata
 import dask.array as da
@@ -18,6 +19,7 @@ from dask.callbacks import Callback
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 
+import xpca
 from xpca import PCA, IncrementalPCA, plot, stats
 
 from ..reference import assert_contract
@@ -89,14 +91,6 @@ def test_statistics_and_plots_read_what_the_estimators_read(back, kind, X, monke
     for draw in plot.scores, plot.reconstruction, plot.outliers:
         found, expected = (draw(pca, x, ax=Figure().subplots()).collections[0] for x in (data, X))
         assert_allclose(found.get_offsets(), expected.get_offsets(), atol=1e-9)
-
-
-@pytest.mark.parametrize("function", [stats.samples, plot.scores])
-def test_statistics_and_plots_name_the_remedy_for_a_dask_frame(function, frame):
-    pca, lazy = PCA(2).fit(frame), dd.from_pandas(frame, npartitions=3)
-    with pytest.raises(TypeError, match=r"X\.to_dask_array\(\)"):
-        function(pca, lazy)
-    assert_allclose(stats.samples(pca, lazy.to_dask_array()).q, pca.reconstruction_error(frame))
 
 
 def test_a_backed_file_with_a_nan(back, X):
@@ -195,3 +189,60 @@ def test_weights_with_the_index_in_another_order_warn(estimator, frame, rng):
     assert_works(estimator(2), frame, X, weights)
     with pytest.warns(UserWarning, match="index in another order"):
         assert_works(estimator(2), frame, X, weights[::-1])
+    with pytest.warns(UserWarning, match="other labels than X's index"):
+        estimator(2).fit(frame, sample_weight=weights.rename(lambda label: label + 1))
+    estimator(2).fit(frame, sample_weight=weights.reset_index(drop=True))  # which says nothing
+
+
+def test_all_that_goes_with_the_rows_is_checked(frame):
+    backwards = pd.Series(2.0, frame.index[::-1])
+    series = xr.DataArray(frame.to_numpy(), {"time": frame.index.to_numpy()}, ("time", "x"))
+    for call in (
+        lambda: xpca.pca(frame, 2, sample_weight=backwards),
+        lambda: PCA(2).fit([frame[:50], frame[50:]], sample_weight=backwards),
+        lambda: PCA(2).fit(series, sample_weight=series[::-1, 0] + 1),
+    ):
+        with pytest.warns(UserWarning, match="sample_weight has X's index in another order"):
+            call()
+
+
+@both
+def test_all_that_goes_with_the_columns_is_checked(estimator, frame):
+    weights = pd.Series([1.0, 2, 3, 4], list("abcd"))
+    pca = estimator(2, feature_weight=weights).fit(frame)
+    with pytest.warns(UserWarning, match="feature_weight has .* columns in another order"):
+        estimator(2, feature_weight=weights[::-1]).fit(frame)
+    with pytest.warns(UserWarning, match="mean_ has .* columns in another order"):
+        pca.mean_ = frame.mean()[::-1]
+    scores = pca.set_output(transform="pandas").transform(frame)
+    with pytest.raises(ValueError, match="scores are in another order"):
+        pca.inverse_transform(scores.iloc[:, ::-1])
+    assert_array_equal(*(pca.inverse_transform(x) for x in (scores, scores.add_prefix("my"))))
+
+
+@both
+@pytest.mark.parametrize("stacked", [False, True])
+def test_coordinates_are_checked_even_after_saving(estimator, stacked, X, tmp_path):
+    grid = {"lat": np.linspace(-60, 60, 5), "lon": np.arange(8) * 45}
+    field = xr.DataArray(X.reshape(-1, 5, 8), grid, ("time", "lat", "lon"))
+
+    def table(field):
+        return field.stack(cell=("lat", "lon")) if stacked else field.isel(lon=0)
+
+    estimator(2).fit(table(field)).save(tmp_path / "pca.npz")
+    pca = xpca.load(tmp_path / "pca.npz")
+    scores = pca.transform(table(field.assign_coords(lat=field.lat.astype(int))))
+    assert not hasattr(pca, "feature_names_in_")
+    for use in pca.transform, pca.impute, partial(stats.samples, pca):
+        with pytest.raises(ValueError, match=r"same order(?s:.*)60.* is where .*-60"):
+            use(table(field.sortby("lat", ascending=False)))
+    with pytest.warns(UserWarning, match="other coordinates"):
+        assert_array_equal(pca.transform(table(field.assign_coords(lat=field.lat + 1))), scores)
+    assert_array_equal(pca.transform(table(field).data), scores)
+
+
+def test_numbered_columns_in_another_order_are_refused(X):
+    pca = PCA(2).fit(numbered := pd.DataFrame(X))
+    with pytest.raises(ValueError, match="39 is where 0 was"):
+        pca.transform(numbered.iloc[:, ::-1])
+    assert_array_equal(*map(pca.transform, (numbered, numbered.rename(columns=lambda j: j + 1))))

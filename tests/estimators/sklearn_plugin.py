@@ -10,9 +10,6 @@ import sklearn.decomposition
 
 import xpca
 
-sklearn.decomposition.PCA = xpca.PCA
-sklearn.decomposition.IncrementalPCA = xpca.IncrementalPCA
-
 NOT_REFUSED, OTHER_WORDS = "DID NOT RAISE", "Regex pattern did not match"
 FAILURES = {
     "xpca accepts more": {
@@ -36,6 +33,12 @@ FAILURES = {
 }
 # Of the longest grids, only every so many cases run. The steps are prime, to vary each argument.
 STEPS = {"test_pca_sparse": 31, "test_pca_solver_equivalence": 5}
+
+
+def pytest_configure():
+    """Not on import, as the search for doctests imports this file into the project's own tests."""
+    sklearn.decomposition.PCA = xpca.PCA
+    sklearn.decomposition.IncrementalPCA = xpca.IncrementalPCA
 
 
 def pytest_collection_modifyitems(items):

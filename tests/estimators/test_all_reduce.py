@@ -31,6 +31,12 @@ for name, size in ("tiny", 1e-200), ("huge", 1e200), ("small batches", 1):
         pca.partial_fit(batch, sample_weight=np.arange(10) % 3)
     assert isinstance(pca.all_reduce().components_, np.ndarray)
     pca.save(f"{folder}/{name}-{rank}.npz")
+sketch = xpca.IncrementalPCA(3, max_rank=6, halflife=80)
+sketch.partial_fit(X[rank * 100 :][:100]).all_reduce().save(f"{folder}/sketch-{rank}.npz")
+try:
+    xpca.IncrementalPCA(halflife=1 + rank).partial_fit(X[: 9 * rank]).all_reduce()
+except ValueError as error:
+    print(error)
 try:
     xpca.IncrementalPCA(1).fit(X[:, : 2 + rank]).all_reduce()
 except ValueError as error:
@@ -46,7 +52,10 @@ def test_every_rank_gets_the_model_of_all_the_rows(tmp_path, rng):
     commands = [[sys.executable, "-c", RANK, str(rank), str(tmp_path)] for rank in range(2)]
     ranks = [subprocess.Popen(c, cwd=ROOT, env=env, stdout=subprocess.PIPE) for c in commands]
     for printed in [rank.communicate(timeout=240)[0] for rank in ranks]:
-        assert b"3 features" in printed
+        assert b"3 features" in printed and b"equal halflife" in printed
+    first, second = (xpca.load(tmp_path / f"sketch-{rank}.npz") for rank in range(2))
+    assert_contract(first, X, 0.5 ** (np.arange(200)[::-1] % 100 / 80))
+    assert_array_equal(first.transform(X), second.transform(X))
     for cut in 70, 0, 200:
         first, second = (xpca.load(tmp_path / f"{cut}-{rank}.npz") for rank in range(2))
         assert_contract(first, X)

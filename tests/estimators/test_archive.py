@@ -102,6 +102,17 @@ def test_version_2_files_load(iris):
     assert_contract(stream.partial_fit(iris[100:]), iris)
 
 
+def test_version_3_files_load(iris):
+    """The first has the covariance of iris, as if of 3 rows; the second is a sketch of 100 rows."""
+    pca, variances = xpca.load(ROOT / "tests/data/pca-v3.npz"), np.linalg.eigvalsh(np.cov(iris.T))
+    assert_allclose(pca.transform(iris).var(axis=0, ddof=1)[::-1], 1 / (1 + 0.5 / variances[2:]))
+    assert_allclose(pca.truncate(1).noise_variance_, variances[:3].mean())
+    stream = xpca.load(ROOT / "tests/data/incremental-v3.npz")
+    assert_contract(stream.partial_fit(iris[100:]), iris, 0.5 ** (np.arange(150)[::-1] / 50))
+    with pytest.raises(ValueError, match="40 is where 10 was"):
+        stream.transform(pd.DataFrame(iris, columns=[40, 30, 20, 10]))
+
+
 def refused(path, cause):
     with pytest.raises(ValueError, match=f"{re.escape(str(path))}.*{cause}"):
         xpca.load(path)
@@ -110,7 +121,7 @@ def refused(path, cause):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"version": 3}, "version 3.*Upgrade"),
+        ({"version": 4}, "version 4.*Upgrade"),
         ({"format": "other"}, "no xpca model"),
         ({"class": "Other"}, "Other"),
         ({"stream": None}, "no whole model"),

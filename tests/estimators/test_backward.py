@@ -100,8 +100,9 @@ def test_rows_of_weight_zero_may_hold_anything(standardize, rng):
 
     def run(X, weights):
         inputs = X.clone().requires_grad_(), weights.clone().requires_grad_()
-        scores = PCA(2, standardize=standardize).fit_transform(inputs[0], sample_weight=inputs[1])
-        return torch.autograd.grad(scores[-9:].abs().sum(), inputs)
+        pca = PCA(2, standardize=standardize)
+        scores = pca.fit_transform(inputs[0], sample_weight=inputs[1])
+        return torch.autograd.grad(scores[-9:].abs().sum() + pca.singular_values_.sum(), inputs)
 
     to_rows, to_weights = run(X, weights)
     assert_close((to_rows[3:], to_weights[3:]), run(X[3:], weights[3:]), 1e-12)

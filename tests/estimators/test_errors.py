@@ -110,18 +110,12 @@ def test_not_fitted(estimator, tmp_path):
         (PCA(2, svd_solver="gram_eigh"), (10**6, 50), "'auto' or 'krylov'"),
         (PCA(2, svd_solver="full"), (10**6, 10**6), "'auto' or 'krylov'"),
         (PCA(), (10**6, 10**6), "small n_components"),
-        (IncrementalPCA(2), (50, 10**6), "Use PCA"),
+        (IncrementalPCA(2), (50, 10**6), "PCA.fit"),
     ],
 )
 def test_what_cannot_fit_is_refused_before_any_value_is_read(pca, shape, remedy):
     with pytest.raises(MemoryError, match=rf"about [\d,.]+ GB.*{remedy}"):
         pca.fit(np.broadcast_to(np.nan, shape))
-
-
-def test_a_stream_is_pointed_to_incremental_pca():
-    for stream in iter([GOOD, GOOD]), [GOOD, GOOD[:3]]:
-        with pytest.raises(TypeError, match="IncrementalPCA"):
-            PCA().fit(stream)
 
 
 @pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])

@@ -240,6 +240,7 @@ def test_frames_stay_frames(convert, air):
 
 def test_scikit_learn_knows_that_nan_is_allowed():
     assert get_tags(Imputing()).input_tags.allow_nan
+    assert get_tags(PCA(missing="mean")).input_tags.allow_nan
     assert not get_tags(PCA()).input_tags.allow_nan
 
 

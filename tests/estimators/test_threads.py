@@ -1,5 +1,7 @@
 """What may be done from several threads, and the settings that a fit must leave as they were."""
 
+import os
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from xpca import PCA, IncrementalPCA
+from xpca import PCA, IncrementalPCA, _threads
 
 from ..reference import assert_contract, decaying
 
@@ -59,6 +61,48 @@ def test_overlapping_fits_leave_blas_as_it_was(large):
     assert blas_threads() == {2}
     for pca in models[1:]:
         assert_allclose(pca.singular_values_, models[0].singular_values_, 1e-4)
+
+
+@pytest.mark.parametrize("allowed", [0, 1])
+def test_a_fit_where_threads_cannot_be_started(large, allowed, monkeypatch):
+    start, permits = threading.Thread.start, iter([True] * allowed)
+
+    def refuse(thread):
+        if not next(permits, False):
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert_contract(PCA(2).fit(large), large)
+    assert next(permits, None) is None and _threads.available() == 2
+
+
+FORK = """
+import os, signal, threading, numpy as np, threadpoolctl, xpca
+threadpoolctl.threadpool_limits(2, "blas")
+X = np.random.default_rng(0).random((2**17, 16), dtype="float32")
+reading, forked = threading.Event(), threading.Event()
+
+class Slow:
+    shape, dtype = X.shape, X.dtype
+    def __getitem__(self, key):
+        reading.set(), forked.wait()
+        return X[key]
+
+threading.Thread(target=xpca.PCA(2).fit, args=[Slow()]).start()
+reading.wait()
+if not os.fork():
+    signal.alarm(60)
+    xpca.PCA(2).fit(X)
+    os._exit(threadpoolctl.threadpool_info()[0]["num_threads"])
+forked.set()
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_that_is_forked_during_a_fit_fits_on_all_its_threads():
+    assert subprocess.check_output([sys.executable, "-c", FORK], text=True).strip() == "2"
 
 
 @pytest.mark.parametrize("solver", ["covariance_eigh", "krylov"])

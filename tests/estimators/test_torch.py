@@ -77,25 +77,6 @@ def leaf(x):
     return torch.tensor(x, requires_grad=True)
 
 
-def everything(pca, X):
-    names = "components explained_variance explained_variance_ratio noise_variance mean scale"
-    attributes = (getattr(pca, f"{name}_") for name in names.split())
-    return pca.transform(X), pca.reconstruction_error(X), *attributes
-
-
-@pytest.mark.parametrize("shape", [(9, 4), (5, 8), (2, 4, 3)])
-@pytest.mark.parametrize(
-    "options", [{}, {"whiten": True}, {"standardize": True}, {"center": False, "standardize": True}]
-)
-def test_gradcheck_through_fit(shape, options, rng):
-    def fit(X, weights):
-        return everything(PCA(2, **options).fit(X, sample_weight=weights), X)
-
-    # Weights that sum to less than the rows keep the count of noise axes constant.
-    X, weights = rng.standard_normal(shape) + 2, rng.uniform(0.4, 0.9, shape[:-1])
-    assert torch.autograd.gradcheck(fit, (leaf(X), leaf(weights)), fast_mode=shape != (9, 4))
-
-
 def test_gradcheck_through_a_fixed_model(rng):
     pca = PCA(2, whiten=True, standardize=True).fit(decaying(rng, 20, 4))
     X = leaf(decaying(rng, 5, 4))
@@ -171,8 +152,6 @@ def test_a_data_loader_streams_and_leaves_no_graph(rng):
     pca = IncrementalPCA(2).fit(loader)
     assert_contract(pca, X)
     assert not pca.components_.requires_grad
-    with pytest.raises(TypeError, match="IncrementalPCA"):
-        PCA(2).fit(loader)
 
 
 @pytest.mark.parametrize("options", [{}, {"whiten": True, "standardize": True}])

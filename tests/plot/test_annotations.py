@@ -125,7 +125,7 @@ def test_a_feature_may_be_the_label(arrests):
 def test_a_series_in_another_order_warns_and_goes_by_position(arrests, draw):
     arrests = arrests[:8]
     pca, labels = PCA(2).fit(arrests), pd.Series(["first"] + ["other"] * 7, arrests.index[::-1])
-    with pytest.warns(UserWarning, match="index of labels .* another order") as caught:
+    with pytest.warns(UserWarning, match="labels has X's index in another order") as caught:
         ax = draw(pca, arrests, labels=labels)
     assert caught[0].filename == __file__
     expected = draw(pca, arrests, labels=labels.reset_index(drop=True))  # this one is silent

@@ -1,12 +1,20 @@
 """The outlier map, the correlation circle and the loadings."""
 
+import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
-from xpca import PCA, plot
+from xpca import PCA, plot, stats
 
 from .artists import assert_legible, caption, drawn, legend, named, reference, render
+
+
+def ticks(ax):
+    return [label.get_text() for label in ax.get_yticklabels()]
 
 
 def test_outliers_among_the_states(place, arrests):
@@ -28,6 +36,78 @@ def test_limits_may_come_from_other_rows(arrests):
     ax = plot.outliers(pca, frame[:3], "region", reference=frame)
     assert_allclose(ax.lines[1].get_ydata(), 1.651118, rtol=1e-6)
     assert list(named(ax)) == ["Alaska"]
+
+
+def test_limits_may_have_been_computed_earlier(arrests):
+    pca, faulty = PCA(2, standardize=True).fit(arrests), arrests.assign(Murder=arrests.Murder + 20)
+    with pytest.warns(UserWarning, match="limits= or reference="):
+        plot.outliers(pca, faulty)
+    ax = plot.outliers(pca, faulty, limits=stats.control_limits(pca, arrests))
+    assert_allclose(
+        [ax.lines[0].get_xdata()[0], ax.lines[1].get_ydata()[0]], [6.514402, 1.651118], 1e-6
+    )
+    assert caption(ax) == "Beyond the limits: 50 of 50 rows"
+
+
+@pytest.mark.parametrize(
+    "pick",
+    [
+        lambda X: X.loc["Alaska"],
+        lambda X: X.loc[["Alaska"]],
+        lambda X: X.to_numpy()[1],
+        lambda X: X.to_numpy()[1].tolist(),
+        lambda X: sparse.csr_array(X)[1],
+        lambda X: torch.tensor(X.to_numpy(), requires_grad=True)[1],
+    ],
+)
+def test_contributions_of_one_row(arrests, pick):
+    ax = render(plot.contributions(PCA(2, standardize=True).fit(arrests), pick(arrests)))
+    scores, axes, variances = reference((arrests / arrests.std()).to_numpy())
+    parts = np.array([(scores[1] / variances**0.5)[:2] @ axes[:2], scores[1, 2:] @ axes[2:]]) ** 2
+    assert_allclose(
+        [bars.datavalues for bars in ax.containers], 100 * parts / parts.sum(1)[:, None]
+    )
+    assert ticks(ax) == list(arrests)
+    assert legend(ax) == [f"T² = {parts[0].sum():.3g}", "Q = 4.27"]
+
+
+def test_contributions_lead_with_the_faulty_feature(rng):
+    X = rng.normal(size=(500, 2)) @ rng.normal(size=(2, 60)) + rng.normal(0, 0.1, (500, 60))
+    ax = plot.contributions(PCA(2).fit(X), X[0] + 3 * np.eye(60)[41], top=5)
+    assert (ticks(ax)[0], len(ticks(ax))) == ("Feature 41", 5)
+    assert caption(ax) == "The 5 strongest of 60 features"
+
+
+@pytest.mark.parametrize("k", [4, 12])
+def test_scree_draws_the_threshold_of_chance(k, rng):
+    X = rng.normal(size=(80, 2)) @ rng.normal(size=(2, 12)) + rng.normal(size=(80, 12))
+    pca, chance = PCA(k, standardize=True).fit(X), stats.parallel_analysis(X, draws=5)
+    for given, variances in (chance, chance.threshold), (chance.threshold,) * 2, (1, np.ones(12)):
+        ax = plot.scree(pca, threshold=given)
+        assert_allclose(ax.lines[-1].get_ydata(), 100 * variances[:k] / 12)
+        assert legend(ax.figure.axes[-1])[-1] == "Threshold"
+    with pytest.warns(UserWarning, match="same standardize"):
+        plot.scree(PCA(k).fit(10 * X), threshold=chance)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda pca, X: plot.outliers(pca, X, limits=(1, 2), reference=X), "not both"),
+        (lambda pca, X: plot.outliers(pca, X, limits=(1, np.nan)), "limits must be"),
+        (lambda pca, X: plot.outliers(pca, X, limits=0.05), "limits must be"),
+        (lambda pca, X: plot.contributions(pca, X), "one row, but holds 50"),
+        (lambda pca, X: plot.contributions(pca, 3), "one row"),
+        (lambda pca, X: plot.contributions(pca, X.iloc[0, ::-1]), "same order"),
+        (lambda pca, X: plot.loadings(pca, top=0), "top must be"),
+        (lambda pca, X: plot.scree(pca, threshold="kaiser"), "threshold must be"),
+        (lambda pca, X: plot.scree(pca, threshold=X), "threshold must be"),
+    ],
+)
+def test_bad_arguments_open_no_figure(arrests, call, message):
+    with pytest.raises(ValueError, match=message):
+        call(PCA(2).fit(arrests), arrests)
+    assert not plt.get_fignums()
 
 
 def test_a_sample_keeps_the_lone_outliers(rng):
@@ -77,7 +157,7 @@ def test_few_loadings_are_bars(place, iris):
     _, axes, variances = reference(iris)
     expected = axes * np.sqrt(variances)[:, None]
     assert_allclose([bars.datavalues for bars in ax.containers], expected[:3], atol=1e-4)
-    assert [label.get_text() for label in ax.get_yticklabels()] == names
+    assert ticks(ax) == names
     assert legend(ax) == ["PC1 (92.5%)", "PC2 (5.3%)", "PC3 (1.7%)"]
     assert len({bars[0].get_hatch() for bars in ax.containers}) == 3
 
@@ -90,11 +170,26 @@ def test_spectra_are_curves_along_their_wavenumbers(rng):
     _, axes, variances = reference(X)
     assert_allclose(ax.lines[0].get_data(), [wavenumbers, axes[1] * np.sqrt(variances[1])])
     assert ax.get_xlim() == (4000, 400)
+    assert plot.loadings(PCA(3).fit(pd.DataFrame(X, columns=wavenumbers))).get_xlim() == (4000, 400)
 
 
-@pytest.mark.parametrize("name", ["gene {}".format, lambda i: str(i % 7)])
-def test_other_names_mark_places_along_the_curves(rng, name):
+@pytest.mark.parametrize("name", [None, "{} nm".format, "{}cm-1".format])
+def test_features_along_a_scale_are_curves(rng, name):
     pca = PCA(2).fit(rng.normal(size=(20, 51)))
-    ax = render(plot.loadings(pca, feature_names=map(name, range(51))))
+    ax = render(plot.loadings(pca, feature_names=name and map(name, range(51))))
     assert_array_equal(ax.lines[0].get_xdata(), range(51))
-    assert [tick.get_text() for tick in ax.get_xticklabels()] == list(map(name, range(0, 51, 10)))
+
+
+@pytest.mark.parametrize(
+    ("name", "top"),
+    [("gene {}".format, None), ("{}_at".format, None), (lambda i: str(i * 7 % 51), None), (str, 5)],
+)
+def test_the_strongest_of_unrelated_features_are_bars(rng, name, top):
+    X = rng.normal(size=(20, 51))
+    ax = render(plot.loadings(PCA(2).fit(X), feature_names=map(name, range(51)), top=top))
+    _, axes, variances = reference(X)
+    loadings = axes[:2] * np.sqrt(variances[:2, None])
+    strongest = np.argsort(-np.hypot(*loadings))[: top or 20]
+    assert ticks(ax) == list(map(name, strongest))
+    assert_allclose([bars.datavalues for bars in ax.containers], loadings[:, strongest])
+    assert caption(ax) == f"The {top or 20} strongest of 51 features"

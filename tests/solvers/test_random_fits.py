@@ -10,6 +10,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from xpca import PCA
+from xpca._solvers import costs
 
 from ..reference import assert_contract, assert_noise, with_spectrum
 from . import hard_inputs
@@ -91,5 +92,24 @@ def test_the_values_and_the_noise_are_those_of_an_svd(seed):
     print(name, parameters, f"weighted: {weights is not None}, threads: {threads}")
     with threadpool_limits(threads, "blas"):
         pca = PCA(**parameters).fit(X, sample_weight=weights)
+    assert_contract(pca, X, weights)
+    assert_noise(pca, X, weights)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::3])
+def test_the_same_in_batches(seed, monkeypatch):
+    """Weights need a list. Otherwise it is a shuffled loader, whose wide rows are never held."""
+    name, X, weights, parameters, threads = random_fit(seed)
+    print(name, parameters, f"weighted: {weights is not None}, threads: {threads}")
+    monkeypatch.setattr(costs, "CPU", costs.CPU._replace(affordable_side=len(X)))
+    monkeypatch.setattr("xpca._data.batches.THREADED_SIZE", 1)
+    rng = np.random.default_rng(seed)
+
+    def cut(X):
+        return np.split(X, np.sort(rng.integers(len(X), size=5)))
+
+    batches = cut(X) if weights is not None else lambda: cut(rng.permutation(X))
+    with threadpool_limits(threads, "blas"):
+        pca = PCA(**parameters).fit(batches, sample_weight=weights)
     assert_contract(pca, X, weights)
     assert_noise(pca, X, weights)

@@ -106,6 +106,16 @@ class Backend:
         """1 for each float32 that its kernels would flush to zero, and 0 for the others."""
         return self.xp.zeros_like(x)
 
+    def filled(self, block: Array, values: Array) -> Array:
+        """A copy of `block` with `values`, which broadcast, in place of NaN."""
+        return self.xp.where(self.xp.isnan(block), values, block)
+
+    def column_range(self, block: Array) -> tuple[Array, Array]:
+        """The least and the greatest of each column, skipping NaN; inf and -inf if all are."""
+        xp = self.xp
+        lowest = xp.min(self.filled(block, math.inf), axis=0)
+        return lowest, xp.max(self.filled(block, -math.inf), axis=0)
+
     def column_sums(self, block: Array) -> Array:
         """The column sums of `block`, in double precision."""
         return self._add_runs(block, SUM_RUN, partial(self.xp.sum, axis=-2))

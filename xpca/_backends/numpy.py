@@ -2,6 +2,7 @@
 
 import math
 from functools import cache, partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,6 @@ from .base import SUM_RUN, Array, Backend, DType
 NUMPY_TYPES = (np.ndarray, np.generic)
 BLAS_RUN = 2**16  # beyond so many rows, the sum of BLAS's own runs rounds too much
 SMALL_SUM = 2**12  # elements that `sum` adds before a call to BLAS would have begun
-BFLOAT16_EPS = 2.0**-7
 
 
 class NumPyBackend(Backend):
@@ -40,6 +40,20 @@ class NumPyBackend(Backend):
         if block.strides[0] < block.strides[1]:
             return steps.project(thin.T, block).T
         return super().multiply(block, thin)
+
+    def filled(self, block: Array, values: Array) -> Array:
+        lesser = np.fmin(block, values)  # these skip NaN, and unlike `where` they do not branch
+        return np.fmax(block, lesser, out=lesser)
+
+    def column_range(self, block: Array) -> tuple[Array, Array]:
+        n, d = block.shape
+        runs = block[: n - n % SUM_RUN].reshape(-1, SUM_RUN * d)  # long rows reduce far quicker
+
+        def extreme(pick: Any, start: float) -> Array:
+            found = pick.reduce(runs, initial=start).reshape(-1, d) if len(runs) else block[:0]
+            return pick.reduce(np.concat([found, block[n - n % SUM_RUN :]]), initial=start)
+
+        return extreme(np.fmin, math.inf), extreme(np.fmax, -math.inf)
 
     def column_sums(self, block: Array) -> Array:
         n, d = block.shape
@@ -73,8 +87,6 @@ HOST = NumPyBackend(np, "cpu", np.float64)
 def eps_of(dtype: DType) -> float:
     """`Backend.eps` for NumPy's types, which CuPy shares."""
     dtype = np.dtype(dtype)
-    if dtype.name == "bfloat16":  # from ml_dtypes, and unknown to `finfo`
-        return BFLOAT16_EPS
-    if dtype.kind == "f":
-        return float(np.finfo(dtype).eps)
+    if dtype.name.startswith(("float", "bfloat")):  # by its own library, which may be ml_dtypes
+        return float(import_module(dtype.type.__module__).finfo(dtype).eps)
     return 0.0 if dtype.kind in "biu" else math.nan

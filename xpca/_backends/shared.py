@@ -1,7 +1,7 @@
 """Process-wide settings that several threads may need at once."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from threading import Lock
 from typing import Any
 
@@ -29,3 +29,18 @@ class SharedSetting:
             self._users -= 1
             if not self._users:
                 self._stack.close()
+
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Leave the context for a while, for all its users."""
+        self._stack.close()
+        try:
+            yield
+        finally:
+            if self._users:
+                self._stack.enter_context(self._context())
+
+    def reset(self) -> None:
+        """Forget the users, which in a forked child no longer exist."""
+        self._lock, self._users = Lock(), 0
+        self._stack.close()

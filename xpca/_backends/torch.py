@@ -1,7 +1,7 @@
 """PyTorch: CPU tensors borrow NumPy's path, and CUDA tensors get kernels that suit a GPU."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any
@@ -10,6 +10,7 @@ import array_api_compat.torch as xp
 import numpy as np
 import torch
 
+from .._threads import after_fork
 from .base import Array, Backend, DType
 from .numpy import HOST
 from .shared import SharedSetting
@@ -21,6 +22,7 @@ HALF = (torch.float16, torch.bfloat16)
 RUN = 2048
 REDUCTION_RUN = 1024  # a GPU adds these as a tree, so they may be longer than SUM_RUN
 PIECES = 3  # half-precision numbers that hold all the digits of a float32
+BFLOAT16_LOST_BITS = 16  # it is the upper half of a float32
 FLOAT16_TOP = 2.0**14  # a size that is safely within float16's narrow range
 
 
@@ -38,14 +40,12 @@ class TorchBackend(Backend):
         return x.to(self.device).to(dtype=dtype)
 
     def to_numpy(self, x: Array) -> Array:
-        return (x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True)
+        return (x.float() if _numpy_lacks(x.dtype) else x).numpy(force=True)
 
     def view(self, x: Array) -> Array:
         if self.gpu:
             return x
-        if x.dtype == torch.bfloat16:
-            return _BFloat16(HOST.flatten(x.detach().resolve_neg().view(torch.uint16).numpy()))
-        return x.numpy(force=True)
+        return _Widened(x) if _numpy_lacks(x.dtype) else x.numpy(force=True)
 
     def flatten(self, x: Array) -> Array:
         with suppress(RuntimeError):  # raised where it would need a copy
@@ -56,9 +56,9 @@ class TorchBackend(Backend):
         return x if x.dtype == dtype else x.to(dtype)
 
     def eps(self, dtype: DType) -> float:
-        if dtype.is_floating_point:
-            return torch.finfo(dtype).eps
-        return math.nan if dtype.is_complex else 0.0
+        if dtype.is_complex or dtype == torch.float4_e2m1fn_x2:  # which packs two in a byte
+            return math.nan
+        return torch.finfo(dtype).eps if dtype.is_floating_point else 0.0
 
     @contextmanager
     def exact(self) -> Iterator[None]:
@@ -155,17 +155,31 @@ def _in_pieces(block: Array, thin: Array) -> Array:
     return _transpose_times(block.T, torch.cat(pieces, dim=1)).unflatten(1, (PIECES, -1)).sum(dim=1)
 
 
-class _BFloat16:
-    """bfloat16 bits, read as float32 a slice at a time. NumPy has no such type."""
+def _numpy_lacks(dtype: DType) -> bool:
+    return dtype == torch.bfloat16 or (dtype.is_floating_point and dtype.itemsize == 1)
+
+
+class _Widened:
+    """The bits of a bfloat16 or float8 tensor, read as float32 a slice at a time."""
 
     dtype = np.dtype(np.float32)
-    lost_bits = 16  # a bfloat16 is the upper half of a float32
 
-    def __init__(self, bits: Array) -> None:
-        self.bits, self.shape = bits, bits.shape
+    def __init__(self, x: Array) -> None:
+        self.decode: Callable[[Array], Array]
+        if x.dtype == torch.bfloat16:
+            unsigned, self.decode = torch.uint16, _from_bfloat16
+        else:
+            codes = torch.arange(2**8, dtype=torch.uint8, device="cpu")
+            unsigned, self.decode = torch.uint8, codes.view(x.dtype).float().numpy().take
+        self.bits = HOST.flatten(x.detach().resolve_neg().view(unsigned).numpy())
+        self.shape = self.bits.shape
 
     def __getitem__(self, key: Any) -> Array:
-        return np.left_shift(self.bits[key], self.lost_bits, dtype=np.uint32).view(np.float32)
+        return self.decode(self.bits[key])
+
+
+def _from_bfloat16(bits: Array) -> Array:
+    return np.left_shift(bits, BFLOAT16_LOST_BITS, dtype=np.uint32).view(np.float32)
 
 
 @contextmanager
@@ -192,3 +206,4 @@ def _ieee_products() -> Iterator[None]:
 
 
 _IEEE_PRODUCTS = SharedSetting(_ieee_products)
+after_fork(_IEEE_PRODUCTS.reset)

@@ -5,8 +5,8 @@ can. No library is imported unless the user has imported it.
 """
 
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -16,6 +16,7 @@ import numpy as np
 Array = Any
 P = ParamSpec("P")
 T = TypeVar("T")
+LOW_TYPES = {"e5m2": 2.0**-2, "float8": 2.0**-3, "bfloat16": 2.0**-7, "float16": 2.0**-10}
 SINGLE_TYPES = ("float8", "float16", "float32", "complex32", "complex64")  # bfloat16 too
 
 
@@ -63,6 +64,23 @@ def is_differentiated(x: Any) -> bool:
     """Whether PyTorch's autograd follows `x`, in reverse or forward mode."""
     torch = _torch_of(x)
     return bool(torch) and ((x.requires_grad and torch.is_grad_enabled()) or has_tangent(x))
+
+
+def requires_grad(x: Any) -> bool:
+    """Whether `x` is a tensor in a graph, even if gradients are switched off."""
+    return bool(_torch_of(x)) and x.requires_grad
+
+
+def paused(x: Any) -> AbstractContextManager[None]:
+    """Record nothing about a tensor `x`, and on a GPU make tensors that a later graph may use."""
+    if not (torch := _torch_of(x)) or (x.is_cpu and not x.requires_grad):
+        return nullcontext()
+    return _without_graph(torch)
+
+
+def flows(x: Any, *others: Any) -> bool:
+    """Whether `x` is a tensor, and it or one of the `others` is differentiated, in either mode."""
+    return bool(_torch_of(x)) and any(map(is_differentiated, (x, *others)))
 
 
 def has_tangent(x: Any) -> bool:
@@ -137,6 +155,12 @@ def is_complex(x: Array) -> bool:
     return "complex" in str(x.dtype)
 
 
+def eps(x: Array) -> float:
+    """The machine epsilon of the type of `x`, if that is below single precision; otherwise 0."""
+    name = str(x.dtype)
+    return next((eps for kind, eps in LOW_TYPES.items() if kind in name), 0.0)
+
+
 def gives_single(x: Array) -> bool:
     """Whether results for `x` are in single precision."""
     name = str(getattr(x.dtype, "name", x.dtype))  # NumPy prints a foreign byte order as a code
@@ -162,6 +186,12 @@ def svd(x: Array) -> tuple[Array, Array, Array]:
     if (torch := _torch_of(x)) and x.is_cuda:
         return torch.linalg.svd(x, full_matrices=False, driver="gesvd")  # and not Jacobi's
     return namespace(x).linalg.svd(x, full_matrices=False)
+
+
+@contextmanager
+def _without_graph(torch: Any) -> Iterator[None]:
+    with torch.inference_mode(False), torch.no_grad():
+        yield
 
 
 def _torch_of(x: Any) -> Any:

@@ -1,7 +1,8 @@
-"""The `xpca` command. It is built on the public API, and docs/cli.md is its manual."""
+"""The `xpca` command. docs/cli.md is its manual."""
 
 import io
 import os
+import re
 import signal
 import sys
 import threading
@@ -31,12 +32,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             from . import commands
 
             report = getattr(commands, options.command)(options, stack)
-        report.warnings = list(dict.fromkeys(str(warning.message) for warning in caught))
-        for message in report.warnings + report.repairs * options.json:
-            say(f"warning: {message}")
-        stream = sys.stderr if "-" in map(str, commands.targets(options)) else sys.stdout
-        stream.writelines(report.json() if options.json else report.text())
-        stream.flush()
+            report.warnings = list(dict.fromkeys(_in_our_words(x.message) for x in caught))
+            for message in report.warnings + report.repairs * options.json:
+                say(f"warning: {message}")
+            stream = sys.stderr if "-" in map(str, commands.targets(options)) else sys.stdout
+            stream.writelines(report.json() if options.json else report.text())
+            stream.flush()
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
@@ -64,4 +65,9 @@ def _unwind_on_signals(stack: ExitStack) -> None:
 def _explain(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
-    return str(error) or type(error).__name__
+    return _in_our_words(error) or type(error).__name__
+
+
+def _in_our_words(message: object) -> str:
+    """With options in place of the library's parameters."""
+    return re.sub(r"\b(n|max)_components\b", "-k", str(message)).replace("-k=", "-k ")

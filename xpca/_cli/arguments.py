@@ -11,6 +11,8 @@ from typing import NoReturn
 
 from .. import __version__
 
+ALPHA = 0.05  # the share of ordinary rows that each control limit flags
+
 
 class Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -25,22 +27,28 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     _add_fit(commands.add_parser("fit", help="find a table's components", allow_abbrev=False))
     _add_transform(commands.add_parser("transform", help="apply a saved model", allow_abbrev=False))
     options = parser.parse_args(argv)
+    if options.alpha and not options.diagnostics:
+        parser.error("--alpha needs --diagnostics")
+    options.alpha = options.alpha or ALPHA
     if options.command == "fit":
-        if options.missing == "impute" and not isinstance(options.k, int):
-            parser.error("--missing impute needs a number of components, such as -k 2")
-        if options.json and Path("-") in (options.scores, options.reconstructed, options.loadings):
+        tables = options.scores, options.reconstructed, options.loadings, options.variables
+        if options.missing == "impute" and not (isinstance(options.k, int) or options.k == "cv"):
+            parser.error("--missing impute needs a number of components, such as -k 2 or -k cv")
+        if options.json and Path("-") in tables:
             parser.error("--json and a table cannot both go to standard output")
+        if options.components and not options.plot:
+            parser.error("--components picks the axes of --plot. To keep some components, give -k")
     return options
 
 
 def _add_fit(parser: ArgumentParser) -> None:
-    _add_input(parser)
+    _add_shared(parser)
     add = parser.add_mutually_exclusive_group().add_argument
     add("--columns", type=_names, action="extend", metavar="A,2-11", help="use only these columns")
     add("--exclude", type=_names, action="extend", metavar="C,2-11", help="leave these columns out")
 
     add = parser.add_argument_group("analysis").add_argument
-    add("-k", type=_components, metavar="2|0.95|mle", help="components to keep (default: all)")
+    add("-k", type=_components, metavar="2|0.95|mle|cv", help="components to keep (default: all)")
     add("--standardize", action="store_true", help="scale each column to unit variance")
     add("--whiten", action="store_true", help="scale the scores to unit variance")
     add("--backend", choices=["numpy", "torch", "cupy"], default="numpy", help="array library")
@@ -48,10 +56,11 @@ def _add_fit(parser: ArgumentParser) -> None:
 
     add = parser.add_argument_group("output").add_argument
     add("-o", dest="scores", type=Path, metavar="SCORES", help="write the scores; - prints them")
-    add("--diagnostics", action="store_true", help="add T2, Q and an outlier flag to the scores")
     add("--loadings", type=Path, metavar="FILE", help="write the loadings")
+    add("--variables", type=Path, metavar="FILE", help="write correlations, cos2 and contributions")
     add("--reconstructed", type=Path, metavar="FILE", help="write the table rebuilt from them")
     add("--plot", type=Path, metavar="FILE.png", help="draw the result")
+    add("--components", type=_axes, metavar="1,3", help="the axes of the plot (default: 1,2)")
     add("--save", type=Path, metavar="MODEL.npz", help="save the model")
     add("--json", action="store_true", help="print the result as JSON")
 
@@ -60,15 +69,14 @@ def _add_transform(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL.npz", help="a model from fit --save")
     add("-o", dest="scores", type=Path, metavar="SCORES", required=True, help="write the scores")
-    _add_input(parser)
-    parser.set_defaults(exclude=None, json=False)
+    _add_shared(parser)
+    parser.set_defaults(json=False)
 
 
-def _add_input(parser: ArgumentParser) -> None:
+def _add_shared(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "file", type=Path, metavar="FILE", help="text, .xlsx, Parquet or .npy; - for standard input"
-    )
+    parser.set_defaults(exclude=[])
+    add("file", type=Path, metavar="FILE", help="text, .xlsx, Parquet or .npy; - is standard input")
     add("--label", metavar="COL", help="a column that names or groups the rows")
     add("--transpose", action="store_true", help="the samples are in columns")
     add("--sheet", metavar="NAME", help="the workbook's sheet (default: the first)")
@@ -78,6 +86,9 @@ def _add_input(parser: ArgumentParser) -> None:
         default="error",
         help="at a missing value: stop (default), drop its row, use the mean, or impute by PCA",
     )
+    add("--na", type=str.strip, action="append", default=[], metavar="VALUE", help="marks a gap")
+    add("--diagnostics", action="store_true", help="add T2, Q and an outlier flag to the scores")
+    add("--alpha", type=_fraction, metavar="0.05", help="the false alarms that each limit allows")
 
     add = parser.add_argument_group("text files (detected by default)").add_argument
     add("--sep", type=_separator, help="one character, 'tab' or 'space'")
@@ -88,14 +99,27 @@ def _add_input(parser: ArgumentParser) -> None:
 
 
 def _components(text: str) -> int | float | str:
-    if text == "mle":
+    if text in ("mle", "cv"):
         return text
     with suppress(ValueError):
         if 0 < float(text) < 1:
             return float(text)
         if int(text) > 0:
             return int(text)
-    raise ArgumentTypeError(f"expected a count, a fraction between 0 and 1, or mle, not {text!r}")
+    raise ArgumentTypeError(f"expected a count, a fraction below 1, mle or cv, not {text!r}")
+
+
+def _fraction(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < 1:
+            return float(text)
+    raise ArgumentTypeError(f"expected a fraction between 0 and 1, not {text!r}")
+
+
+def _axes(text: str) -> list[int]:
+    if (found := re.fullmatch(r"([1-9]\d*), *([1-9]\d*)", text)) and found[1] != found[2]:
+        return [int(found[1]), int(found[2])]
+    raise ArgumentTypeError(f"expected two different numbers from 1, such as 1,3, not {text!r}")
 
 
 def _names(text: str) -> list[str]:

@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from .._data.rows import slices
 from .cells import Cells, to_matrix, to_numbers, trimmed
 from .columns import IDENTIFIER
-from .source import Batch, Source, batch_height, check_width, distinct, sample_height
+from .source import Batch, Source, batch_height, check_width, distinct, in_batches, sample_height
 
 Columns = Callable[[], Iterator[list[Any]]]  # gives a table's Arrow columns, some rows at a time
 FEWEST_ROWS = 64  # in a batch of columns, to repay the cost of each
@@ -56,24 +57,21 @@ def open_npy(path: Path) -> Source:
     if len(shape) != (1 if header else 2) or not (header or dtype.kind in "biuf"):
         raise ValueError(f"It must hold a 2-D array of real numbers, not {shape} of {dtype}.")
     _check_shape(rows := shape[0], width := len(header) if header else shape[1])
-    height = batch_height(width)
 
-    def blocks() -> Iterator[Any]:
-        return (mapped()[start : start + height] for start in range(0, rows, height))
+    def columns() -> Iterator[list[Any]]:
+        blocks = (mapped()[at] for at in slices(rows, batch_height(width)))
+        return ([pa.array(block[name]) for name in header] for block in blocks)
 
     if header:
-        return _of_columns(
-            header, lambda: ([pa.array(b[name]) for name in header] for b in blocks()), rows, {}
-        )
+        return _of_columns(header, columns, rows, {})
 
-    def read(features: list[int], others: list[int]) -> Iterator[Batch]:
-        for i, block in enumerate(blocks()):
-            values = block[:, features].astype(float)
-            along = [pa.array(block[:, j].astype(float)) for j in others]
-            yield _batch(values, along, partial(_printed, values), i * height, rows)
+    def batch_at(features: list[int], others: list[int], at: slice) -> Batch:
+        block = mapped()[at].astype(float)
+        values, along = block[:, features], [pa.array(block[:, j]) for j in others]
+        return _batch(values, along, partial(Cells.of_numbers, values), at.start, rows)
 
-    first = mapped()[: sample_height(width)].astype(float)
-    return Source(None, Cells.of(pa.array(first.ravel()), first.shape), read)
+    sample = Cells.of_numbers(mapped()[: sample_height(width)].astype(float))
+    return Source(None, sample, in_batches(batch_at, rows, width))
 
 
 def _of_columns(header: Any, columns: Columns, rows: int, left_out: dict[str, str]) -> Source:
@@ -82,7 +80,8 @@ def _of_columns(header: Any, columns: Columns, rows: int, left_out: dict[str, st
         for part in columns():
             chosen = [part[j] for j in features]
             values = to_matrix(pa.table(list(map(_as_float, chosen)), [""] * len(chosen)))
-            yield _batch(values, [part[j] for j in others], partial(_row, chosen), start, rows)
+            written = partial(Cells.of_columns, chosen)
+            yield _batch(values, [part[j] for j in others], written, start, rows)
             start += len(values)
 
     first = [column[: sample_height(len(header))] for column in next(columns())]
@@ -92,14 +91,6 @@ def _of_columns(header: Any, columns: Columns, rows: int, left_out: dict[str, st
 def _batch(values: Any, others: list[Any], written: Any, start: int, rows: int) -> Batch:
     done = (start + len(values)) / rows
     return Batch(values, others, written, lambda i: f"row {start + i + 1}", done)
-
-
-def _printed(values: Any, i: int) -> list[str]:
-    return list(map(str, values[i].tolist()))
-
-
-def _row(columns: list[Any], i: int) -> list[str]:
-    return Cells.of_columns([column[i : i + 1] for column in columns]).tolist()
 
 
 def _check_shape(rows: int, columns: int) -> None:

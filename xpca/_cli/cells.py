@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_ABSENT = ("", "NA", "N/A", "#N/A", "<NA>", "NaN", "-NaN", "Null", "None", "?", "-", "--", ".")
+_ABSENT = ["", *"NA N/A #N/A <NA> NaN -NaN Null None ? - -- . .. ... :".split()]  # noqa: SIM905
 MISSING = sorted({form for word in _ABSENT for form in (word, word.lower(), word.upper())})
 _MISSING = f"^({'|'.join(map(re.escape, MISSING))})$"
 
@@ -38,6 +38,17 @@ class Cells:
     def of_columns(cls, columns: list[Any]) -> "Cells":
         strings = pa.concat_arrays([column.cast(pa.string()) for column in columns])
         return cls.of(strings, (len(columns), -1)).transpose()
+
+    @classmethod
+    def of_numbers(cls, values: Any) -> "Cells":
+        return cls.of(pa.array(values.ravel(), from_pandas=True), values.shape)
+
+    def among(self, words: list[str]) -> Any:
+        return np.asarray(pc.is_in(self.strings, pa.array(words, pa.string())))[self.at]
+
+    def without(self, words: list[str]) -> "Cells":
+        marked = pc.is_in(self.strings, pa.array(words, pa.string()))
+        return Cells(pc.if_else(marked, "", self.strings), self.at)
 
     def transpose(self) -> "Cells":
         return Cells(self.strings, self.at.T, self._matches)
@@ -117,9 +128,9 @@ def to_numbers(strings: Any, decimal: str = ".", grouped: bool = False) -> Any:
         )
         strings = pc.if_else(regular, pc.replace_substring_regex(strings, marks, ""), strings)
     strings = pc.replace_substring(strings, _MINUS, "-")
-    readable = pc.match_substring_regex(
-        strings, rf"^[-+]?(\d+[{decimal}]?\d*|[{decimal}]\d+)([eEdD][-+]?\d+)?$"
-    )
+    fraction = rf"(\d+[{decimal}]\d*|[{decimal}]\d+)([ed][-+]?\d+)?"
+    whole = r"\d+(e[-+]?\d+|d[-+]\d+)?"  # Fortran writes 3D+6, but 3d6 is dice
+    readable = pc.match_substring_regex(strings, f"(?i)^[-+]?({fraction}|{whole})$")
     strings = pc.replace_substring(
         pc.replace_substring(pc.ascii_lower(strings), "d", "e"), ",", "."
     )

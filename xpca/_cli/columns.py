@@ -1,14 +1,15 @@
 """Which columns are analysed, which go along into the scores, and why."""
 
 import re
-import warnings
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
+from .._errors import warn
 from .source import Source
 
 TEXT, EMPTY, COUNTER, IDENTIFIER, LABEL = "text", "empty", "row numbers", "identifier", "label"
@@ -92,15 +93,14 @@ def match(source: Source, names: Sequence[str], count: int, label: str | None) -
                 "and there are no names to match them by."
             )
     if doubtful:
-        message = f"Matched by position: {listed(features)} are taken as {listed(names)}."
-        warnings.warn(message, stacklevel=1)
+        warn(f"Matched by position: {listed(features)} are taken as {listed(names)}.")
     return _plan(source, features, label, reasons, "not in the model")
 
 
 def listed(names: Iterable[str], most: int = 12) -> str:
-    shown = [name if name.isprintable() else repr(name) for name in names]
-    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
-    return ", ".join(shown[:most]) + more
+    names = iter(names)
+    shown = ", ".join(name if name.isprintable() else repr(name) for name in islice(names, most))
+    return f"{shown} and {more:,} more" if (more := sum(1 for _ in names)) else shown
 
 
 def _plan(

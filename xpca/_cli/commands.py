@@ -3,7 +3,9 @@
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
@@ -11,60 +13,68 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from .. import PCA, stats
 from .. import load as load_model
-from .columns import Plan, choose, match
-from .doubts import question_columns
+from .._backends import to_host
+from .._backends.named import mover
+from ..stats._monitor import blame, judge, keep_limits, kept_limits
+from .columns import TEXT, Plan, choose, match
+from .doubts import question_columns, question_text
 from .inputs import open_table
 from .loading import load
-from .model import fit_model, mover, on_host, save_model
+from .model import fit_model, save_model
 from .outputs import STDOUT, Content, Table, check_table_formats, check_targets, write_all
-from .report import Report, advice_on_units
+from .report import Report, advice_on_units, dominant_parts, score_names
 from .source import Source
 from .spool import Spool, progress
 from .transpose import transposed
 
-ALPHA = 0.05  # the share of ordinary rows that each control limit flags
+TABLES = ("scores", "reconstructed", "loadings", "variables")
+FOLDS = 5
 
 
-def targets(options: Namespace) -> list[Path]:
-    given = map(vars(options).get, ["scores", "reconstructed", "loadings", "plot", "save"])
-    return [path for path in given if path]
+def targets(options: Namespace, kinds: tuple[str, ...] = (*TABLES, "plot", "save")) -> list[Path]:
+    return [path for path in map(vars(options).get, kinds) if path]
 
 
 def fit(options: Namespace, stack: ExitStack) -> Report:
     check_targets(targets(options), [options.file])
-    check_table_formats(options.scores, options.reconstructed, options.loadings)
+    check_table_formats(*targets(options, TABLES))
     if options.save == STDOUT:
         raise ValueError("Cannot write -: a model must go to a regular file.")
+    if options.backend == "numpy" and options.device not in (None, "cpu"):
+        raise ValueError(f"--device {options.device} needs --backend torch or --backend cupy.")
     if options.plot:
         from . import figure  # matplotlib is slow to import
 
         figure.check_figure_format(options.plot)
-    move = mover(options.backend, options.device)
+    move = None if options.backend == "numpy" else mover(options.backend, options.device)
     source, spool = _read_for_fit(options, stack)
+    report, features = Report(source, spool, options), spool.plan.features
+    refit = partial(fit_model, spool, options=options, move=move)
+    try:
+        pca = report.pca = refit(_cross_validated(report) if options.k == "cv" else options.k)
+        if options.diagnostics:
+            keep_limits(pca, spool)
+    except ValueError as error:
+        causes = [f"{repair}." for repair in report.repairs[:1] if spool.dropped]
+        raise ValueError(" ".join([str(error), *causes])) from error
     if spool.gaps:
-        means = spool.means()  # this also refuses a column with no values to impute from
-        if options.missing == "mean":
-            spool.fill(lambda _: means)
-    pca, features = fit_model(spool, options.k, options, move), spool.plan.features
-    if spool.gaps and options.missing == "impute":
         spool.fill(pca.impute)
+    report.findings += advice_on_units(pca, spool) + dominant_parts(pca, spool)
 
-    report = Report(source, spool, options.missing, pca, advice_on_units(pca, spool))
-    names, score = _score_names(pca), pca.transform
-    if options.diagnostics:
-        names, score = [*names, "T2", "Q", "outlier"], _diagnosed(pca, report)
-    contents: dict[Path, Content] = {}
-    if options.scores:
-        contents[options.scores] = _table(score, names, spool, source)
+    scores, names = _scores(pca, report), score_names(pca)
+    contents: dict[Path, Content] = {options.scores: scores} if options.scores else {}
     if options.reconstructed:
-        contents[options.reconstructed] = _table(pca.reconstruct, features, spool, source)
+        contents[options.reconstructed] = _by_row(pca.reconstruct, features, report)
     if options.loadings:
-        block = [pa.array(features)], on_host(pca.loadings_)
-        contents[options.loadings] = Table(["variable"], _score_names(pca), len(features), [block])
+        contents[options.loadings] = _by_variable(to_host(pca.loadings_), names, features)
+    if options.variables:
+        values = np.hstack(stats.variables(pca, spool)[1:])
+        kinds = [f"{kind}_{x}" for kind in ("correlation", "cos2", "contribution") for x in names]
+        contents[options.variables] = _by_variable(values, kinds, features)
     if options.plot:
-        refit = partial(fit_model, spool, options=options, move=move)
-        contents[options.plot] = partial(figure.draw, pca, refit, spool, options.plot.suffix[1:])
+        contents[options.plot] = partial(figure.draw, pca, refit, spool, options)
     if options.save:
         contents[options.save] = partial(save_model, pca, features)
     write_all(contents)
@@ -75,20 +85,28 @@ def transform(options: Namespace, stack: ExitStack) -> Report:
     check_targets([options.scores], [options.file, options.model])
     check_table_formats(options.scores)
     pca: Any = load_model(options.model).set_output(transform="default")
+    if options.diagnostics and not kept_limits(pca, options.alpha):
+        raise ValueError(
+            f"{options.model} was saved without its control limits. Fit it again, on ordinary "
+            "rows, with xpca fit --diagnostics --save."
+        )
     source, _ = _open(options, stack)
     names = list(getattr(pca, "feature_names_in_", []))
     spool = _spool(match(source, names, pca.n_features_in_, options.label), stack)
     load(spool, source, options)
-    if spool.gaps:
+    if spool.gaps and isinstance(pca, PCA):
+        spool.fill(pca.set_params(missing=options.missing).impute)
+    elif spool.gaps:
         spool.fill(pca.impute if options.missing == "impute" else lambda _: pca.mean_)
-    write_all({options.scores: _table(pca.transform, _score_names(pca), spool, source)})
-    return Report(source, spool, options.missing)
+    report = Report(source, spool, options)
+    write_all({options.scores: _scores(pca, report)})
+    return report
 
 
 def _open(options: Namespace, stack: ExitStack) -> tuple[Source, list[str]]:
     """The table, and what is left of --exclude once any samples that it names are out."""
     source = open_table(options, Path(stack.enter_context(TemporaryDirectory(prefix="xpca-"))))
-    exclude = options.exclude or []
+    source, exclude = source.with_gaps_at(options.na) if options.na else source, options.exclude
     if not options.transpose:
         return source, exclude
     return transposed(source, exclude), [name for name in exclude if name not in source.positions]
@@ -103,47 +121,61 @@ def _read_for_fit(options: Namespace, stack: ExitStack) -> tuple[Source, Spool]:
             spool.file.close()
             load(spool := _spool(plan(overlooked), stack), source, options)
         question_columns(source, spool.plan.features)
+        question_text(source, spool.plan.ignored_as(TEXT))
     return source, spool
 
 
 def _spool(plan: Plan, stack: ExitStack) -> Spool:
-    file, kept_file = (stack.enter_context(TemporaryFile()) for _ in range(2))  # noqa: SIM115
-    return Spool(plan, file, kept_file)
+    file, kept, dropped = (stack.enter_context(TemporaryFile()) for _ in range(3))  # noqa: SIM115
+    return Spool(plan, file, kept, dropped)
 
 
-def _score_names(pca: Any) -> list[str]:
-    return [f"PC{i + 1}" for i in range(pca.n_components_)]
+def _cross_validated(report: Report) -> int:
+    spool, standardize = report.spool, report.options.standardize
+    folds = max(2, min(FOLDS, spool.rows))
+    best, errors = stats.cross_validate(spool, standardize=standardize, folds=folds)
+    report.results["cross_validation_errors"] = errors.tolist()
+    report.findings.append(f"Cross-validation has its least error with {best} components")
+    return max(1, best)
 
 
-def _diagnosed(pca: Any, report: Report) -> Callable[[Any], Any]:
-    """A function from rows to their scores, T², Q and flags. The report gets the limits."""
-    from .. import stats
-
-    t2, q = stats.control_limits(pca, report.spool, ALPHA)
-
-    def score(block: Any) -> Any:
-        found = stats.samples(pca, block)
-        outlier = (found.t2 > t2) | (found.q > q)
-        return np.column_stack([pca.transform(block), found.t2, found.q, outlier])
-
-    count = sum(int(score(block)[:, -1].sum()) for block in report.spool.blocks())
-    report.limits = {"T2": t2, "Q": q}
+def _scores(pca: Any, report: Report) -> Table:
+    """With any diagnostics, whose limits and count go into the report."""
+    options, spool, names = report.options, report.spool, score_names(pca)
+    if not (limits := options.diagnostics and kept_limits(pca, options.alpha)):
+        return _by_row(pca.transform, names, report)
+    count = sum(int(judge(pca, block, limits).outlier.sum()) for block in spool.blocks())
+    report.results["limits"] = {"T2": limits.t2, "Q": limits.q}
     report.findings.append(
-        f"Outliers: {count:,}, with T2 above {t2:.5g} or Q above {q:.5g} ({1 - ALPHA:.0%} limits)"
+        f"Outliers: {count:,}, with T2 above {limits.t2:.5g} or Q above {limits.q:.5g} "
+        f"({100 * (1 - options.alpha):.10g}% limits)"
     )
-    return score
+
+    def diagnosed(block: Any) -> Any:
+        return np.column_stack([pca.transform(block), *judge(pca, block, limits)])
+
+    table = _by_row(diagnosed, [*names, "T2", "Q", "outlier"], report)
+    if options.command == "fit":
+        return table
+    variables = pa.array(spool.plan.features)
+    causes = (variables.take(pa.array(blame(pca, block, limits))) for block in spool.blocks())
+    blocks = (([*labels, next(causes)], numbers) for labels, numbers in table.blocks)
+    return replace(table, blocks=blocks, last=["variable"])
 
 
-def _table(compute: Callable[[Any], Any], names: list[str], spool: Spool, source: Source) -> Table:
+def _by_variable(values: Any, names: list[str], features: list[str]) -> Table:
+    return Table(["variable"], names, len(features), [([pa.array(features)], values)])
+
+
+def _by_row(compute: Callable[[Any], Any], names: list[str], report: Report) -> Table:
     """`compute` of every row under `names`, after the columns that go along."""
+    spool, source, kept = report.spool, report.source, report.spool.plan.kept
 
     def blocks() -> Iterator[tuple[list[Any], Any]]:
         with progress("Writing", spool.rows) as bar:
-            for kept, block in zip(spool.kept(), spool.blocks(), strict=True):
-                yield kept.columns, compute(block)
+            for along, block in zip(spool.kept(), spool.blocks(), strict=True):
+                yield along.columns, compute(block)
                 bar.update(len(block))
 
-    kept = spool.plan.kept
     numeric = source.sample[:, source.find(kept)].numeric
-    signed = [name for name, is_numeric in zip(kept, numeric, strict=True) if is_numeric]
-    return Table(kept, names, spool.rows, blocks(), signed)
+    return Table(kept, names, spool.rows, blocks(), list(compress(kept, numeric)))

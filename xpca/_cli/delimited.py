@@ -1,6 +1,7 @@
 """Delimited text: judged by its first lines, then parsed in chunks on several threads."""
 
 import os
+import re
 from argparse import Namespace
 from collections.abc import Iterator
 from functools import cache, partial
@@ -20,6 +21,7 @@ from .source import Batch, Source, batch_height
 # so it takes long ones. Splitting needs several times the text's memory, so it takes short ones.
 LONG_CHUNK, SHORT_CHUNK = 12, 4
 NARROW = 2000  # columns, up to which a chunk has enough rows to repay Arrow's cost for each
+_QUOTED_LINES = rb'(?:[^"\n]*+\n)?(?:"(?:[^"\n]|"")*+"[,;]*\n+)++'  # perhaps below a header
 THREADS = min(os.cpu_count() or 1, 6)  # more would wait for the one that reads the file
 
 
@@ -30,6 +32,8 @@ def open_delimited(path: Path, options: Namespace) -> Source:
         raise ValueError("The file has no rows of data.")
     split_at = cache(partial(split, start))
     sep = options.sep or find_separator(start, split_at)
+    if re.fullmatch(_QUOTED_LINES, start) and not split_at(sep).cells.number.any():
+        raise ValueError("Each line is one quoted cell. Remove the quotation marks around them.")
     layout = find_table(split_at(sep), sep, options.header)
     decimal = options.decimal or find_decimal(layout.sample, sep)
     width = layout.sample.at.shape[1]
@@ -47,15 +51,14 @@ def open_delimited(path: Path, options: Namespace) -> Source:
         if not table or np.isnan(values).all(axis=1).any():  # that row may be blank, or a comment
             cells = rows().grid(width)
             values = to_numbers(cells[:, features].flat(), decimal, bool(options.decimal))
-            values, columns = (
-                values.reshape(-1, len(features)),
-                [cells[:, j].flat() for j in others],
-            )
+            values = values.reshape(-1, len(features))
+            columns = [cells[:, j].flat() for j in others]
+        one_a_line = cache(lambda: chunk.data.count(b"\n") == len(values))  # which saves a split
         return Batch(
             values,
             columns,
-            lambda i: rows().grid(width)[i, features].tolist(),
-            lambda i: f"line {rows().lines[i]}",
+            lambda: rows().grid(width)[:, features],
+            lambda i: f"line {chunk.line + i if one_a_line() else rows().lines[i]}",
             chunk.done,
         )
 
@@ -66,12 +69,8 @@ def open_delimited(path: Path, options: Namespace) -> Source:
         return map_ahead(partial(parse, features, others), parts, THREADS)
 
     guessed = not options.encoding and not encoding.startswith("utf")
-    notes = {
-        f"Read as {encoding}; if names look garbled, give --encoding": guessed,
-        f"The table starts on line {layout.top}": layout.top > 1,
-        "No header: the first row is data": not layout.header,
-    }
-    return Source(layout.header, layout.sample, read, [n for n, holds in notes.items() if holds])
+    notes = [f"Read as {encoding}; if names look garbled, give --encoding"] * guessed
+    return Source(layout.header, layout.sample, read, notes + layout.notes)
 
 
 def _rows(chunk: Chunk, sep: str, width: int) -> Rows:

@@ -1,6 +1,7 @@
 """The picture that --plot draws."""
 
 import warnings
+from argparse import Namespace
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
 from .. import plot
+from .._errors import warn
 from .cells import trimmed
 from .columns import LABEL, TEXT
 from .spool import Spool
@@ -23,33 +25,44 @@ MAX_NUMBERED = 100  # points; the numbers of more show better on a colour scale
 SCREE, BEYOND = 10, 5  # the least components in a scree plot, and beyond k, to show the elbow
 
 
+class Column(list[Any]):
+    """Labels with a name, which becomes the title of their legend."""
+
+    name = ""
+
+
 def check_figure_format(path: Path) -> None:
     if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
         raise ValueError(f"Cannot draw {path}: name it .png, .svg or .pdf.")
 
 
-def draw(pca: Any, refit: Callable[[int], Any], spool: Spool, kind: str, path: Path) -> None:
-    """Draw `pca` in the format `kind`. `refit` gives its like with more components."""
+def draw(pca: Any, refit: Callable[..., Any], spool: Spool, options: Namespace, path: Path) -> None:
+    """Draw `pca` as `options` ask. `refit` gives its like with more components."""
     names, k = spool.plan.features, pca.n_components_
     X, labels, row_names = _points(spool)
+    axes = [number - 1 for number in options.components or (1, 2)]
+    if options.components and max(axes) >= (most := min(spool.shape)):
+        raise ValueError(f"--components must be at most {most}, which is all that the table has.")
     with rc_context({"text.parse_math": False}), warnings.catch_warnings(record=True) as caught:
         figure = Figure((6.4, 5.2), layout="constrained")
-        if len(names) == 2 and k == 1:
+        if len(names) == 2 and k == 1 and not options.components:
             ax = plot.reconstruction(pca, X, labels=labels, ax=figure.subplots())
             ax.set(xlabel=names[0], ylabel=names[1])
         elif len(names) == 1:
             plot.scree(pca, ax=figure.subplots())
         else:
-            shown = min(max(SCREE, k + BEYOND), *spool.shape)
+            shown = min(max(SCREE, k + BEYOND, max(axes) + 1), *spool.shape)
             fuller = refit(shown) if shown > k else pca
             figure.set_figwidth(12)
             left, right = figure.subplots(1, 2)
             plot.scree(fuller, kept=k, ax=left)
-            plot.biplot(fuller, X, labels=labels, names=row_names, feature_names=names, ax=right)
-        figure.savefig(path, format=kind, dpi=150)
+            plot.biplot(
+                fuller, X, labels, components=axes, names=row_names, feature_names=names, ax=right
+            )
+        figure.savefig(path, format=options.plot.suffix[1:], dpi=150)
     for message in (str(warning.message) for warning in caught):
         lacking = "The plot's font lacks some characters. Choose another in matplotlibrc."
-        warnings.warn(lacking if "missing from" in message else message, stacklevel=1)
+        warn(lacking if "missing from" in message else message)
 
 
 def _points(spool: Spool) -> tuple[Any, Any, list[str] | None]:
@@ -64,15 +77,16 @@ def _points(spool: Spool) -> tuple[Any, Any, list[str] | None]:
             tables.append(kept.filter(chosen))
     X, names = np.concatenate(blocks), None
     for column in plan.ignored_as(LABEL) + plan.ignored_as(TEXT):
-        labels = trimmed(pa.concat_tables(tables)[column]).to_pylist()
-        count = len(set(labels))
+        labels = Column(trimmed(pa.concat_tables(tables)[column]).to_pylist())
+        labels.name, count = column, len(set(labels))
         if count <= min(MAX_GROUPS, len(X) - 1):
             return X, labels, names
         if plan.ignored[column] == LABEL:
             with suppress(ValueError):
                 numbers = np.array(labels, float)
                 if count < len(X) or count > MAX_NUMBERED or np.any(numbers % 1):
-                    return X, numbers, None
+                    labels[:] = numbers.tolist()
+                    return X, labels, None
             if count < len(X):
                 return X, labels, None
             names = labels

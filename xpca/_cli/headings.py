@@ -79,9 +79,12 @@ def stands_apart(row: Any, rest: Any) -> bool:
         return True
     if len(rest) < FEWEST_ROWS:
         return False
+    return 2 * is_far(row, rest).sum() > len(row)
+
+
+def is_far(row: Any, rest: Any) -> Any:
     low, high = np.fmin.reduce(rest), np.fmax.reduce(rest)
-    far = (np.maximum(low - row, row - high) / FAR > high - low) & (high > low)
-    return 2 * far.sum() > len(far)
+    return (np.maximum(low - row, row - high) / FAR > high - low) & (high > low)
 
 
 def is_axis(values: Any) -> Any:

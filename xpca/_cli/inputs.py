@@ -2,14 +2,14 @@
 
 import sys
 from argparse import Namespace
-from dataclasses import replace
 from pathlib import Path
 from zipfile import BadZipFile
 
 from .binary import open_npy, open_parquet
 from .delimited import open_delimited
+from .sheet import open_sheet
 from .source import Source
-from .unpack import is_workbook, pieces, save, sheet_as_csv, starts_with, unpacked
+from .unpack import is_workbook, pieces, save, starts_with, unpacked
 
 BINARY = {b"PAR1\x15": open_parquet, b"\x93NUMPY": open_npy}
 OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
@@ -26,11 +26,7 @@ def open_table(options: Namespace, scratch: Path) -> Source:
 
     try:
         if is_workbook(path):
-            sheet = sheet_as_csv(path, options.sheet, scratch / "sheet")
-            name = f"{name}, sheet {sheet}"
-            as_csv = Namespace(**vars(options) | {"sep": ",", "encoding": "utf-8"})
-            source = open_delimited(scratch / "sheet", as_csv)
-            return replace(source, notes=[f"Sheet read: {sheet}", *source.notes])
+            return open_sheet(path, options)
         if options.sheet:
             raise ValueError("It is not an .xlsx workbook, so it has no --sheet.")
         path = unpacked(path, scratch / "unpacked")

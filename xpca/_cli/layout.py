@@ -16,6 +16,7 @@ from .source import check_width
 
 ALIKE = 0.7  # of the most rows that any separator cuts alike; the rest may be titles or faults
 DETAILS = 30  # lines above a table that may hold details such as "Year,2020"
+GEO = r"(?i)^!(series|sample|platform|dataset|subset)_"  # its details can look like the table
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,11 @@ class Layout:
     sample: Cells  # the first rows of data
     top: int  # the table's first line
     first: int  # the first line of data
+
+    @property
+    def notes(self) -> list[str]:
+        late = [f"The table starts on line {self.top}"] * (self.top > 1)
+        return late + ["No header: the first row is data"] * (not self.header)
 
 
 def find_separator(text: bytes, split: Callable[[str], Rows]) -> str:
@@ -48,7 +54,7 @@ def _digits_by_row(found: Rows, sep: str) -> list[int]:
 
 def find_table(found: Rows, sep: str, header: bool | None) -> Layout:
     check_width(found.lengths.max(initial=0))
-    rows = list(found)
+    rows = list(found := found[~found.cells[found.starts].matching(GEO)])
     data = [cells for _, cells in rows if not _is_comment(cells) and cells.number.any()]
     if not data:
         raise ValueError("The file has no rows of numbers. If it should, give --sep or --encoding.")
@@ -103,7 +109,7 @@ def _starts_table(rows: list[Row], width: int, used: int) -> bool:
     cells, following = rows[0].cells, rows[-1].cells
     [first], filled = cells[0].tolist(), cells[cells.written]
     before_data = len(following) == width and following.number.any()
-    if first.startswith("#") and not before_data:
+    if first.startswith(("#", "!")) and not before_data:
         return False
     if len(cells) == width and cells.number.any() and not _is_comment(cells):
         return True

@@ -33,12 +33,14 @@ def detect_encoding(path: Path) -> str:
 
 def head(path: Path, encoding: str, skip: Sequence[range]) -> bytes:
     """Enough lines to judge by: up to SAMPLE_ROWS short ones, 40 long ones or 10 very long ones."""
-    data, count = b"", 0
+    data, count, plain = b"", 0, 0
     for chunk in _whole_lines(path, encoding, skip, 2**16):
         ends = [line.end() for line in islice(re.finditer(rb".+\n", chunk.data), SAMPLE_ROWS)]
         data += chunk.data[: ends[-1]] if len(ends) == SAMPLE_ROWS else chunk.data
         count += len(ends)
-        if count >= (40 if len(data) < 2**20 else 10) or len(data) > 2 * MAX_LINE:
+        plain += len(re.findall(rb"(?m)^[^!#\n]", chunk.data))  # comments say nothing of the table
+        enough = plain >= (40 if len(data) < 2**20 else 10) or count >= SAMPLE_ROWS
+        if enough or len(data) > 2 * MAX_LINE:
             break
     return data
 

@@ -2,21 +2,19 @@
 
 from argparse import Namespace
 from itertools import compress
+from shlex import quote
 
 import numpy as np
-import pyarrow as pa
 
 from .cells import Cells, mostly_numbers
 from .columns import EMPTY, TEXT
-from .doubts import if_not_data, question_first_row, question_last_row
+from .doubts import if_not_data, question_extremes, question_first_row, question_last_row
 from .source import Batch, Source
 from .spool import Spool, progress
 
 
 def load(spool: Spool, source: Source, options: Namespace) -> list[str]:
     """Fill `spool`. Returns the columns that started as text or empty, but proved to be numeric."""
-    # Once glibc has freed a block this large it reuses memory, rather than fault in each batch's.
-    np.empty(30 * 2**20, np.uint8)
     plan, last = spool.plan, None
     others = plan.kept + plan.ignored_as(EMPTY)
     unsure = [plan.ignored[name] in (TEXT, EMPTY) for name in others]
@@ -30,13 +28,14 @@ def load(spool: Spool, source: Source, options: Namespace) -> list[str]:
                 _refuse(batch, source, plan.features, options)
                 if options.missing != "mean":  # imputing needs some value to go by
                     usable = finite.all(axis=1) if options.missing == "drop" else finite.any(axis=1)
-                    spool.dropped += int((~usable).sum())
+                    spool.drop(map(batch.place, np.flatnonzero(~usable).tolist()))
                     values, kept = values[usable], [column.filter(usable) for column in kept]
                 spool.gaps += int(np.isnan(values).sum())
             if len(values):
                 spool.append(values, kept)
+                spool.stand_ins = spool.stand_ins or question_extremes(values, plan.features)
             if any(unsure):
-                cells = Cells.of_columns(list(compress(batch.others, unsure)))
+                cells = Cells.of_columns(list(compress(batch.others, unsure))).without(options.na)
                 tally += cells.number.sum(axis=0), (~cells.missing).sum(axis=0)
             if not last and options.command == "fit":
                 question_first_row(batch)
@@ -57,7 +56,7 @@ def _refuse(batch: Batch, source: Source, features: list[str], options: Namespac
     row, column = divmod(int(bad.argmax()), len(features))
     if np.isinf(values[row]).any():
         column = int(np.isinf(values[row]).argmax())
-    cells = Cells.of(pa.array(batch.written(row)))
+    cells = batch.written()[row]
     place, [cell], like_number = batch.place(row), cells[column].tolist(), cells[column].number
     no_numbers = len(features) > 1 and not cells.number.any()
     if np.isnan(values[row, column]):
@@ -67,7 +66,9 @@ def _refuse(batch: Batch, source: Source, features: list[str], options: Namespac
     elif no_numbers:
         cause = f"{cell[:40]!r} is not a number."
     else:
-        cause = f"{cell[:40]!r} is not a number. Fix the cell"
+        cause = (
+            f"{cell[:40]!r} is not a number. Fix the cell, give --na={quote(cell[:40])} for a gap"
+        )
         if like_number and {".", ",", " ", "'"} & set(cell) and not options.decimal:
             cause += ", give --decimal . or --decimal , to name the decimal mark"
         cause += ", or --exclude the column." if options.command == "fit" else "."

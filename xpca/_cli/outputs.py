@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from .._errors import warn
 from .._files import replacing
 from .source import distinct
 
@@ -22,17 +23,22 @@ STDOUT = Path("-")
 
 @dataclass(frozen=True)
 class Table:
-    """Columns of labels, followed by columns of numbers."""
+    """Columns of labels, followed by columns of numbers, and perhaps by one more label."""
 
     labels: list[str]
     names: list[str]
     rows: int
     blocks: Iterable[tuple[list[Any], Any]]  # Arrow columns, and NumPy rows
     signed: Collection[str] = ()  # label columns in which a leading minus is a number's sign
+    last: Sequence[str] = ()  # its column comes after those of `labels` in the blocks
 
     @property
     def headings(self) -> list[str]:
-        return distinct(self.names + self.labels)[len(self.names) :] + self.names
+        ours = [*self.names, *self.last]
+        return distinct(ours + self.labels)[len(ours) :] + ours
+
+    def around(self, labels: list[Any], numbers: Iterable[Any]) -> list[Any]:
+        return [*labels[: len(self.labels)], *numbers, *labels[len(self.labels) :]]
 
 
 Content = Table | Callable[[Path], None]  # a table, or a function that writes a file
@@ -55,12 +61,13 @@ def check_targets(targets: list[Path], inputs: list[Path]) -> None:
             raise ValueError(f"Cannot write {target}: permission denied.")
 
 
-def check_table_formats(*paths: Path | None) -> None:
-    for path in filter(None, paths):
-        if re.fullmatch(
-            r"(?i)\.(xls.?|ods|json.?|npz|[gx]z|bz2|zst|zip|png|feather|h5)", path.suffix
-        ):
-            raise ValueError(f"Cannot write {path}: name it .csv, .tsv, .parquet or .npy.")
+def check_table_formats(*paths: Path) -> None:
+    for path in paths:
+        suffix, advice = path.suffix.lower(), "Name it .csv, .tsv, .parquet or .npy."
+        if re.fullmatch(r"\.(xls.?|ods|json.?|npz|[gx]z|bz2|zst|zip|png|feather|h5)", suffix):
+            raise ValueError(f"Cannot write {path}. {advice}")
+        if suffix not in ("", ".csv", ".txt", *_WRITERS):
+            warn(f"{path} is written as CSV, whatever its name says. {advice}")
 
 
 def _same(a: Path, b: Path) -> bool:
@@ -97,7 +104,7 @@ def _write_npy(file: IO[bytes], table: Table) -> None:
 
 def _write_parquet(file: IO[bytes], table: Table) -> None:
     headings = table.headings
-    parts = (pa.table([*labels, *block.T.copy()], headings) for labels, block in table.blocks)
+    parts = (pa.table(table.around(labels, x.T.copy()), headings) for labels, x in table.blocks)
     first = next(parts)
     with pq.ParquetWriter(file, first.schema) as writer:
         writer.write(first)
@@ -111,8 +118,9 @@ def _write_text(file: IO[bytes], table: Table, sep: str = ",") -> None:
     for labels, block in table.blocks:
         numbers = pa.array(block.ravel()).cast(pa.string())
         rows = pa.ListArray.from_arrays(np.arange(0, block.size + 1, block.shape[1]), numbers)
-        cells = map(_as_cells, labels, (name in table.signed for name in table.labels))
-        lines = pc.binary_join_element_wise(*cells, pc.binary_join(rows, sep), sep)
+        signed = (name in table.signed for name in [*table.labels, *table.last])
+        cells = table.around(list(map(_as_cells, labels, signed)), [pc.binary_join(rows, sep)])
+        lines = pc.binary_join_element_wise(*cells, sep)
         file.write("\n".join([*lines.to_pylist(), ""]).encode())
 
 

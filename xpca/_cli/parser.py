@@ -13,7 +13,7 @@ from pyarrow import csv
 from .cells import MISSING, Cells
 
 _END = "$\ufeff"  # marks the end of a row; byte order marks are gone from the text by now
-_COMMENT = r"^(#$|#+\s|#[A-Z]?[a-z]{2}|```)"  # not #N/A, #DIV/0! or ####, which are cells
+_COMMENT = r"^(#$|#+\s|#[A-Z]?[a-z]{2}|!|```)"  # not #N/A, #DIV/0! or ####
 
 
 class Row(NamedTuple):

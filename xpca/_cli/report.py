@@ -1,19 +1,26 @@
 """What the command prints, as text or as JSON."""
 
 import json
-from collections.abc import Iterator
+from argparse import Namespace
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from .columns import listed
-from .model import on_host
+from .. import stats
+from .._backends import to_host
+from .._estimators.summary import aligned
+from .cells import trimmed
+from .columns import COUNTER, listed
 from .source import Source
 from .spool import Spool
 
 SHOWN_ROWS, SHOWN_COMPONENTS = 20, 6  # loadings that fit on a screen
+LISTED = 50  # names in a line
+FEWEST_ROWS, MOST_ROWS = 5, 100_000  # among which one row can stand out, and is sought
+MOST = 50  # percent of a component
 NEARLY_ALL = 0.9  # of PC1's squared length
 UNLIKE = 25  # times the typical variance: five times the deviation suggests other units
 
@@ -22,19 +29,18 @@ UNLIKE = 25  # times the typical variance: five times the deviation suggests oth
 class Report:
     source: Source
     spool: Spool
-    missing: str
+    options: Namespace
     pca: Any = None  # if it was fitted now
     findings: list[str] = field(default_factory=list)
-    limits: dict[str, float] = field(default_factory=dict)
+    results: dict[str, Any] = field(default_factory=dict)  # more keys for the JSON
     warnings: list[str] = field(default_factory=list)
 
     @property
     def repairs(self) -> list[str]:
         spool = self.spool
         dropped = f"Rows dropped for missing values: {spool.dropped:,}, leaving {spool.rows:,}"
-        how = (
-            "replaced by their column's mean" if self.missing == "mean" else "imputed by the model"
-        )
+        by_mean = self.options.missing == "mean"
+        how = "replaced by their column's mean" if by_mean else "imputed by the model"
         filled = f"Missing values {how}: {spool.gaps:,}"
         return [dropped] * bool(spool.dropped) + [filled] * bool(spool.gaps)
 
@@ -42,13 +48,20 @@ class Report:
         plan = self.spool.plan
         read = f"Rows read: {self.spool.rows + self.spool.dropped:,}"
         lines = [*self.source.notes, read, *self.repairs]
-        lines.append(f"Columns used ({len(plan.features):,}): {listed(plan.features, 50)}")
+        if self.spool.dropped and not plan.ignored_as(COUNTER):
+            places = listed(self.spool.dropped_places(), LISTED)
+            lines.append(f"{'Columns' if self.options.transpose else 'Lines'} dropped: {places}")
+        lines.append(f"Columns used ({len(plan.features):,}): {listed(plan.features, LISTED)}")
         for reason in dict.fromkeys(plan.ignored.values()):
-            lines.append(f"Left out ({reason}): {listed(plan.ignored_as(reason), 50)}")
+            lines.append(f"Left out ({reason}): {listed(plan.ignored_as(reason), LISTED)}")
+        if errors := self.results.get("cross_validation_errors"):
+            lines += ["", _table(["Components", "Held-out error"], range(len(errors)), errors)]
         if self.pca is not None:
             lines += ["", self.pca.summary()]
             if len(plan.features) <= SHOWN_ROWS:
-                lines += ["", *_loadings(self.pca, plan.features)]
+                values = to_host(self.pca.loadings_)[:, :SHOWN_COMPONENTS]
+                headings = ["Loadings", *score_names(self.pca)[:SHOWN_COMPONENTS]]
+                lines += ["", _table(headings, plan.features, values)]
         lines += [""] * bool(self.findings) + self.findings
         return (f"{line}\n" for line in lines)
 
@@ -61,22 +74,25 @@ class Report:
             "ignored_because": plan.ignored,
             "notes": [*self.source.notes, *self.repairs, *self.findings],
             "warnings": self.warnings,
-            **({"limits": self.limits} if self.limits else {}),
+            **self.results,
             "explained_variance": pca.explained_variance_.tolist(),
             "explained_variance_ratio": pca.explained_variance_ratio_.tolist(),
         }
-        yield json.dumps(result, allow_nan=False).removesuffix("}") + ', "components": ['
+        yield json.dumps(result, allow_nan=False).removesuffix("}") + ', "dropped_lines": ['
+        for i, place in enumerate(self.spool.dropped_places()):
+            yield ", " * bool(i) + (json.dumps(place) if self.options.transpose else place)
+        yield '], "components": ['
         for i, component in enumerate(pca.components_):  # long ones would take `json` seconds
-            numbers = pa.array(on_host(component)).cast(pa.string()).to_pylist()
+            numbers = pa.array(to_host(component)).cast(pa.string()).to_pylist()
             yield f"{', ' * bool(i)}[{', '.join(numbers)}]"
         yield "]}\n"
 
 
 def advice_on_units(pca: Any, spool: Spool) -> list[str]:
     """Suggest --standardize if PC1 is one column, whose spread dwarfs that of the others."""
-    weights, mean = on_host(pca.components_[0]) ** 2, on_host(pca.mean_)
+    weights, mean = to_host(pca.components_[0]) ** 2, to_host(pca.mean_)
     j = int(weights.argmax())
-    if pca.standardize or len(weights) == 1 or weights[j] < NEARLY_ALL:
+    if pca.standardize or spool.stand_ins or len(weights) == 1 or weights[j] < NEARLY_ALL:
         return []
     squares = np.asarray(sum(((block - mean) ** 2).sum(axis=0) for block in spool.blocks()))
     if squares[j] <= UNLIKE * np.median(np.delete(squares, j)):
@@ -87,10 +103,29 @@ def advice_on_units(pca: Any, spool: Spool) -> list[str]:
     ]
 
 
-def _loadings(pca: Any, names: list[str]) -> list[str]:
-    values = on_host(pca.loadings_)[:, :SHOWN_COMPONENTS]
-    rows = [["Loadings", *(f"PC{i + 1}" for i in range(values.shape[1]))]]
-    for name, row in zip(names, values, strict=True):
-        rows.append([listed([name]), *(f"{value:#.4g}".rstrip(".") for value in row)])
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return ["  ".join([name.ljust(first), *map(str.rjust, row, widths)]) for name, *row in rows]
+def dominant_parts(pca: Any, spool: Spool) -> list[str]:
+    """Name any one column or row that makes up most of a component, in a table too wide to show."""
+    (n, d), parts = spool.shape, []
+    if d > SHOWN_ROWS or d > n >= FEWEST_ROWS:
+        pca = pca.truncate(min(pca.n_components_, SHOWN_COMPONENTS))
+        parts.append(("Column", spool.plan.features, stats.variables(pca, spool[:2]).contributions))
+    if parts and FEWEST_ROWS <= n <= MOST_ROWS:
+        along = (trimmed(column).to_pylist() for column in pa.concat_tables(spool.kept()).columns)
+        counted = [f"{i + 1} of those analysed" for i in range(n)]
+        names = next((column for column in along if len(set(column)) == n), counted)
+        parts.append(("Row", names, stats.samples(pca, spool).contributions))
+    return [
+        f"{kind} {listed([names[i]])} makes up {shares[i, j]:.1f}% of PC{j + 1}"
+        for kind, names, shares in parts
+        for j, i in np.argwhere(shares.T > MOST).tolist()
+    ]
+
+
+def score_names(pca: Any) -> list[str]:
+    return [f"PC{i + 1}" for i in range(pca.n_components_)]
+
+
+def _table(headings: list[str], names: Iterable[Any], values: Any) -> str:
+    cells = ([f"{x:#.4g}".rstrip(".") for x in np.ravel(row)] for row in values)
+    rows = ([listed([str(name)]), *row] for name, row in zip(names, cells, strict=True))
+    return aligned([headings, *rows])

@@ -1,11 +1,15 @@
 """Source: a table in a file, whatever its format."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
-from .cells import Cells
+import numpy as np
+import pyarrow as pa
+
+from .._data.rows import slices
+from .cells import Cells, to_numbers
 
 MAX_COLUMNS = 2_000_000
 BATCH_CELLS = 2**18  # repays the cost of a batch, and several fit in memory at once
@@ -16,16 +20,19 @@ SAMPLE_ROWS = 1000  # by which a table and its columns are judged
 class Batch:
     values: Any  # the features as rows of float64, with NaN where missing and inf where unreadable
     others: list[Any]  # the other columns asked for, as Arrow arrays
-    written: Callable[[int], list[str]]  # a row's features as the file has them
+    written: Callable[[], Cells]  # the features as the file has them
     place: Callable[[int], str]  # where a row is in the file, such as "line 5"
     done: float  # the share of the file read so far
+
+
+Read = Callable[[list[int], list[int]], Iterator[Batch]]  # features and others, by position
 
 
 @dataclass(frozen=True)
 class Source:
     header: Sequence[str] | None  # as written, with any blanks and repeats
     sample: Cells  # the first rows
-    read: Callable[[list[int], list[int]], Iterator[Batch]]  # features and others, by position
+    read: Read
     notes: Sequence[str] = ()  # what the user should know of how the file is read
     left_out: dict[str, str] = field(default_factory=dict)  # columns, and the format's own reason
     place: Callable[[str], str] = field(default="column {}".format)  # where a column is
@@ -40,6 +47,22 @@ class Source:
 
     def find(self, names: Iterable[str]) -> list[int]:
         return [self.positions[name] for name in names]
+
+    def with_gaps_at(self, marks: list[str]) -> "Source":
+        """A mark that is a number stands for that value, however it is written or stored."""
+        numbers = to_numbers(pa.array(marks, pa.string()))
+        # An integer is matched by its value alone, so that a column of row numbers keeps it.
+        words = [mark for mark in marks if not mark.lstrip("-").isdecimal()]
+        with np.errstate(over="ignore"):
+            numbers = np.append(numbers, numbers.astype(np.float32))
+
+        def marked(batch: Batch) -> Batch:
+            gaps = np.isin(batch.values, numbers[np.isfinite(numbers)])
+            gaps |= batch.written().among(words) if words else False
+            return replace(batch, values=np.where(gaps, np.nan, batch.values))
+
+        sample = self.sample.without(words)
+        return replace(self, sample=sample, read=lambda *columns: map(marked, self.read(*columns)))
 
 
 def distinct(names: Iterable[str]) -> list[str]:
@@ -63,6 +86,11 @@ def check_width(columns: int) -> None:
 
 def batch_height(columns: int) -> int:
     return max(BATCH_CELLS // columns, 1)
+
+
+def in_batches(batch_at: Callable[[list[int], list[int], slice], Batch], n: int, d: int) -> Read:
+    """For a table whose rows can be sliced."""
+    return lambda *columns: map(partial(batch_at, *columns), slices(n, batch_height(d)))
 
 
 def sample_height(columns: int) -> int:

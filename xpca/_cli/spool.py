@@ -1,7 +1,7 @@
 """Spool: the checked table in temporary files, so text is parsed once and memory stays flat."""
 
 import errno
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from tempfile import gettempdir
@@ -19,10 +19,12 @@ class Spool:
     plan: Plan
     file: IO[bytes]  # the features as rows of float64, with NaN for gaps until they are filled
     kept_file: IO[bytes]  # the columns that go along, as one Arrow stream for each block
+    dropped_file: IO[bytes]  # the places of the rows that were dropped, one in a line
     heights: list[int] = field(default_factory=list)  # the rows of each block
     dropped: int = 0  # rows
     gaps: int = 0  # cells
     filled: bool = False
+    stand_ins: bool = False  # whether a number seems to mark gaps
     dtype = np.dtype(np.float64)
 
     @property
@@ -61,11 +63,16 @@ class Spool:
             self.kept_file.flush()
         self.heights.append(len(values))
 
-    def means(self) -> Any:
-        counts = sum((~np.isnan(block)).sum(axis=0) for block in self.blocks())
-        if not np.all(counts):
-            raise ValueError(f"Column {self.plan.features[np.argmin(counts)]} has no values.")
-        return sum(np.nansum(block / counts, axis=0) for block in self.blocks())
+    def drop(self, places: Iterable[str]) -> None:
+        with scratch_space():
+            for place in places:
+                self.dropped_file.write(f"{place.partition(' ')[2]}\n".encode())
+                self.dropped += 1
+
+    def dropped_places(self) -> Iterator[str]:
+        """The numbers of those lines or rows, or the names of those columns."""
+        self.dropped_file.seek(0)
+        return (line.decode().rstrip("\n") for line in self.dropped_file)
 
     def fill(self, values: Callable[[Any], Any]) -> None:
         """Put `values` of each block in its gaps."""

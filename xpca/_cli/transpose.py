@@ -1,6 +1,6 @@
 """A table that has its variables in rows and its samples in columns, as gene tables do."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from .cells import Cells, trimmed
 from .columns import COUNTER, IDENTIFIER, TEXT, listed, not_features
 from .headings import is_axis
-from .source import Batch, Source, batch_height, check_width, distinct, sample_height
+from .source import Batch, Source, check_width, distinct, in_batches, sample_height
 
 
 def transposed(source: Source, exclude: Collection[str]) -> Source:
@@ -30,8 +30,9 @@ def transposed(source: Source, exclude: Collection[str]) -> Source:
         names = trimmed(batch.others[0]).to_pylist() if naming else [""] * count
         header += [name or f"row{i}" for i, name in enumerate(names, first)]
         places += map(batch.place, range(count))
-        for i in np.flatnonzero(np.isinf(batch.values).any(axis=1)).tolist():
-            words[first + i] = batch.written(i)
+        if worded := np.flatnonzero(np.isinf(batch.values).any(axis=1)).tolist():
+            cells = batch.written()
+            words |= {first + i: cells[i].tolist() for i in worded}
         blocks.append(batch.values)
     values, header = np.concatenate(blocks), distinct(header)
 
@@ -43,33 +44,27 @@ def transposed(source: Source, exclude: Collection[str]) -> Source:
         strings = pc.replace_with_mask(strings, worded, pa.array(written, pa.string()))
         return Cells.of(strings, numbers.shape).transpose()
 
-    def batch_at(rows: slice, features: list[int], others: list[int]) -> Batch:
+    def batch_at(features: list[int], others: list[int], rows: slice) -> Batch:
         along = text(others, rows)
         return Batch(
             values[features, rows].T,
             [along[:, j].flat() for j in range(len(others))],
-            lambda i: text(features, rows)[i].tolist(),
+            lambda: text(features, rows),
             lambda i: source.place(samples[rows][i]),
-            min(rows.stop / len(samples), 1),
+            rows.stop / len(samples),
         )
 
-    def read(features: list[int], others: list[int]) -> Iterator[Batch]:
-        height = batch_height(len(header))
-        for start in range(0, len(samples), height):
-            yield batch_at(slice(start, start + height), features, others)
-
-    notes = [*source.notes, f"Transposed: {len(samples):,} columns are the samples"]
+    notes = [
+        *source.notes,
+        f"Transposed: {len(samples):,} columns are the samples: {listed(samples)}",
+    ]
     notes += [f"The variables are named by {name}" for name in naming]
     if unused := [f"{name} ({why})" for name, why in reasons.items() if name not in naming]:
         notes.append(f"Not samples: {listed(unused)}")
     sample = text(list(range(len(header))), slice(sample_height(len(header))))
+    read, left_out = in_batches(batch_at, len(samples), len(header)), {"sample": IDENTIFIER}
     return Source(
-        header,
-        sample,
-        read,
-        notes,
-        {"sample": IDENTIFIER},
-        lambda name: f"{places[header.index(name)]} ({name})",
+        header, sample, read, notes, left_out, lambda name: f"{places[header.index(name)]} ({name})"
     )
 
 

@@ -1,11 +1,9 @@
-"""Pipes, compressed files and workbooks, copied to plain files that can be read more than once."""
+"""Pipes and compressed files, copied to plain files that can be read more than once."""
 
 import bz2
 import gzip
 import lzma
-import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -55,47 +53,8 @@ def is_workbook(path: Path) -> bool:
     if not starts_with(path, ZIP):
         return False
     with ZipFile(path) as archive:
-        _check_size(sum(member.file_size for member in archive.infolist()))
+        check_size(sum(member.file_size for member in archive.infolist()))
         return "xl/workbook.xml" in archive.namelist()
-
-
-def sheet_as_csv(path: Path, wanted: str | None, copy: Path) -> str:
-    """Write a sheet, or else the first visible one, to `copy`. Returns words for which it was."""
-    from openpyxl import load_workbook
-
-    with (
-        warnings.catch_warnings(action="ignore"),  # they concern styles and other parts not read
-        open(path, "rb") as file,
-        closing(load_workbook(file, read_only=True, data_only=True)) as book,
-    ):
-        names = [sheet.title for sheet in book.worksheets]
-        wanted = wanted or next(name for name in names if book[name].sheet_state == "visible")
-        choices = {str(i): name for i, name in enumerate(names, 1)} | {name: name for name in names}
-        if wanted not in choices:
-            raise ValueError(f"There is no sheet {wanted!r}. It has {listed(names)}.")
-        sheet = book[choices[wanted]]
-        sheet.reset_dimensions()  # many programs write them wrongly
-        rows = [_as_line(row) for row in sheet.values]
-    width = max((length for _, length in rows), default=0)
-    _check_size(sum(len(line) + width - length for line, length in rows))
-    save((f"{line}{',' * (width - length)}\n".encode() for line, length in rows), copy)
-    others = [name for name in names if name != sheet.title]
-    return sheet.title + f" (--sheet can choose {listed(others)})" * bool(others)
-
-
-def _as_line(row: Iterable[Any]) -> tuple[str, int]:
-    """A row without its empty cells at the end, and how many cells that leaves, at least one."""
-    cells = [*map(_as_cell, row)] or [""]
-    while len(cells) > 1 and not cells[-1]:
-        cells.pop()
-    return ",".join(cells), len(cells)
-
-
-def _as_cell(value: Any) -> str:
-    """Line breaks become spaces, so that the lines of the copy are the rows of the sheet."""
-    if isinstance(value, str):
-        return '"{}"'.format(" ".join(value.replace('"', '""').splitlines())) if value else ""
-    return "" if value is None else str(value).removesuffix(" 00:00:00")
 
 
 def _only_member(path: Path) -> Any:
@@ -109,11 +68,11 @@ def _only_member(path: Path) -> Any:
 def _within_limit(parts: Iterable[bytes]) -> Iterator[bytes]:
     size = 0
     for part in parts:
-        _check_size(size := size + len(part))
+        check_size(size := size + len(part))
         yield part
 
 
-def _check_size(size: int) -> None:
+def check_size(size: int) -> None:
     if size > MAX_UNPACKED:
         raise ValueError(
             f"It unpacks to more than the limit of {MAX_UNPACKED / 2**30:g} GiB. "

@@ -1,14 +1,19 @@
-"""From the user's data to `Rows`. Its form is checked here, and its values by the first pass."""
+"""The one way in: from the user's data to `Rows`. The first pass checks the values."""
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
-from .._backends import HOST, Array, backend_of
+from .._backends import HOST, backend_of, tracing
 from .._backends.memory import CPU_BLOCK, gpu_block_size, is_out_of_memory
 from . import anndata, dask, dense, frames, sparse_formats, stored
-from .batches import as_array
+from .arrays import as_array, unmasked
+from .batches import is_batches, open_list
+from .loader import LoaderRows, open_loader
+from .progress import progress_bar
 from .rows import Rows
 from .weights import with_weights
 
@@ -29,68 +34,53 @@ def read(
     X: Any,
     sample_weight: Any = None,
     *,
+    gaps: bool = False,
     natively: bool = False,
     allow_empty: bool = False,
-    progress: Any = None,
 ) -> Rows:
-    """The rows of `X`. `natively` keeps an array in its own library, so that gradients flow."""
-    table = frames.unwrap(X)
-    array = as_array(table.values)
-    _require_table(tuple(array.shape), allow_empty)
-    holder, rows = backend_of(array), _open(array)
-    eps = rows.backend.eps(rows.array.dtype)
-    if math.isnan(eps):
-        _refuse_type(rows.array.dtype)
+    """The rows of a table or of batches. `Rows` that were read before stay as they are.
 
-    # Whatever is no array of a known library counts as the host's, even if its blocks are not.
-    origin = rows.backend if holder is HOST else holder
-    if not (natively or rows.sparse) and (view := holder.view(array)) is not array:
-        rows = _open(view)
-    backend, size = rows.backend, math.prod(rows.shape)
-    rows = rows.held_as(
-        type(rows),
-        block_size=gpu_block_size(size, backend.memory) if backend.gpu else CPU_BLOCK,
-        input_eps=eps if table.eps is None else table.eps,
-        dtype=backend.float_type(eps >= HOST.eps(HOST.xp.float32) or not origin.has_float64),
-        origin=origin,
-        samples=rows.samples or tuple(array.shape[:-1]),
-        names=table.names,
-        progress=progress,
-    )
+    With `gaps`, masked entries become NaN. `natively` keeps an array in its own library, so that
+    gradients flow.
+    """
+    table = frames.unwrap(X)
+    if isinstance(table.values, Rows):
+        rows = table.values
+    elif is_batches(table.values):
+        opener = open_list if isinstance(table.values, list | tuple) else open_loader
+        rows = opener(table.values, partial(read_detached, gaps=gaps, allow_empty=allow_empty))
+        rows = replace(rows, block_size=_block_size(rows))
+    else:
+        rows = _read_table(table, gaps, natively, allow_empty)
     if sample_weight is None:
         return rows
-    frames.check_index(X, sample_weight)
+    frames.check_rows("sample_weight", sample_weight, X)
     return with_weights(rows, sample_weight)
 
 
-def unmasked(X: Any) -> Any:
-    """`X`, with NaN for its masked entries."""
-    if dask.is_dask(X) and HOST.xp.ma.isMaskedArray(X._meta):
-        return X.map_blocks(unmasked, meta=unmasked(X._meta))
-    return HOST.xp.where(X.mask, math.nan, X.data) if HOST.xp.ma.isMaskedArray(X) else X
-
-
-def dense_blocks(X: Any, least: int = 1) -> Iterator[Array]:
-    """The rows in order, as (m, d) floats in their own library. Masked entries become NaN.
-
-    `least` is as for `Rows.block_height`. Iterate inside the back end's `exact()`, which makes
-    that device the current one.
-    """
-    for part in read(unmasked(X), natively=True).parts():
-        for _, block in part.blocks(part.block_height(least, width=part.shape[1]), part.dtype):
-            yield block.dense()
-
-
-def map_rows(run: Callable[..., Array], X: Any, trailing: tuple[int, ...]) -> Array:
-    """`run(X)`, which turns each row into an array of shape `trailing`; lazily if `X` is lazy."""
+def read_detached(X: Any, *, gaps: bool = False, allow_empty: bool = False) -> Rows:
+    """Without gradients. An array on a GPU stays in its library, as lending it suits only a fit."""
     table = frames.unwrap(X)
-    if not dask.is_dask(table.values):
-        return run(table)
+    if tracing.requires_grad(table.values):
+        table = table._replace(values=tracing.stop_gradient(table.values))
+    return read(table, gaps=gaps, natively=backend_of(table.values).gpu, allow_empty=allow_empty)
 
-    def run_chunk(chunk: Array, first_row: int = 0) -> Array:
-        return run(table._replace(values=chunk), first_row)
 
-    return dask.map_rows(run_chunk, table.values, trailing)
+def in_one_order(X: Any, warning: str, gaps: bool = False) -> Any:
+    """`X`, for several calls that count on its order. If that changes, they give `warning`."""
+    if isinstance(X, list | tuple) or not is_batches(X):
+        return X
+    rows = read(X, gaps=gaps)
+    assert isinstance(rows, LoaderRows)
+    rows.warn_if_reordered(warning)
+    return rows
+
+
+@contextmanager
+def working_on(rows: Rows, progress: bool) -> Iterator[Rows]:
+    """The context for passes over the rows, and those rows with a bar if it is wanted."""
+    with progress_bar(progress) as bar, rows.exact():
+        yield rows if bar is None else replace(rows, progress=bar)
 
 
 def within_memory(work: Callable[[Rows], T], rows: Rows) -> T:
@@ -102,6 +92,35 @@ def within_memory(work: Callable[[Rows], T], rows: Rows) -> T:
             if not is_out_of_memory(error) or rows.block_size // SHRINKING < SMALLEST_BLOCK:
                 raise
         rows = replace(rows, block_size=rows.block_size // SHRINKING)
+
+
+def _read_table(table: frames.Table, gaps: bool, natively: bool, allow_empty: bool) -> Rows:
+    array = as_array(table.values)
+    array = unmasked(array) if gaps else array
+    _require_table(tuple(array.shape), allow_empty)
+    holder, rows = backend_of(array), _open(array)
+    eps = rows.backend.eps(rows.array.dtype)
+    if math.isnan(eps):
+        _refuse_type(rows.array.dtype)
+
+    # Whatever is no array of a known library counts as the host's, even if its blocks are not.
+    origin = rows.backend if holder is HOST else holder
+    if not (natively or rows.sparse) and (view := holder.view(array)) is not array:
+        rows = _open(view)
+    return rows.held_as(
+        type(rows),
+        block_size=_block_size(rows),
+        input_eps=eps if table.eps is None else table.eps,
+        dtype=rows.backend.float_type(eps >= HOST.eps(HOST.xp.float32) or not origin.has_float64),
+        origin=origin,
+        samples=rows.samples or tuple(array.shape[:-1]),
+        names=table.names,
+    )
+
+
+def _block_size(rows: Rows) -> int:
+    backend = rows.backend
+    return gpu_block_size(math.prod(rows.shape), backend.memory) if backend.gpu else CPU_BLOCK
 
 
 def _open(array: Any) -> Rows:

@@ -1,54 +1,193 @@
-"""Telling a stream of batches from one array written as nested lists."""
+"""Data in batches. Each is read by its own container, and a pass goes through them in turn.
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+This file has what all batches share, and lists of them. loader.py has the other kinds.
+"""
 
-from .._backends import HOST, Array, backend_of
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any, TypeVar
+
+from .._backends import HOST, Array
+from .._errors import warn
+from .joining import gathered
+from .labels import check_columns, more_telling
+from .rows import THREADED_SIZE, Fold, Rows, cut
+from .scan import MOST_PRODUCT_ROWS
+from .sparse import SPARSE_HEIGHT
+from .stored import Sliced, StoredRows
+
+T = TypeVar("T")
+ReadBatch = Callable[[Any], Rows]
+
+PART_SHARE = 1 / 4  # of the rows that repay a thread its own sums, which repay a part its own
+JOINING_COST = 3  # of reading columns, which are copied out of every batch
+NO_ROWS = "A pass over the batches gave no rows. A function must start them afresh on each call."
 
 
 def is_batches(X: Any) -> bool:
-    if hasattr(X, "__array__") or hasattr(X, "shape") or isinstance(X, str | bytes | dict):
+    """Whether `X` is a series of tables, and not one table that is written as nested lists."""
+    if hasattr(X, "__array__") or hasattr(X, "shape") or isinstance(X, str | bytes | Mapping):
         return False
     if isinstance(X, Sequence):
-        return bool(X) and len(getattr(batch_data(X[0]), "shape", ())) >= 2
-    return isinstance(X, Iterable)
+        return bool(X) and (_is_table(X[0]) or _is_pair(X[0]))
+    return isinstance(X, Iterable) or callable(X)
 
 
 def batch_data(batch: Any) -> Any:
     """The `x` of an `[x, y]` batch, or else the batch itself."""
-    if isinstance(batch, list | tuple) and batch and len(getattr(batch[0], "shape", ())) >= 2:
-        return batch[0]
-    return batch
+    if not _is_pair(batch):
+        if is_batches(batch):
+            raise TypeError(f"Expected one batch, but got a {type(batch).__name__} of batches.")
+        return batch
+    x, *others = batch
+    # A mask or a label for each token has one axis less, whose length may be d by chance.
+    if any(_is_table(y) and y.shape[-1] == x.shape[-1] and y.shape != x.shape[:-1] for y in others):
+        warn(
+            "This batch holds several tables of one width. It is taken for [x, y], so only the "
+            "first is used. Give each table as a batch of its own, or give x alone."
+        )
+    return x
 
 
-def as_array(X: Any) -> Array:
-    """`X` itself if it has a shape, and otherwise the NumPy array that it spells out."""
-    if getattr(X, "is_nested", False):
+def one_pass_over(batches: Any) -> Iterator[Any]:
+    if isinstance(batches, Rows):
+        return batches.parts()
+    return iter(batches if isinstance(batches, Iterable) else batches())
+
+
+@contextmanager
+def blaming_batch(number: int) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        error.add_note(f"This was batch {number}, counting from 0. Each batch is a table of rows.")
+        raise
+
+
+def check_alike(first: Rows, batch: Rows) -> None:
+    if (batch.origin, batch.backend) != (first.origin, first.backend):
         raise ValueError(
-            "A nested tensor has no single shape. Join its sequences with torch.cat(X.unbind()), "
-            "or pad them and give the mask as sample_weight."
+            f"A batch is {_place(batch)}, but the first is {_place(first)}. Give all of them in "
+            "one form, in one library and on one device."
         )
-    if hasattr(X, "shape"):
-        return X
-    if is_batches(X):
-        raise TypeError(
-            f"Expected one array, but got a {type(X).__name__} of batches. Join them, or fit with "
-            "xpca.IncrementalPCA().fit(batches) and transform one batch at a time."
-        )
-    if not (isinstance(X, Sequence) or hasattr(X, "__array__")):
-        raise TypeError(f"Expected an array, but got a {type(X).__name__}.")
-    masked = isinstance(X, Sequence) and any(hasattr(row, "mask") for row in X)
-    return HOST.xp.ma.asarray(X) if masked else spelled_out(X, "X")
+    check_columns(first.shape[1], first.names, "the first batch", batch.shape[1], batch.names)
 
 
-def spelled_out(values: Any, name: str) -> Array:
-    """Host data, such as nested lists, as a NumPy array."""
-    first = values
-    while isinstance(first, list | tuple) and first:
-        first = first[0]
-    if backend_of(first).gpu:
-        raise TypeError(
-            f"{name} is a {type(values).__name__} of arrays on a GPU. Stack them into one first, "
-            "with torch.stack or cupy.stack."
-        )
-    return HOST.asarray(values)
+def joined_samples(count: int, inner_shapes: set[tuple[int, ...]]) -> tuple[int, ...]:
+    """Batches join along their first axis if their other axes agree, and otherwise as rows."""
+    inner = next(iter(inner_shapes)) if len(inner_shapes) == 1 else ()
+    return count // math.prod(inner), *inner
+
+
+class BatchRows(Rows):
+    """Its `array` has a method `batches(least)`, which gives `Rows` of about so many or more."""
+
+    in_batches = True
+
+    def threads(self, thread_rows: int) -> int:
+        return 1  # each batch has its own
+
+    def parts(self) -> Iterator[Rows]:
+        return (part for batch in self._batches(1) for part in batch.parts())
+
+    def reduce(self, summarize: Callable[[Rows], T], fold: Fold[T], thread_rows: int = 1) -> T:
+        self.begin_pass()
+        batches = self._batches(min(int(PART_SHARE * thread_rows), MOST_PRODUCT_ROWS))
+        return fold(batch.reduce(summarize, fold, thread_rows) for batch in batches)
+
+    def transpose(self) -> Rows:
+        return super().transpose().held_as(StoredRows)
+
+    def _batches(self, least: int) -> Iterator[Rows]:
+        """Each with its share of what belongs to all the rows."""
+        size = max(THREADED_SIZE, self.block_size)
+        least, start = max(least, SPARSE_HEIGHT if self.sparse else size // self.shape[1]), 0
+        for batch in self.array.batches(least):
+            where = slice(start, start + batch.shape[0])
+            weights = None if self.weights is None else self.weights[where]
+            shared = {"dtype": self.dtype, "block_size": self.block_size, "names": self.names}
+            yield replace(
+                batch, weights=weights, present=cut(self.present, where), start=start, **shared
+            )
+            if self.progress is not None:
+                self.progress.update(batch.shape[0])
+            start = where.stop
+
+
+@dataclass(frozen=True)
+class _Listed(Sliced):
+    members: tuple[Rows, ...] = ()
+
+    def batches(self, least: int) -> Iterator[Rows]:
+        return gathered(self.members, least, copy=False)
+
+
+def open_list(X: Sequence[Any], read: ReadBatch) -> Rows:
+    """A list keeps its order, so it can also be sliced as one matrix."""
+    batches: list[Rows] = []
+    names = None
+    for number, item in enumerate(X):
+        with blaming_batch(number):
+            if (batch := read(batch_data(item))).shape[0]:
+                batches.append(batch)
+                check_alike(replace(batches[0], names=names), batch)
+                names = more_telling(names, batch.names)
+    if not batches:
+        raise ValueError(NO_ROWS)
+
+    first, n = batches[0], sum(batch.shape[0] for batch in batches)
+    backend, dtype = first.backend, first.backend.float_type(all(b.single for b in batches))
+
+    def slab(rows: slice, columns: slice) -> Array:
+        pieces = [_dense(replace(b, dtype=dtype), columns) for b in _overlaps(batches, rows, n)]
+        return pieces[0] if len(pieces) == 1 else backend.xp.concat(pieces, axis=0)
+
+    eps = reduce(HOST.xp.maximum, (batch.input_eps for batch in batches))
+    costs = max(batches, key=lambda batch: batch.shape[0]).costs
+    return first.held_as(
+        BatchRows,
+        array=_Listed(slab, (n, first.shape[1]), dtype, members=tuple(batches)),
+        costs=costs._replace(by_columns=JOINING_COST),
+        sparse=any(batch.sparse for batch in batches),
+        input_eps=eps if HOST.xp.ndim(eps) else float(eps),
+        dtype=dtype,
+        names=names,
+        samples=joined_samples(n, {batch.samples[1:] for batch in batches}),
+    )
+
+
+def _overlaps(batches: list[Rows], rows: slice, n: int) -> Iterator[Rows]:
+    start, stop, _ = rows.indices(n)
+    for batch in batches:
+        count = batch.shape[0]
+        if start <= 0 and count <= stop:
+            yield batch
+        elif start < count and stop > 0:
+            yield batch.part(slice(max(start, 0), min(stop, count)))
+        start, stop = start - count, stop - count
+
+
+def _dense(batch: Rows, columns: slice) -> Array:
+    """Some of its columns. Every container can give those as rows of its transpose."""
+    d = batch.shape[1]
+    start, stop, _ = columns.indices(d)
+    if stop - start < d:
+        return _dense(batch.transpose().part(slice(start, stop)), slice(None)).T
+    blocks = [part.block(slice(0, part.shape[0]), batch.dtype).dense() for part in batch.parts()]
+    return blocks[0] if len(blocks) == 1 else batch.backend.xp.concat(blocks, axis=0)
+
+
+def _is_table(x: Any) -> bool:
+    return len(getattr(x, "shape", ())) >= 2
+
+
+def _is_pair(x: Any) -> bool:
+    return isinstance(x, list | tuple) and bool(x) and _is_table(x[0])
+
+
+def _place(rows: Rows) -> str:
+    library = rows.origin.xp.__name__.rpartition(".")[2]
+    return f"{'sparse' if rows.sparse else 'dense'} {library} data on {rows.origin.device}"

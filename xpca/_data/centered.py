@@ -20,12 +20,15 @@ LARGE_MEAN = 3  # only a column that is at least 90% full can have a larger one
 SMALL_MEANS = (8, 1.5)  # the largest and the average at which a dense copy is not worth making
 
 
-def are_small(means: Array, rows: Rows) -> bool:
-    """Whether means of these sizes can all be corrected after a product."""
-    xp, (largest, average) = rows.backend.xp, SMALL_MEANS
-    if rows.sparse:  # where taking a mean first copies only its own column
-        return bool(xp.max(means) <= LARGE_MEAN)
-    return bool((xp.max(means) < largest) & (xp.mean(means) < average))
+def large_means(means: Array, deviations: Array, *, each: bool) -> Array:
+    """Which means must be taken away before a product, rather than corrected after it.
+
+    Taking any costs a dense block one copy, so there is one answer for all of them. With `each`
+    there is one for each, for sparse blocks, which fill in, and for half precision, which rounds.
+    """
+    xp, (largest, average) = tracing.namespace(means), SMALL_MEANS
+    sizes = xp.where(means == 0, 0.0, abs(means) / deviations)
+    return sizes > LARGE_MEAN if each else ~((xp.max(sizes) < largest) & (xp.mean(sizes) < average))
 
 
 class Centering(NamedTuple):
@@ -114,11 +117,9 @@ class Centered:
     def of(cls, rows: Rows, scaling: Scaling, dtype: DType, *, exactly: bool = False) -> "Centered":
         """`exactly` takes even a small mean first, as it would leave a trace on null axes."""
         backend, xp, factor = rows.backend, rows.backend.xp, scaling.factor
-        means = scaling.mean_norms() / xp.where(scaling.norms > 0, scaling.norms, 1.0)
-        if rows.sparse:
-            first = not are_small(means, rows) and means > LARGE_MEAN
-        else:
-            first = exactly or not are_small(means, rows)
+        large = large_means(scaling.mean_norms(), scaling.norms, each=rows.sparse)
+        first = bool(xp.any(large)) or (exactly and not rows.sparse)
+        first = large if first and rows.sparse else first  # only those columns are to fill in
         centering = Centering.of(*scaling.moments.mean_in(dtype), first)
         centering = centering._replace(left=rows.root_weights(dtype))
 

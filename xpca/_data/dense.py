@@ -58,7 +58,7 @@ def plain(x: Any) -> Array:
         row, column = divmod(int(HOST.xp.argmax(x.mask)), x.shape[-1])
         raise ValueError(
             f"Input has a masked entry at row {row}, column {column}. "
-            'Fill the masked entries, drop their rows, or use PCA(missing="impute").'
+            'Fill the masked entries, drop their rows, or use PCA(missing="impute") or "mean".'
         )
     x = HOST.asarray(x)
     return x.astype(float) if x.dtype == object else x

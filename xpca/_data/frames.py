@@ -1,5 +1,7 @@
-"""Tables with labels: pandas, Polars, Arrow and Dask frames, and xarray's arrays."""
+"""Tables with labels, in and out: pandas, Polars, Arrow and Dask frames, and xarray's arrays."""
 
+import re
+from collections.abc import Callable
 from decimal import Decimal
 from importlib import import_module
 from numbers import Real
@@ -10,22 +12,32 @@ import numpy as np
 from .._backends import HOST, Array, backend_of, is_instance, to_host
 from .._errors import import_extra, warn
 from .integers import largest_exact
-from .rows import Names
+from .labels import Coordinates, Names, check_alignment
 
-LIBRARIES = ("pandas", "polars", "pyarrow")
-CLASSES = (
-    ("pandas", "DataFrame"),
-    ("polars", "DataFrame"),
-    ("pyarrow", "Table"),
-    ("pyarrow", "RecordBatch"),
-)
+LIBRARIES = {"pandas": ["DataFrame"], "polars": ["DataFrame"], "pyarrow": ["Table", "RecordBatch"]}
+POINT_ZERO = re.compile(r"\.0\b")  # without which a label is the same as an integer or a float
 NUMBERS = (Real, Decimal, np.bool_)
 
 
 class Table(NamedTuple):
     values: Any
-    names: Names = None  # of the columns, unless none is text
+    names: Names = None  # of the columns
     eps: Array = None  # of each column's own type, if they differ; 0 for integers
+
+
+def library_of(x: Any) -> str | None:
+    """Which of LIBRARIES has made the frame `x`; None for anything else."""
+    for library, classes in LIBRARIES.items() if hasattr(type(x), "columns") else ():
+        if any(is_instance(x, library, name) for name in classes):
+            return library
+    return None
+
+
+def wrap(frame: Any) -> Any:
+    """A frame of any library, behind Narwhals' one interface."""
+    if is_instance(frame, "pyarrow", "RecordBatch"):
+        frame = import_module("pyarrow").table(frame)
+    return import_extra("narwhals", "frames").from_native(frame, eager_only=True)
 
 
 def unwrap(x: Any) -> Table:
@@ -34,41 +46,118 @@ def unwrap(x: Any) -> Table:
         return Table(x)
     if isinstance(x, Table):
         return x
-    if is_frame(x):
+    if library_of(x):
         return _from_frame(x)
-    if is_instance(x, "dask.dataframe", "DataFrame"):
+    if _is_dask_frame(x):
         empty = _from_frame(x._meta)
         return empty._replace(values=x.astype(empty.values.dtype).to_dask_array())
-    if is_instance(x, "xarray", "DataArray"):
+    if _is_xarray(x):
         return _from_xarray(x)
     if is_instance(x, "anndata", "AnnData"):
         raise TypeError("Expected an array, but got an AnnData object. Pass its .X, or a layer.")
     return Table(x)
 
 
-def is_frame(x: Any) -> bool:
-    return hasattr(type(x), "columns") and any(is_instance(x, *kind) for kind in CLASSES)
+# Labels
 
 
-def check_index(frame: Any, weights: Any) -> None:
-    if not (is_instance(frame, "pandas", "DataFrame") and is_instance(weights, "pandas", "Series")):
-        return
-    theirs, ours = weights.index, frame.index
-    if len(theirs) == len(ours) and not theirs.equals(ours) and theirs.isin(ours).all():
-        warn(
-            "sample_weight has X's index in another order, and is matched to the rows by position. "
-            "To match it by index, pass sample_weight.loc[X.index]."
+def axes(x: Any) -> list[Any]:
+    """The labels along each axis of `x`, as a pandas index or None. It is empty if `x` has none."""
+    if is_instance(x, "pandas", "Series") or library_of(x) == "pandas":
+        return x.axes
+    if _is_xarray(x):
+        return [x.indexes.get(dimension) for dimension in x.dims]
+    if isinstance(x, list | tuple) and x and all(library_of(item) == "pandas" for item in x):
+        return [x[0].index.append([batch.index for batch in x[1:]]), x[0].columns]
+    return []
+
+
+def coordinates(x: Any) -> Names:
+    """The labels along the last axis of `x`, as a model keeps those of its columns."""
+    labels = (axes(x) or [None])[-1]
+    return None if labels is None else Coordinates(POINT_ZERO.sub("", str(x)) for x in labels)
+
+
+def check_rows(name: str, values: Any, X: Any) -> None:
+    """Warn if the argument `name`, with a value for each row of `X`, is labelled otherwise."""
+    if given := axes(values):
+        for expected, labels in zip(axes(X)[-2::-1], given[::-1], strict=False):
+            check_alignment(name, expected, labels)
+
+
+# Frames out
+
+
+def to_frame(values: Array, names: list[str], library: str, index: Any = None) -> Any:
+    """(n, k) `values` with those column `names`. Only pandas has an `index`."""
+    if values.ndim != 2 or backend_of(values).gpu:
+        raise ValueError(
+            f"Only 2-D scores on the host can become a {library} frame. "
+            "Use set_output(transform='default')."
         )
+    module, values = import_module(library), to_host(values)
+    if library == "pandas":
+        return module.DataFrame(values, index=index, columns=names, copy=False)
+    columns = dict(zip(names, np.ascontiguousarray(values.T), strict=True))
+    return module.DataFrame(columns) if library == "polars" else module.table(columns)
+
+
+def index_of(X: Any) -> Any:
+    """The pandas index of the rows of a frame, or of a list of frames; otherwise None."""
+    if _is_dask_frame(X):
+        return X.index.compute()
+    return None if _is_xarray(X) else (axes(X) or [None])[0]
+
+
+def with_columns(frame: Any, columns: dict[str, Any]) -> Any:
+    """A copy of a Polars or Arrow frame, with those columns in place of its own or else first."""
+    nw, old = import_extra("narwhals", "frames"), wrap(frame)
+    series = [nw.new_series(*column, backend=old.implementation) for column in columns.items()]
+    order = [*sorted(columns.keys() - old.columns), *old.columns]
+    return (old.with_columns(*series)[:, order] if series else old.clone()).to_native()
+
+
+def keeping_labels(fill: Callable[[Any], Array], X: Any) -> Any:
+    """`fill(X)`, which fills its gaps, as a frame or a labelled array if `X` is one."""
+    if _is_dask_frame(X):
+        floats = X.astype(unwrap(X._meta).values.dtype)
+        return floats.map_partitions(lambda part: keeping_labels(fill, part), meta=floats._meta)
+    if _is_xarray(X):
+        return X.copy(data=fill(X))
+    if not (library := library_of(X)):
+        return fill(X)
+
+    # Only the columns with gaps are replaced, so the others keep their types.
+    table = unwrap(X)
+    filled, places = fill(table), np.flatnonzero(np.isnan(table.values).any(axis=0)).tolist()
+    single = np.broadcast_to(table.eps == HOST.eps(np.float32), filled.shape[1])
+    columns = {j: filled[:, j].astype(np.float32 if single[j] else filled.dtype) for j in places}
+    if library != "pandas":
+        names = wrap(X).columns
+        return with_columns(X, {names[j]: column for j, column in columns.items()})
+    result = X.copy()
+    for j, column in columns.items():
+        result.isetitem(j, column)
+    return result
+
+
+# Frames in
+
+
+def _is_dask_frame(x: Any) -> bool:
+    return is_instance(x, "dask.dataframe", "DataFrame")
+
+
+def _is_xarray(x: Any) -> bool:
+    return is_instance(x, "xarray", "DataArray")
 
 
 def _from_frame(native: Any) -> Table:
-    nw = import_extra("narwhals", "frames")
-    is_pandas = is_instance(native, "pandas", "DataFrame")
-    if is_pandas:
-        native = _plain_pandas(native)
-    elif not is_instance(native, "polars", "DataFrame"):
-        native = _plain_arrow(native)
-    frame = nw.from_native(native, eager_only=True)
+    nw, library = import_extra("narwhals", "frames"), library_of(native)
+    is_pandas = library == "pandas"
+    if library != "polars":
+        native = _plain_pandas(native) if is_pandas else _plain_arrow(native)
+    frame = wrap(native)
     schema = frame.schema
     for name, dtype in schema.items():
         if not (dtype.is_numeric() or dtype == nw.Boolean):
@@ -82,7 +171,9 @@ def _from_frame(native: Any) -> Table:
     if not (singles.all() or doubles.all()):
         frame = frame.select(nw.all().cast(nw.Float64))
     values = frame.to_numpy() if schema else np.empty(frame.shape)
-    names = tuple(map(str, schema)) if any(isinstance(name, str) for name in schema) else None
+    names = (
+        tuple(map(str, schema)) if any(isinstance(x, str) for x in schema) else coordinates(native)
+    )
     if singles.all():
         return Table(np.asarray(values, np.float32), names)
     values = np.asarray(values, np.float64)
@@ -110,7 +201,7 @@ def _plain_pandas(frame: Any) -> Any:
 
 
 def _plain_arrow(table: Any) -> Any:
-    """A table, not a record batch, with its dictionary columns decoded."""
+    """A table with its dictionary columns decoded."""
     pyarrow = import_module("pyarrow")
     columns = [
         column.cast(column.type.value_type) if pyarrow.types.is_dictionary(column.type) else column
@@ -125,21 +216,4 @@ def _from_xarray(array: Any) -> Table:
             f"Only the last dimension, {array.dims[-1]!r}, holds the features. To analyse whole "
             f"maps, pass X.stack(cell={array.dims[1:]!r}). If this is what you mean, pass X.data."
         )
-    return Table(array.data)
-
-
-def from_array(scores: Array, names: list[str], library: str, source: Any) -> Any:
-    """Scores as a frame of `library`, with the index of `source` if both have one."""
-    if scores.ndim != 2 or backend_of(scores).gpu:
-        raise ValueError(
-            f"Only 2-D scores on the host can become a {library} frame. "
-            "Use set_output(transform='default')."
-        )
-    module, values = import_module(library), HOST.asarray(to_host(scores))
-    if library == "pandas":
-        index = source.index if isinstance(source, module.DataFrame) else None
-        if is_instance(source, "dask.dataframe", "DataFrame"):
-            index = source.index.compute()
-        return module.DataFrame(values, index=index, columns=names, copy=False)
-    columns = dict(zip(names, np.ascontiguousarray(values.T), strict=True))
-    return module.DataFrame(columns) if library == "polars" else module.table(columns)
+    return Table(array.data, coordinates(array))

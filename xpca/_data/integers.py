@@ -2,7 +2,7 @@
 
 from .._backends import HOST, Array
 from .._errors import AccuracyWarning, warn
-from .rows import Names
+from .labels import Names, column_label
 
 
 def largest_exact(eps: float) -> float:
@@ -20,7 +20,7 @@ def warn_of_rounding(
     column = int(HOST.xp.nonzero(spoilt)[-1].min())
     kind = "float64" if eps < HOST.eps(HOST.xp.float32) else "float32"
     warn(
-        f"Column {repr(names[column]) if names else column} has integers that {kind} cannot hold, "
+        f"Column {column_label(names, column)} has integers that {kind} cannot hold, "
         "and rounding them may change its variance. Subtract an offset from it first, such as its "
         "first value, while it is still in integers.",
         AccuracyWarning,

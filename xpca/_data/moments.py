@@ -41,6 +41,10 @@ class Moments:
         return norms if self.unit is None else norms * self.unit
 
     @property
+    def mean(self) -> Array:
+        return self.shift + self.offset
+
+    @property
     def deviations(self) -> Array:
         return self.norms / self.weight**0.5
 
@@ -54,8 +58,7 @@ class Moments:
             return self if self.weight else other
         backend, xp = self.backend, self.backend.xp
         weight = self.weight + other.weight
-        apart = (other.shift - self.shift) + (other.offset - self.offset)
-        between = apart * math.sqrt(self.weight / weight * other.weight)
+        between = self.between(other)
         a, b, unit = self, other, None
         if self.unit is not None or other.unit is not None:
             unit = unit_for(xp.maximum(xp.maximum(a.norms, b.norms), abs(between)), backend)
@@ -64,13 +67,35 @@ class Moments:
         scatter = outer(between, between, like=self.scatter)
         scatter += a.scatter
         scatter += b.scatter
-        offset = self.offset + apart * (other.weight / weight)
-        shift, offset = split_sum(self.shift, offset, backend, offset.dtype)
+        # From the heavier side, so that a distant mean of little weight leaves no rounding.
+        heavy, light = (self, other) if self.weight >= other.weight else (other, self)
+        offset = heavy.offset + heavy._distance(light) * (light.weight / weight)
+        shift, offset = split_sum(heavy.shift, offset, backend, offset.dtype)
         # Each merge rounds the sum once, and m such roundings add up to about sqrt(m) of them.
         share = MERGE_ROUNDING * math.sqrt(min(a.weight, b.weight) / weight)
         rounded = between * between + share * diagonal(scatter)
         error = a.error + b.error + backend.eps(scatter.dtype) * rounded
         return Moments(a.rows + b.rows, weight, shift, offset, scatter, error, unit)
+
+    def between(self, other: "Moments") -> Array:
+        """(d,) The row whose outer product is what the distance of the means adds to a merge."""
+        weight = self.weight + other.weight
+        return self._distance(other) * math.sqrt(self.weight / (weight or 1.0) * other.weight)
+
+    def _distance(self, other: "Moments") -> Array:
+        return (other.shift - self.shift) + (other.offset - self.offset)
+
+    def aged(self, factor: float) -> "Moments":
+        """With the weight of every row times `factor`."""
+        scatter, error = self.scatter * factor, self.error * factor
+        return replace(self, weight=self.weight * factor, scatter=scatter, error=error)
+
+    def covariance(self) -> Array:
+        """In the data's units."""
+        _require_spread(self)
+        half = self.scatter / (self.weight - 1) / 2
+        matrix = half + half.T  # a GPU's product may round its two triangles differently
+        return matrix if self.unit is None else _times_on_both_sides(matrix, self.unit)
 
     def about(self, shift: Array, offset: Array) -> "Moments":
         """The same rows, as if their mean were `shift + offset`."""
@@ -107,15 +132,22 @@ class Options(NamedTuple):
         """Whether a column that is negligible in the input may not be so in the result."""
         return self.standardize or bool(self.feature_weight)
 
+    @property
+    def unweighted(self) -> tuple[int, ...]:
+        """The columns of weight zero."""
+        return tuple(j for j, weight in enumerate(self.feature_weight or ()) if not weight)
+
 
 @dataclass(frozen=True)
 class Scaling:
     """The matrix that is decomposed: `Z = sqrt(weights) * (X - mean) / (scale * unit)`."""
 
     moments: Moments  # of X: about its mean, or about zero if it is not centred
+    options: Options
+    means: Array  # (d,), of X, even if it is not centred
     scale: Array  # (d,), ones unless standardizing or weighting the features
     unit: float  # a power of two that keeps Z's squares in range
-    factor: Array  # (d,), 1 / (scale * unit); zero for a constant column
+    factor: Array  # (d,), 1 / (scale * unit); zero for a column that is constant or unweighted
     ratio: Array  # (d,), of Z's columns to those that `moments` measures; None if they are equal
     norms: Array  # (d,), of Z's columns
     error: Array  # (d,), `Moments.error` for Z
@@ -127,23 +159,26 @@ class Scaling:
     def of(cls, moments: Moments, options: Options) -> "Scaling":
         _require_spread(moments)
         backend, xp, spread = moments.backend, moments.backend.xp, moments.norms
+        means = moments.mean
         if not options.center:
             moments = moments.about(spread * 0, spread * 0)
-        scale = xp.ones_like(spread)
+        scale, lengths = xp.ones_like(spread), moments.norms
         if options.standardize:
             scale = xp.where(spread > 0, spread / math.sqrt(moments.weight - 1), scale)
         if options.feature_weight:
-            scale = scale / xp.sqrt(backend.asarray(options.feature_weight, backend.double))
+            weights = backend.asarray(options.feature_weight, backend.double)
+            scale = xp.where(weights > 0, scale / xp.sqrt(weights), 1.0)
+            lengths = xp.where(weights > 0, lengths, 0.0)
 
         def in_unit(unit: float) -> tuple[Scaling, float]:
-            norms = moments.norms / scale / unit
-            factor = xp.sign(moments.norms) / scale / unit
+            norms, factor = lengths / scale / unit, xp.sign(lengths) / scale / unit
             ratio = factor if options.rescales or unit != 1 else None
             ratio = ratio if moments.unit is None else factor * moments.unit
             error = moments.error if ratio is None else moments.error * ratio * ratio
             least = xp.min(xp.where(norms > 0, norms, math.inf))
             largest, *sizes = floats(backend, xp.max(norms), least, norms @ norms, xp.sum(error))
-            return cls(moments, scale, unit, factor, ratio, norms, error, *sizes), largest
+            fields = moments, options, means, scale, unit, factor, ratio, norms, error
+            return cls(*fields, *sizes), largest
 
         scaling, largest = in_unit(1.0)
         if ORDINARY[0] < largest < ORDINARY[1]:
@@ -154,9 +189,9 @@ class Scaling:
     def backend(self) -> Backend:
         return self.moments.backend
 
-    @property
+    @cached_property
     def most_components(self) -> int:
-        return min(self.moments.rows, self.norms.shape[0])
+        return min(self.moments.rows, self.norms.shape[0] - len(self.options.unweighted))
 
     def scatter(self) -> Array:
         """(d, d) `Z.T @ Z`"""
@@ -165,8 +200,7 @@ class Scaling:
 
     def mean_norms(self) -> Array:
         """(d,) The length that each column of Z would have from its mean alone."""
-        moments = self.moments
-        return abs(moments.shift + moments.offset) * self.factor * math.sqrt(moments.weight)
+        return abs(self.moments.mean) * self.factor * math.sqrt(self.moments.weight)
 
 
 def unit_for(norms: Array, backend: Backend) -> Array:

@@ -6,17 +6,18 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import iadd
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 from array_api_compat import is_writeable_array
 
 from .. import _threads
-from .._backends import HOST, Array, Backend, DType, to_host
+from .._backends import HOST, Array, Backend, DType, move, to_host
 from .._backends.memory import CPU_BLOCK
+from .labels import Names, column_label
+from .moments import Moments
 
 T = TypeVar("T")
 Fold = Callable[[Iterable[T]], T]
-Names = tuple[str, ...] | None
 
 ALIGNMENT = 64  # rows; tensor cores are three times slower on a block whose stride is odd-sized
 THREADED_SIZE = 2**21  # elements from which starting threads pays
@@ -46,6 +47,7 @@ class Costs(NamedTuple):
     read: float = 1.0
     multiply: float = 1.0  # by a few vectors
     scatter: float = 1.0
+    by_columns: float = 1.0  # to read its transpose; infinite if the rows have no fixed order
 
 
 def total(terms: Iterable[Any]) -> Any:
@@ -56,6 +58,11 @@ def total(terms: Iterable[Any]) -> Any:
 @dataclass
 class Tally:
     count: int = 0
+
+    def take(self) -> int:
+        """The count, which starts again."""
+        count, self.count = self.count, 0
+        return count
 
 
 @dataclass(frozen=True)
@@ -78,6 +85,8 @@ class Rows:
     start: int = 0  # of these rows in the whole input
     progress: Any = None  # a tqdm bar
     passes: Tally | None = None  # which every view of these rows shares
+    in_batches: ClassVar[bool] = False
+    scanned: tuple[DType, Moments] | None = None  # what an earlier pass found, and in which type
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -86,6 +95,11 @@ class Rows:
     @property
     def single(self) -> bool:
         return self.dtype == self.backend.xp.float32
+
+    @property
+    def ordered(self) -> bool:
+        """Whether every pass gives the rows in one order, so that they can be indexed."""
+        return self.costs.by_columns < math.inf
 
     @property
     def product_type(self) -> DType:
@@ -104,6 +118,16 @@ class Rows:
         present = None if self.present is None else self.present.T
         return replace(self, array=self.array.T, weights=None, present=present)
 
+    def counted(self) -> "Rows":
+        """With the final `shape` and `samples`, which a loader needs a pass to know."""
+        return self
+
+    def publish(self, result: Array) -> Array:
+        """A `result` for each row, with the user's leading axes, library and device."""
+        if len(samples := self.counted().samples) > 1:
+            result = self.backend.xp.reshape(result, (*samples, *result.shape[1:]))
+        return result if self.origin is self.backend else move(result, self.origin)
+
     # A part is what one thread or task takes, in memory. A block is what one product takes.
 
     def part(self, where: slice) -> "Rows":
@@ -115,7 +139,7 @@ class Rows:
     def parts(self) -> Iterator["Rows"]:
         """All of them in order, for work that cannot be handed to `reduce`."""
         height = self.part_height(threads=1)
-        return iter([self]) if height is None else map(self.part, _slices(self.shape[0], height))
+        return iter([self]) if height is None else map(self.part, slices(self.shape[0], height))
 
     def part_height(self, threads: int) -> int | None:
         """Rows in a part, or None if all of them can be worked on as they lie."""
@@ -134,7 +158,7 @@ class Rows:
     def blocks(self, height: int, dtype: DType) -> Iterator[tuple[slice, Block]]:
         """Each block, and where it lies. Rows of weight zero read as zeros, whatever they hold."""
         xp = self.backend.xp
-        for where in _slices(self.shape[0], height):
+        for where in slices(self.shape[0], height):
             block = self.block(where, dtype)
             if self.present is not None:
                 block = block.map(lambda x, kept: xp.where(kept, x, 0.0), cut(self.present, where))
@@ -143,6 +167,10 @@ class Rows:
                 self.progress.update(where.stop - where.start)
 
     # Passes
+
+    def exact(self) -> AbstractContextManager[Any]:
+        """The context for passes. It is the back end's, unless they run code of the user's."""
+        return self.backend.exact()
 
     def threads(self, thread_rows: int) -> int:
         """One for each core if each can have `thread_rows`, or else just one."""
@@ -166,7 +194,7 @@ class Rows:
         self.begin_pass()
         if (height := self.part_height(threads)) is None:
             return summarize(self)
-        parts = _slices(n, height)
+        parts = slices(n, height)
         return _threads.fold_map(fold, lambda where: summarize(self.part(where)), parts, threads)
 
     def reduce_blocks(
@@ -194,7 +222,8 @@ class Rows:
     ) -> Array:
         """Turn each row into an array of shape `trailing`. `height` is as for `block_height`."""
         backend, n = self.backend, self.shape[0]
-        if n <= self.block_height(**height) or not is_writeable_array(backend.empty):
+        fillable = self.ordered and is_writeable_array(backend.empty)
+        if not fillable or n <= self.block_height(**height):
             pieces = self.reduce_blocks(lambda _, block: [function(block)], self.dtype, **height)
             return pieces[0] if len(pieces) == 1 else backend.xp.concat(pieces, axis=0)
         result = backend.xp.empty((n, *trailing), dtype=self.dtype, device=backend.device)
@@ -219,15 +248,14 @@ class Rows:
 
         for index, value in self.reduce_blocks(first_in, self.dtype, width=d):
             row, column = divmod(index, d)
-            label = repr(self.names[column]) if self.names else column
-            place = f"at row {self.start + row}, column {label}"
+            place = f"at row {self.start + row}, column {column_label(self.names, column)}"
             if math.isnan(value):
-                remedy = 'Drop or fill such values first, or use PCA(missing="impute").'
+                remedy = 'Drop or fill such values first, or use PCA(missing="impute") or "mean".'
                 raise ValueError(f"Input contains NaN {place}. {remedy}")
             raise ValueError(f"Input contains infinity {place}. Drop or replace it first.")
 
 
-def _slices(n: int, height: int) -> Iterator[slice]:
+def slices(n: int, height: int) -> Iterator[slice]:
     """Runs of `height` out of n rows. No rows make one empty run."""
     return (slice(start, min(start + height, n)) for start in range(0, max(n, 1), height))
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from .. import steps
 from .._backends import Array, DType, backend_of, floats, to_host
-from .centered import LARGE_MEAN, Centering, are_small
+from .centered import Centering, large_means
 from .moments import Moments, Options, Scaling, diagonal, outer, unit_for
 from .rows import Block, Rows, totals
 
@@ -32,7 +32,12 @@ def scan(rows: Rows, dtype: DType, *, products: bool, every_column: bool) -> Mom
     care even over columns that are negligible beside the others, as standardizing needs.
     """
     backend, xp = rows.backend, rows.backend.xp
+    known_in, known = rows.scanned or (None, None)
+    if known and known_in in (dtype, backend.double) and (known.scatter.ndim == 2 or not products):
+        return known if products else replace(known, scatter=diagonal(known.scatter))
     moments = unchecked_scan(rows, dtype, products)
+    # The squares of float32 values cannot underflow in float64, so a zero there is a constant.
+    every_column = every_column and not (rows.single and dtype == backend.double != rows.dtype)
     if in_range(moments, adding_type(rows, dtype), every_column):
         return moments
 
@@ -104,11 +109,11 @@ def product_height(rows: Rows, as_it_lies: bool) -> int:
     return rows.block_height(min(PRODUCT_ROWS * d, MOST_PRODUCT_ROWS))
 
 
-def large_means(mean: Array, sizes: Array, rows: Rows, dtype: DType) -> Array:
+def shift_for(mean: Array, deviations: Array, rows: Rows, dtype: DType) -> Array:
     """The large means alone. Rows in half precision lose nothing to a shift of their own type."""
     backend, adding = rows.backend, adding_type(rows, dtype)
     in_half = dtype != adding and backend.eps(rows.array.dtype) > backend.eps(adding)
-    large = backend.xp.where(sizes > LARGE_MEAN, mean, 0.0)
+    large = backend.xp.where(large_means(mean, deviations, each=True), mean, 0.0)
     return backend.cast(backend.cast(large, rows.array.dtype if in_half else adding), adding)
 
 
@@ -131,7 +136,7 @@ def _provisional_mean(part: Rows, dtype: DType, may_wait: bool) -> Array:
 
     It is exact for a constant column. None means that the mean is too small to matter.
     """
-    xp, sample = part.backend.xp, _sample(part, adding_type(part, dtype))
+    xp, sample = part.backend.xp, sample_rows(part, adding_type(part, dtype))
     centered, offset = steps.center(sample - sample[0, :])
     mean = sample[0, :] + offset
     # Any other shift would round values in half precision, or fill in a sparse block.
@@ -140,13 +145,13 @@ def _provisional_mean(part: Rows, dtype: DType, may_wait: bool) -> Array:
     ask = may_wait and large and sample.shape[0] >= FEWEST_SAMPLE_ROWS
     if harmless and not ask:
         return mean
-    sizes = xp.where(mean == 0, 0.0, MEAN_DEVIATION * abs(mean) / xp.mean(abs(centered), axis=0))
-    if ask and are_small(sizes, part):
+    deviations = xp.mean(abs(centered), axis=0) / MEAN_DEVIATION
+    if ask and not xp.any(large_means(mean, deviations, each=part.sparse)):
         return None
-    return mean if harmless else large_means(mean, sizes, part, dtype)
+    return mean if harmless else shift_for(mean, deviations, part, dtype)
 
 
-def _sample(part: Rows, dtype: DType) -> Array:
+def sample_rows(part: Rows, dtype: DType) -> Array:
     """A few rows, spread evenly over the weight."""
     backend, xp, (n, d) = part.backend, part.backend.xp, part.shape
     count = min(n, SAMPLE_ROWS, max(FEWEST_SAMPLE_ROWS, 2 * part.block_size // d))

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
+from itertools import accumulate
 from operator import iadd, sub
 from typing import Any, Self
 
@@ -87,6 +88,17 @@ class Sparse(ABC):
         values, columns = self.values[first:last], self.columns[first:last]
         shape = (stop - start, self.shape[1])
         return type(self)(self.backend, values, columns, starts - first, shape)
+
+    @classmethod
+    def stack(cls, pieces: list[Self]) -> Self:
+        """A copy of their rows, one piece after another."""
+        backend, xp, d = pieces[0].backend, pieces[0].backend.xp, pieces[0].shape[1]
+        offsets = list(accumulate((piece.values.shape[0] for piece in pieces), initial=0))
+        ends = [piece.starts[1:] + offset for piece, offset in zip(pieces, offsets, strict=False)]
+        starts = xp.concat([pieces[0].starts[:1], *ends])
+        values = xp.concat([piece.values for piece in pieces])
+        columns = xp.concat([piece.columns for piece in pieces])
+        return cls(backend, values, columns, starts, (starts.shape[0] - 1, d))
 
     def map(self, function: Callable[..., Array], *terms: Array) -> Self:
         values = function(self.values, *map(self._at_entries, terms))
@@ -216,6 +228,9 @@ class Sparse(ABC):
 
     @abstractmethod
     def dense(self) -> Array: ...
+
+    @abstractmethod
+    def take(self, rows: Array) -> Self: ...
 
     @abstractmethod
     def plus(self, other: Self) -> Self: ...

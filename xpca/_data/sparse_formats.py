@@ -59,6 +59,9 @@ class _SciPy(Sparse):
     def dense(self) -> Array:
         return self._matrix().toarray()
 
+    def take(self, rows: Array) -> Self:
+        return self.of(self._matrix()[rows])
+
     def plus(self, other: Self) -> Self:
         return self.of(self._matrix() + other._matrix())
 
@@ -121,6 +124,9 @@ class _Torch(Sparse):
 
     def dense(self) -> Array:
         return self._matrix().to_dense()
+
+    def take(self, rows: Array) -> Self:
+        return self.of(self._matrix().to_sparse_coo().index_select(0, rows))
 
     def plus(self, other: Self) -> Self:
         return self.of(self._matrix().to_sparse_coo() + other._matrix().to_sparse_coo())

@@ -5,25 +5,27 @@ from dataclasses import replace
 from typing import Any
 
 from .._backends import HOST, backend_of, floats, move, to_host
-from .batches import spelled_out
+from .arrays import spelled_out, unmasked
 from .rows import Rows
 
 
 def with_weights(rows: Rows, given: Any) -> Rows:
+    """A weight for each row: flat, or in a shape that broadcasts to that of the samples."""
+    if not rows.ordered:
+        raise ValueError(
+            "sample_weight cannot be matched to batches that may come in another order. Put them "
+            "in a list; or, for a padding mask, leave the padded rows out, as in x[mask]."
+        )
     backend, xp, n = rows.backend, rows.backend.xp, rows.shape[0]
     source = backend_of(given)
     if source is HOST:
-        given = HOST.xp.ma.filled(given, math.nan) if hasattr(given, "filled") else given
-        given = spelled_out(given, "sample_weight")
+        given = unmasked(spelled_out(given, "sample_weight"))
     if math.isnan(source.eps(given.dtype)) and given.dtype != object:
         raise ValueError(f"sample_weight must hold real numbers, not {given.dtype}.")
-    if tuple(given.shape) not in (rows.samples, (n,), ()):
-        raise ValueError(
-            f"sample_weight has shape {tuple(given.shape)}, but X's samples have shape "
-            f"{rows.samples}."
-        )
+    samples = (n,) if tuple(given.shape) == (n,) else rows.samples
+    require_broadcast(tuple(given.shape), samples)
     with backend.exact():
-        weights = xp.broadcast_to(xp.reshape(move(given, backend, backend.double), (-1,)), (n,))
+        weights = xp.reshape(xp.broadcast_to(move(given, backend, backend.double), samples), (n,))
         valid, present = (weights >= 0) & xp.isfinite(weights), weights > 0
         all_valid, all_present = floats(backend, xp.all(valid), xp.all(present))
         if not all_valid:
@@ -33,3 +35,29 @@ def with_weights(rows: Rows, given: Any) -> Rows:
                 f"at row {row}."
             )
         return replace(rows, weights=weights, present=None if all_present else present[:, None])
+
+
+def require_broadcast(shape: tuple[int, ...], samples: tuple[int, ...]) -> None:
+    fits = [size in (1, full) for size, full in zip(shape[::-1], samples[::-1], strict=False)]
+    if len(shape) > len(samples) or not all(fits):
+        raise ValueError(
+            f"sample_weight has shape {shape}, which does not broadcast to the shape of X's "
+            f"samples, {samples}."
+        )
+
+
+def decayed(rows: Rows, halflife: float | None) -> tuple[Rows, float]:
+    """The rows with each weight halved for every `halflife` of weight after it.
+
+    Also the factor by which they age all earlier rows. No weight reaches zero, so every row counts.
+    """
+    if halflife is None:
+        return rows, 1.0
+    backend, xp, weights = rows.backend, rows.backend.xp, rows.weights
+    with backend.exact():
+        if weights is None:
+            weights = xp.ones(rows.shape[0], dtype=backend.double, device=backend.device)
+        later = xp.flip(xp.cumulative_sum(xp.flip(weights), include_initial=True))
+        least = float(xp.finfo(backend.double).smallest_normal) / backend.eps(backend.double)
+        factors = xp.clip(2.0 ** (later / -halflife), least, None)
+        return replace(rows, weights=weights * factors[1:]), float(factors[0])

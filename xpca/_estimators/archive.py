@@ -13,15 +13,16 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from .._backends import HOST, Array, to_host
+from .._data.labels import Coordinates, Names, named
 from .._data.moments import Moments
-from .._data.rows import Names
 from .._files import replacing
 from .fitted import Fitted
+from .sketched import SketchedStream
 from .stream import Stream
 
 File = str | os.PathLike[str] | BinaryIO
 
-VERSION = 2
+VERSION = 3
 MODEL_SHAPES = {
     "components": "kd",
     "deviations": "k",
@@ -32,7 +33,16 @@ MODEL_SHAPES = {
     "mean_low": "d",
     "scale": "d",
 }
-MODEL_FACTS = ("rows", "weight", "solver", "rotated", "gap_noise")
+MODEL_FACTS = (
+    "rows",
+    "weight",
+    "solver",
+    "rotated",
+    "gap_noise",
+    "every_axis",
+    "unweighted",
+    "residuals",
+)
 STREAM_SHAPES = {
     "shift": "d",
     "offset": "d",
@@ -41,6 +51,7 @@ STREAM_SHAPES = {
     "error": "d",
     "input_eps": "d",
 }
+SKETCH_SHAPES = STREAM_SHAPES | {"scatter": "d", "root": "md"}
 FLOATS = ("float32", "float64")
 
 
@@ -60,7 +71,8 @@ def write(path: File, contents: Contents) -> None:
         "version": VERSION,
         "class": contents.kind,
         "params": contents.params,
-        "feature_names": contents.names,
+        "feature_names": named(contents.names),
+        "coordinates": None if named(contents.names) else contents.names,
         "output": contents.output,
         "model": None,
         "stream": None,
@@ -69,6 +81,8 @@ def write(path: File, contents: Contents) -> None:
     if fitted := contents.fitted:
         header["model"] = {name: getattr(fitted, name) for name in MODEL_FACTS}
         arrays |= {name: to_host(getattr(fitted, name)) for name in MODEL_SHAPES}
+        if fitted.column_means is not None:
+            arrays["column_means"] = to_host(fitted.column_means)
     if stream := contents.stream:
         moments = stream.moments.to(HOST)
         dtype = "float32" if stream.single else "float64"
@@ -76,6 +90,8 @@ def write(path: File, contents: Contents) -> None:
         ones = np.ones(stream.width)
         fields = vars(moments) | {"input_eps": stream.input_eps * ones}
         arrays |= {name: ones if fields[name] is None else fields[name] for name in STREAM_SHAPES}
+        if isinstance(stream, SketchedStream):
+            arrays["root"] = np.concat([to_host(piece) for piece in stream.pieces])
 
     arrays["header"] = json.dumps(header, default=_encode)
     if not isinstance(path, str | os.PathLike):
@@ -132,8 +148,15 @@ def _parse(arrays: Mapping[str, Array]) -> Contents:
 
     if version == 1:
         header, arrays = _from_version_1(header, arrays)
+    if version <= 2:
+        model = header["model"] and header["model"] | {
+            "every_axis": False,
+            "unweighted": [],
+            "residuals": None,
+        }
+        header = header | {"coordinates": None, "model": model}
 
-    names = header["feature_names"]
+    names = header["feature_names"] or header["coordinates"]
     _require(
         names is None or (isinstance(names, list) and all(isinstance(n, str) for n in names)),
         "its feature names are not a list of text",
@@ -141,7 +164,8 @@ def _parse(arrays: Mapping[str, Array]) -> Contents:
     sizes = {"d": len(names)} if names else {}
     fitted = stream = None
     if model := header["model"]:
-        fields = _arrays(arrays, MODEL_SHAPES, sizes)
+        optional = {"column_means": "d"} if "column_means" in arrays else {}
+        fields = _arrays(arrays, MODEL_SHAPES | optional, sizes)
         types = {str(value.dtype) for name, value in fields.items() if name != "null"}
         _require(len(types) == 1, "its arrays differ in type")
         _require(sizes["k"] <= sizes["d"] > 0, "it has an impossible number of components")
@@ -150,27 +174,47 @@ def _parse(arrays: Mapping[str, Array]) -> Contents:
         rows, weight = _counts(model)
         _require(weight > 1, "its total weight is not above 1")
         fields |= {"solver": str(model["solver"]), "rotated": bool(model["rotated"])}
+        fields["every_axis"] = bool(model["every_axis"])
         fields |= {"rows": rows, "weight": weight, "like": HOST.empty}
-        fitted = _fitted(fields, model["gap_noise"])
+        fitted = _fitted(fields, model)
     if seen := header["stream"]:
-        _require(seen["dtype"] in FLOATS, f"its type, {seen['dtype']!r}, is invalid")
-        fields = {k: v.astype(float) for k, v in _arrays(arrays, STREAM_SHAPES, sizes).items()}
-        _require((fields["unit"] > 0).all(), "a unit is not positive")
-        eps, unit = fields.pop("input_eps"), fields.pop("unit")
-        moments = Moments(*_counts(seen), **fields, unit=None if (unit == 1).all() else unit)
-        eps = float(eps[0]) if (eps == eps[0]).all() else eps
-        stream = Stream(moments, seen["dtype"] == "float32", eps, HOST.empty)
-    names = tuple(names) if names else None
+        stream = _stream(seen, header["params"].get("max_rank"), arrays, sizes)
+    names = (tuple if header["feature_names"] else Coordinates)(names) if names else None
     return Contents(header["class"], header["params"], names, header["output"], fitted, stream)
 
 
-def _fitted(fields: dict[str, Any], gap_noise: Any) -> Fitted:
+def _stream(
+    seen: dict[str, Any], max_rank: Any, arrays: Mapping[str, Array], sizes: dict[str, int]
+) -> Stream:
+    _require(seen["dtype"] in FLOATS, f"its type, {seen['dtype']!r}, is invalid")
+    found = _arrays(arrays, STREAM_SHAPES if max_rank is None else SKETCH_SHAPES, sizes)
+    fields = {name: found[name].astype(float) for name in STREAM_SHAPES}
+    _require((fields["unit"] > 0).all(), "a unit is not positive")
+    eps, unit = fields.pop("input_eps"), fields.pop("unit")
+    moments = Moments(*_counts(seen), **fields, unit=None if (unit == 1).all() else unit)
+    eps = float(eps[0]) if (eps == eps[0]).all() else eps
+    common = moments, seen["dtype"] == "float32", eps, HOST.empty
+    if max_rank is None:
+        return Stream(*common)
+    _require(sizes["m"] >= min(max_rank, moments.rows), "root has too few rows")
+    return SketchedStream(*common, max_rank=max_rank, pieces=(found["root"].astype(seen["dtype"]),))
+
+
+def _fitted(fields: dict[str, Any], model: dict[str, Any]) -> Fitted:
     """A NaN mean marks a column that had no values."""
-    empty = np.isnan(fields["mean"])
+    empty, unweighted = np.isnan(fields["mean"]), tuple(model["unweighted"])
+    gap_noise, residuals = model["gap_noise"], model["residuals"]
+    if residuals is not None:
+        sound = len(residuals) == 3 and all(0 <= x < math.inf for x in residuals)
+        _require(sound and (all(residuals) or not residuals[0]), "its residuals are invalid")
+        fields["residuals"] = tuple(residuals)
     _require(gap_noise is None or 0 <= gap_noise < math.inf, "its gap_noise is invalid")
     unused = not (empty.all() or fields["components"][:, empty].any())
     _require(unused, "mean holds NaN in a column that the model needs")
-    return Fitted(**fields, empty=tuple(empty.nonzero()[0].tolist()), gap_noise=gap_noise)
+    known = all(type(j) is int and 0 <= j < len(empty) for j in unweighted)
+    _require(known, "its unweighted columns are invalid")
+    empty = tuple(empty.nonzero()[0].tolist())
+    return Fitted(**fields, empty=empty, unweighted=unweighted, gap_noise=gap_noise)
 
 
 def _from_version_1(
@@ -195,7 +239,7 @@ def _arrays(
         _require(fits, f"the shape of {name}, {array.shape}, is inconsistent with the rest")
         types = ("bool",) if name == "null" else FLOATS
         _require(array.dtype.name in types, f"{name} has type {array.dtype}")
-        valid = ~np.isinf(array) if name == "mean" else np.isfinite(array)
+        valid = ~np.isinf(array) if name in ("mean", "column_means") else np.isfinite(array)
         _require(valid.all(), f"{name} holds NaN or infinity")
     return {
         name: array.astype(array.dtype.name, order="C", copy=False) for name, array in found.items()

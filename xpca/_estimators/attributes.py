@@ -1,11 +1,11 @@
 """The fitted attributes of both estimators, and what assigning to them does."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import replace
 
-from .._backends import HOST, Array, move, to_host
-from .._data.rows import Names
+from .._backends import HOST, Array, move, to_host, tracing
+from .._data.frames import coordinates
+from .._data.labels import Names, check_alignment, named
 from .fitted import Fitted
 from .parameters import is_integer, require
 from .sklearn import not_fitted
@@ -27,9 +27,10 @@ class Attributes:
     @components_.setter
     def components_(self, value: Array) -> None:
         axes = self._checked(value, self._model.components)
+        self._check_labels("components_", value, self._names)
         model = self._model.truncated(axes.shape[0])
         rotated = model.rotated or not _same_up_to_sign(axes, model.components)
-        self._assign(replace(model, components=axes, rotated=rotated))
+        self._assign(replace(model, components=axes, rotated=rotated, residuals=None))
 
     @property
     def mean_(self) -> Array:
@@ -39,7 +40,8 @@ class Attributes:
     @mean_.setter
     def mean_(self, value: Array) -> None:
         mean = self._checked(value, self._model.mean, may_shrink=False)
-        self._assign(replace(self._model, mean=mean, mean_low=mean * 0))
+        self._check_labels("mean_", value, self._names)
+        self._assign(replace(self._model, mean=mean, mean_low=mean * 0, residuals=None))
 
     @property
     def scale_(self) -> Array:
@@ -50,7 +52,7 @@ class Attributes:
     def explained_variance_(self) -> Array:
         """(k,) The variance along each component, with divisor n - 1."""
         model = self._unedited()
-        if getattr(model.deviations, "requires_grad", False):  # each use needs a graph of its own
+        if tracing.requires_grad(model.deviations):  # each use needs a graph of its own
             return model.deviations**2
         return model.publish(lambda m: m.variances)
 
@@ -71,17 +73,18 @@ class Attributes:
     @property
     def singular_values_(self) -> Array:
         """(k,) The singular values of the centred data."""
-        return self._model.publish(lambda m: m.deviations * math.sqrt(m.weight - 1))
+        return self._model.publish(lambda m: m.deviations * (m.total_weight - 1) ** 0.5)
 
     @singular_values_.setter
     def singular_values_(self, value: Array) -> None:
         model = self._model
-        self._assign_deviations(self._spreads(value, model.deviations) / (model.weight - 1) ** 0.5)
+        values = self._spreads(value, model.deviations)
+        self._assign_deviations(values / (model.total_weight - 1) ** 0.5)
 
     @property
     def loadings_(self) -> Array:
         """(d, k) The components times their standard deviations."""
-        return self._model.publish(lambda m: m.components.T * m.deviations)
+        return self._model.publish(lambda m: m.loadings)
 
     @property
     def noise_variance_(self) -> Array:
@@ -109,7 +112,7 @@ class Attributes:
     @property
     def feature_names_in_(self) -> Array:
         """The column names, from a data frame or by assignment."""
-        if not self._names:
+        if not named(self._names):
             raise AttributeError("feature_names_in_ exists only after fitting on named columns.")
         return HOST.asarray(self._names, object)
 
@@ -159,6 +162,10 @@ class Attributes:
         if shape != expected and not (shrinks and shape < expected):
             raise ValueError(f"Expected shape {expected}, but got {shape}.")
         return new
+
+    def _check_labels(self, name: str, value: Array, names: Names) -> None:
+        """Of something that has a value for each column."""
+        check_alignment(name, names, coordinates(value), "the labels of X's columns")
 
     def _spreads(self, new: Array, old: Array) -> Array:
         new = self._checked(new, old)

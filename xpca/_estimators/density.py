@@ -7,13 +7,13 @@ from .._data.rows import Block, Rows
 from .._errors import TooLargeError, gigabytes
 from .._solvers.costs import DOUBLE, SINGLE
 from .fitted import Fitted
-from .projection import BlockMap, decompose
+from .projection import BlockMap, decompose, standardized
 
 MATRICES = 3  # in memory while one is built: both terms, and their sum
 
 
 def to_log_likelihood(model: Fitted, rows: Rows) -> BlockMap:
-    xp, (k, d) = model.backend.xp, model.components.shape
+    xp, k, d = model.backend.xp, model.components.shape[0], model.width
     deviations = _deviations(model)
     log_volume = xp.sum(xp.log(deviations)) + xp.sum(xp.log(model.scale))
     if k < d:
@@ -24,10 +24,10 @@ def to_log_likelihood(model: Fitted, rows: Rows) -> BlockMap:
         log_volume = xp.where(_is_singular(model), math.nan, log_volume)
 
     def log_likelihood(block: Block) -> Array:
-        scores, residual = decompose(model, block)
+        scores, residual = decompose(model, standardized(model, block))
         distance = xp.sum((scores / deviations) ** 2, axis=-1)
         if k < d:
-            distance = distance + xp.sum((residual / model.noise) ** 2, axis=-1)
+            distance = distance + xp.sum((model.masked(residual) / model.noise) ** 2, axis=-1)
         return -(distance + d * math.log(2 * math.pi)) / 2 - log_volume
 
     return log_likelihood
@@ -40,8 +40,7 @@ def covariance(model: Fitted) -> Array:
 
 def precision(model: Fitted) -> Array:
     _require_density(model)
-    k, d = model.components.shape
-    elsewhere = model.noise**-2 if k < d else model.noise * 0
+    elsewhere = model.noise**-2 if model.components.shape[0] < model.width else model.noise * 0
     matrix = _with_eigenvalues(model, _deviations(model) ** -2, elsewhere)
     return matrix / model.scale / model.scale[:, None]
 
@@ -61,17 +60,17 @@ def _with_eigenvalues(model: Fitted, along: Array, elsewhere: Array) -> Array:
             "Work with components_ and noise_variance_ instead; score does."
         )
     low_rank = (components.T * (along - elsewhere)) @ components
-    return low_rank + backend.xp.eye(d, dtype=components.dtype, device=backend.device) * elsewhere
+    identity = model.masked(backend.xp.eye(d, dtype=components.dtype, device=backend.device))
+    return model.blanked(model.blanked(low_rank + identity * elsewhere).T).T
 
 
 def _is_singular(model: Fitted) -> Array:
-    k, d = model.components.shape
     null = model.backend.xp.any(model.null)
-    return null | (model.noise == 0) if k < d else null
+    return null | (model.noise == 0) if model.components.shape[0] < model.width else null
 
 
 def _require_density(model: Fitted) -> None:
-    xp, (k, d) = model.backend.xp, model.components.shape
+    xp, k, d = model.backend.xp, model.components.shape[0], model.width
     if _is_singular(model):
         rank = k - int(xp.count_nonzero(model.null))
         raise ValueError(

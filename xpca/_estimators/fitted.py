@@ -9,12 +9,12 @@ from typing import Any
 from .. import steps
 from .._backends import HOST, Array, Backend, DType, backend_of, move, to_host, tracing, worker_for
 from .._data.integers import warn_of_rounding
+from .._data.labels import Names
 from .._data.moments import Moments, split_sum
-from .._data.rows import Names
-from .._solvers.contract import FLOOR, Contract
+from .._solvers.contract import Contract, rounding_floor
 from .._solvers.spectrum import Spectrum
+from .ignored import Columns, padded, used, without
 
-STORAGE_ROUNDING = 0.35  # of eps: storing moves a value by under 0.3, in root mean square
 TRACE = 32  # roundings in a loading, which can go and leave the components orthonormal
 PER_COMPONENT = ("components", "deviations", "shares", "null")
 ARRAYS = (*PER_COMPONENT, "noise", "mean", "mean_low", "scale")
@@ -37,8 +37,14 @@ class Fitted:
     solver: str
     like: Array  # an empty array of the user's library and device; the above may be NumPy's
     rotated: bool = False  # whether the user has assigned axes that `deviations` do not describe
-    empty: tuple[int, ...] = ()  # the columns that had no values
+    empty: Columns = ()  # those that had no values, whose `mean` is NaN
+    unweighted: Columns = ()  # those of weight zero
+    column_means: Array = None  # (d,), if it is not centred, and so `mean` is zeros
     gap_noise: float | None = None  # the deviation by which a fit with gaps shrank its scores
+    # For control limits: the residuals' root mean square length, and `stats`' θ2 and θ3.
+    residuals: tuple[float, ...] | None = None
+    every_axis: bool = False  # whether all d may have variance, as in a covariance that was given
+    tracked_weight: Array = None  # `weight` as a tensor, if gradients flow to the sample weights
 
     @classmethod
     def of(
@@ -48,7 +54,9 @@ class Fitted:
         moments = scaling.moments
         xp = backend.xp
         dtype = backend.float_type(single)
-        d, k = spectrum.vectors.shape
+        unweighted = scaling.options.unweighted
+        vectors = _within_weighted(spectrum.vectors, unweighted, backend)
+        d, k = vectors.shape[0] - len(unweighted), vectors.shape[1]
         upload = HOST.xp.array([spectrum.values, spectrum.values * spectrum.resolved])
         upload = backend.asarray(upload, backend.double)
         values, resolved = upload[0, :], upload[1, :]
@@ -58,17 +66,17 @@ class Fitted:
         stored = HOST.xp.maximum(input_eps, eps)
         stored = backend.asarray(stored, backend.double) if stored.ndim else float(stored)
         floors = rounding_floor(squares, scaling.mean_norms() ** 2, stored, eps)
-        rounding = floors @ (spectrum.vectors * spectrum.vectors)
+        rounding = floors @ (vectors * vectors)
         aspect = 1 + math.sqrt(d / moments.rows)  # noise's largest singular value, over its average
         null = resolved <= aspect * xp.sqrt(rounding)
         is_noise = backend.cast(xp.sum(floors) - xp.sum(rounding) < spectrum.discarded, dtype)
 
         to_deviation = scaling.unit / math.sqrt(moments.weight - 1)
-        axes_left = _dimensions(moments.rows, moments.weight, d) - k
+        axes_left = min(max(moments.weight, moments.rows), d) - k
         noise = math.sqrt(spectrum.discarded / axes_left) * to_deviation if axes_left > 0 else 0.0
         mean, mean_low = moments.mean_in(dtype)
         return cls(
-            components=finished_axes(spectrum.vectors.T, scaling.norms > 0, dtype, backend),
+            components=finished_axes(vectors.T, scaling.norms > 0, dtype, backend),
             deviations=backend.cast(values * to_deviation, dtype),
             shares=backend.cast(values * values / (scaling.total or 1.0), dtype),
             null=null,
@@ -80,6 +88,8 @@ class Fitted:
             weight=moments.weight,
             solver=solver,
             like=like,
+            unweighted=unweighted,
+            column_means=None if scaling.options.center else backend.cast(scaling.means, dtype),
         )
 
     @property
@@ -91,10 +101,57 @@ class Fitted:
         return self.components.dtype == self.backend.xp.float32
 
     @property
-    def axes_left(self) -> float:
+    def total_weight(self) -> Any:
+        """`weight`, for whatever should have a derivative in it."""
+        return self.weight if self.tracked_weight is None else self.tracked_weight
+
+    @property
+    def count(self) -> Any:
+        """How many rows the data stands for. A row counts once, even with a weight under 1."""
+        if (weight := self.tracked_weight) is None:
+            return max(self.weight, self.rows)
+        return self.backend.xp.maximum(weight, weight.new_tensor(self.rows))
+
+    @property
+    def axes_left(self) -> Any:
         """How many axes share the noise."""
-        k, d = self.components.shape
-        return _dimensions(self.rows, self.weight, d - len(self.empty)) - k
+        axes = self.width if self.every_axis else min(self.width, self.count)
+        return axes - self.components.shape[0]
+
+    @property
+    def ignored(self) -> Columns:
+        """The columns that take no part. Their loadings are 0 and their scale is 1."""
+        return tuple(sorted({*self.empty, *self.unweighted}))
+
+    @property
+    def width(self) -> int:
+        """How many columns take part."""
+        return self.components.shape[1] - len(self.ignored)
+
+    @property
+    def used(self) -> Array:
+        """(d,) False in the `ignored` columns."""
+        return self.backend.asarray(used(self.components.shape[1], self.ignored))
+
+    def masked(self, x: Array) -> Array:
+        """(..., d) `x` with zeros in the `ignored` columns."""
+        return self.backend.xp.where(self.used, x, 0.0) if self.empty or self.unweighted else x
+
+    def blanked(self, x: Array, value: float = math.nan) -> Array:
+        """(..., d) `x` with `value` in the `empty` columns."""
+        return (
+            self.backend.xp.where(self.backend.xp.isnan(self.mean), value, x) if self.empty else x
+        )
+
+    def with_zero_means(self) -> "Fitted":
+        """In the `empty` columns, for products with their zero loadings."""
+        with self.backend.exact():
+            return replace(self, mean=self.blanked(self.mean, 0.0)) if self.empty else self
+
+    @property
+    def loadings(self) -> Array:
+        """(d, k)"""
+        return self.components.T * self.deviations
 
     @cached_property
     def variances(self) -> Array:
@@ -109,6 +166,11 @@ class Fitted:
         with self.backend.exact():
             same = self.variances == self.deviations**2
             return replace(self, deviations=xp.where(same, self.deviations, self.variances**0.5))
+
+    def detached(self) -> "Fitted":
+        """Out of any graph of gradients, which could not be copied."""
+        tracked = {name: x for name, x in vars(self).items() if tracing.requires_grad(x)}
+        return replace(self.with_edits(), **{name: x.detach() for name, x in tracked.items()})
 
     def finished(self, n_components: Any) -> "Fitted":
         """Solvers find at least one component, and may work in another library on a GPU."""
@@ -127,7 +189,9 @@ class Fitted:
             discarded = (self.noise / unit) ** 2 * self.axes_left + dropped @ dropped
             kept = {name: getattr(self, name)[:k, ...] + 0 for name in PER_COMPONENT[:-1]}
             noise = unit * tracing.safe_sqrt(discarded / (self.axes_left + found - k))
-        return replace(self, **kept, null=self.null[:k], noise=noise, gap_noise=None)
+        return replace(
+            self, **kept, null=self.null[:k], noise=noise, gap_noise=None, residuals=None
+        )
 
     def count_for(self, fraction: float) -> int | None:
         """How many components hold more than `fraction` of the variance; None if these do not."""
@@ -155,20 +219,34 @@ class Fitted:
     def to(self, backend: Backend, dtype: DType) -> "Fitted":
         if self.backend == backend and self.components.dtype == dtype:
             return self
-        names = "components", "deviations", "shares", "noise", "scale"
+        names = ["components", "deviations", "shares", "noise", "scale"]
+        names += ["column_means"] * (self.column_means is not None)
         arrays = {name: move(getattr(self, name), backend, dtype) for name in names}
         with self.backend.exact():
             mean, low = split_sum(self.mean, self.mean_low, backend, dtype)
-        return replace(self, **arrays, null=move(self.null, backend), mean=mean, mean_low=low)
+        if self.empty:
+            with backend.exact():
+                low = backend.xp.where(backend.xp.isnan(mean), 0.0, low)
+        arrays |= {"null": move(self.null, backend), "mean": mean, "mean_low": low}
+        tracked = self.tracked_weight if backend.xp is self.backend.xp else None
+        weight = None if tracked is None else move(tracked, backend, dtype)
+        return replace(self, **arrays, tracked_weight=weight)
 
 
 def check_integers(moments: Moments, input_eps: Array, contract: Contract, names: Names) -> None:
     """Warn of integer columns that were rounded. Those are the ones whose `input_eps` is 0."""
     if HOST.asarray(input_eps).all():
         return
-    sizes = moments.shift + moments.offset, moments.deviations
-    means, deviations = to_host(moments.backend.xp.stack(sizes))
+    means, deviations = to_host(moments.backend.xp.stack([moments.mean, moments.deviations]))
     warn_of_rounding(means * (input_eps == 0), deviations, contract.eps, contract.rtol, names)
+
+
+def _within_weighted(vectors: Array, unweighted: Columns, backend: Backend) -> Array:
+    """A solver takes the `unweighted` columns for constants, so its null axes may lie in them."""
+    if not unweighted:
+        return vectors
+    # Unlike Gram-Schmidt, Householder's QR completes a basis where an axis has vanished.
+    return padded(backend.xp.linalg.qr(without(vectors.T, unweighted).T)[0].T, unweighted, 0.0).T
 
 
 def finished_axes(axes: Array, varies: Array, dtype: DType, backend: Backend) -> Array:
@@ -183,17 +261,3 @@ def finished_axes(axes: Array, varies: Array, dtype: DType, backend: Backend) ->
 def in_c_order(x: Array, backend: Backend) -> Array:
     """The array API has no word for a layout, but flattening copies any other into this one."""
     return backend.xp.reshape(backend.xp.reshape(x, (-1,)), x.shape)
-
-
-def _dimensions(rows: int, weight: float, d: int) -> float:
-    """How many axes the data could have variance along."""
-    return min(max(weight, rows), d)
-
-
-def rounding_floor(squares: Array, mean_squares: Array, input_eps: Array, eps: float) -> Array:
-    """What cannot be told from rounding, in a column's sum of `squares` about its mean.
-
-    Values were rounded once to be stored, and their deviations a few times to be computed.
-    """
-    storing = (STORAGE_ROUNDING * input_eps) ** 2 * (squares + mean_squares)
-    return storing + (FLOOR * eps) ** 2 * squares

@@ -1,35 +1,45 @@
 """IncrementalPCA: merge the moments of each batch, and solve when a result is needed."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from threading import RLock
 from typing import Any, Self
 
 from .. import _data
 from .._backends import Array, backend_of, move, tracing
-from .._data.batches import batch_data, is_batches
-from .._data.rows import Names, Rows
+from .._data.batches import BatchRows, batch_data, blaming_batch, is_batches, one_pass_over
+from .._data.labels import Names, more_telling
+from .._data.moments import Moments
+from .._data.progress import progress_bar
+from .._data.rows import Rows
+from .._data.weights import decayed
 from .._errors import TooLargeError, gigabytes, warn_unresolved
 from .._solvers import symmetric
 from .._solvers.costs import machine_for
 from .._solvers.request import Request
 from .fitted import Fitted
 from .model import Model
-from .parameters import is_integer, read_request, require
+from .parameters import is_integer, is_number, read_request, require
 from .pca import fit_rows
-from .progress import progress_bar
+from .sketched import SketchedStream
 from .sklearn import not_fitted, with_request
-from .stream import Stream
-from .torch import autograd
+from .stream import Stream, check_mergeable
 from .traced import require_eager
 
 
 class IncrementalPCA(Model):
     """PCA of data that comes in batches, with the result of fitting it all at once.
 
-    It keeps a d x d matrix, however many rows go by. The parameters are those of `PCA`, and:
+    It keeps a d x d matrix, however many rows go by. One pass cannot resolve a float64 singular
+    value under about 1e-6 of its columns' size, and reports it as zero.
+
+    The parameters are those of `PCA`, and:
 
     Args:
+        max_rank: Keep only so many directions, in place of that matrix. The result is then
+            approximate: means and the total variance are exact, and each variance is a lower bound.
+        halflife: Halve a row's weight with every so many later rows, to follow drifting data.
         batch_size: Accepted for scikit-learn's sake. The result does not depend on it.
 
     >>> pca = IncrementalPCA(n_components=1)
@@ -41,6 +51,8 @@ class IncrementalPCA(Model):
 
     _kind = "IncrementalPCA"
     _weighted_methods = ("fit", "partial_fit")
+    max_rank: int | None = None  # for the pickles of earlier releases
+    halflife: float | None = None
     _stream: Stream | None = None
     _solved_for: Request | None = None  # the parameters that `_fitted` answers
 
@@ -49,18 +61,24 @@ class IncrementalPCA(Model):
         n_components: int | float | str | None = None,
         *,
         whiten: bool = False,
+        whiten_eps: float = 0.0,
         standardize: bool = False,
         center: bool = True,
         feature_weight: Array = None,
+        max_rank: int | None = None,
+        halflife: float | None = None,
         batch_size: int | None = None,
         copy: bool = True,
         progress: bool = False,
     ) -> None:
         self.n_components = n_components
         self.whiten = whiten
+        self.whiten_eps = whiten_eps
         self.standardize = standardize
         self.center = center
         self.feature_weight = feature_weight
+        self.max_rank = max_rank
+        self.halflife = halflife
         self.batch_size = batch_size
         self.copy = copy
         self.progress = progress
@@ -80,10 +98,10 @@ class IncrementalPCA(Model):
     def fit(
         self, X: Array | Iterable[Array], y: object = None, sample_weight: Array = None
     ) -> Self:
-        """Start afresh from an array, or from an iterable of batches such as a DataLoader."""
+        """Start afresh from an array, or from one pass over batches such as a DataLoader's."""
         fresh = self._with(None, None)
-        request = self._request()
-        stream = is_batches(X)
+        request = fresh._request()
+        stream = is_batches(X) or isinstance(X, BatchRows)
         with progress_bar(self.progress) as bar:
             if stream:
                 fresh._add_each(X, sample_weight, bar)
@@ -91,9 +109,10 @@ class IncrementalPCA(Model):
                 fresh._add(X, sample_weight, bar)
             fitted, resolved = fresh._solve(request)
             if not resolved and not stream:  # an array can be read again
-                with autograd.paused(X):
-                    rows = _data.read(X, sample_weight, progress=bar)
-                    with rows.backend.exact():
+                with tracing.paused(X):
+                    rows = replace(_data.read(X, sample_weight), progress=bar)
+                    rows, _ = decayed(rows, self.halflife)
+                    with rows.exact():
                         fitted, resolved = fit_rows(rows, request, "auto"), True
         _warn_unless(resolved)
         with self._lock:
@@ -101,33 +120,30 @@ class IncrementalPCA(Model):
             self._assign(fitted)
         return self
 
-    def fit_transform(self, X: Array, y: object = None, sample_weight: Array = None) -> Array:
-        """`fit(X).transform(X)`, for an array."""
-        if is_batches(X):
-            raise TypeError(
-                "fit_transform needs an array. Fit a stream, then transform each batch."
-            )
-        return self.fit(X, sample_weight=sample_weight)._transform(X, sample_weight)
-
     def merge(self, other: "IncrementalPCA") -> Self:
         """A new model of both models' rows, with this one's parameters."""
         if not isinstance(other, IncrementalPCA):
             raise TypeError(f"Only an IncrementalPCA can be merged, not a {type(other).__name__}.")
         ours, theirs = self._stream, other._stream
+        request, their_request = self._request(), other._request()
+        check_mergeable([self._memory(), other._memory()])
         if theirs is None:
             return self._with(ours, self._names)
         if ours:
             self._column_check(ours.width)(theirs.width, other._names)
-        theirs = theirs.settled(other._request())
-        return self._with(ours.merge(theirs) if ours else theirs, self._names or other._names)
+        theirs = theirs.settled(their_request)
+        return self._with(
+            ours.merge(theirs, request) if ours else theirs, more_telling(self._names, other._names)
+        )
 
     def all_reduce(self, group: Any = None) -> Self:
         """Merge the rows of every rank of a `torch.distributed` group. Every rank must call it."""
-        from .torch.distributed import merge_ranks
+        from .torch.distributed import Rank, merge_ranks
 
         with self._lock:
-            own = self._stream and self._stream.settled(self._request())
-            self._stream, self._names = merge_ranks(own, self._names, group, type(self).__name__)
+            request, owner = self._request(), type(self).__name__
+            own = Rank(self._stream and self._stream.settled(request), self._names, self._memory())
+            self._stream, self._names = merge_ranks(own, request, group, owner)
             self._fitted = None
         return self
 
@@ -153,11 +169,14 @@ class IncrementalPCA(Model):
     @property
     def var_(self) -> Array:
         """(d,) Each column's variance, with divisor n as in scikit-learn."""
-        stream = self._seen.settled(self._request())
-        moments, origin = stream.moments, backend_of(stream.like)
-        with moments.backend.exact():
-            variances = (moments.norms / moments.weight**0.5) ** 2
-            return move(variances, origin, origin.float_type(stream.single))
+        return self._of_moments(lambda moments: moments.deviations**2)
+
+    @property
+    def covariance_(self) -> Array:
+        """(d, d) The covariance so far, in the data's units, with divisor total weight - 1."""
+        if self.max_rank is not None:
+            raise AttributeError("covariance_ is not kept with max_rank. See get_covariance().")
+        return self._of_moments(Moments.covariance)
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._stream is not None
@@ -210,40 +229,82 @@ class IncrementalPCA(Model):
         size = self.batch_size
         valid = size is None or (is_integer(size) and size > 0)
         require(valid, "batch_size", size, "None or a positive integer")
-        return read_request(self)
+        halflife = self.halflife
+        valid = halflife is None or (is_number(halflife) and halflife > 0)
+        require(valid, "halflife", halflife, "None or a positive number of rows")
+        request = read_request(self)
+        if self.max_rank is not None:
+            _check_max_rank(self.max_rank, request)
+        if self._stream and self._stream.max_rank != self.max_rank:
+            raise ValueError(
+                f"max_rank was {self._stream.max_rank} when this stream began, and cannot change. "
+                "Set it back, or start afresh with fit."
+            )
+        return request
+
+    def _memory(self) -> dict[str, Any]:
+        """The parameters that say what a stream remembers."""
+        return {"max_rank": self.max_rank, "halflife": self.halflife}
+
+    def _of_moments(self, derive: Callable[[Moments], Array]) -> Array:
+        stream = self._seen.settled(self._request())
+        origin = backend_of(stream.like)
+        with stream.moments.backend.exact():
+            return move(derive(stream.moments), origin, origin.float_type(stream.single))
 
     def _add_each(self, batches: Iterable[Array], sample_weight: Array, bar: Any) -> None:
         if sample_weight is not None:
             raise ValueError("To weight a stream, give each batch's weights to partial_fit.")
-        for number, batch in enumerate(batches):
-            try:
+        for number, batch in enumerate(one_pass_over(batches)):
+            with blaming_batch(number):
                 added = self._add(batch_data(batch), None)
-            except ValueError as error:
-                error.add_note(f"This was batch {number}, counting from 0.")
-                raise
             if bar is not None:
                 bar.update(added)
 
     def _add(self, X: Array, sample_weight: Array, bar: Any = None) -> int:
         require_eager(X, sample_weight, self.feature_weight)
         request = self._request()
-        with autograd.paused(X), self._lock:
-            rows, stream = _data.read(X, sample_weight, progress=bar), self._stream
+        with tracing.paused(X), self._lock:
+            rows, stream = _data.read(X, sample_weight), self._stream
+            rows = rows if bar is None else replace(rows, progress=bar)
             if stream:
                 self._column_check(stream.width)(rows.shape[1], rows.names)
             request.check_width(rows.shape[1])
             if stream is None:
-                _require_room(rows, request)
+                self._check_labels("feature_weight", self.feature_weight, rows.names)
+                stream = self._begin(rows, request)
             if rows.shape[0]:
-                stream = (stream or Stream.before(rows)).add(rows, request)
-                self._stream, self._names, self._fitted = stream, self._names or rows.names, None
+                stream = stream.add(rows, request, self.halflife and float(self.halflife))
+                names = more_telling(self._names, rows.names)
+                self._stream, self._names, self._fitted = stream, names, None
         return rows.shape[0]
+
+    def _begin(self, rows: Rows, request: Request) -> Stream:
+        if self.max_rank is not None:
+            return SketchedStream.before(rows, max_rank=int(self.max_rank))
+        _require_room(rows, request)
+        return Stream.before(rows)
 
     def _solve(self, request: Request) -> tuple[Fitted, bool]:
         if self._stream is None:
             request.check_shape(0, 0)
-        with autograd.paused(self._seen.like):
-            return self._seen.solve(request, self._names)
+        with tracing.paused(self._seen.like):
+            fitted, resolved, self._stream = self._seen.solve(request, self._names)
+        return fitted, resolved
+
+
+def _check_max_rank(rank: Any, request: Request) -> None:
+    require(is_integer(rank) and rank > 0, "max_rank", rank, "None or a positive integer")
+    if request.options.standardize:
+        raise ValueError(
+            "standardize cannot go with max_rank, which drops directions before the scales are "
+            "known. Give 1 / variance as feature_weight if you know it, or use PCA.fit."
+        )
+    if request.n_components == "mle" or (request.k or 0) > rank:
+        raise ValueError(
+            f"n_components={request.n_components!r} needs more directions than max_rank={rank} "
+            "keeps. Ask for at most so many, or for a fraction of the variance."
+        )
 
 
 def _require_room(rows: Rows, request: Request) -> None:
@@ -257,8 +318,9 @@ def _require_room(rows: Rows, request: Request) -> None:
     else:
         return
     raise TooLargeError(
-        f"IncrementalPCA keeps a {d:,} x {d:,} matrix and {cause}. Use PCA, which builds no such "
-        "matrix for wide data and can read from a memmap, HDF5, Zarr or Dask array."
+        f"IncrementalPCA keeps a {d:,} x {d:,} matrix and {cause}. If the batches can be read "
+        "again, give them to PCA.fit, as a list, a DataLoader or a function. If not, set max_rank, "
+        "which keeps only so many directions and is approximate."
     )
 
 

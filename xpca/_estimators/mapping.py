@@ -3,15 +3,16 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from .. import _data
-from .._backends import HOST, Array, backend_of, move, tracing
+from .._backends import HOST, Array, tracing
+from .._data import dask, frames
 from .._data.dense import Dense, DenseRows
-from .._data.rows import Names
+from .._data.labels import Names
 from .fitted import Fitted
 from .projection import Prepare
-from .torch import autograd
 
 LEAST_HEIGHT = 256  # rows in a block, so that its product outweighs reading the components
 
@@ -23,11 +24,15 @@ def map_rows(
     prepare: Prepare,
     gives: str,
     check: Callable[[int, Names], None],
+    *,
     finite: bool = False,
+    gaps: bool = False,
+    progress: bool = False,
 ) -> Array:
     """Map each row of `X` to the "d" or "k" values that `prepare` gives, or to one for "".
 
     `check` sees the count and names of the columns. With `finite`, NaN and infinity are refused.
+    With `gaps`, masked entries become NaN. `progress` shows a bar if `X` is in batches.
     """
     k, d = model.components.shape
     if _is_one_plain_block(X, model):  # reading it as `Rows` would take longer than the work
@@ -40,13 +45,16 @@ def map_rows(
     trailing = {"k": (k,), "d": (d,), "": ()}[gives]
     recorded = () if model.backend is HOST else vars(model).values()  # NumPy's hold no graph
 
-    def run(table: Any, first_row: int = 0) -> Array:
-        flows = autograd.flows(table.values, *recorded)
-        natively = flows or backend_of(table.values).gpu
-        rows = _data.read(table, natively=natively, allow_empty=not k)
+    table = frames.unwrap(X)
+    values, labels = table.values, table._replace(values=None)  # a lazy result holds the second
+
+    def run(values: Any, first_row: int = 0) -> Array:
+        flows = tracing.flows(values, *recorded)
+        read = partial(_data.read, natively=True) if flows else _data.read_detached
+        rows = read(labels._replace(values=values), gaps=gaps, allow_empty=not k)
         check(rows.shape[1], rows.names)
         backend, xp = rows.backend, rows.backend.xp
-        with backend.exact():
+        with _data.working_on(rows, progress and rows.in_batches) as rows:
             function = prepare(model.to(backend, rows.dtype), rows)
             # A graph keeps every block anyway. Anything but scores takes d dense values a row.
             least = max(1, rows.shape[0]) if flows else LEAST_HEIGHT
@@ -55,11 +63,9 @@ def map_rows(
             # A NaN or infinity in a row spreads to its results, which are quicker to search.
             if finite and not xp.isfinite(xp.sum(result)):
                 replace(rows, start=first_row).require_finite()
-            if len(rows.samples) > 1:
-                result = xp.reshape(result, (*rows.samples, *trailing))
-        return result if rows.origin is backend else move(result, rows.origin)
+            return rows.publish(result)
 
-    return _data.map_rows(run, X, trailing)
+    return dask.map_rows(run, values, trailing) if dask.is_dask(values) else run(values)
 
 
 def _is_one_plain_block(X: Any, model: Fitted) -> bool:

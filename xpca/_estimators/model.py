@@ -10,24 +10,24 @@ from functools import partial
 from typing import Any, Self
 
 from .._backends import Array, backend_of, to_host, tracing
-from .._data import unmasked
-from .._data.rows import Names
+from .._data import frames, in_one_order
+from .._data.labels import Names, check_columns, check_scores
 from .._errors import import_extra, warn
 from .._solvers.request import Request
 from . import archive, density, mapping, projection, traced
 from .attributes import Attributes
 from .fitted import ARRAYS, Fitted
 from .gaps import filling
-from .gaps.empty import padded, with_zero_means, without_empty
-from .gaps.labels import keeping_labels
-from .names import check_columns, check_scores
-from .parameters import is_fraction, is_integer, read_feature_weight, require
+from .parameters import is_fraction, is_integer, read_eps, read_feature_weight, require
 from .projection import Prepare
 from .sklearn import Transformer
 from .summary import summarize
-from .torch import autograd
 
 SHOWN_IN_NOTEBOOKS = 10  # components
+REORDERED = (
+    "The batches came in another order when they were read again, and the scores are in the order "
+    "of the last pass. To match them to rows, fit first, and transform a loader with no shuffling."
+)
 
 
 class Model(Attributes, Transformer, ABC):
@@ -36,7 +36,21 @@ class Model(Attributes, Transformer, ABC):
     _kind: str  # the class name in saved files
     n_components: Any
     whiten: bool
+    whiten_eps: float = 0.0  # for the pickles of earlier releases
+    progress: bool
     feature_weight: Array
+
+    @abstractmethod
+    def fit(self, X: Array, y: object = None, sample_weight: Array = None) -> Self: ...
+
+    def fit_transform(self, X: Array, y: object = None, sample_weight: Array = None) -> Array:
+        """`fit(X).transform(X)`, except that NaN in a row of weight zero scores NaN."""
+        X, before = in_one_order(X, REORDERED, gaps=self._fills_gaps()), dict(vars(self))
+        try:
+            return self.fit(X, sample_weight=sample_weight)._transform(X, sample_weight)
+        except BaseException:  # a second pass can fail where the first did not
+            self.__dict__ = before
+            raise
 
     def transform(self, X: Array) -> Array:
         """Project (..., d) data to (..., k) scores, in the library and on the device of `X`."""
@@ -44,12 +58,12 @@ class Model(Attributes, Transformer, ABC):
 
     def inverse_transform(self, X: Array) -> Array:
         """Map (..., k) scores back to (..., d) data."""
-        prepare = partial(projection.from_scores, whiten=self.whiten)
+        prepare = partial(projection.from_scores, whiten_eps=self._whitening())
         return self._map(self._model_for(X), X, prepare, "d", takes="k")
 
     def reconstruct(self, X: Array) -> Array:
         """`inverse_transform(transform(X))`: the part of `X` that the components describe."""
-        prepare = partial(projection.to_reconstruction, whiten=self.whiten)
+        prepare = partial(projection.to_reconstruction, whiten_eps=self._whitening())
         return self._map(self._model_for(X), X, prepare, "d")
 
     @tracing.uncompiled
@@ -57,8 +71,9 @@ class Model(Attributes, Transformer, ABC):
         """`X` with its NaN and masked entries filled by the model, and the others untouched."""
         model = self._for_variances()
         check = self._column_check(self.n_features_in_)
-        fill = partial(mapping.map_rows, model, prepare=filling.to_imputed, gives="d", check=check)
-        return keeping_labels(fill, X)
+        prepare = partial(filling.to_imputed, missing=self._missing())
+        fill = partial(mapping.map_rows, model, prepare=prepare, gives="d", check=check)
+        return frames.keeping_labels(partial(fill, gaps=True, progress=self.progress), X)
 
     def reconstruction_error(self, X: Array) -> Array:
         """Each row's squared distance from its reconstruction."""
@@ -86,11 +101,11 @@ class Model(Attributes, Transformer, ABC):
 
     def get_covariance(self) -> Array:
         """The (d, d) covariance of the probabilistic PCA model, in the data's own units."""
-        return self._matrix(density.covariance)
+        return self._for_variances().publish(density.covariance)
 
     def get_precision(self) -> Array:
         """The inverse of `get_covariance()`."""
-        return self._matrix(density.precision)
+        return self._for_variances().publish(density.precision)
 
     @tracing.uncompiled
     def truncate(self, n_components: int | float) -> Self:
@@ -108,9 +123,9 @@ class Model(Attributes, Transformer, ABC):
 
     def affine(self) -> tuple[Array, Array]:
         """The (k, d) `weight` and (k,) `bias` for which `transform(X)` is `X @ weight.T + bias`."""
-        model = with_zero_means(self._for_variances() if self.whiten else self._model)
-        weight = model.publish(partial(projection.projection, whiten=self.whiten))
-        return weight, model.publish(partial(projection.bias, whiten=self.whiten))
+        model = (self._for_variances() if self.whiten else self._model).with_zero_means()
+        weight = model.publish(partial(projection.projection, whiten_eps=self._whitening()))
+        return weight, model.publish(partial(projection.bias, whiten_eps=self._whitening()))
 
     def summary(self) -> str:
         """A table of each component's standard deviation, share and cumulative share."""
@@ -136,7 +151,7 @@ class Model(Attributes, Transformer, ABC):
 
         if not self.__sklearn_is_fitted__():
             return PCAModule()
-        return to_module(with_zero_means(self._model).in_users_library(), self.whiten)
+        return to_module(self._model.with_zero_means().in_users_library(), self._whitening())
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._fitted is not None
@@ -144,7 +159,7 @@ class Model(Attributes, Transformer, ABC):
     def __getstate__(self) -> dict[str, Any]:
         state = dict(vars(self))
         if self._fitted is not None:
-            state["_fitted"] = autograd.detach(self._fitted)  # a graph cannot be copied
+            state["_fitted"] = self._fitted.detached()
         return state
 
     def _repr_html_(self) -> str:
@@ -168,14 +183,21 @@ class Model(Attributes, Transformer, ABC):
         """`Contents.fitted` and `Contents.stream`."""
         return self._model, None
 
+    def _whitening(self) -> projection.Whitening:
+        return read_eps("whiten_eps", self.whiten_eps) if self.whiten else None
+
+    def _missing(self) -> str:
+        """The parameter of that name, checked."""
+        return "error"
+
     def _fills_gaps(self) -> bool:
-        return False
+        return self._missing() != "error"
 
     def _model_for(self, X: Array) -> Fitted:
         """The model, in a form that can meet `X`."""
         if tracing.is_readable(X):
             return self._model
-        if self._fills_gaps() or self._unedited().empty:
+        if self._expects_gaps():
             raise TypeError(
                 "Filling gaps reads the values, which a tracer hides. Call impute outside it, and "
                 "use affine() or to_torch() inside."
@@ -191,17 +213,13 @@ class Model(Attributes, Transformer, ABC):
             )
         return model
 
-    def _matrix(self, derive: Callable[[Fitted], Array]) -> Array:
-        """A symmetric matrix of the columns that had values, with NaN for the others."""
-        return self._for_variances().publish(
-            lambda model: padded(padded(derive(without_empty(model)), model.empty).T, model.empty).T
-        )
-
     def _transform(self, X: Array, sample_weight: Array = None) -> Array:
         model = self._for_variances(X) if self.whiten else self._model_for(X)
         checked = sample_weight is None  # rows of weight zero may hold anything
         to_scores = projection.to_scores if checked else projection.to_scores_around_padding
-        scores = self._map(model, X, partial(to_scores, whiten=self.whiten), "k", checked=checked)
+        scores = self._map(
+            model, X, partial(to_scores, whiten_eps=self._whitening()), "k", checked=checked
+        )
         return scores if isinstance(model, traced.TracedModel) else self._as_output(scores, X)
 
     def _map(
@@ -215,15 +233,20 @@ class Model(Attributes, Transformer, ABC):
     ) -> Array:
         """Map each row of `X`, which `takes` "d" or "k" values, to as many as it `gives`."""
         k, d = model.components.shape
-        check = self._column_check(d) if takes == "d" else partial(check_scores, k)
+        check = self._column_check(d) if takes == "d" else partial(check_scores, k, self._prefix)
         if isinstance(model, traced.TracedModel):
             check(X.shape[-1] if X.ndim else 0, None)
             return traced.map_rows(model, prepare, X)
-        if self._fills_gaps() or model.empty:  # NaN is expected, so only infinity is refused
-            fill = partial(filling.after_filling, gives=gives)
+        if gaps := self._expects_gaps():  # so only infinity is refused
+            fill = partial(filling.after_filling, gives=gives, missing=self._missing())
             prepare = partial(fill if takes == "d" else filling.of_scores, prepare, checked=checked)
-            X, checked = unmasked(X), False
-        return mapping.map_rows(model, X, prepare, gives, check, finite=checked)
+        finite, progress = checked and not gaps, self.progress
+        return mapping.map_rows(
+            model, X, prepare, gives, check, finite=finite, gaps=gaps, progress=progress
+        )
+
+    def _expects_gaps(self) -> bool:
+        return self._fills_gaps() or bool(self._unedited().empty)
 
     def _column_check(self, d: int) -> Callable[[int, Names], None]:
         """It holds no reference to the model, which a lazy result may outlive."""

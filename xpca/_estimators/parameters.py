@@ -5,7 +5,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from .._backends import to_host
-from .._data.batches import spelled_out
+from .._data.arrays import spelled_out
 from .._data.moments import Options
 from .._solvers.request import Request
 from .._solvers.routes import SOLVERS
@@ -18,6 +18,7 @@ def read_request(model: Any, tol: Any = None, random_state: Any = None) -> Reque
     for name in ("whiten", "standardize", "center", "copy", "progress"):
         if (flag := getattr(model, name)) not in (True, False):
             require(False, name, flag, "True or False")
+    read_eps("whiten_eps", model.whiten_eps)
     valid_tol = tol is None or (isinstance(tol, Real) and 0 <= float(tol) < math.inf)
     require(valid_tol, "tol", tol, "None or a number that is not negative")
     require(
@@ -46,10 +47,21 @@ def read_feature_weight(given: Any) -> tuple[float, ...] | None:
     weights = to_host(
         spelled_out(given, "feature_weight") if isinstance(given, list | tuple) else given
     )
-    valid = weights.ndim == 1 and weights.size and weights.dtype.kind in "iuf"
-    valid = valid and ((weights > 0) & (weights < math.inf)).all()
-    require(valid, "feature_weight", given, "None or a positive, finite number for each feature")
+    valid = weights.ndim == 1 and weights.size and weights.dtype.kind in "biuf"
+    valid = valid and ((weights >= 0) & (weights < math.inf)).all() and weights.any()
+    expected = "None or a finite number for each feature, with none negative and some positive"
+    require(valid, "feature_weight", given, expected)
     return tuple(weights.astype(float).tolist())
+
+
+def read_eps(name: str, value: Any) -> float:
+    valid = is_number(value) and 0 <= value < math.inf
+    require(valid, name, value, "a finite number that is not negative")
+    return float(value)
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
 
 
 def is_integer(value: Any) -> bool:

@@ -5,18 +5,21 @@ from typing import Any, Self
 
 from .. import _data
 from .._backends import Array, tracing
+from .._data import frames
+from .._data.batches import is_batches
+from .._data.loader import LoaderRows
 from .._data.rows import Rows
 from .._data.subnormals import require_normal_rows
 from .._solvers.driver import solve
+from .._solvers.first_pass import first_pass
 from .._solvers.request import Request
 from . import textbook
 from .fitted import Fitted, check_integers
 from .gaps.fit import fit_with_gaps
 from .gaps.table import has_gaps
+from .given import fit_matrix
 from .model import Model
-from .parameters import TO_ROUNDING, read_request, read_solver, require
-from .progress import progress_bar
-from .torch import autograd
+from .parameters import TO_ROUNDING, is_number, read_request, read_solver, require
 from .traced import require_eager
 
 OVERSAMPLES = 10  # scikit-learn's default
@@ -33,16 +36,19 @@ class PCA(Model):
         n_components: An integer; a fraction in (0, 1) of the variance to keep; "mle" for
             Minka's choice; or None for min(n, d).
         whiten: Scale the scores to unit variance.
+        whiten_eps: Added to each variance before whitening, to hold down the smallest.
         standardize: Divide each column by its standard deviation first.
         center: If false, take the truncated SVD of the data as given.
-        feature_weight: A positive weight for each column, applied after standardizing.
-        missing: "error" refuses NaN and masked entries. "impute" fills them by iterative PCA.
+        feature_weight: A weight for each column, applied after standardizing. 0 leaves it out.
+        missing: "error" refuses NaN and masked entries. "mean" fills them with their column's
+            mean, and "impute" by iterative PCA.
         svd_solver: "auto", "covariance_eigh", "gram_eigh", "krylov" or "full".
         tol: The relative residual at which "krylov" stops. None means the accuracy contract.
         random_state: An integer, or a NumPy Generator or RandomState. None is a fixed seed.
         progress: Show a progress bar on standard error.
-        copy, iterated_power, n_oversamples, power_iteration_normalizer: Accepted for
-            scikit-learn's sake. The input is never modified, and iteration stops by itself.
+        n_oversamples: Above 10, with "randomized" and no `tol`, iterate down to rounding.
+        copy, iterated_power, power_iteration_normalizer: Accepted for scikit-learn's sake.
+            The input is never modified, and iteration stops by itself.
 
     >>> X = [[0, 0], [3, 4], [6, 8]]
     >>> pca = PCA(n_components=1).fit(X)
@@ -59,6 +65,7 @@ class PCA(Model):
         n_components: int | float | str | None = None,
         *,
         whiten: bool = False,
+        whiten_eps: float = 0.0,
         standardize: bool = False,
         center: bool = True,
         feature_weight: Array = None,
@@ -74,6 +81,7 @@ class PCA(Model):
     ) -> None:
         self.n_components = n_components
         self.whiten = whiten
+        self.whiten_eps = whiten_eps
         self.standardize = standardize
         self.center = center
         self.feature_weight = feature_weight
@@ -89,53 +97,83 @@ class PCA(Model):
 
     @tracing.uncompiled
     def fit(self, X: Array, y: object = None, sample_weight: Array = None) -> Self:
-        """Find the components of (..., d) data. A weight of 3 counts its row three times."""
+        """Find the components of (..., d) data, or of batches that can be read again.
+
+        Those are a list of arrays, something like a DataLoader, or a function that returns an
+        iterable. A weight of 3 counts its row three times.
+        """
         request, solver = self._request(), read_solver(self.svd_solver)
         require_eager(X, sample_weight, self.feature_weight)
-        fills, flows = self._fills_gaps(), autograd.flows(X, sample_weight)
-        with autograd.paused(X), progress_bar(self.progress) as bar:
-            rows = _data.read(_data.unmasked(X) if fills else X, sample_weight, progress=bar)
-            with rows.backend.exact():
-                if not (fills and has_gaps(rows)):
+        missing, flows = self._missing(), tracing.flows(X, sample_weight)
+        with tracing.paused(X):
+            rows = _data.read(X, sample_weight, gaps=self._fills_gaps())
+            self._check_labels("feature_weight", self.feature_weight, rows.names)
+            with _data.working_on(rows, self.progress) as rows:
+                if missing == "error" or not has_gaps(rows):
                     fitted = fit_rows(rows, request, solver)
                 elif flows:
                     raise ValueError(NO_GRADIENTS)
                 else:
-                    fitted = fit_with_gaps(rows, request, partial(fit_rows, solver=solver))
+                    fitted = fit_with_gaps(rows, request, missing, partial(fit_rows, solver=solver))
 
         if flows:
             from .torch.gradients import attach
 
-            fitted = attach(fitted, X, sample_weight, request.options)
+            fitted = attach(fitted, X, sample_weight, request.options, missing)
         self._fitted, self._names = fitted, rows.names
         return self
 
-    def fit_transform(self, X: Array, y: object = None, sample_weight: Array = None) -> Array:
-        """`fit(X).transform(X)`, except that NaN in a row of weight zero scores NaN."""
-        return self.fit(X, sample_weight=sample_weight)._transform(X, sample_weight)
+    @tracing.uncompiled
+    def fit_covariance(self, C: Array, n_samples: float, mean: Array = None) -> Self:
+        """Find the components of a (d, d) covariance of `n_samples` rows, with divisor n - 1.
+
+        It may have been shrunk, estimated robustly or published. No `mean` means zeros.
+
+        >>> PCA(1).fit_covariance([[9, 12], [12, 16]], 3).explained_variance_.round(6)
+        array([25.])
+        """
+        request, _ = self._request(), read_solver(self.svd_solver)
+        require_eager(C, mean, self.feature_weight)
+        if any(map(tracing.is_differentiated, (C, mean))):
+            raise ValueError("Gradients do not flow through fit_covariance. Detach C and mean.")
+        if is_batches(C):
+            raise TypeError(f"C must be one matrix, not a {type(C).__name__} of them.")
+        rows = _data.read_detached(C)
+        for name, value in (
+            ("C's index", C.T if frames.axes(C) else None),
+            ("mean", mean),
+            ("feature_weight", self.feature_weight),
+        ):
+            self._check_labels(name, value, rows.names)
+        with tracing.paused(C), rows.exact():
+            self._fitted, self._names = fit_matrix(rows, n_samples, mean, request), rows.names
+        return self
 
     @property
     def n_samples_(self) -> int:
         """The rows fitted, not counting those of weight zero."""
         return self._unedited().rows
 
-    def _fills_gaps(self) -> bool:
-        valid = isinstance(self.missing, str) and self.missing in ("error", "impute")
-        require(valid, "missing", self.missing, "'error' or 'impute'")
-        return self.missing == "impute"
+    def _missing(self) -> str:
+        valid = isinstance(self.missing, str) and self.missing in ("error", "mean", "impute")
+        require(valid, "missing", self.missing, "'error', 'mean' or 'impute'")
+        return self.missing
 
     def _request(self) -> Request:
-        self._fills_gaps()
+        self._missing()
         request = read_request(self, self.tol, self.random_state)
         # Whoever raises scikit-learn's n_oversamples is asking for the most accurate axes.
-        oversampled = self.svd_solver == "randomized" and self.n_oversamples > OVERSAMPLES
+        raised = is_number(self.n_oversamples) and self.n_oversamples > OVERSAMPLES
+        oversampled = self.svd_solver == "randomized" and raised
         exactly = (self.svd_solver == "arpack" or oversampled) and not self.tol
         return request._replace(tol=TO_ROUNDING) if exactly else request
 
 
 def fit_rows(rows: Rows, request: Request, solver: str) -> Fitted:
-    """The model of complete rows. Call it inside `rows.backend.exact()`."""
-    request = request.for_results(rows.single)
+    """The model of complete rows. Call it inside `rows.exact()`."""
+    request, first = request.for_results(rows.single), None
+    if isinstance(rows, LoaderRows):
+        rows, first = first_pass(rows, request, solver)
     request.check_shape(*rows.shape)
     if rows.present is not None and (count := rows.backend.xp.count_nonzero(rows.present)):
         request.check_shape(int(count), rows.shape[1])
@@ -145,7 +183,7 @@ def fit_rows(rows: Rows, request: Request, solver: str) -> Fitted:
     if isinstance(small, Fitted):
         fitted = small
     else:
-        spectrum, solver = solve(rows, request, solver, first=small)
+        spectrum, solver = solve(rows, request, solver, first=small or first)
         moments = spectrum.scaling.moments
         check_integers(moments, rows.input_eps, request.contract, rows.names)
         require_normal_rows(rows, moments.deviations, request.options.rescales)

@@ -5,33 +5,33 @@ from collections.abc import Callable
 
 from .. import steps
 from .._backends import Array, tracing
-from .._data.centered import Centering
+from .._data.centered import Centering, large_means
 from .._data.dense import Dense
 from .._data.rows import Block, Rows
 from .fitted import Fitted
 
 BlockMap = Callable[[Block], Array]
 Prepare = Callable[[Fitted, Rows], BlockMap]
+Whitening = float | None  # what is added to each variance, or None for no whitening
 
-# A mean may be corrected after the product if it adds no more than so many deviations to a score.
-HARMLESS_MEAN = 8
 WORTH_ASKING = 2**20  # elements; with fewer, a centred copy is quicker than that question
 
 
-def projection(model: Fitted, whiten: bool) -> Array:
+def projection(model: Fitted, whiten_eps: Whitening) -> Array:
     """(k, d) The axes that take centred rows to scores."""
     axes = model.components / model.scale
-    if not whiten:
+    if whiten_eps is None:
         return axes
     xp = model.backend.xp
-    flat = model.null | (model.deviations == 0)
-    return axes * xp.where(flat, 0.0, 1 / xp.where(flat, 1.0, model.deviations))[:, None]
+    divisors = _divisors(model, whiten_eps)
+    flat = model.null | (divisors == 0)
+    return axes * xp.where(flat, 0.0, 1 / xp.where(flat, 1.0, divisors))[:, None]
 
 
-def bias(model: Fitted, whiten: bool) -> Array:
+def bias(model: Fitted, whiten_eps: Whitening) -> Array:
     """(k,) The scores of the origin. A large mean cancels in them, so they need float64."""
     backend = model.backend
-    arrays = projection(model, whiten), model.mean, model.mean_low
+    arrays = projection(model, whiten_eps), model.mean, model.mean_low
     axes, mean, low = (backend.cast(x, backend.double) for x in arrays)
     return backend.cast(-(axes @ mean + axes @ low), model.mean.dtype)
 
@@ -39,25 +39,27 @@ def bias(model: Fitted, whiten: bool) -> Array:
 def has_small_mean(model: Fitted) -> Array:
     """Whether the mean can be corrected after the product, at no cost in accuracy."""
     xp = model.backend.xp
-    added = xp.linalg.vector_norm(model.components * (model.mean / model.scale), axis=-1)
-    return xp.all(added <= HARMLESS_MEAN * model.deviations)
+    if not model.deviations.shape[0]:
+        return xp.all(model.null)  # true, of no components
+    in_scores = xp.linalg.vector_norm(model.components * (model.mean / model.scale), axis=-1)
+    return ~large_means(in_scores, model.deviations, each=False)
 
 
-def reconstruction(model: Fitted, whiten: bool) -> Array:
+def reconstruction(model: Fitted, whiten_eps: Whitening) -> Array:
     """(k, d) The axes that take scores back to centred rows."""
     axes = model.components * model.scale
-    return axes * model.deviations[:, None] if whiten else axes
+    return axes if whiten_eps is None else axes * _divisors(model, whiten_eps)[:, None]
 
 
-def to_scores(model: Fitted, rows: Rows, whiten: bool) -> BlockMap:
+def to_scores(model: Fitted, rows: Rows, whiten_eps: Whitening) -> BlockMap:
     centering = _centering(model, rows)
-    vectors = projection(model, whiten).T
+    vectors = projection(model, whiten_eps).T
     return lambda block: centering.times(block, vectors)
 
 
-def to_scores_around_padding(model: Fitted, rows: Rows, whiten: bool) -> BlockMap:
+def to_scores_around_padding(model: Fitted, rows: Rows, whiten_eps: Whitening) -> BlockMap:
     """A row that is not finite scores NaN, but stays out of the model's gradients."""
-    xp, project = model.backend.xp, to_scores(model, rows, whiten)
+    xp, project = model.backend.xp, to_scores(model, rows, whiten_eps)
 
     def zeroed(values: Array, finite: Array) -> Array:
         return xp.where(finite, values, 0.0)
@@ -69,8 +71,8 @@ def to_scores_around_padding(model: Fitted, rows: Rows, whiten: bool) -> BlockMa
     return guarded if tracing.is_traced(model.components) else project
 
 
-def from_scores(model: Fitted, rows: Rows, whiten: bool) -> BlockMap:
-    axes = reconstruction(model, whiten)
+def from_scores(model: Fitted, rows: Rows, whiten_eps: Whitening) -> BlockMap:
+    axes = reconstruction(model, whiten_eps)
 
     def restore(block: Block) -> Array:
         restored = steps.reconstruct(block.dense(), axes, model.mean_low)
@@ -80,27 +82,39 @@ def from_scores(model: Fitted, rows: Rows, whiten: bool) -> BlockMap:
     return restore
 
 
-def to_reconstruction(model: Fitted, rows: Rows, whiten: bool) -> BlockMap:
-    project = to_scores(model, rows, whiten)
-    restore = from_scores(model, rows, whiten)
+def to_reconstruction(model: Fitted, rows: Rows, whiten_eps: Whitening) -> BlockMap:
+    project = to_scores(model, rows, whiten_eps)
+    restore = from_scores(model, rows, whiten_eps)
     return lambda block: restore(Dense(model.backend, project(block)))
 
 
 def to_hotelling_t2(model: Fitted, rows: Rows) -> BlockMap:
-    project = to_scores(model, rows, whiten=True)
+    project = to_scores(model, rows, whiten_eps=0.0)
     return lambda block: model.backend.xp.sum(project(block) ** 2, axis=-1)
 
 
 def to_reconstruction_error(model: Fitted, rows: Rows) -> BlockMap:
-    xp = model.backend.xp
-    return lambda block: xp.sum((decompose(model, block)[1] * model.scale) ** 2, axis=-1)
+    def error(block: Block) -> Array:
+        _, residual = decompose(model, standardized(model, block))
+        return model.backend.xp.sum((residual * model.scale) ** 2, axis=-1)
+
+    return error
 
 
-def decompose(model: Fitted, block: Block) -> tuple[Array, Array]:
+def standardized(model: Fitted, block: Block) -> Array:
+    return Centering.of(model.mean, model.mean_low).dense(block) / model.scale
+
+
+def decompose(model: Fitted, rows: Array) -> tuple[Array, Array]:
     """Standardized rows as their scores, and the residual that the components leave."""
-    centered = Centering.of(model.mean, model.mean_low).dense(block) / model.scale
-    scores = steps.project(centered, model.components)
-    return scores, centered - scores @ model.components
+    scores = steps.project(rows, model.components)
+    return scores, rows - scores @ model.components
+
+
+def _divisors(model: Fitted, eps: float) -> Array:
+    """(k,) `sqrt(variance + eps)`, with no square that could leave the type's range."""
+    xp, deviations = model.backend.xp, model.deviations
+    return xp.hypot(deviations, xp.full_like(deviations, eps**0.5)) if eps else deviations
 
 
 def _centering(model: Fitted, rows: Rows) -> Centering:
@@ -108,8 +122,8 @@ def _centering(model: Fitted, rows: Rows) -> Centering:
     first = True
     if not model.deviations.shape[0]:
         first = False
-    elif rows.sparse:  # only columns that are full anyway can have one
-        first = abs(model.mean) > HARMLESS_MEAN * model.deviations[0] * model.scale
+    elif rows.sparse:  # no column varies more than the first component
+        first = large_means(model.mean, model.deviations[0] * model.scale, each=True)
     elif tracing.is_readable(rows.array) and math.prod(rows.shape) > WORTH_ASKING:
         first = not has_small_mean(model)
     return Centering.of(model.mean, model.mean_low, first)

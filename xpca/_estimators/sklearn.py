@@ -7,6 +7,7 @@ from typing import Any, Self, TypeVar
 
 from .._backends import HOST, Array
 from .._data import frames
+from .._data.labels import named
 from .._errors import NotFittedError
 
 T = TypeVar("T", bound="Transformer")
@@ -29,7 +30,7 @@ class Transformer:
         """Have `transform` return a "pandas", "polars" or "pyarrow" frame, or the "default"."""
         if transform not in (None, "default", *frames.LIBRARIES):
             raise ValueError(
-                f"transform must be 'default' or one of {frames.LIBRARIES}, not {transform!r}."
+                f"transform must be 'default' or one of {(*frames.LIBRARIES,)}, not {transform!r}."
             )
         if transform:
             self._sklearn_output_config = {"transform": transform}  # `clone` copies this name
@@ -40,14 +41,14 @@ class Transformer:
         model: Any = self
         count = model.n_components_
         if input_features is not None:
-            if model._names and tuple(input_features) != model._names:
+            if named(model._names) and tuple(input_features) != model._names:
                 raise ValueError("input_features is not equal to feature_names_in_.")
             if len(input_features) != model.n_features_in_:
                 raise ValueError(
                     "input_features should have length equal to number of features "
                     f"({model.n_features_in_}), got {len(input_features)}."
                 )
-        return HOST.asarray([f"{type(self).__name__.lower()}{i}" for i in range(count)], object)
+        return HOST.asarray([f"{self._prefix}{i}" for i in range(count)], object)
 
     def set_fit_request(self, *, sample_weight: bool | str | None) -> Self:
         """Say whether scikit-learn's metadata routing passes weights to `fit`."""
@@ -67,7 +68,7 @@ class Transformer:
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import InputTags, Tags, TargetTags, TransformerTags
 
-        fills_gaps = getattr(self, "missing", None) == "impute"
+        fills_gaps = getattr(self, "missing", None) in ("mean", "impute")
         return Tags(
             estimator_type=None,
             target_tags=TargetTags(required=False),
@@ -83,6 +84,10 @@ class Transformer:
         return f"{type(self).__name__}({', '.join(changed)})"
 
     @property
+    def _prefix(self) -> str:
+        return type(self).__name__.lower()
+
+    @property
     def _output(self) -> str | None:
         return vars(self).get("_sklearn_output_config", {}).get("transform")
 
@@ -91,7 +96,8 @@ class Transformer:
         library = self._output or (sklearn and sklearn.get_config()["transform_output"])
         if library in (None, "default"):
             return scores
-        return frames.from_array(scores, self.get_feature_names_out().tolist(), str(library), X)
+        index = frames.index_of(X) if library == "pandas" else None
+        return frames.to_frame(scores, self.get_feature_names_out().tolist(), str(library), index)
 
 
 def with_request(model: T, method: str, alias: bool | str | None) -> T:

@@ -1,5 +1,6 @@
 """The table that `summary()` returns."""
 
+from collections.abc import Sequence
 from itertools import accumulate
 
 HEADER = ("Component", "Std. deviation", "Share", "Cumulative")
@@ -23,8 +24,14 @@ def summarize(deviations: list[float], shares: list[float]) -> Summary:
         (f"PC{i}", f"{deviation:#.5g}".rstrip("."), f"{share:.2%}", f"{cumulative:.2%}")
         for i, (deviation, share, cumulative) in enumerate(columns, start=1)
     ]
-    a, b, c, d = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return Summary("\n".join(f"{w:<{a}}  {x:>{b}}  {y:>{c}}  {z:>{d}}" for w, x, y, z in rows))
+    return Summary(aligned(rows))
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """A table of text, with its first column set to the left and the others to the right."""
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    lines = ([name.ljust(first), *map(str.rjust, row, widths)] for name, *row in rows)
+    return "\n".join(map("  ".join, lines))
 
 
 def _html_row(tag: str, cells: list[str]) -> str:

@@ -14,14 +14,14 @@ from .._data.integers import largest_exact
 from .._data.moments import Moments, Options, split_sum
 from .._data.rows import Rows
 from .._solvers.aim import Check
-from .._solvers.contract import FLOAT64, NOISE_RTOL
+from .._solvers.contract import FLOAT64, NOISE_RTOL, rounding_floor
 from .._solvers.costs import DOUBLE
 from .._solvers.covariance import from_moments
 from .._solvers.eigenpairs import Eigenpairs
 from .._solvers.log import log_attempt
 from .._solvers.request import Request
 from .._solvers.routes import Route
-from .fitted import Fitted, finished_axes, in_c_order, rounding_floor
+from .fitted import Fitted, finished_axes, in_c_order
 
 # The most elements and columns. Past them, the float64 copies or the whole eigh take too long.
 LIMITS = {"cpu": (2**16, 128), "gpu": (2**22, 512)}
@@ -44,7 +44,7 @@ def fit(rows: Rows, request: Request) -> Fitted | Route | None:
         rows.progress.update(n)
 
     # The steps, in float64. Taking the first row away makes a constant column exactly zero.
-    X = rows.array if rows.input_eps else backend.cast(rows.array, backend.double)  # if integers
+    X = rows.array if rows.array.dtype == rows.dtype else backend.cast(rows.array, backend.double)
     first = backend.cast(X[0, :], backend.double)
     centered, offset = steps.center(X - first)
     covariance = steps.covariance(centered)

@@ -10,6 +10,7 @@ from typing import Any
 from .._backends import HOST, Array, Backend, to_host, tracing
 from .._data.dense import Dense, DenseRows
 from .fitted import ARRAYS, Fitted
+from .ignored import used
 from .projection import Prepare
 
 
@@ -20,6 +21,10 @@ class TracedModel(Fitted):
     @property
     def backend(self) -> Backend:
         return Backend(tracing.namespace(self.components), None, self.components.dtype)
+
+    @property
+    def used(self) -> Array:
+        return tracing.asarray(used(self.components.shape[1], self.unweighted), like=self.mean)
 
 
 def beside(model: Fitted, X: Array) -> TracedModel:
@@ -41,8 +46,8 @@ def beside(model: Fitted, X: Array) -> TracedModel:
         found["deviations"] = xp.where(variances == deviations**2, deviations, variances**0.5)
     arrays = {name: x if name == "null" else xp.astype(x, dtype) for name, x in found.items()}
     arrays["mean_low"] = xp.astype(found["mean"] - arrays["mean"] + found["mean_low"], dtype)
-    facts = {name: getattr(model, name) for name in ("rows", "weight", "solver", "rotated")}
-    return TracedModel(**arrays, **facts, like=X)
+    facts = ("rows", "weight", "solver", "rotated", "unweighted")
+    return TracedModel(**arrays, **{name: getattr(model, name) for name in facts}, like=X)
 
 
 def map_rows(model: TracedModel, prepare: Prepare, X: Array) -> Array:

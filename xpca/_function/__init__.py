@@ -1,4 +1,4 @@
-"""`xpca.pca`: a PCA for each item of a batch.
+"""`xpca.pca` and `xpca.whiten`: a PCA for each item of a batch, or its whitened rows.
 
 `arguments` checks the call, `prepare` centres and scales each item, a solver finds its axes, and
 `result` projects the rows on them. All of that runs in float64 where the device has it. There are
@@ -9,13 +9,16 @@ two ways to a solver:
 - Under a tracer, `solvers.direct` takes no decision, and `derivatives` differentiates its answer.
 """
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._backends import Array, backend_of, tracing
 from .._data.subnormals import require_normal
+from .._estimators.parameters import read_eps
 from . import arguments, chunks, derivatives, solvers
-from .prepare import Prepared, prepare
+from .prepare import Prepared, prepare, working_type
 from .result import PCAResult, result
+from .zca import whitened
 
 
 def pca(
@@ -45,11 +48,53 @@ def pca(
     ([[[0.6, 0.8]], [[0.0, 1.0]]], [[25.0], [4.0]])
     """
     X, weights, options = arguments.read(X, n_components, center, standardize, sample_weight)
+
+    def finish(data: Prepared) -> PCAResult:
+        if not tracing.is_traced(data.Z):
+            return result(data, solvers.checked(data.Z, options), options)
+        spectrum = solvers.direct(tracing.stop_gradient(data.Z), options)
+        return result(data, derivatives.attach(data.Z, spectrum, options), options)
+
+    return PCAResult(*_for_each_item(finish, X, weights, options))
+
+
+def whiten(X: Any, *, eps: float = 0.0, sample_weight: Any = None) -> Array:
+    """ZCA whitening: each (n, d) item of `X`, centred, times its own `(C + eps I) ** -0.5`.
+
+    C is the item's covariance, with divisor n - 1. With `eps=0`, null directions give 0. Batch
+    axes, weights and tracers are as for `pca`, and derivatives are right even where variances tie.
+
+    >>> whiten([[0, 0], [0, 2], [4, 0], [4, 2], [2, 1]]).round(6).tolist()[:4]
+    [[-1.0, -1.0], [-1.0, 1.0], [1.0, -1.0], [1.0, 1.0]]
+    """
+    eps = read_eps("eps", eps)
+    X, weights, options = arguments.read(X, None, True, False, sample_weight)
+    input_eps = tracing.eps(X)
+
+    def finish(data: Prepared) -> list[Array]:
+        return [whitened(data, eps, input_eps, options)]
+
+    return _for_each_item(finish, X, weights, options)[0]
+
+
+def _for_each_item(
+    finish: Callable[[Prepared], Sequence[Array]],
+    X: Array,
+    weights: Array,
+    options: arguments.Options,
+) -> Sequence[Array]:
     if tracing.is_traced(X) or tracing.is_traced(weights):
         with tracing.exact(X):
-            return _traced(X, weights, options)
-    found = chunks.map_items(lambda X, weights: _eager(X, weights, options), X, weights)
-    arguments.check_integers(X, found.mean)
+            return finish(prepare(X, weights, options))
+
+    def one_chunk(X: Array, weights: Array) -> list[Array]:
+        xp, data = tracing.namespace(X), prepare(X, weights, options)
+        if backend_of(X).flushes and options.single:
+            _require_normal(X, data, options)
+        return [*finish(data), xp.astype(data.mean, working_type(data.mean, options.single))]
+
+    *found, mean = chunks.map_items(one_chunk, X, weights)
+    arguments.check_integers(X, mean[..., 0, :])
     return found
 
 
@@ -64,16 +109,3 @@ def _require_normal(X: Array, data: Prepared, options: arguments.Options) -> Non
         return xp.sum(flags, axis=-2, keepdims=True)
 
     require_normal(deviations, options.standardize, count)
-
-
-def _eager(X: Array, weights: Array, options: arguments.Options) -> PCAResult:
-    data = prepare(X, weights, options)
-    if backend_of(X).flushes and options.single:
-        _require_normal(X, data, options)
-    return result(data, solvers.checked(data.Z, options), options)
-
-
-def _traced(X: Array, weights: Array, options: arguments.Options) -> PCAResult:
-    data = prepare(X, weights, options)
-    spectrum = solvers.direct(tracing.stop_gradient(data.Z), options)
-    return result(data, derivatives.attach(data.Z, spectrum, options), options)

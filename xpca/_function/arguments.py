@@ -4,12 +4,18 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 from .._backends import HOST, Array, backend_of, move, to_host, tracing
-from .._data.batches import spelled_out
+from .._data import frames
+from .._data.arrays import spelled_out
 from .._data.integers import largest_exact, warn_of_rounding
 from .._data.moments import LEAST_WEIGHT
+from .._data.weights import require_broadcast
 from .._solvers.contract import FLOAT32, FLOAT64, Contract
 
 NOT_DENSE = ("sparse", "sparse_csr", "nested")  # kinds of tensor
+ONE_ARRAY = (
+    "must be one dense array. For sparse data, or for batches of one table, use xpca.PCA. For "
+    "items of different lengths, pad them and pass a mask as sample_weight."
+)
 
 
 class Options(NamedTuple):
@@ -26,6 +32,8 @@ class Options(NamedTuple):
 
 def read(X: Any, k: Any, center: Any, standardize: Any, weights: Any) -> tuple[Array, Any, Options]:
     """The (..., n, d) array, its (..., n) weights in the same place or None, and the options."""
+    if not tracing.is_traced(X):
+        frames.check_rows("sample_weight", weights, X)
     X = _numbers(X, "X")
     if X.ndim < 2:
         raise ValueError(f"X must have shape (..., n, d), but has shape {tuple(X.shape)}.")
@@ -65,29 +73,37 @@ def _type_name(x: Array) -> str:
 
 def _numbers(x: Any, name: str) -> Array:
     if hasattr(x, "nnz") or any(getattr(x, f"is_{kind}", False) is True for kind in NOT_DENSE):
-        raise TypeError(
-            f"{name} must be a dense array. For sparse data use xpca.PCA, and for items of "
-            "different lengths pad them and pass a mask as sample_weight."
-        )
+        raise TypeError(f"{name} {ONE_ARRAY}")
     if not tracing.is_traced(x) and backend_of(x) is HOST:
-        if HOST.xp.ma.is_masked(x):
-            raise ValueError(f"{name} has masked entries. Fill them, or give their rows weight 0.")
-        x = spelled_out(x, name)
+        x = _on_host(x, name)
     if not any(kind in _type_name(x) for kind in ("bool", "int", "float", "complex")):
         raise ValueError(f"{name} must hold numbers, but has type {x.dtype}. Convert it first.")
     return x
+
+
+def _on_host(given: Any, name: str) -> Array:
+    if (
+        isinstance(given, list | tuple)
+        and len({getattr(x, "shape", None) for x in given} - {None}) > 1
+    ):
+        raise ValueError(f"{name} {ONE_ARRAY}")
+    x = spelled_out(given, name)
+    if x.dtype == object and frames.library_of(given):  # as with pandas' nullable columns
+        return frames.unwrap(given).values
+    if x.dtype == object and x.ndim < 2:
+        raise ValueError(f"{name} {ONE_ARRAY}")
+    if HOST.xp.ma.is_masked(x):
+        raise ValueError(f"{name} has masked entries. Fill them, or give their rows weight 0.")
+    return HOST.asarray(x)
 
 
 def _weights(given: Any, X: Array) -> Array:
     weights = _beside(given, X)
     xp = tracing.namespace(X)
     samples = tuple(X.shape[:-1])
-    shape = tuple(weights.shape)
     if "complex" in _type_name(weights):
         raise ValueError(f"sample_weight must hold real numbers, not {weights.dtype}.")
-    fits = [size in (1, full) for size, full in zip(shape[::-1], samples[::-1], strict=False)]
-    if len(shape) > len(samples) or not all(fits):
-        raise ValueError(f"sample_weight has shape {shape}, which does not broadcast to {samples}.")
+    require_broadcast(tuple(weights.shape), samples)
     weights = xp.astype(weights, xp.float64 if tracing.has_float64(X) else xp.float32)
     weights = xp.broadcast_to(weights, samples)
     if tracing.is_readable(weights) and 0 not in samples:

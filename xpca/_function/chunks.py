@@ -1,12 +1,11 @@
 """Working through a batch a few items at a time, where that is quickest."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from .._backends import HOST, Array, Backend, backend_of, move, tracing, worker_for
 from .._threads import fold_map
-from .result import PCAResult
 
 # Elements in a chunk. With fewer, Python's own time dominates; with more, the cache overflows.
 CPU_ELEMENTS = 2**18, 2**20
@@ -17,7 +16,9 @@ GPU_ITEMS = 2**14  # cuSOLVER's batched eigh takes workspace for each, and count
 SHORT_ROW = 16  # NumPy loops slowly along shorter rows, so such items are stored by columns
 
 
-def map_items(function: Callable[[Array, Any], PCAResult], X: Array, weights: Any) -> PCAResult:
+def map_items(
+    function: Callable[[Array, Any], Sequence[Array]], X: Array, weights: Any
+) -> list[Array]:
     """Apply `function` to (items, n, d) chunks of `X` and their weights, and join the results."""
     origin, batch, (n, d) = backend_of(X), tuple(X.shape[:-2]), X.shape[-2:]
     with origin.exact():
@@ -40,7 +41,7 @@ def map_items(function: Callable[[Array, Any], PCAResult], X: Array, weights: An
             flat = xp.concat([xp.reshape(piece, (-1,)) for piece in pieces])  # so in C order
             return move(xp.reshape(flat, (*batch, *pieces[0].shape[1:])), origin)
 
-        return PCAResult(*map(join, zip(*parts, strict=True)))
+        return list(map(join, zip(*parts, strict=True)))
 
 
 def _chunk_size(worker: Backend, items: int, elements: int) -> int:

@@ -28,15 +28,15 @@ def attach(Z: Array, spectrum: Spectrum, options: Options) -> Spectrum:
     for _ in range(ORDER):
         scores = steps.project(Z, kept)
         image = steps._adjoint(scores) @ Z
-        residual = _variation(image - _squared_lengths(scores)[..., None] * kept) / top
+        residual = variation(image - _squared_lengths(scores)[..., None] * kept) / top
         along = steps.project(residual, axes)
         kept = kept + (along * inverse_gaps) @ axes
         if axes.shape[-2] < axes.shape[-1]:  # a wide item is zero along all the remaining axes
             beyond = _inverse_gaps(kept_levels, xp.zeros_like(kept_levels), options.contract.eps)
             kept = kept + (residual - along @ axes) * beyond
-        kept = kept / xp.sqrt(1 + _variation(_squared_lengths(kept.mT)))[..., None]
-    squares = squares[..., :k] + _variation(_squared_lengths(steps.project(Z, kept)))
-    return Spectrum(squares, kept, total + _variation(xp.sum(squared(Z), axis=(-2, -1))))
+        kept = kept / xp.sqrt(1 + variation(_squared_lengths(kept.mT)))[..., None]
+    squares = squares[..., :k] + variation(_squared_lengths(steps.project(Z, kept)))
+    return Spectrum(squares, kept, total + variation(xp.sum(squared(Z), axis=(-2, -1))))
 
 
 def _inverse_gaps(a: Array, b: Array, eps: float) -> Array:
@@ -50,7 +50,7 @@ def _inverse_gaps(a: Array, b: Array, eps: float) -> Array:
     return xp.where(apart, 1 / xp.where(apart, a - b, 1.0), 0.0)
 
 
-def _variation(x: Array) -> Array:
+def variation(x: Array) -> Array:
     """Zero, with the derivatives of `x`."""
     return x - tracing.stop_gradient(x)
 

@@ -37,7 +37,7 @@ def direct(Z: Array, options: Options) -> Spectrum:
 
     A product squares the condition number. Double precision can afford that for single results.
     """
-    return _by_product(Z) if options.headroom else _by_svd(Z)
+    return _by_product(Z) if options.headroom else by_svd(Z)
 
 
 def checked(Z: Array, options: Options) -> Spectrum:
@@ -64,7 +64,7 @@ def checked(Z: Array, options: Options) -> Spectrum:
         return found, None if options.headroom else xp.all(allowed(found.squares) >= 0, axis=-1)
 
     def factor(Z: Array) -> tuple[Spectrum, Array]:
-        return _by_svd(Z, k), None
+        return by_svd(Z, k), None
 
     spares_a_loop = backend.gpu and width <= BATCHED_SIDE < Z.shape[-1]
     iterating = [iterate] if spares_a_loop or short >= FEWEST_BLOCKS * width else []
@@ -106,7 +106,7 @@ def _by_product(Z: Array, k: int | None = None) -> Spectrum:
     return Spectrum(squares[..., :k], axes[..., :k, :], xp.sum(squares, axis=-1))
 
 
-def _by_svd(Z: Array, k: int | None = None) -> Spectrum:
+def by_svd(Z: Array, k: int | None = None) -> Spectrum:
     if Z.shape[-2] >= Z.shape[-1]:
         values, axes = runs.svd(Z)
     else:

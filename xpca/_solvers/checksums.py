@@ -8,10 +8,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from .._backends import HOST, Array, DType, backend_of, floats, to_host
-from .._data.centered import LARGE_MEAN, Centered, Centering, are_small
+from .._data.centered import Centered, Centering, large_means
 from .._data.moments import LEAST_WEIGHT, Moments, diagonal
 from .._data.rows import Rows
-from .._data.scan import Sums, in_range, large_means, scan, unchecked_scan
+from .._data.scan import Sums, in_range, scan, shift_for, unchecked_scan
 from . import covariance
 from .aim import room_for
 from .costs import MANY, Problem
@@ -46,12 +46,12 @@ class RoughSums(NamedTuple):
         # A column that has been constant has no scale yet, and so no probe could weigh it.
         if faint or (request.options.rescales and not backend.xp.all(pilot.norms > 0)):
             return None
-        allowed, sizes = request.contract.allowed(squares), _mean_sizes(pilot)
+        allowed = request.contract.allowed(squares)
         probes = probes_for(pairs, room_for(pairs.values, allowed)) * scaling.factor[:, None]
         exposure = HOST.xp.linalg.norm(pairs.column_sizes[0][: request.k] / allowed)
         error = scaling.moments.norms**2 / float(exposure)
-        mean = pilot.shift + pilot.offset
-        shift = None if are_small(sizes, rows) else large_means(mean, sizes, rows, dtype)
+        large = backend.xp.any(large_means(pilot.mean, pilot.deviations, each=rows.sparse))
+        shift = shift_for(pilot.mean, pilot.deviations, rows, dtype) if large else None
         return cls(request, dtype, shift, backend.cast(probes, rows.dtype), pilot.weight, error)
 
     def with_batch(self, rows: Rows, request: Request, dtype: DType) -> "RoughSums | None":
@@ -101,7 +101,8 @@ def exact_moments(rows: Rows, request: Request, mixtures: Array) -> Moments:
 
     def miss_in(moments: Moments) -> Array:
         # Taking only the large means first suits any container, and needs no answer from a GPU.
-        centering = Centering.of(*moments.mean_in(dtype), first=_mean_sizes(moments) > LARGE_MEAN)
+        large = large_means(moments.mean, moments.deviations, each=True)
+        centering = Centering.of(*moments.mean_in(dtype), first=large)
         if moments.unit is not None:
             centering = centering.scaled_first(1 / moments.unit[None, :])
         lengths = xp.sqrt(abs(diagonal(moments.scatter)))
@@ -110,7 +111,7 @@ def exact_moments(rows: Rows, request: Request, mixtures: Array) -> Moments:
 
     moments = unchecked_scan(rows, dtype, products=True, may_wait=not backend.gpu)
     # The parameters may change later, so any column that holds something counts.
-    columns = request.options.rescales or (moments.shift + moments.offset) != 0
+    columns = request.options.rescales or moments.mean != 0
     sound, miss = floats(backend, in_range(moments, dtype, columns), miss_in(moments))
     if not sound:
         moments = scan(rows, dtype, products=True, every_column=True)
@@ -125,9 +126,3 @@ def _checksum(rows: Rows, centering: Centering, scatter: Array, probes: Array) -
     measured = Centered(rows, probes.dtype, centering).scatter_along(probes)
     probes = rows.backend.cast(probes, scatter.dtype)
     return probes.T @ (scatter @ probes) - measured
-
-
-def _mean_sizes(moments: Moments) -> Array:
-    """In standard deviations. That of a constant column is infinite, unless it is zero."""
-    mean = abs(moments.shift + moments.offset)
-    return moments.backend.xp.where(mean > 0, mean * moments.weight**0.5 / moments.norms, 0.0)

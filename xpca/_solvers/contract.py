@@ -5,6 +5,7 @@ from typing import NamedTuple
 from .._backends import Array
 
 FLOOR = 20  # roundings of the largest singular value
+STORAGE_ROUNDING = 0.35  # of eps: storing moves a value by under 0.3, in root mean square
 WORST_ROUNDINGS = 64  # that a sum may be off by, which happens when its terms are all equal
 EIGH_ROUNDINGS = 8  # of its largest value, that eigh, or a QR and an SVD, may leave in each
 NOISE_RTOL = 1e-2  # of the discarded variance, which is held to this much besides
@@ -32,3 +33,12 @@ class Contract(NamedTuple):
 
 FLOAT32 = Contract(rtol=5e-5, eps=2.0**-23)
 FLOAT64 = Contract(rtol=1e-8, eps=2.0**-52)
+
+
+def rounding_floor(squares: Array, mean_squares: Array, input_eps: Array, eps: float) -> Array:
+    """What cannot be told from rounding, in a column's sum of `squares` about its mean.
+
+    Values were rounded once to be stored, and their deviations a few times to be computed.
+    """
+    storing = (STORAGE_ROUNDING * input_eps) ** 2 * (squares + mean_squares)
+    return storing + (FLOOR * eps) ** 2 * squares

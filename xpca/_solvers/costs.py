@@ -21,6 +21,7 @@ class Machine(NamedTuple):
     eigh: tuple[float, float, float]  # seconds for a side of 1: cubic, square and linear terms
     converting: float  # reads that a change of precision adds to a pass
     step: float  # fixed seconds in a pass or a Lanczos step
+    affordable_side: int  # of a matrix worth forming on the chance that a loader's rows are many
     largest_eigh: float = math.inf
 
     def rate(self, precision: int) -> float:
@@ -32,9 +33,23 @@ class Machine(NamedTuple):
 
 
 # The table. The CPU is two cores with OpenBLAS, and the GPU is an H100.
-CPU = Machine(flops=(0, 1e11, 5e10), stream=2e9, eigh=(1.5e-10, 9e-8, 0), converting=1, step=2.5e-4)
-# cuSOLVER's eigh fails on sides not much larger than this limit.
-GPU = Machine((6e14, 5e13, 5e13), 6e11, (1.3e-12, 0, 1e-5), 4, step=8e-4, largest_eigh=23_000)
+CPU = Machine(
+    flops=(0, 1e11, 5e10),
+    stream=2e9,
+    eigh=(1.5e-10, 9e-8, 0),
+    converting=1,
+    step=2.5e-4,
+    affordable_side=4096,
+)
+GPU = Machine(
+    flops=(6e14, 5e13, 5e13),
+    stream=6e11,
+    eigh=(1.3e-12, 0, 1e-5),
+    converting=4,
+    step=8e-4,
+    affordable_side=16_384,
+    largest_eigh=23_000,  # cuSOLVER's fails on sides not much larger
+)
 TENSOR_CORES = (8, 0)  # the compute capability from which they take bfloat16
 FAST_FLOAT64 = {(6, 0), (7, 0), (8, 0), (9, 0), (10, 0)}  # those of the data centre cards
 SLOW_FLOAT64 = 32  # times as long, or more, that the other cards take
@@ -73,6 +88,11 @@ class Problem(NamedTuple):
     @property
     def short(self) -> int:
         return min(self.n, self.d)
+
+    @property
+    def ordered(self) -> bool:
+        """As for `Rows`. If not, each pass may run a network, and there is no transpose."""
+        return self.costs.by_columns < math.inf
 
     @property
     def wants_many(self) -> bool:

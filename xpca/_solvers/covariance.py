@@ -1,5 +1,6 @@
 """Eigenvectors of the d x d scatter matrix: the fastest route for tall data."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -31,6 +32,9 @@ def from_moments(moments: Moments, request: Request) -> Eigenpairs:
 
 
 def estimates(problem: Problem) -> Iterator[Estimate]:
+    # Where its transpose is dear, wide data might come here, and get a matrix larger than itself.
+    last_resort = problem.n < problem.d and problem.costs.by_columns > 1
     for seconds, precision, memory in symmetric.estimates(problem, problem.d):
-        passes = problem.pass_seconds(0, precision) + problem.measure_seconds(precision)
-        yield Estimate(seconds + passes, precision, memory)
+        if problem.ordered or precision == problem.highest:  # which spares a loader a second pass
+            seconds += problem.pass_seconds(0, precision) + problem.measure_seconds(precision)
+            yield Estimate(math.inf if last_resort else seconds, precision, memory)

@@ -48,12 +48,13 @@ def solve(
 def _first_accurate(
     request: Request, plan: list[Route], asked: str, rows: Rows
 ) -> tuple[Spectrum, str]:
+    passes = rows.passes or Tally()  # a loader has had its first
+    rows = replace(rows, passes=passes)
     while plan:
-        route, dtype, passes = plan[0], dtype_for(plan[0].precision, rows), Tally()
-        rows = replace(rows, passes=passes)
+        route, dtype = plan[0], dtype_for(plan[0].precision, rows)
         others = [other for other in plan if other.solver != route.solver]
         if not (found := route.run(rows, request, dtype, _quickest(others))):
-            log_attempt(route.solver, dtype, passes.count, "gave up, as it would be slow")
+            log_attempt(route.solver, dtype, passes.take(), "gave up, as it would be slow")
             plan = others
             continue
 
@@ -65,11 +66,11 @@ def _first_accurate(
             pairs, check = _measured(rows, pairs, request, aim, _quickest(plan))
         if check.passed or not plan:
             break
-        log_attempt(solver, dtype, passes.count, "rejected", check)
+        log_attempt(solver, dtype, passes.take(), "rejected", check)
 
     vectors = components(rows, pairs, check.k)
     promised = check if check.passed else Check.of(check.how, pairs, contract_for(pairs, request))
-    log_attempt(solver, dtype, passes.count, "accepted" if promised.passed else "warned", check)
+    log_attempt(solver, dtype, passes.take(), "accepted" if promised.passed else "warned", check)
     if not promised.passed:
         remedy = "Ask for fewer components" + ("." if asked == "auto" else ", or use 'auto'.")
         warn_unresolved(f"svd_solver={solver!r}", remedy, (promised.shares[:-1] <= 1).all())

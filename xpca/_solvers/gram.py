@@ -38,6 +38,10 @@ def run(rows: Rows, request: Request, dtype: DType, budget: float) -> Eigenpairs
 
 
 def estimates(problem: Problem) -> Iterator[Estimate]:
+    if not problem.ordered:
+        return
+    costs = problem.costs
+    problem = problem._replace(costs=costs._replace(read=costs.read * costs.by_columns))
     dense = problem._replace(costs=problem.costs._replace(scatter=1))  # blocks are centred first
     statistics_and_copies = 2 * problem.pass_seconds()
     components = problem.pass_seconds((problem.k or 0) + SPARE)  # that pass measures too

@@ -1,4 +1,4 @@
-"""The leading components by iteration, on the data's shorter side and without forming a matrix."""
+"""The leading components by iteration, without forming a matrix."""
 
 import math
 from collections.abc import Iterator
@@ -16,13 +16,17 @@ from .lanczos import MARGIN, SMALL_SIDE, Operator, lanczos
 from .request import POLISHED_SHARE, SPARE, Request
 
 WIDTHS = (16, 32)  # of a block, at least: below them a product is no quicker
+# Where a pass may run a network, a block holds twice the wanted vectors, which saves about a third
+# of the steps. It is sized for at least the first of these k, and for the second given a fraction.
+LOADER_KS = (32, 128)
 MOST_BLOCKS = 4  # for the k wanted vectors; more would take too many steps
 PROJECTED_COPIES, RESULT_COPIES = 4, 3  # held at once, with eigh's workspace and the polish
 
 
 def run(rows: Rows, request: Request, dtype: DType, budget: float) -> Eigenpairs | None:
     backend, problem = rows.backend, Problem.of(rows, request)
-    transposed = problem.n < problem.d
+    side = _side(problem)
+    transposed = side < problem.d
     pace = _pace(problem, SINGLE if dtype == backend.xp.float32 else DOUBLE)
     pace = pace._replace(width=problem.short) if request.needs_all else pace
     # In a higher precision than the results', it resolves smaller components too.
@@ -32,15 +36,15 @@ def run(rows: Rows, request: Request, dtype: DType, budget: float) -> Eigenpairs
         scaling = scan_columns(rows, request.options, dtype)
         data = Centered.of(rows, scaling, dtype)
         data = data.transpose() if transposed else data
-        operator = Operator(data.normal_times, problem.short, backend, dtype)
+        operator = Operator(data.normal_times, side, backend, dtype)
         pairs = lanczos(operator, scaling, request, pace, budget)
     rounding = None if transposed else backend.eps(dtype) * scaling.norms**2
     return pairs and replace(pairs, transposed=transposed, rounding=rounding)
 
 
 def estimates(problem: Problem) -> Iterator[Estimate]:
-    k, short = problem.k or 1, problem.short
-    basis = min(short, _pace(problem, problem.precision).basis_limit(k))
+    k, side = problem.k or 1, _side(problem)
+    basis = min(side, _pace(problem, problem.precision).basis_limit(k))
     if basis > problem.machine.largest_eigh:
         return
     rtol = (FLOAT32 if problem.precision == SINGLE else FLOAT64).rtol / MARGIN
@@ -48,9 +52,14 @@ def estimates(problem: Problem) -> Iterator[Estimate]:
     results = DOUBLE * (PROJECTED_COPIES * basis**2 + RESULT_COPIES * (k + SPARE) * problem.d)
     for precision in problem.precisions(tensor_cores=False):
         seconds = passes + _pace(problem, precision).worth(problem.k, rtol)
-        if short < SMALL_SIDE or k > POLISHED_SHARE * short:
+        if side < SMALL_SIDE or k > POLISHED_SHARE * problem.short:
             seconds = math.inf  # it would form the whole matrix, slowly
-        yield Estimate(seconds, precision, results + 2 * precision * basis * short)
+        yield Estimate(seconds, precision, results + 2 * precision * basis * side)
+
+
+def _side(problem: Problem) -> int:
+    """The length of the vectors: the shorter side, unless the data is slower to read that way."""
+    return problem.short if problem.costs.by_columns == 1 else problem.d
 
 
 def _pace(problem: Problem, precision: int) -> Pace:
@@ -59,7 +68,9 @@ def _pace(problem: Problem, precision: int) -> Pace:
     reading_dominates = problem.costs.read >= problem.costs.multiply
     width = more if reading_dominates and 2 * k > least + more else least
     width = max(width, k // (MOST_BLOCKS * least) * least)
+    if not problem.ordered:
+        width = min(2 * max(problem.k or LOADER_KS[1], LOADER_KS[0]), problem.n) + SPARE
     # On a CPU, a dense tile is still in cache for the second product.
     reads = 1 if problem.costs.multiply == 1 and problem.machine == CPU else 2
     product = reads * problem.pass_seconds(2 * width // reads, precision)
-    return Pace(problem.machine, problem.short, width, product, checks_each=True)
+    return Pace(problem.machine, _side(problem), width, product, checks_each=True)

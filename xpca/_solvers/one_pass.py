@@ -7,22 +7,31 @@ from .._data.moments import Moments
 from .aim import Check, aim_for
 from .contract import FLOAT64, WORST_ROUNDINGS
 from .covariance import from_moments
+from .eigenpairs import Eigenpairs
 from .lanczos import whole_eigh
-from .log import log_attempt
 from .request import Request
 from .spectrum import Spectrum
 
 ZERO_SAFETY = 4  # measured roundings within which a value counts as zero
 
 
-def solve(moments: Moments, request: Request) -> tuple[Spectrum, bool]:
-    """The spectrum, and whether it meets the contract."""
-    backend, xp, host = moments.backend, moments.backend.xp, HOST.xp
+def leading_pairs(moments: Moments, request: Request) -> Eigenpairs:
     pairs = from_moments(moments, request)
-    scaling, solved = pairs.scaling, replace(pairs, errors=pairs.solver_errors)
-    # Solving for a few values can lose those far below the first, and the noise with them.
-    if not Check.of("proved", solved, aim_for(pairs, request)).passed:
-        pairs = whole_eigh(pairs.matrix, scaling, request._replace(n_components=None))
+    if are_enough(pairs, request):
+        return pairs
+    return whole_eigh(pairs.matrix, pairs.scaling, request._replace(n_components=None))
+
+
+def are_enough(pairs: Eigenpairs, request: Request) -> bool:
+    """Solving for a few values can lose those far below the first, and the noise with them."""
+    solved = replace(pairs, errors=pairs.solver_errors)
+    return Check.of("proved", solved, aim_for(pairs, request)).passed
+
+
+def spectrum(pairs: Eigenpairs, request: Request) -> tuple[Spectrum, Check]:
+    """The spectrum, and how it stands with the contract."""
+    scaling, backend = pairs.scaling, pairs.scaling.backend
+    xp, host = backend.xp, HOST.xp
 
     # Only float64's rounding is small enough for what lies within it to be called zero.
     vectors = pairs.vectors
@@ -37,5 +46,4 @@ def solve(moments: Moments, request: Request) -> tuple[Spectrum, bool]:
 
     pairs = replace(pairs, values=values, errors=errors)
     check = Check("measured", errors[:k], request.contract.allowed(values[:k]), k)
-    log_attempt("stream", backend.double, 1, "accepted" if check.passed else "warned", check)
-    return Spectrum.of(pairs, xp.take(vectors, backend.asarray(order[:k]), axis=1)), check.passed
+    return Spectrum.of(pairs, xp.take(vectors, backend.asarray(order[:k]), axis=1)), check

@@ -53,6 +53,11 @@ class Request(NamedTuple):
             raise ValueError(f"n_components={self.k} is more than n_features={d}.")
         if (weights := self.options.feature_weight) and len(weights) != d:
             raise ValueError(f"feature_weight has {len(weights)} values, but X has {d} features.")
+        if self.k and self.k > (weighted := d - len(self.options.unweighted)):
+            raise ValueError(
+                f"n_components={self.k} is more than the {weighted} features whose "
+                "feature_weight is not zero."
+            )
 
     def wanted(self, squares: Array, scaling: Scaling) -> int:
         """How many components to keep, given the leading squared singular values on the host.

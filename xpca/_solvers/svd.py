@@ -1,5 +1,6 @@
 """The SVD of the data itself. Nothing is squared, so it resolves every component."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial, reduce
 
@@ -20,7 +21,7 @@ TRIANGLES = 4  # in memory beside a block
 
 def run(rows: Rows, request: Request, dtype: DType, budget: float) -> Eigenpairs:
     backend, (n, d) = rows.backend, rows.shape
-    height, transposed = BLOCK_ROWS * min(n, d), n < d
+    height, transposed = BLOCK_ROWS * min(n, d), n < d and rows.ordered
     scaling = scan_columns(rows, request.options, dtype)
     data = Centered.of(rows, scaling, dtype, exactly=True)
     data = data.transpose() if transposed else data
@@ -44,6 +45,9 @@ def estimates(problem: Problem) -> Iterator[Estimate]:
     product = problem.n * problem.d * short / machine.rate(precision)
     seconds = QR_SLOWDOWN * (product + problem.pass_seconds()) + machine.eigh_seconds(short)
     memory = DOUBLE * ((BLOCK_ROWS + TRIANGLES) * short**2 + (problem.k or 1) * problem.d)
+    if problem.n < problem.d and not problem.ordered:  # its "triangle" is as large as the data
+        memory += DOUBLE * TRIANGLES * problem.n * problem.d
+        seconds = seconds if problem.wants_many else math.inf
     yield Estimate(seconds, 2 * precision, memory)  # a product would need twice the digits
 
 

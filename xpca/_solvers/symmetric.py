@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from .. import steps
 from .._backends import Array, backend_of, move
@@ -33,7 +33,7 @@ def leading_pairs(matrix: Array, scaling: Scaling, request: Request) -> Eigenpai
     if k and backend.gpu and backend.has_float64:
         pairs = _filtered(matrix, scaling, tight, k, pace.worth(k, rtol**2) if pace else seconds)
     if pace and not pairs:
-        operator = Operator(lambda vectors: matrix @ vectors, side, backend, matrix.dtype)
+        operator = Operator(partial(backend.multiply, matrix.T), side, backend, matrix.dtype)
         pairs = lanczos(operator, scaling, tight, pace, seconds)
     return replace(pairs or whole_eigh(matrix, scaling, request), matrix=matrix)
 
@@ -44,7 +44,7 @@ def _filtered(
     """By subspace iteration; None if that would take longer than so many `seconds`."""
     backend, side = scaling.backend, matrix.shape[0]
     machine, width = machine_for(backend), subspace.width_for(k, SPARE)
-    product, solving = _product_seconds(machine, side, width), machine.eigh_seconds(width)
+    product, solving = product_seconds(machine, side, width), machine.eigh_seconds(width)
     if width >= side or USUAL_ROUNDS * (machine.step + solving) > seconds:
         return None
 
@@ -95,7 +95,7 @@ def memory(side: int, d: int, k: int | None) -> float:
     return DOUBLE * (COPIES[(k or 1) > LANCZOS_SHARE * side] * side**2 + (k or 1) * d)
 
 
-def _product_seconds(machine: Machine, side: int, width: int) -> float:
+def product_seconds(machine: Machine, side: int, width: int) -> float:
     return 2 * side**2 / machine.stream + 2 * side**2 * width / machine.rate(DOUBLE)
 
 
@@ -104,7 +104,7 @@ def _pace(machine: Machine, side: int, k: int | None, rtol: float) -> Pace | Non
     """With the best width of block; None if Lanczos is not worth a try."""
 
     def pace(width: int) -> Pace:
-        return Pace(machine, side, width, _product_seconds(machine, side, width), checks_each=False)
+        return Pace(machine, side, width, product_seconds(machine, side, width), checks_each=False)
 
     # Trying costs only two steps here, so a fraction is taken to need few values.
     seconds, best = min((option.worth(k or 1, rtol**2), option) for option in map(pace, WIDTHS))

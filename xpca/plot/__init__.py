@@ -4,7 +4,7 @@ Data may be anything that the model's `transform` takes, on any device. Of a lar
 sample of the rows is drawn, and the plot says so. Nothing imports matplotlib until it draws.
 """
 
-from ._outliers import outliers
+from ._outliers import contributions, outliers
 from ._reconstruction import reconstruction
 from ._scores import biplot, scores
 from ._scree import scree
@@ -12,6 +12,7 @@ from ._variables import correlation_circle, loadings
 
 __all__ = [
     "biplot",
+    "contributions",
     "correlation_circle",
     "loadings",
     "outliers",

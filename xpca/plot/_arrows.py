@@ -9,8 +9,8 @@ from ._names import COLOR
 
 
 def strongest(vectors: Array, limit: int) -> Array:
-    """The row numbers of the longest (d, 2) `vectors`, longest first."""
-    return np.argsort(-np.hypot(*vectors.T), kind="stable")[:limit]
+    """The row numbers of the longest (d, m) `vectors`, longest first."""
+    return np.argsort(-np.hypot.reduce(abs(vectors), axis=1), kind="stable")[:limit]
 
 
 def draw_arrows(ax: Any, tips: Array, color: str = COLOR) -> Array:

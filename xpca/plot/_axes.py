@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from .._data.labels import Names, named
 from .._errors import import_extra
-from ..stats._frames import is_frame, wrap
+from .._estimators.fitted import Fitted
 from ..stats._model import Model, as_float64
-from ._text import percent
+from ._text import lay_out, percent
 
 GUIDE = {"color": "0.55", "linewidth": 0.7, "linestyle": "--", "zorder": 0.8}
 
@@ -31,10 +32,10 @@ def open_axes(ax: Any, dimensions: int = 2) -> Any:
     return ax
 
 
-def open_component_axes(ax: Any, pca: Model, components: list[int]) -> Any:
+def open_component_axes(ax: Any, model: Fitted, components: list[int]) -> Any:
     """Axes that are named for `components`, with lines through the origin if there are two."""
     ax = open_axes(ax, len(components))
-    for axis, name in zip("xyz", component_names(pca, components), strict=False):
+    for axis, name in zip("xyz", component_names(model, components), strict=False):
         getattr(ax, f"set_{axis}label")(name, usetex=False)
     if len(components) == 2:
         ax.axhline(0, **GUIDE)
@@ -42,8 +43,23 @@ def open_component_axes(ax: Any, pca: Model, components: list[int]) -> Any:
     return ax
 
 
-def read_components(components: Any, pca: Model, counts: range) -> list[int]:
-    chosen, k = list(components) if np.iterable(components) else [], pca.n_components_
+def equalize(ax: Any) -> None:
+    """Give all axes one scale, so that the angles and distances that are drawn are true.
+
+    The limits widen to fill the frame, unless they are shared. Call `hold_limits` at the end.
+    """
+    shared = len(ax.get_shared_x_axes().get_siblings(ax) + ax.get_shared_y_axes().get_siblings(ax))
+    ax.set_aspect("equal", "datalim" if shared == 2 else "box")
+
+
+def hold_limits(ax: Any) -> None:
+    """From now on the frame gives way, so that any limits that the user sets are kept."""
+    lay_out(ax)
+    ax.set_adjustable("box")
+
+
+def read_components(components: Any, model: Fitted, counts: range) -> list[int]:
+    chosen, k = list(components) if np.iterable(components) else [], model.shares.shape[0]
     if len(chosen) not in counts or not all(isinstance(i, Integral) for i in chosen):
         wanted = " or ".join(map(str, counts)) if len(counts) <= 2 else f"1 to {counts[-1]}"
         raise ValueError(f"components must be {wanted} integers, like (0, 1), not {components!r}.")
@@ -58,18 +74,18 @@ def read_components(components: Any, pca: Model, counts: range) -> list[int]:
     return chosen
 
 
-def component_names(pca: Model, components: list[int]) -> list[str]:
-    shares = as_float64(pca.explained_variance_ratio_)
+def component_names(model: Fitted, components: list[int]) -> list[str]:
+    shares = as_float64(model.shares)
     return [f"PC{i + 1} ({percent(shares[i])})" for i in components]
 
 
-def read_feature_names(pca: Model, X: Any = None, given: Iterable[Any] | None = None) -> list[str]:
-    """The `given` names, or else the model's, or else the frame's if they are all text."""
+def read_feature_names(
+    pca: Model, columns: Names = None, given: Iterable[Any] | None = None
+) -> list[str]:
+    """The `given` names, or else the model's, or else those of the data's `columns`."""
     d = pca.n_features_in_
     if given is None:
-        known = getattr(pca, "feature_names_in_", wrap(X).columns if is_frame(X) else [])
-        named = len(known) == d and all(isinstance(name, str) for name in known)
-        return list(known) if named else [f"Feature {i}" for i in range(d)]
+        return list(named(pca._names) or columns or (f"Feature {i}" for i in range(d)))
     if hasattr(given, "tolist"):  # or a tensor's entries would be named "tensor(3.)"
         given = given.tolist()
     names = [given] if isinstance(given, str) else [str(name) for name in given]

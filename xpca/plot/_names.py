@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backends import Array
-from ._text import BACKING, lay_out, write
+from ._text import BACKING, SMALLEST, lay_out, write
 
 COLOR = "0.15"
 MAX_OBSTACLES = 2_000  # enough to show where the points are crowded
@@ -13,6 +13,7 @@ MAX_OBSTACLES = 2_000  # enough to show where the points are crowded
 # A name tries each of these directions at each of these distances, in units of its own height.
 _DIRECTIONS = np.exp(2j * np.pi * np.arange(24) / 24)
 _DISTANCES = np.array([0.35, 0.8, 1.3, 2, 2.8, 3.7, 4.7, 6, 7.5, 9, 11])
+_WIDEST = 0.5  # of the axes; a longer name is written smaller, so that there is a place for it
 _NEEDS_LEADER = 0.5  # further than this, a name could belong to another point
 
 # What a name avoids, priced as the distance that it would move instead.
@@ -63,6 +64,8 @@ def add_names(ax: Any, anchors: Array, names: list[str], obstacles: Array, **sty
             continue
         label = ax.annotate("", anchor, (0, 0), textcoords="offset points", **_STYLE | style)
         write(label, name)
+        if (fit := _WIDEST * ax.bbox.width / (label.get_window_extent().width or 1)) < 1:
+            label.set_fontsize(max(SMALLEST, fit * label.get_fontsize()))
         size, start = label.get_window_extent().size, to_pixels(anchor)
         outward = np.angle(complex(*(start - to_pixels((0, 0)))))
         gap, offset = _best_spot(start, size, outward, scene)

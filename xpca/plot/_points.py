@@ -7,7 +7,8 @@ import numpy as np
 
 from .._backends import Array
 from ._labels import MAX_CLASSES, Labels, class_name
-from ._text import add_legend, write
+from ._legend import add_legend
+from ._text import write
 
 Key = list[tuple[Any, str]]  # the clouds that a legend should list, and their names
 
@@ -18,7 +19,6 @@ MARKERS = "o^sDvP*<>pd"
 # Factors on the size of a marker, which give each shape about as much ink as a circle.
 INK = {"s": 0.85, "D": 0.75, "P": 1.3, "*": 2.4} | dict.fromkeys("^v<>", 1.25)
 RARE = 100
-LEGEND_INSIDE = 6  # a longer legend would cover the points
 
 
 def draw_points(
@@ -40,15 +40,10 @@ def draw_points(
 def add_key(ax: Any, key: Key, labels: Labels | None) -> None:
     if not key:
         return
-    where: dict[str, Any] = {"loc": "upper left" if ax.name == "3d" else "best"}
-    if len(key) > LEGEND_INSIDE:
-        anchor = (1.12 if ax.name == "3d" else 1, 1)
-        where = {"loc": "upper left", "bbox_to_anchor": anchor, "frameon": False}
     clouds, names = map(list, zip(*key, strict=True))
-    title = labels.title if labels and not labels.continuous else ""
-    legend = add_legend(
-        ax, clouds, names, title, fontsize="small", handletextpad=0.2, labelspacing=0.35, **where
-    )
+    has_bar = bool(labels and labels.continuous)
+    title = labels.title if labels and not has_bar else ""
+    legend = add_legend(ax, clouds, names, title, beside=not has_bar and ax.name != "3d")
     for handle in legend.legend_handles:
         handle.set(alpha=1, sizes=[30])
 

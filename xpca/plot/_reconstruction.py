@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from .._backends import Array
-from ..stats._model import Model, as_float64, filled, plain
+from ..stats._model import Model, as_float64, fitted, host_loadings
 from . import _sample
 from ._axes import open_axes, read_feature_names
+from ._legend import add_legend, add_legend_in_corner
 from ._points import add_key, draw_points, marker_area
 from ._rows import read_rows
-from ._text import add_legend, add_notes, percent, write
+from ._text import add_notes, percent, write
 
 MAX_PAIRS = 2_000  # of a point and its reconstruction, whose markers are larger
 MAX_VALUES = 20_000_000  # reconstructed at once; sparse rows come back dense
@@ -22,22 +23,28 @@ def reconstruction(pca: Model, X: Array, ax: Any = None, *, labels: Array = None
     Of more than two features, the two in which the model keeps most variance are drawn. With
     `labels`, the rows are coloured as in `scores`, and the reconstructions are black.
     """
-    pca = plain(pca)
-    data, d, k = read_rows(pca, X, labels), pca.n_features_in_, pca.n_components_
+    model, pca = fitted(pca), _sample.plain(pca)
+    k, d = model.components.shape
     if d < 2:
         raise ValueError("This plot needs two features, but the model was fitted on one.")
-    deviations = np.hypot.reduce(as_float64(pca.loadings_), axis=1)
+    data = read_rows(pca, X, labels)
+    deviations = np.hypot.reduce(host_loadings(model), axis=1)
     features = sorted(np.argsort(-deviations, kind="stable")[:2].tolist())
     rows = _sample.choose_rows(data.count, min(MAX_PAIRS, max(100, MAX_VALUES // d)), data.labels)
     notes = _sample.sample_note(len(rows), data.count) + [f"2 of {d:,} features"] * (d > 2)
-    table = _sample.take_rows(data.X, rows)
+    table = _sample.take_rows(pca, data.X, rows)
     restored = _sample.host_columns(_sample.apply(pca.reconstruct, table, data.X), features)
     found = _sample.drawable(restored)
-    original, restored = _sample.host_columns(filled(pca, table), features)[found], restored[found]
+    filled = pca.impute(table) if pca._expects_gaps() and not table.sparse else table
+    original, restored = _sample.host_columns(filled, features)[found], restored[found]
 
     ax, area = open_axes(ax), marker_area(len(rows))
-    kept = percent(as_float64(pca.explained_variance_ratio_).sum())
-    name = f"Reconstructed ({k:,} PC{'s' * (k != 1)}, {kept})"
+    names = read_feature_names(pca, data.X.names)
+    write(ax.xaxis.label, names[features[0]])
+    write(ax.yaxis.label, names[features[1]])
+    ax.grid(True)
+    ax.set_axisbelow(True)
+    name = f"Reconstructed ({k:,} PC{'s' * (k != 1)}, {percent(as_float64(model.shares).sum())})"
     if data.labels:
         key = draw_points(ax, original, data.labels, rows[found])
         pluses = ax.scatter(*restored.T, s=area, color="black", marker="+", lw=0.6, zorder=2)
@@ -45,11 +52,10 @@ def reconstruction(pca: Model, X: Array, ax: Any = None, *, labels: Array = None
     else:
         triangles = ax.scatter(*original.T, s=area, color="red", marker="^", lw=0)
         pluses = ax.scatter(*restored.T, s=2 * area, color="green", marker="+", lw=area / 25)
-        add_legend(ax, [triangles, pluses], ["Original", name], loc="lower right")
-    names = read_feature_names(pca, data.X)
-    write(ax.xaxis.label, names[features[0]])
-    write(ax.yaxis.label, names[features[1]])
-    ax.grid(True)
-    ax.set_axisbelow(True)
+        entries = [triangles, pluses], ["Original", name]
+        if notes:  # which take the bottom of the axes
+            add_legend(ax, *entries)
+        else:
+            add_legend_in_corner(ax, *entries, np.concatenate([original, restored]))
     add_notes(ax, notes)
     return ax

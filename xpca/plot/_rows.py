@@ -1,23 +1,28 @@
 """The data of a plot, together with the label and the name of each row."""
 
-import math
-import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from .._backends import Array, is_instance, to_host
+from .._data import frames, in_one_order, working_on
+from .._data.arrays import as_array
 from .._data.dask import is_dask
-from ..stats._frames import is_frame, is_pandas, wrap
-from ..stats._model import Model
-from ..stats._tables import as_table, count_rows
+from .._data.labels import named
+from .._data.rows import Rows
+from ..stats._model import Model, read_for
 from ._labels import Labels, class_name, code_labels, is_missing
+
+REORDERED = (
+    "The batches came in another order when they were read again, so the labels and names belong "
+    "to other rows than they are drawn on. Use a loader with no shuffling."
+)
 
 
 @dataclass(frozen=True)
 class PlotData:
-    X: Any  # the features alone
+    X: Rows  # the features alone
     count: int
     labels: Labels | None
     names: Any  # anything that a row number indexes, or None
@@ -31,67 +36,76 @@ def read_rows(pca: Model, X: Any, labels: Any = None, names: Any = None) -> Plot
 
     `names=True` takes them from a pandas index, and otherwise numbers the rows.
     """
-    table = as_table(X)
-    n, coded = count_rows(table), None
-    features = features_of(pca, table, labels, names)
+    features, names = features_of(pca, X, labels, names), None if names is False else names
+    labels = _column(X, labels, "label") if isinstance(labels, str) else labels
+    names = _column(X, names, "name") if isinstance(names, str) else names
+    warning = "" if labels is None and names is None else REORDERED
+    features = in_one_order(features, warning, pca._expects_gaps())
+    rows, coded = read_for(pca, features), None
+    with working_on(rows, pca.progress and not rows.ordered) as counting:
+        rows = replace(counting.counted(), progress=None)
     if labels is not None:
-        labels = _column(table, labels, "label") if isinstance(labels, str) else labels
         categorical = str(getattr(labels, "dtype", "")) == "category"
         name = getattr(labels, "name", None)
         title = name if isinstance(name, str) and not is_dask(labels) else ""
-        coded = code_labels(_one_per_row(labels, table, "label"), categorical, title)
-    if isinstance(names, bool):
-        names = (table.index.to_numpy() if is_pandas(table) else range(n)) if names else None
+        coded = code_labels(_one_per_row(labels, X, rows, "label"), categorical, title)
+    if names is True:
+        index = frames.index_of(X)
+        names = range(rows.shape[0]) if index is None else index.to_numpy()
     elif names is not None:
-        names = _column(table, names, "name") if isinstance(names, str) else names
-        names = _one_per_row(names, table, "name")
-    return PlotData(features, n, coded, names)
+        names = _one_per_row(names, X, rows, "name")
+    return PlotData(rows, rows.shape[0], coded, names)
+
+
+def read_row(pca: Model, row: Any) -> Rows:
+    """One row: flat, or as a table of its own."""
+    advice = "Pass its values, as in X[i] or X.iloc[i]."
+    if np.isscalar(row):
+        raise ValueError(f"row must be one row, not {row!r}. {advice}")
+    table = frames.unwrap(row.to_frame().T if is_instance(row, "pandas", "Series") else row)
+    values = as_array(table.values)
+    rows = read_for(pca, table._replace(values=values[None, :] if values.ndim == 1 else values))
+    if rows.shape[0] != 1:
+        raise ValueError(f"row must be one row, but holds {rows.shape[0]:,}. {advice}")
+    return rows
 
 
 def features_of(pca: Model, X: Any, labels: Any, names: Any) -> Any:
     """`X` without the columns that `labels` and `names` refer to, unless they are features too."""
     columns = [given for given in (labels, names) if isinstance(given, str)]
-    if not (columns and is_frame(X)) or X.shape[1] == pca.n_features_in_:
+    if not (columns and frames.library_of(X)) or X.shape[1] == pca.n_features_in_:
         return X
-    frame, fitted = wrap(X), list(getattr(pca, "feature_names_in_", []))
+    frame, fitted = frames.wrap(X), list(named(pca._names) or ())
     if fitted and set(fitted) <= set(frame.columns):
         return frame[:, fitted].to_native()
     return frame.drop(columns, strict=False).to_native()
 
 
 def _column(X: Any, column: str, noun: str) -> Any:
-    if not is_frame(X):
+    if not (library := frames.library_of(X)):
         raise ValueError(
             f"{noun}s={column!r} names a column, but X is not a data frame. "
             f"Give one {noun} for each row."
         )
-    if column not in (known := wrap(X).columns):
+    if column not in (known := frames.wrap(X).columns):
         listed = ", ".join(map(repr, known[:20])) + ", ..." * (len(known) > 20)
         raise ValueError(f"{noun}s={column!r} is not among the columns of X: {listed}.")
     # Narwhals' own series keeps the name, which Arrow's lacks. pandas' keeps its categories.
-    return X[column] if is_pandas(X) else wrap(X)[column]
+    return X[column] if library == "pandas" else frames.wrap(X)[column]
 
 
-def _one_per_row(values: Any, X: Any, noun: str) -> Array:
+def _one_per_row(values: Any, X: Any, rows: Rows, noun: str) -> Array:
     """`values` as a flat NumPy array, with None for masked entries."""
     # Left to itself, NumPy would turn the NaN in a list of names into the name "nan".
     given = np.array(values, object) if isinstance(values, list | tuple) else to_host(values)
-    samples = tuple(X.shape[:-1])
-    if given.shape not in (samples, (n := math.prod(samples),), (n, 1)):
+    n = rows.shape[0]
+    for_each_batch = isinstance(X, list | tuple) and given.shape == (len(X), n / len(X))
+    if given.shape not in (rows.samples, (n,), (n, 1)) and not for_each_batch:
         raise ValueError(
-            f"{noun}s has shape {given.shape}, but X's samples have shape {samples}. "
+            f"{noun}s has shape {given.shape}, but X's samples have shape {rows.samples}. "
             f"Give one {noun} for each row."
         )
-    if is_pandas(X) and is_instance(values, "pandas", "Series") and _reordered(values, X):
-        warnings.warn(
-            f"The index of {noun}s is that of X in another order, but rows are matched by "
-            f"position. To match them by index, pass {noun}s.loc[X.index].",
-            stacklevel=4,  # the line that called the plot
-        )
+    frames.check_rows(f"{noun}s", values, X)
     if isinstance(values, np.ma.MaskedArray):
         given = np.where(values.mask, np.array(None), given)
     return given.ravel()
-
-
-def _reordered(series: Any, frame: Any) -> bool:
-    return not series.index.equals(frame.index) and set(series.index) == set(frame.index)

@@ -1,17 +1,15 @@
 """Choosing the rows to draw, and fetching them from wherever the data lives."""
 
-import math
-from collections.abc import Callable, Iterable, Iterator
+import copy
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from .._backends import HOST, Array, backend_of
-from .._data import dense_blocks
-from .._data.dask import is_dask
-from .._data.sparse_formats import is_sparse
-from ..stats._frames import is_frame, wrap
-from ..stats._model import as_float64
+from .._backends import Array
+from .._data import joining, read_detached, working_on
+from .._data.rows import Block, Rows
+from ..stats._model import Model, as_float64
 from ._labels import Labels
 
 MAX_POINTS = 20_000
@@ -37,30 +35,18 @@ def choose_rows(n: int, limit: int, labels: Labels | None) -> Array:
     return np.sort(np.concatenate([shuffled[rank < quota], shuffled[rank >= quota]])[:limit])
 
 
-def take_rows(X: Any, rows: Array) -> Any:
-    """Those rows as a table with two axes, still on the device of `X`."""
-    if is_frame(X):
-        return wrap(X)[rows.tolist()].to_native()
-    if is_dask(X):
-        return X.reshape(-1, X.shape[-1])[rows].compute()
-    backend = _backend_holding(X)
-    with backend.exact():
-        if hasattr(X, "tocsr"):
-            return X.tocsr()[backend.asarray(rows)]
-        if is_sparse(X):
-            return X.to_sparse_coo().index_select(0, backend.asarray(rows))
-        if backend is not HOST:
-            table = backend.xp.reshape(X, (-1, X.shape[-1]))
-            return backend.xp.take(table, backend.asarray(rows), axis=0)
-    if not hasattr(X, "__array__"):  # a container that only the estimators can read
-        return np.concatenate(list(_picked(dense_blocks(X), rows)))
-    # Arrays on disk index only their first axis by a list, and only without repeats.
-    outer, inner = np.divmod(rows, math.prod(X.shape[1:-1]))
-    needed, position = np.unique(outer, return_inverse=True)
-    return np.asanyarray(X[needed]).reshape(len(needed), -1, X.shape[-1])[position, inner]
+def plain(pca: Model) -> Model:
+    """A shallow copy, which has no gradients and returns arrays whatever `set_output` was told."""
+    return copy.copy(pca).set_output(transform="default")
 
 
-def apply(method: Callable[[Any], Array], sample: Any, X: Any) -> Array:
+def take_rows(pca: Model, X: Rows, rows: Array) -> Rows:
+    """Those rows, still on the device of `X`."""
+    with working_on(X, pca.progress and X.in_batches) as X:
+        return joining.taken(X, rows)
+
+
+def apply(method: Callable[[Rows], Array], sample: Rows, X: Rows) -> Array:
     """`method(sample)`, with errors that count rows as `X` does."""
     try:
         return method(sample)
@@ -73,11 +59,14 @@ def apply(method: Callable[[Any], Array], sample: Any, X: Any) -> Array:
 
 def host_columns(table: Any, columns: list[int]) -> Array:
     """Some columns of a table, as float64 in NumPy."""
-    backend = _backend_holding(table)
-    with backend.exact():
-        index = backend.asarray(columns)
-        parts = [as_float64(backend.xp.take(rows, index, axis=1)) for rows in dense_blocks(table)]
-    return np.concatenate(parts)
+    rows = read_detached(table)
+    with rows.exact():
+        xp, index = rows.backend.xp, rows.backend.asarray(columns)
+
+        def pick(block: Block) -> Array:
+            return xp.take(block.dense(), index, axis=1)
+
+        return as_float64(rows.map(pick, (len(columns),), width=rows.shape[1]))
 
 
 def drawable(points: Array) -> Array:
@@ -89,14 +78,3 @@ def drawable(points: Array) -> Array:
 
 def sample_note(drawn: int, n: int) -> list[str]:
     return [f"A sample of {drawn:,} of {n:,} points"] if drawn < n else []
-
-
-def _picked(blocks: Iterable[Array], rows: Array) -> Iterator[Array]:
-    for block in blocks:
-        yield block[rows[(rows >= 0) & (rows < len(block))]]
-        rows = rows - len(block)
-
-
-def _backend_holding(X: Any) -> Any:
-    """A sparse matrix of SciPy's or CuPy's keeps its values in `data`."""
-    return backend_of(X.data if hasattr(X, "tocsr") else X)

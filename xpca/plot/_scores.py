@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from .._backends import Array
-from ..stats._limits import require_probability
-from ..stats._model import Model, as_float64, plain
+from ..stats._model import Model, fitted, host_loadings, require_probability
 from . import _sample
 from ._arrows import draw_arrows, stretch, strongest
-from ._axes import open_component_axes, read_components, read_feature_names
+from ._axes import equalize, hold_limits, open_component_axes, read_components, read_feature_names
 from ._names import add_names
 from ._points import add_key, draw_points
 from ._rows import PlotData, read_rows
@@ -40,13 +39,14 @@ def scores(
         names: Written beside the points. As `labels`, or True for the index of `X`.
         ellipses: The share of each class that its ellipse should hold, such as 0.95.
     """
-    pca = plain(pca)
-    chosen, data = read_components(components, pca, range(2, 4)), read_rows(pca, X, labels, names)
+    chosen = read_components(components, fitted(pca), range(2, 4))
+    data = read_rows(pca, X, labels, names)
     if len(chosen) == 3 and not (data.names is None and ellipses is None):
         raise ValueError("names and ellipses need a plot of two components, not three.")
     ax, points, rows, notes = _draw_scores(pca, data, chosen, ellipses, ax)
     anchors, words, more = _outermost(data, points, rows)
     add_notes(ax, notes + more)
+    hold_limits(ax)
     add_names(ax, anchors, words, points)
     return ax
 
@@ -66,13 +66,13 @@ def biplot(
 
     Of many features, only the strongest get arrows. Their names default to the column names.
     """
-    pca = plain(pca)
-    chosen, data = read_components(components, pca, range(2, 3)), read_rows(pca, X, labels, names)
-    features = read_feature_names(pca, data.X, feature_names)
+    chosen = read_components(components, fitted(pca), range(2, 3))
+    data = read_rows(pca, X, labels, names)
+    features = read_feature_names(pca, data.X.names, feature_names)
     ax, points, rows, notes = _draw_scores(pca, data, chosen, ellipses, ax)
     anchors, words, more = _outermost(data, points, rows)
 
-    loadings = as_float64(pca.loadings_)[:, chosen]
+    loadings = host_loadings(fitted(pca))[:, chosen]
     shown = strongest(loadings, MAX_ARROWS)
     factor = stretch(loadings[shown], points)
     tips = factor * loadings[shown]
@@ -82,6 +82,7 @@ def biplot(
 
     which = f"the {len(tips)} strongest of {len(features):,} " if len(tips) < len(features) else ""
     add_notes(ax, [*notes, *more, f"Arrows: {which}loadings, times {factor:g}"])
+    hold_limits(ax)
     add_names(ax, tips, [features[i] for i in shown], obstacles, fontweight="bold")
     add_names(ax, anchors, words, obstacles)
     return ax
@@ -95,13 +96,16 @@ def _draw_scores(
         require_probability("ellipses", ellipses)
     rows = _sample.choose_rows(data.count, _sample.MAX_POINTS, data.labels)
     notes = _sample.sample_note(len(rows), data.count)
-    projected = _sample.apply(pca.transform, _sample.take_rows(data.X, rows), data.X)
+    sample = _sample.take_rows(pca, data.X, rows)
+    projected = _sample.apply(_sample.plain(pca).transform, sample, data.X)
     points = _sample.host_columns(projected, components)
     found = _sample.drawable(points)
     points, rows = points[found], rows[found]
 
-    ax = open_component_axes(ax, pca, components)
-    add_key(ax, draw_points(ax, points, data.labels, rows, ellipses), data.labels)
+    ax = open_component_axes(ax, fitted(pca), components)
+    key = draw_points(ax, points, data.labels, rows, ellipses)
+    equalize(ax)
+    add_key(ax, key, data.labels)
     if ellipses is not None:
         notes.append(f"Ellipses: {100 * ellipses:g}% of a fitted normal distribution")
     return ax, points, rows, notes

@@ -5,31 +5,43 @@ from typing import Any
 
 import numpy as np
 
-from ..stats._model import Model, as_float64, plain
+from .._backends import Array
+from .._errors import warn
+from .._estimators.fitted import Fitted
+from ..stats._model import Model, as_float64, fitted
 from ._axes import open_axes
-from ._text import BACKING, add_legend, percent
+from ._legend import add_legend
+from ._text import BACKING, lay_out, percent
 
-MAX_BARS = 10  # that have room for their names
+MAX_BARS = 10  # with more, the shares need a scale of their own
+NAME_WIDTH = 3  # in font sizes, of a bar that has room for its name and its share
+UNLIKE = 2  # thresholds add up to a little over the total variance, and not to this many times it
+THRESHOLD = {"color": "tab:red", "linestyle": "--", "linewidth": 1.2}
 
 
-def scree(pca: Model, ax: Any = None, *, kept: int | None = None) -> Any:
+def scree(pca: Model, ax: Any = None, *, kept: int | None = None, threshold: Array = None) -> Any:
     """Draw each component's share of the variance, and the running total.
 
     Components beyond the first `kept` are grey, to show what a smaller model would leave out.
+    `threshold` is the result of `stats.parallel_analysis`, or variances to draw as a line.
     """
-    shares = 100 * as_float64(plain(pca).explained_variance_ratio_)
+    model = fitted(pca)
+    shares = 100 * as_float64(model.shares)
     count = len(shares)
     kept = count if kept is None else kept
     if not (isinstance(kept, Integral) and 1 <= kept <= count):
         raise ValueError(f"kept must be an integer from 1 to the model's {count}, not {kept!r}.")
+    chance = None if threshold is None else _as_shares(threshold, model)
     numbers, total = np.arange(1, count + 1), np.cumsum(shares)
     groups = [(0, kept, "C0"), (kept, count, "0.75")][: 1 + (kept < count)]
 
     ax = right = open_axes(ax)
     if count <= MAX_BARS:
         bars = [ax.bar(numbers[a:b], shares[a:b], color=color) for a, b, color in groups]
-        ax.set_xticks(numbers, [f"PC{number}" for number in numbers])
-        for group in bars:
+        lay_out(ax)
+        roomy = ax.bbox.width * 72 / ax.figure.dpi > count * NAME_WIDTH * ax.xaxis.label.get_size()
+        ax.set_xticks(numbers, [f"PC{number}" if roomy else number for number in numbers])
+        for group in bars if roomy and chance is None else []:  # the names would hide a threshold
             names = [percent(share / 100) for share in group.datavalues]
             ax.bar_label(group, names, padding=5, fontsize="small", usetex=False, bbox=BACKING)
         (line,) = ax.plot(numbers, total, color="C1", marker="o", markersize=4)
@@ -50,5 +62,32 @@ def scree(pca: Model, ax: Any = None, *, kept: int | None = None) -> Any:
     names = ["Each component", f"Cumulative ({share})"]
     if kept < count:
         names = [f"Kept ({share})", "Left out", "Cumulative"]
-    add_legend(right, [*bars, line], names, loc="best" if right is ax else "center right")
+    lines = [line]
+    if chance is not None:
+        marker = "_" if count <= MAX_BARS else ""
+        lines += ax.plot(numbers[: len(chance)], chance, marker=marker, **THRESHOLD)
+        names.append("Threshold")
+    add_legend(right, [*bars, *lines], names)
     return ax
+
+
+def _as_shares(threshold: Any, model: Fitted) -> Array:
+    """Variances, as percentages of the model's total, for as many as it has components."""
+    given, (k, d) = getattr(threshold, "threshold", threshold), model.components.shape
+    try:
+        given = as_float64(given)
+    except (TypeError, ValueError):
+        given = np.array(np.nan)
+    if given.ndim > 1 or not given.size or not (np.isfinite(given) & (given >= 0)).all():
+        raise ValueError(
+            "threshold must be the result of stats.parallel_analysis, a variance for each "
+            "component, or one variance for all."
+        )
+    first, share = as_float64(model.deviations)[0] or 1.0, as_float64(model.shares)[0]
+    shares = given / first / first * share
+    if given.shape == (min(model.rows, d),) and not 1 / UNLIKE < shares.sum() < UNLIKE:
+        warn(
+            f"The thresholds add up to {shares.sum():.3g} times the model's total variance. Give "
+            "parallel_analysis the same data and the same standardize as the model."
+        )
+    return 100 * (shares[:k] if given.ndim else np.full(k, shares))

@@ -1,5 +1,6 @@
 """Drawing the user's words as they were written, in a font that has them."""
 
+import textwrap
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 BACKING = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
 MARGIN = 4  # points between a caption and the frame
 MAX_LENGTH = 40
+SMALLEST = 5  # points, the least that journals print
+SHORTEST_LINE = 12  # characters
 FIRST_CJK = "\u2e80"
 CJK_FAMILIES = (
     "Noto Sans CJK SC",
@@ -37,22 +40,12 @@ def write(artist: Any, words: str) -> None:
         artist.set_fontfamily([*artist.get_fontfamily(), *cjk_families()])
 
 
-def add_legend(ax: Any, handles: list[Any], names: list[str], title: str = "", **where: Any) -> Any:
-    # The names go in afterwards, because matplotlib drops those that start with "_".
-    legend = ax.legend(handles, [""] * len(handles), title=title or None, **where)
-    for artist, name in zip(
-        [legend.get_title(), *legend.get_texts()], [title, *names], strict=True
-    ):
-        write(artist, name)
-    return legend
-
-
 def add_notes(ax: Any, notes: list[str]) -> None:
     """Say what the plot leaves out, in a strip that is added below everything drawn so far."""
     if not notes:
         return
     caption = ax.annotate(
-        "\n".join(notes),
+        "",
         (0, 0),
         (MARGIN, MARGIN),
         xycoords="axes fraction",
@@ -64,12 +57,23 @@ def add_notes(ax: Any, notes: list[str]) -> None:
         bbox=BACKING,
         in_layout=False,
     )
+    lay_out(ax)
+    room = ax.bbox.width - 2 * MARGIN * ax.figure.dpi / 72
+    caption.set_text("\n".join(_wrapped(caption, note, room) for note in notes))
     if ax.name != "3d":  # whose corners are empty anyway
-        lay_out(ax)
         strip = min((caption.get_window_extent().y1 - ax.bbox.y0) / ax.bbox.height, 0.5)
         corner = (ax.transAxes - ax.transData).transform((0, -strip / (1 - strip)))
         ax.update_datalim([corner], updatex=False)  # so that the strip outlasts later drawing
         ax.set_ylim(bottom=corner[1], auto=None)
+
+
+def _wrapped(artist: Any, words: str, room: float) -> str:
+    """In lines that `artist` would draw within so many pixels."""
+    for length in range(len(words), SHORTEST_LINE, -2):
+        artist.set_text(textwrap.fill(words, length))
+        if artist.get_window_extent().width <= room:
+            return artist.get_text()
+    return words  # the axes are too small to be read anyway
 
 
 def lay_out(ax: Any) -> None:

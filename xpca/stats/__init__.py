@@ -4,9 +4,22 @@ Distances are in the units that the model decomposed, those of `(X - mean_) / sc
 gives frames of its own library. In shapes, n is rows, d is columns and k is components.
 """
 
+from ._bootstrap import bootstrap
+from ._cross_validation import cross_validate
+from ._least_squares import least_squares_scores
 from ._limits import control_limits
 from ._parallel import parallel_analysis
-from ._quality import samples, variables
+from ._quality import outlier_contributions, samples, variables
 from ._varimax import varimax
 
-__all__ = ["control_limits", "parallel_analysis", "samples", "variables", "varimax"]
+__all__ = [
+    "bootstrap",
+    "control_limits",
+    "cross_validate",
+    "least_squares_scores",
+    "outlier_contributions",
+    "parallel_analysis",
+    "samples",
+    "variables",
+    "varimax",
+]

@@ -1,21 +1,25 @@
 """The values of T² and Q beyond which a row is an outlier."""
 
 import math
-from numbers import Real
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from .._backends import Array
-from .._errors import import_extra
-from ._model import Model, as_float64
+from .._errors import import_extra, warn
+from .._estimators.fitted import Fitted
+from ._model import Model, deviations, fitted, require_probability
+from ._residuals import Residuals, residual_moments
 from ._scaled import Scaled
-from ._tables import count_rows
 
 # Jackson and Mudholkar take (Q / θ1) ** h0 to be normal. h0 is 1/3 for equal residual variances
 # and falls when one of them stands out among many. Below this value their limit's false-alarm
 # rate is off by a fifth or more, and from 0 down the formula gives nonsense.
 _LEAST_H0 = 0.2
+# The factor by which the mean Q of ordinary rows may differ from the model's, beyond chance. Real
+# data is not normal, and its other rows are seldom quite like those that were fitted.
+_LEEWAY = 1.5
+_IMPUTED = 2  # by which imputing a third of the values lowers the Q of a fit
+_CHANCE = 3  # standard errors
 
 
 class Limits(NamedTuple):
@@ -26,31 +30,35 @@ class Limits(NamedTuple):
 def control_limits(pca: Model, X: Array, alpha: float = 0.05) -> Limits:
     """The T² and the Q that a share `alpha` of normally distributed rows would each exceed.
 
-    `X` holds ordinary rows, such as those that were fitted. Its residuals set the limit of Q.
+    `X` holds ordinary rows, such as those that were fitted. Its residuals set the limit of Q, so
+    there is a warning if they are unlike those of the fit.
     """
     require_probability("alpha", alpha)
-    distributions = import_extra("scipy.stats", "stats")
+    import_extra("scipy.stats", "stats")  # before the work, rather than after it
+    return limits_for(with_residuals(pca, X), alpha)
+
+
+def with_residuals(pca: Model, X: Array) -> Fitted:
+    """The fitted model, with all that the limits need to know of the ordinary rows `X`."""
     data = Scaled(pca, X)
-    if data.count < 2:
-        raise ValueError(f"Limits need at least 2 rows with values, but X has {data.count}.")
-    t2 = _t2_limit(data, float(alpha), distributions)
-    with data.backend.exact():
-        theta1, theta2, theta3 = _residual_moments(data)
-    q = theta1 and theta1 * _q_limit(theta2, theta3, float(alpha), distributions)
-    return Limits(t2, q * data.unit * data.unit)
+    found = residual_moments(data)
+    _warn_if_unlike_the_fit(data, found)
+    # The limit is for complete rows, so it makes up for the noise that imputed values lack.
+    length = math.sqrt(found.theta1 and found.theta1 / (1 - found.lost)) * data.unit
+    return replace(fitted(pca), residuals=(length, found.theta2, found.theta3))
 
 
-def require_probability(name: str, value: Any) -> None:
-    if not (isinstance(value, Real) and 0 < float(value) < 1):
-        raise ValueError(f"{name} must be a number between 0 and 1, not {value!r}.")
+def limits_for(model: Fitted, alpha: float) -> Limits:
+    assert model.residuals
+    distributions, (length, theta2, theta3) = import_extra("scipy.stats", "stats"), model.residuals
+    q = length and length * length * _q_limit(theta2, theta3, float(alpha), distributions)
+    return Limits(_t2_limit(model, float(alpha), distributions), q)
 
 
-def _t2_limit(data: Scaled, alpha: float, distributions: Any) -> float:
-    k = int(np.count_nonzero(data.deviations))  # null components add nothing to T²
+def _t2_limit(model: Fitted, alpha: float, distributions: Any) -> float:
+    k, n = int((deviations(model) > 0).sum()), model.weight  # null components add nothing to T²
     if not k:
         return 0.0
-    # The rows fitted, or the sum of their weights, less the error of finding it this way.
-    n = float(f"{1 + (as_float64(data.pca.singular_values_)[0] / data.unit) ** 2:.6g}")
     if n <= k:
         raise ValueError(
             f"The limit of T² needs more rows than components, but the model's {k} components "
@@ -59,23 +67,26 @@ def _t2_limit(data: Scaled, alpha: float, distributions: Any) -> float:
     return float(k * (n - 1) / (n - k) * distributions.f.isf(alpha, k, n - k))
 
 
-def _residual_moments(data: Scaled) -> tuple[float, float, float]:
-    """The sum θ1 of the residuals' eigenvalues, and the sums of their squares and cubes over θ1's.
-
-    These are traces of powers of the covariance, so they need no eigendecomposition.
-    """
-    xp, d = data.xp, data.table.shape[-1]
-    residuals = (rest for _, rest in data.parts(least=d))  # fewer rows would not repay a d x d sum
-    if count_rows(data.table) >= d:
-        product: Array = sum(block.T @ block for block in residuals)
-    else:  # the Gram matrix is smaller, and has the same eigenvalues but for zeros
-        whole = xp.concat(list(residuals))
-        product = whole @ whole.T
-    trace = float(xp.sum(xp.linalg.diagonal(product)))
-    product = product / (trace or 1.0)
-    theta2 = float(xp.sum(product**2))
-    theta3 = float(xp.sum((product @ product) * product))
-    return trace / (data.count - 1), theta2, theta3
+def _warn_if_unlike_the_fit(data: Scaled, found: Residuals) -> None:
+    model, k, m, n = data.model, data.rank, found.rows, data.model.count
+    if n <= k + 1:  # such a fit leaves no residual to go by
+        return
+    own, given = data.noise**2 * model.axes_left * (n - 1) / n, found.theta1 * (m - 1) / m
+    factor = _LEEWAY * (1 + _CHANCE * math.sqrt(2 * found.theta2 * (1 / m + 1 / n)))
+    # New rows leave more than fitted ones do, since the components leaned towards those.
+    highest, lowest = own * factor * (n + k) / (n - 1 - k), own / factor
+    if data.takes_gaps:  # imputed values lower the rows' Q, and means raise the model's
+        lowest = 0.0
+    if model.gap_noise is not None:
+        highest *= _IMPUTED
+    if not lowest <= given <= highest:
+        given, own = (q * data.unit * data.unit for q in (given, own))
+        warn(
+            f"The rows that set the limit of Q have a mean Q of {given:.3g}, but the model's own "
+            f"is {own:.3g}. Faulty rows would raise that limit and hide themselves. Compute the "
+            "limits from ordinary rows, such as those that were fitted: control_limits(pca, "
+            "ordinary), and limits= or reference= in plot.outliers."
+        )
 
 
 def _q_limit(theta2: float, theta3: float, alpha: float, distributions: Any) -> float:

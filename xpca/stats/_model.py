@@ -1,49 +1,65 @@
-"""What the statistics and plots need to know of a fitted model, found through its public API."""
+"""Reading the arguments of the statistics and plots: a fitted model, its rows, and settings."""
 
-import copy
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 import xpca
 
-from .._backends import Array, backend_of, to_host
+from .. import _data
+from .._backends import Array, to_host
+from .._data.labels import named
+from .._data.rows import Rows
+from .._estimators.fitted import Fitted
+from .._estimators.parameters import is_fraction, is_integer, require
 
 Model: TypeAlias = "xpca.PCA | xpca.IncrementalPCA"
 
 
-def plain(pca: Model) -> Model:
-    """A shallow copy, which has no gradients and returns arrays whatever `set_output` was told."""
+def fitted(pca: Model) -> Fitted:
+    """What its fit left, without gradients."""
     if not isinstance(pca, xpca.PCA | xpca.IncrementalPCA):
         raise TypeError(
             f"Expected a fitted xpca.PCA or xpca.IncrementalPCA first, not {type(pca).__name__}."
         )
     if not pca.n_components_:  # this also raises NotFittedError
         raise ValueError("The model has no components. Fit it with a larger n_components.")
-    return copy.copy(pca).set_output(transform="default")
+    return pca._model.detached()
 
 
-def filled(pca: Any, X: Array) -> Array:
-    """`X`, with its gaps filled if the model was made to fill them."""
-    return pca.impute(X) if getattr(pca, "missing", None) == "impute" else X
+def read_for(pca: Model, X: Any, *, gaps: bool = False) -> Rows:
+    """The rows of `X`, which must have the model's columns. Coordinates are checked only here."""
+    rows = _data.read_detached(X, gaps=gaps or pca._expects_gaps())
+    pca._column_check(pca.n_features_in_)(rows.shape[1], rows.names)
+    if not rows.shape[0]:
+        raise ValueError(f"X has no rows: its shape is {(*rows.samples, rows.shape[1])}.")
+    return replace(rows, names=named(rows.names))
 
 
-def exact_mean(pca: Model) -> Array:
-    """(d,) The mean in NumPy's float64. A float32 `mean_` can be off by much of a deviation."""
-    return pca.inverse_transform(np.zeros((1, pca.n_components_)))[0]
-
-
-def deviations(pca: Model) -> Array:
+def deviations(model: Fitted) -> Array:
     """(k,) The standard deviation of each component in NumPy's float64, or 0 if it is null."""
-    backend = backend_of(loadings := pca.loadings_)
-    with backend.exact():
-        # Not the root of `explained_variance_`, which may be out of its type's range.
-        lengths = as_float64(backend.xp.sum(loadings.T * pca.components_, axis=1))
-        step = as_float64(backend.xp.sum(loadings, axis=1)) * as_float64(pca.scale_)
-    # One deviation along every axis whitens to ones, except that null components score exactly 0.
-    whitened = plain(pca).set_params(whiten=True).transform((exact_mean(pca) + step)[None, :])
-    return np.where(whitened[0] == 0, 0.0, lengths)
+    return np.where(to_host(model.null), 0.0, as_float64(model.deviations))
+
+
+def host_loadings(model: Fitted) -> Array:
+    """(d, k) In NumPy's float64."""
+    with model.backend.exact():
+        return as_float64(model.loadings)
 
 
 def as_float64(x: Array) -> Array:
     return to_host(x).astype(np.float64)
+
+
+def require_probability(name: str, value: Any) -> None:
+    require(is_fraction(value), name, value, "a number between 0 and 1")
+
+
+def require_count(name: str, value: Any, least: int = 1) -> None:
+    require(is_integer(value) and value >= least, name, value, f"an integer of at least {least}")
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    """The array API has none. Drawing on the host gives every device the same result."""
+    return np.random.default_rng(0 if random_state is None else random_state)

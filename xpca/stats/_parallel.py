@@ -1,7 +1,6 @@
 """Horn's parallel analysis: how many components stand out from chance."""
 
 import math
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +8,9 @@ import numpy as np
 import xpca
 
 from .._backends import Array, backend_of, move
-from .._data import dense_blocks
-from ._frames import by_component
-from ._limits import require_probability
-from ._model import as_float64
-from ._tables import as_table
+from .._data import read_detached
+from ._labelled import by_component
+from ._model import as_float64, generator, require_count, require_probability
 
 
 class ParallelAnalysis(NamedTuple):
@@ -40,19 +37,18 @@ def parallel_analysis(
         threshold: (min(n, d),) That `quantile` of each component's variance over the copies.
     """
     require_probability("quantile", quantile)
-    if not isinstance(draws, Integral) or draws < 1:
-        raise ValueError(f"draws must be a positive integer, not {draws!r}.")
-    rng = np.random.default_rng(0 if random_state is None else random_state)
-    table = as_table(X)
+    require_count("draws", draws)
+    rng, table = generator(random_state), read_detached(X)
     pca = xpca.PCA(standardize=standardize).fit(table)
     observed = pca.explained_variance_
     shares = as_float64(pca.explained_variance_ratio_)
 
     backend = backend_of(observed)
     xp, chance = backend.xp, []
+    with table.exact():
+        rows = table.map(lambda block: block.dense(), table.shape[1:], width=table.shape[1])
     with backend.exact():
-        rows = xp.concat([move(block, backend, observed.dtype) for block in dense_blocks(table)])
-        # The array API has no generator. Drawing on the host gives every device the same result.
+        rows = move(rows, backend)
         order = np.tile(np.arange(rows.shape[0]), (rows.shape[1], 1))
         for _ in range(draws):
             rng.permuted(order, axis=1, out=order)

@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from .._backends import Array
-from ._frames import by_column, by_row
+from .._backends import Array, move
+from ._labelled import by_column, by_row, like
 from ._model import Model
-from ._scaled import Scaled
+from ._scaled import Piece, Scaled
 
 
 class Variables(NamedTuple):
@@ -22,6 +22,11 @@ class Samples(NamedTuple):
     contributions: Array
 
 
+class OutlierContributions(NamedTuple):
+    t2: Array
+    q: Array
+
+
 def variables(pca: Model, X: Array) -> Variables:
     """Relate the columns of `X` to the components. Each field is (d, k).
 
@@ -33,10 +38,10 @@ def variables(pca: Model, X: Array) -> Variables:
         contributions: The column's part in the component's axis, in percent.
     """
     data = Scaled(pca, X)
+    correlations, axes = _correlations(data), data.model.components
     with data.backend.exact():
-        correlations = _correlations(data)
-        fields = data.put(data.pca.loadings_), correlations, correlations**2, 100 * data.axes.T**2
-    return Variables(*(by_column(field, X) for field in fields))
+        fields = data.fitted.loadings, correlations, correlations**2, 100 * axes.T**2
+        return Variables(*(by_column(move(field, data.rows.origin), X) for field in fields))
 
 
 def samples(pca: Model, X: Array) -> Samples:
@@ -55,38 +60,72 @@ def samples(pca: Model, X: Array) -> Samples:
     (array([4.  , 2.25]), array([ 0., 16.]))
     """
     data = Scaled(pca, X)
-    xp, shape = data.xp, tuple(data.t2.shape)
-    with data.backend.exact():
-        pieces = [(scores**2, xp.vecdot(rest, rest)[:, None]) for scores, rest in data.parts()]
-        squares, q = (xp.concat(list(piece)) for piece in zip(*pieces, strict=True))
+    backend, xp = data.backend, data.xp
+
+    def parts_of(piece: Piece) -> tuple[list[Array], ...]:
+        scores, residuals = piece.parts()
+        return [scores], [xp.vecdot(residuals, residuals)[:, None]], [piece.present]
+
+    pieces = data.add_up(parts_of)
+    with backend.exact():
+        scores, q, present = map(xp.concat, pieces)
         del pieces
-        totals = data.put(xp.sum(data.double(squares), axis=0))
-        squares = xp.where(data.present, squares, xp.nan)
-        q = xp.where(data.present, q, xp.nan)
-        cos2 = _ratio(xp, squares, xp.sum(squares, axis=1, keepdims=True) + q)
-        contributions = _ratio(xp, squares, totals / 100)
-        return Samples(
-            by_row(data.t2, X, "t2"),
-            by_row(xp.reshape(q * data.unit * data.unit, shape), X, "q"),
-            by_row(xp.reshape(cos2, (*shape, -1)), X),
-            by_row(xp.reshape(contributions, (*shape, -1)), X),
-        )
+        totals = backend.cast(backend.column_sums(scores**2), scores.dtype)
+        scores, q = xp.where(present, scores, xp.nan), xp.where(present, q, xp.nan)
+        t2, squares = xp.sum(_ratio(xp, scores, data.model.deviations) ** 2, axis=1), scores**2
+        fields = {
+            "t2": t2,
+            "q": q[:, 0] * data.unit * data.unit,
+            "cos2": _ratio(xp, squares, xp.sum(squares, axis=1, keepdims=True) + q),
+            "contributions": _ratio(xp, squares, totals / 100),
+        }
+        return Samples(*(by_row(data.rows.publish(x), X, name) for name, x in fields.items()))
+
+
+def outlier_contributions(pca: Model, X: Array) -> OutlierContributions:
+    """Each variable's part in each row's T² and Q. No part is negative, and a row's add up to them.
+
+    Returns:
+        t2: (..., d) The squares of the whitened scores, once turned back to the variables' axes.
+        q: (..., d) The squares of the residuals.
+
+    >>> from xpca import PCA
+    >>> pca = PCA(1).fit([[-2, 0], [0, 0], [2, 0]])
+    >>> outlier_contributions(pca, [[3, 4]])
+    OutlierContributions(t2=array([[2.25, 0.  ]]), q=array([[ 0., 16.]]))
+    """
+    data = Scaled(pca, X)
+    xp, model, unit = data.xp, data.model, data.unit
+
+    def parts_of(piece: Piece) -> tuple[list[Array], ...]:
+        scores, residuals = piece.parts()
+        roots = _ratio(xp, scores, model.deviations) @ model.components, residuals * unit
+        return tuple([xp.where(piece.present, root**2, xp.nan)] for root in roots)
+
+    pieces = data.add_up(parts_of)
+    with data.backend.exact():
+        return OutlierContributions(*(like(data.rows.publish(xp.concat(x)), X) for x in pieces))
 
 
 def _correlations(data: Scaled) -> Array:
+    """In float64 if the device has it, because a float32 sum of many rows loses digits."""
+    backend, xp, origin = data.backend, data.xp, 0.0
+    if data.pca.center:  # X need not be what was fitted, so it has a mean of its own
+        (sums,) = data.add_up(lambda piece: (backend.column_sums(piece.rows),))
+        with backend.exact():
+            origin = sums / max(1, data.count)
+
+    def products_of(piece: Piece) -> tuple[Array, ...]:
+        rows = xp.where(piece.present, backend.cast(piece.rows, backend.double) - origin, 0.0)
+        scores = rows @ backend.cast(piece.model.components, backend.double).T
+        return rows.T @ scores, xp.sum(rows**2, axis=0), xp.sum(scores**2, axis=0)
+
+    products, column_squares, score_squares = data.add_up(products_of)
     if data.count < 2:
         raise ValueError(f"Correlations need at least 2 rows with values, but X has {data.count}.")
-    xp, axes, origin = data.xp, data.double(data.axes), 0.0
-    if data.pca.center:  # X need not be what was fitted, so it has a mean of its own
-        origin = sum(xp.sum(data.double(rows), axis=0) for rows in data.blocks()) / data.count
-    products = column_squares = score_squares = 0.0
-    for rows in map(data.double, data.blocks(origin)):
-        scores = rows @ axes.T
-        products = products + rows.T @ scores
-        column_squares = column_squares + xp.sum(rows**2, axis=0)
-        score_squares = score_squares + xp.sum(scores**2, axis=0)
-    lengths = xp.sqrt(column_squares)[:, None] * xp.sqrt(score_squares)
-    return data.put(xp.clip(_ratio(xp, products, lengths), -1.0, 1.0))
+    with backend.exact():
+        lengths = xp.sqrt(column_squares)[:, None] * xp.sqrt(score_squares)
+        return backend.cast(xp.clip(_ratio(xp, products, lengths), -1.0, 1.0), data.rows.dtype)
 
 
 def _ratio(xp: Any, part: Array, whole: Array) -> Array:

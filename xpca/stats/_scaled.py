@@ -1,72 +1,150 @@
 """The data as the model decomposed it, a block at a time."""
 
-from collections.abc import Iterator
-from typing import Any
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial, reduce
+from operator import add
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import Array, backend_of, move, to_host
-from .._data import dense_blocks
-from .._data.dask import is_dask
-from ._model import Model, as_float64, deviations, exact_mean, filled, plain
-from ._tables import as_table
+from .._backends import Array, backend_of
+from .._data import working_on
+from .._data.dense import Dense
+from .._data.rows import Block, slices
+from .._estimators.fitted import Fitted
+from .._estimators.gaps.factors import MOST_ELEMENTS
+from .._estimators.gaps.filling import filler, is_complete, known_entries
+from .._estimators.projection import decompose, standardized
+from ._model import Model, deviations, fitted, read_for
+
+
+class Piece(NamedTuple):
+    """Some rows. Whatever has no value and was not filled is zero, and so adds to no sum."""
+
+    where: slice
+    model: Fitted  # `Scaled.model`
+    rows: Array  # (m, d), `(X - mean_) / (scale_ * unit)`
+    gaps: Array  # (m, d), true where a column that the model uses had no value; or None if none
+    present: Array  # (m, 1), false for a row with no values to impute from
+    rounding: tuple[float, Array] | None  # of an entry: a share of it, and (d,) more
+
+    def parts(self) -> tuple[Array, Array]:
+        """The (m, k) scores, and the (m, d) residuals that the components leave."""
+        xp, (scores, residuals) = self.model.backend.xp, decompose(self.model, self.rows)
+        if self.rounding:
+            # Each column's rounding reaches another only through the components that they share.
+            squares = (self.rounding[0] * abs(self.rows) + self.rounding[1]) ** 2
+            shares = self.model.components**2
+            least = xp.sqrt(squares + squares @ shares.T @ shares)
+            residuals = xp.where(abs(residuals) > least, residuals, 0.0)
+        return scores, self.model.masked(residuals)
 
 
 class Scaled:
-    """`(X - mean_) / (scale_ * unit)`, on the device of `X`. Use it inside `backend.exact()`.
+    """The rows of `X`, in the `unit` of the first deviation, which keeps their squares in range.
 
-    `unit` is the first component's deviation, which keeps squares in range. Gaps are filled, and
-    a row or column with no values is all zeros, so that it adds nothing to any sum.
+    Gaps are filled as the model's `missing` says. Without `fill`, any model takes them, as zeros.
+    `fitted` is the model beside the rows, and `model` is the same in that unit.
     """
 
-    def __init__(self, pca: Model, X: Any) -> None:
-        self.pca, self.table = plain(pca), as_table(X)
-        # The estimator checks the columns and values, and its result shows the device and type.
-        t2 = self.pca.hotelling_t2(self.table)
-        self.t2 = t2.compute() if is_dask(t2) else t2
-        self.backend, self.dtype = backend_of(self.t2), self.t2.dtype
-        self.deviations = deviations(self.pca)
-        self.unit = float(self.deviations[0]) or 1.0
+    def __init__(self, pca: Model, X: Any, *, fill: bool = True) -> None:
+        original = fitted(pca)
+        pca._for_variances()  # which warns if they are stale
+        self.pca, self.rows = pca, read_for(pca, X, gaps=not fill)
+        self.backend, self.xp = backend, xp = self.rows.backend, self.rows.backend.xp
+        self.takes_gaps = not fill or pca._expects_gaps()
+        self.filling = pca._missing() if fill and self.takes_gaps else None
+        self.count = 0  # of the rows that have values, once a pass has been made
 
-        xp = self.xp = self.backend.xp
-        with self.backend.exact():
-            self.present = ~xp.isnan(xp.reshape(self.t2, (-1, 1)))  # the rows that have values
-            self.count = int(xp.count_nonzero(self.present))
-            # A null component's direction is arbitrary, so it counts as part of the residual.
-            self.axes = self.put(self.pca.components_) * self.put(self.deviations[:, None] > 0)
-            mean = exact_mean(self.pca)
-            scale = as_float64(self.pca.scale_) * self.unit
-            self._mean, self._scale = self.put(mean), self.put(scale)
-            self._mean_low = self.put(mean - to_host(self._mean))  # what rounding took from it
+        spreads = deviations(original)
+        self.unit = float(spreads[0]) or 1.0
+        self.spreads = spreads / self.unit  # (k,) on the host
+        self.noise = float(original.noise) / self.unit
+        self.rank = int(np.count_nonzero(spreads))
+        with backend.exact():
+            self.fitted = original.to(backend, self.rows.dtype)
+            # A null component's direction is arbitrary, so what lies along it is residual.
+            axes = xp.where(backend.asarray(spreads[:, None] > 0), self.fitted.components, 0.0)
+            relative = backend.asarray(self.spreads, self.rows.dtype)
+            self.model = replace(
+                self.fitted.with_zero_means(), components=axes, deviations=relative
+            )
+            discards = spreads[-1] and self.noise
+            self._rounding = None if discards else self._rounding_in(original)
 
-    def put(self, x: Array) -> Array:
-        """`x` on the data's device, in the type of the results."""
-        return move(x, self.backend, self.dtype)
+    def add_up(self, summarize: Callable[[Piece], tuple[Any, ...]], least: int = 1) -> Any:
+        """One pass, to the sum of each field of the summaries. Lists join, in the rows' order.
 
-    def blocks(self, origin: Array = 0.0, least: int = 1) -> Iterator[Array]:
-        """(m, d) blocks of the rows, measured from `origin`. If it can be, m is at `least` that."""
-        xp, stop = self.xp, 0
-        for block in dense_blocks(self.table, least):
-            start, stop = stop, stop + block.shape[0]
-            centered = filled(self.pca, self.put(block)) - self._mean - self._mean_low
-            rows = centered / self._scale - origin
-            yield xp.where(self.present[start:stop, :] & ~xp.isnan(rows), rows, 0.0)
+        If it can, a piece has at `least` so many rows.
+        """
+        with working_on(self.rows, self.pca.progress and self.rows.in_batches) as rows:
+            read, xp = self._reader(), self.xp
 
-    def parts(self, least: int = 1) -> Iterator[tuple[Array, Array]]:
-        """Each block as its (m, k) scores, and the (m, d) residuals that the components leave."""
-        xp = self.xp
-        discards_nothing = not (self.deviations[-1] and float(self.pca.noise_variance_))
-        eps = float(max(xp.finfo(self.dtype).eps, np.finfo(to_host(self.pca.scale_).dtype).eps))
-        for rows in self.blocks(least=least):
-            scores = rows @ self.axes.T
-            residuals = rows - scores @ self.axes
-            if discards_nothing:
-                # Then ordinary rows leave only rounding, which must not pass for an outlier. It is
-                # far below half the digits of the row, or of the first deviation if that is more.
-                real = xp.vecdot(residuals, residuals) > eps * (1 + xp.vecdot(rows, rows))
-                residuals = xp.where(real[:, None], residuals, 0.0)
-            yield scores, residuals
+            def one_block(where: slice, block: Block) -> tuple[Any, ...]:
+                piece = read(where, block)
+                invalid = xp.count_nonzero(~xp.isfinite(piece.rows))
+                return invalid, xp.count_nonzero(piece.present), *summarize(piece)
 
-    def double(self, x: Array) -> Array:
-        """`x` in float64 if the device has it, because a float32 sum of many rows loses digits."""
-        return self.backend.cast(x, self.backend.double)
+            fold, d = partial(reduce, _added), rows.shape[1]
+            invalid, count, *sums = rows.reduce_blocks(
+                one_block, rows.dtype, fold, least=least, width=d
+            )
+            if invalid:
+                if not self.takes_gaps:
+                    rows.require_finite()
+                raise ValueError("X is too large in magnitude beside the model's variances.")
+        self.count = int(count)
+        return sums
+
+    def _reader(self) -> Callable[[slice, Block], Piece]:
+        """It goes to Dask's workers, and so must not hold `self` or the whole array."""
+        backend, xp, unit, takes_gaps = self.backend, self.xp, self.unit, self.takes_gaps
+        original, model, rounding = self.fitted, self.model, self._rounding
+        outline = replace(self.rows, array=None)
+        fill = filler(original, self.filling) if self.filling else None
+        by_means = self.filling == "mean"
+
+        def read(where: slice, block: Block) -> Piece:
+            values, gaps = block.dense(), None
+            present = xp.ones_like(values[:, :1], dtype=xp.bool)
+            if takes_gaps and (not is_complete(block, outline, True) or model.empty):
+                known = known_entries(model, values)
+                gaps, values = model.used & ~known, fill(values) if fill else values
+                present = present if by_means else xp.any(known, axis=1, keepdims=True)
+            rows = standardized(model, Dense(backend, values)) / unit
+            if gaps is not None:
+                rows = xp.where(present & ~xp.isnan(original.blanked(values)), rows, 0.0)
+            return Piece(where, model, rows, gaps, present, rounding)
+
+        return read
+
+    def _rounding_in(self, original: Fitted) -> tuple[float, Array]:
+        """If a model discards nothing, ordinary rows leave only rounding, which is no outlier.
+
+        It is far below half the digits of a column's spread, plus the last digit of its mean.
+        """
+        xp, model = self.xp, self.model
+        eps = max(self.backend.eps(self.rows.dtype), original.backend.eps(original.scale.dtype))
+        stored = max(eps, float(np.max(self.rows.input_eps)))
+        spreads = xp.linalg.vector_norm(model.loadings, axis=1)
+        share = math.sqrt(eps) + stored
+        return share, share * spreads + stored * abs(model.mean) / model.scale / self.unit
+
+
+def gap_products(axes: Array, gaps: Array, m: int) -> Iterator[tuple[slice, Array]]:
+    """For runs of m rows, each row's (k, k) `axes @ axes.T` over the columns of its `gaps`.
+
+    Rows with no gaps at all share one matrix of zeros.
+    """
+    backend, (k, d) = backend_of(axes), axes.shape
+    if gaps is None or not backend.xp.any(gaps):
+        yield slice(0, m), backend.asarray(np.zeros((1, k, k)), axes.dtype)
+        return
+    for at in slices(m, max(1, MOST_ELEMENTS // (k * d))):
+        yield at, (backend.cast(gaps[at, None, :], axes.dtype) * axes) @ axes.T
+
+
+def _added(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(map(add, a, b))

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._backends import Array, backend_of
 from .._errors import AccuracyWarning, warn
-from ._model import Model, deviations, plain
+from ._model import Model, deviations, fitted
 
 _MAX_SWEEPS = 2_000  # loadings with a simple structure take about ten, and noise a few hundred
 _DIGITS = 2 / 3  # of the type's: well clear of rounding, at which the angles would never settle
@@ -25,8 +25,8 @@ def varimax(pca: Model) -> Varimax:
             and each has its largest loading positive.
         rotation: (k, k) An orthogonal matrix. It mixes no null component with the others.
     """
-    pca = plain(pca)
-    spreads, loadings = deviations(pca), pca.loadings_
+    model = fitted(pca)
+    spreads, loadings = deviations(model), model.publish(lambda m: m.loadings)
     backend = backend_of(loadings)
     xp = backend.xp
     with backend.exact():

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-from ..._backends import HOST, Array, Backend, backend_of
+from ..._backends import HOST, Array, Backend, backend_of, tracing
+from ..._data.rows import slices
 
 MOST_ELEMENTS = 2**21  # in a temporary that grows with k squared
 FEW_FACTORS = 16  # up to which eliminating in all rows at once is quicker than LAPACK in each
@@ -22,6 +23,12 @@ def shrinkage_noise(discarded: float, following: float, n: float, d: int, k: int
     return min(following, n * d / min(d, n - 1) * discarded / ((n - 1 - k) * (d - k)))
 
 
+def shrinkage_factors(variances: Array, noise: Array) -> Array:
+    """(k,) The share of each variance that is not noise."""
+    xp, kept = backend_of(variances).xp, variances > noise
+    return xp.where(kept, 1 - noise / xp.where(kept, variances, 1.0), 0.0)
+
+
 @dataclass(frozen=True)
 class Factors:
     """Centred rows as `scores @ loadings` plus independent noise, with scores of unit variance."""
@@ -32,10 +39,7 @@ class Factors:
     @classmethod
     def of(cls, loadings: Array, variances: Array, noise: Array, scale: Array) -> Self:
         """From (k, d) axes times their deviations, for data that was divided by `scale`."""
-        xp = backend_of(loadings).xp
-        kept = variances > noise
-        shrinkage = 1 - noise / xp.where(kept, variances, 1.0)
-        roots = xp.where(kept, xp.sqrt(xp.where(kept, shrinkage, 1.0)), 0.0)
+        roots = tracing.safe_sqrt(shrinkage_factors(variances, noise))
         return cls(loadings * roots[:, None] * scale, noise**0.5 * scale)
 
     @property
@@ -51,8 +55,7 @@ class Factors:
         few = k <= FEW_FACTORS and d * k * k <= MOST_ELEMENTS
         solve = self._solve_together if few else self._solve_each
         height = max(1, MOST_ELEMENTS // (k * (k if few else d)))
-        pieces = (slice(start, min(start + height, n)) for start in range(0, n, height))
-        return xp.concat([solve(known[at, :], right[at, :]) for at in pieces], axis=0)
+        return xp.concat([solve(known[at, :], right[at, :]) for at in slices(n, height)], axis=0)
 
     def _solve_each(self, known: Array, right: Array) -> Array:
         matrices = (known[:, None, :] * self._weighted) @ self.loadings.T + self._identity

@@ -9,26 +9,26 @@ from ..._data.dense import Dense
 from ..._data.rows import Block, Rows
 from ..fitted import Fitted
 from ..projection import BlockMap, Prepare
-from .empty import padded, without, without_empty
-from .factors import Factors, shrinkage_noise
+from .factors import Factors, shrinkage_factors, shrinkage_noise
 from .table import SPARSE_GAPS, refuse_infinity
 
 
 def after_filling(
-    prepare: Prepare, model: Fitted, rows: Rows, *, gives: str, checked: bool
+    prepare: Prepare, model: Fitted, rows: Rows, *, gives: str, checked: bool, missing: str
 ) -> BlockMap:
-    """`prepare`'s map, of the filled rows. A row with no values gives NaN."""
-    backend, xp, empty = model.backend, model.backend.xp, model.empty
-    apply, fill = prepare(without_empty(model), rows), _filler(model)
+    """`prepare`'s map, of the filled rows. A row with no values to impute from gives NaN."""
+    backend, xp = model.backend, model.backend.xp
+    apply, fill = prepare(model.with_zero_means(), rows), filler(model, missing)
 
     def run(block: Block) -> Array:
-        if _is_complete(block, rows, checked) and not empty:
+        if is_complete(block, rows, checked) and not model.empty:
             return apply(block)
-        values = without(block.dense(), empty)
-        result = apply(Dense(backend, fill(values)))
-        blank = xp.all(xp.isnan(values), axis=1)
-        result = xp.where(blank[:, None] if gives else blank, math.nan, result)
-        return padded(result, empty) if gives == "d" else result
+        values = block.dense()
+        result = apply(Dense(backend, model.blanked(fill(values), 0.0)))
+        if missing != "mean":
+            blank = ~xp.any(known_entries(model, values), axis=1)
+            result = xp.where(blank[:, None] if gives else blank, math.nan, result)
+        return model.blanked(result) if gives == "d" else result
 
     return run
 
@@ -38,27 +38,31 @@ def of_scores(prepare: Prepare, model: Fitted, rows: Rows, *, checked: bool) -> 
     apply = prepare(model, rows)
 
     def run(block: Block) -> Array:
-        _is_complete(block, rows, checked)
+        is_complete(block, rows, checked)
         return apply(block)
 
     return run
 
 
-def to_imputed(model: Fitted, rows: Rows) -> BlockMap:
+def to_imputed(model: Fitted, rows: Rows, missing: str) -> BlockMap:
     if rows.sparse:
         raise ValueError(SPARSE_GAPS)
-    xp, empty, fill = model.backend.xp, model.empty, _filler(model)
+    xp, fill = model.backend.xp, filler(model, missing)
 
     def run(block: Block) -> Array:
-        values = fills = block.values
-        if not _is_complete(block, rows, checked=True):
-            fills = padded(fill(without(values, empty)), empty)
-        return xp.where(xp.isnan(values), fills, values)
+        values = block.values
+        complete = is_complete(block, rows, checked=True)
+        return xp.astype(values, values.dtype) if complete else fill(values)  # a copy, either way
 
     return run
 
 
-def _is_complete(block: Block, rows: Rows, checked: bool) -> bool:
+def known_entries(model: Fitted, values: Array) -> Array:
+    """(n, d) True where there is a value that the model uses."""
+    return ~model.backend.xp.isnan(values) & model.used
+
+
+def is_complete(block: Block, rows: Rows, checked: bool) -> bool:
     xp = rows.backend.xp
     if xp.all(xp.isfinite(block.values)):
         return True
@@ -69,37 +73,56 @@ def _is_complete(block: Block, rows: Rows, checked: bool) -> bool:
     return False
 
 
-def _filler(fitted: Fitted) -> Callable[[Array], Array]:
-    """A function that fills the gaps of rows, given without the columns that had no values."""
+def filler(fitted: Fitted, missing: str) -> Callable[[Array], Array]:
+    """A function that fills the gaps of rows, but for those in a column that had no values."""
     backend, xp = fitted.backend, fitted.backend.xp
-    model = without_empty(fitted).to(backend, backend.double)  # the systems may be ill conditioned
-    first = xp.max(xp.concat([model.deviations, model.noise[None]]))
-    first = xp.where(first > 0, first, 1.0)  # the unit that keeps squares in range
-    ratios = xp.where(model.null, 0.0, model.deviations / first)
+    if missing == "mean":
+        return lambda values: backend.filled(values, gap_means(fitted))
+    model = fitted.to(backend, backend.double)  # the systems may be ill conditioned
+    first, ratios, noise = _spectrum(model)
     unit = model.scale * first
-    noise = _noise(model, ratios, first)
     factors = Factors.of(model.components * ratios[:, None], ratios**2, noise, xp.ones_like(unit))
-    centering = Centering.of(model.mean, model.mean_low)
+    centering = Centering.of(model.with_zero_means().mean, model.mean_low)
 
     def fill(values: Array) -> Array:
         gaps = xp.isnan(values)
         if not xp.any(gaps):
             return values
-        known = backend.cast(xp.where(gaps, 0.0, values), backend.double)  # no NaN in a gradient
-        centered = xp.where(gaps, 0.0, centering.dense(Dense(backend, known)) / unit)
-        scores = factors.scores(centered, xp.astype(~gaps, backend.double))
+        known = known_entries(model, values)
+        zeroed = backend.cast(xp.where(known, values, 0.0), backend.double)  # no NaN in a gradient
+        centered = xp.where(known, centering.dense(Dense(backend, zeroed)) / unit, 0.0)
+        scores = factors.scores(centered, xp.astype(known, backend.double))
         fills = scores @ factors.loadings * unit + model.mean_low + model.mean
         return xp.where(gaps, backend.cast(fills, values.dtype), values)
 
     return fill
 
 
+def gap_means(model: Fitted) -> Array:
+    """(d,) What `missing="mean"` puts in a gap."""
+    return model.mean if model.column_means is None else model.column_means
+
+
+def shrinkage(model: Fitted) -> Array:
+    """(k,) An imputed gap is the reconstruction from its row's scores times these factors."""
+    _, ratios, noise = _spectrum(model)
+    return shrinkage_factors(ratios**2, noise)
+
+
+def _spectrum(model: Fitted) -> tuple[Array, Array, Array]:
+    """A unit that keeps squares in range. In it, the deviations and the variance that shrinks."""
+    xp = model.backend.xp
+    first = xp.max(xp.concat([model.deviations, model.noise[None]]))
+    first = xp.where(first > 0, first, 1.0)
+    ratios = xp.where(model.null, 0.0, model.deviations / first)
+    return first, ratios, _noise(model, ratios, first)
+
+
 def _noise(model: Fitted, ratios: Array, first: Array) -> Array:
-    """The variance that shrinks the scores, in units of `first` squared."""
     if model.gap_noise is not None:
         return (model.gap_noise / first) ** 2
     # Variance k + 1 was never found. It is at most variance k, and at most all that is discarded.
-    xp, (k, d) = model.backend.xp, model.components.shape
-    n = max(model.weight, model.rows)
+    xp, k, d = model.backend.xp, model.components.shape[0], model.width
+    n = max(model.count, d + 1) if model.every_axis else model.count
     noise = (model.noise / first) ** 2 * model.axes_left * shrinkage_noise(1.0, 1.0, n, d, k)
     return xp.minimum(noise, xp.min(ratios) ** 2) if k else noise

@@ -1,56 +1,84 @@
-"""Fitting a table with gaps: set aside what is empty, and fill the rest."""
+"""Fitting a table with gaps: set aside the columns that take no part, and fill the others."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..._backends import HOST, to_host
+from ..._backends import HOST, Array, move, to_host
 from ..._data.dask import is_dask
 from ..._data.rows import Rows
 from ..._data.subnormals import require_normal_rows
 from ..._data.weights import with_weights
 from ..._solvers.request import Request
 from ..fitted import Fitted
-from .empty import with_empty, without
+from ..ignored import Columns, padded, used, without
 from .iteration import converge
-from .table import SPARSE_GAPS, completed, survey, with_columns
+from .table import SPARSE_GAPS, completed, count_by_row, survey, with_columns
 
 Fit = Callable[[Rows, Request], Fitted]
+PLACEHOLDERS = {"components": 0.0, "mean_low": 0.0, "scale": 1.0}  # in a column that was set aside
 
 
-def fit_with_gaps(rows: Rows, request: Request, fit: Fit) -> Fitted:
+def fit_with_gaps(rows: Rows, request: Request, missing: str, fit: Fit) -> Fitted:
     """`fit` is the ordinary fit, of complete rows."""
     if rows.sparse:
         raise ValueError(SPARSE_GAPS)
+    if not rows.ordered:
+        raise ValueError(
+            "Batches that may come in another order cannot have gaps. Put the batches in a list."
+        )
     request.check_shape(*rows.shape)
-    backend, xp, found = rows.backend, rows.backend.xp, survey(rows)
-    counts, occupied = to_host(found.counts), xp.concat(found.occupied)
-    if not counts.any():
-        raise ValueError("X has no values to fit: every entry is a gap.")
-    require_normal_rows(rows, found.highest - found.lowest, request.options.rescales)
-
-    n, kept = int(xp.count_nonzero(occupied)), HOST.xp.flatnonzero(counts)
+    options, found = request.options, survey(rows)
+    require_normal_rows(rows, found.highest - found.lowest, options.rescales)
+    counts, means = to_host(found.counts), found.means()
     empty = tuple(HOST.xp.flatnonzero(counts == 0).tolist())
-    if n < rows.shape[0]:
+    ignored = tuple(sorted({*empty, *options.unweighted}))
+    if not len(kept := HOST.xp.flatnonzero(used(len(counts), ignored))):
+        raise ValueError("X has no values to fit: every entry is a gap, or has no weight.")
+
+    rows = with_columns(rows, kept)
+    if weights := options.feature_weight:
+        weights = tuple(weights[j] for j in kept)
+        request = request._replace(options=options._replace(feature_weight=weights))
+    if missing == "mean":
+        model = fit(completed(rows, without(means, ignored)), request)
+    else:
+        varying = without(found.highest > found.lowest, ignored)
+        model = _fit_imputed(rows, request, fit, counts[kept], without(means, ignored), varying)
+    return replace(_widened(model, ignored, means), empty=empty, unweighted=options.unweighted)
+
+
+def _fit_imputed(
+    rows: Rows, request: Request, fit: Fit, counts: Array, means: Array, varying: Array
+) -> Fitted:
+    """The last three describe the values of each column."""
+    backend, xp = rows.backend, rows.backend.xp
+    occupied = count_by_row(rows) > 0
+    if (n := int(xp.count_nonzero(occupied))) < rows.shape[0]:
         weights = backend.cast(occupied, backend.double)
         rows = with_weights(rows, weights if rows.weights is None else weights * rows.weights)
-    rows = with_columns(rows, kept)
-    if feature_weight := request.options.feature_weight:
-        options = request.options._replace(feature_weight=tuple(feature_weight[j] for j in kept))
-        request = request._replace(options=options)
-    if (counts[kept] == n).all():
-        return with_empty(fit(rows, request), empty)
+    if (counts == n).all():
+        return fit(rows, request)
 
     _require_fillable(rows, request, n)
-    means = without(found.means(), empty)
     start = fit(completed(rows, means), request)
     if not request.n_components:
-        return with_empty(start, empty)
+        return start
     if request.options.center:  # a trace of rounding would make a constant column vary
-        varying = without(found.highest > found.lowest, empty)
         start = start.to(backend, backend.double)
         start = replace(start, components=xp.where(varying, start.components, 0.0))
     *fills, noise = converge(rows, request, means, start)
-    return with_empty(replace(fit(completed(rows, *fills), request), gap_noise=noise), empty)
+    return replace(fit(completed(rows, *fills), request), gap_noise=noise)
+
+
+def _widened(model: Fitted, ignored: Columns, means: Array) -> Fitted:
+    """With the `ignored` columns put back. They take their entries of (d,) `means`."""
+    means = move(means, model.backend, model.mean.dtype)
+    with model.backend.exact():
+        values = PLACEHOLDERS | {"mean": means}
+        if model.column_means is not None:
+            values |= {"mean": means * 0, "column_means": means}  # NaN stays, and marks a column
+        arrays = {name: padded(getattr(model, name), ignored, x) for name, x in values.items()}
+    return replace(model, **arrays)
 
 
 def _require_fillable(rows: Rows, request: Request, n: int) -> None:
@@ -58,12 +86,13 @@ def _require_fillable(rows: Rows, request: Request, n: int) -> None:
     if is_dask(rows.array):
         raise ValueError(
             "A lazy array with scattered gaps cannot be fitted, because every iteration would "
-            "compute it again. Pass X.compute(), or store it as HDF5, Zarr or a memmap."
+            "compute it again. Pass X.compute(), store it as HDF5, Zarr or a memmap, or use "
+            'missing="mean".'
         )
     if not isinstance(k, int):
         raise ValueError(
             f"Filling gaps needs an integer n_components, not {k!r}, because the filled values "
-            "depend on it."
+            'depend on it. With missing="mean" they do not.'
         )
     if k and k >= min(n - 1, d):
         raise ValueError(

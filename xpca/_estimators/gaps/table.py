@@ -9,9 +9,12 @@ from typing import NamedTuple
 
 from ..._backends import Array, backend_of, to_host
 from ..._data.dask import is_dask
-from ..._data.rows import Block, Names, Rows, cut
-from ..._data.stored import FILE_COSTS, Sliced, StoredRows
+from ..._data.labels import Names, column_label
+from ..._data.rows import Block, Rows, cut
+from ..._data.stored import Sliced, StoredRows
 
+LEAST_HEIGHT = 16  # rows in a block, so that they outweigh adding up its column sums
+COMPUTING_COST = 2  # of filling or picking the values of a slab, in plain readings of it
 SPARSE_GAPS = (
     "Sparse input cannot have gaps: an entry that is not stored is a zero, and filling needs "
     "dense rows. Make it dense, with NaN for the gaps, or drop its NaN entries."
@@ -26,7 +29,6 @@ class Survey(NamedTuple):
     sums: Array  # (d,), weighted
     lowest: Array  # (d,)
     highest: Array  # (d,)
-    occupied: list[Array]  # in pieces, (n,) true for a row that has a value
 
     def merge(self, other: "Survey") -> "Survey":
         xp, added = backend_of(self.sums).xp, Survey(*map(add, self, other))
@@ -51,29 +53,38 @@ def has_gaps(rows: Rows) -> bool:
 def survey(rows: Rows) -> Survey:
     backend, xp, dtype, present = rows.backend, rows.backend.xp, rows.dtype, rows.present
     row_weights = None if rows.weights is None else backend.cast(rows.weights, dtype)[:, None]
+    zeros = xp.zeros(rows.shape[1], dtype=dtype, device=backend.device)
 
     def one_block(where: slice, block: Block) -> Survey:
-        values, known = block.values, ~xp.isnan(block.values)
-        known = known if present is None else known & cut(present, where)
-        ones, zeroed = xp.astype(known, dtype), xp.where(known, values, 0.0)
+        values = block.values
+        values = values if present is None else xp.where(cut(present, where), values, math.nan)
+        ones, zeroed = xp.astype(~xp.isnan(values), dtype), backend.filled(values, zeros)
         counts = weights = backend.column_sums(ones)
         if (factor := cut(row_weights, where)) is not None:
             weights, zeroed = backend.column_sums(ones * factor), zeroed * factor
-        lowest = backend.cast(xp.min(xp.where(known, values, math.inf), axis=0), backend.double)
-        highest = backend.cast(xp.max(xp.where(known, values, -math.inf), axis=0), backend.double)
-        sums, occupied = backend.column_sums(zeroed), [xp.any(known, axis=1)]
-        return Survey(counts, weights, sums, lowest, highest, occupied)
+        lowest, highest = (backend.cast(x, backend.double) for x in backend.column_range(values))
+        return Survey(counts, weights, backend.column_sums(zeroed), lowest, highest)
 
-    found = rows.reduce_blocks(one_block, dtype, partial(reduce, Survey.merge))
+    found = rows.reduce_blocks(one_block, dtype, partial(reduce, Survey.merge), least=LEAST_HEIGHT)
     refuse_infinity((found.lowest == -math.inf) | (found.highest == math.inf), rows.names)
     return found
+
+
+def count_by_row(rows: Rows) -> Array:
+    """(n,) The values in each row; 0 if its weight is zero."""
+    xp = rows.backend.xp
+    pieces = rows.reduce_blocks(
+        lambda _, block: [xp.count_nonzero(~xp.isnan(block.values), axis=1)], rows.dtype
+    )
+    counts = xp.concat(pieces)
+    return counts if rows.present is None else xp.where(rows.present[:, 0], counts, 0)
 
 
 def refuse_infinity(columns: Array, names: Names) -> None:
     if (marked := to_host(columns)).any():
         column = int(marked.argmax())
         raise ValueError(
-            f"Input contains infinity in column {repr(names[column]) if names else column}. "
+            f"Input contains infinity in column {column_label(names, column)}. "
             "Only NaN and masked entries are gaps, so drop or replace it first."
         )
 
@@ -100,13 +111,16 @@ def with_columns(rows: Rows, kept: Array) -> Rows:
 def completed(rows: Rows, mean: Array, scores: Array = None, loadings: Array = None) -> Rows:
     """The rows with `mean + scores @ loadings` in their gaps."""
     array, backend = rows.array, rows.backend
+    if is_dask(array):  # which is only ever given means
+        fill = partial(backend.filled, values=backend.cast(mean, rows.dtype))
+        return replace(rows, array=array.map_blocks(fill, meta=array._meta, dtype=rows.dtype))
 
     def read(where: slice, columns: slice) -> Array:
         values = backend.cast(backend.asarray(array[where, columns]), rows.dtype)
         fills = backend.cast(mean[columns], rows.dtype)
         if scores is not None:
             fills = fills + cast(scores[where, :]) @ cast(loadings[:, columns])
-        return backend.xp.where(backend.xp.isnan(values), fills, values)
+        return backend.filled(values, fills)
 
     cast = partial(backend.cast, dtype=rows.dtype)
     return _computed(rows, read, rows.shape[1])
@@ -114,4 +128,5 @@ def completed(rows: Rows, mean: Array, scores: Array = None, loadings: Array = N
 
 def _computed(rows: Rows, read: Callable[[slice, slice], Array], width: int) -> Rows:
     array = Sliced(read, (rows.shape[0], width), rows.dtype)
-    return rows.held_as(StoredRows, array=array, costs=FILE_COSTS)
+    costs = rows.costs._replace(read=rows.costs.read + COMPUTING_COST)
+    return rows.held_as(StoredRows, array=array, costs=costs)

@@ -1,1 +1,1 @@
-"""Meeting PyTorch. Only autograd.py may be imported before PyTorch itself has been."""
+"""What needs PyTorch. Nothing here is imported until a tensor or a call asks for it."""

@@ -2,47 +2,55 @@
 
 from dataclasses import replace
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 
 from ..._backends import HOST, backend_of
+from ..._data.labels import Names, check_columns, more_telling
 from ..._data.moments import Moments, diagonal
-from ..._data.rows import Names
-from ..names import check_columns
-from ..stream import Stream
+from ..._solvers.request import Request
+from ..stream import Stream, check_mergeable
+
+
+class Rank(NamedTuple):
+    stream: Stream | None  # settled
+    names: Names
+    memory: dict[str, Any]  # as for `check_mergeable`
 
 
 def merge_ranks(
-    own: Stream | None, names: Names, group: Any, owner: str
+    mine: Rank, request: Request, group: Any, owner: str
 ) -> tuple[Stream | None, Names]:
     """The stream of every rank's rows, which is the same to the bit on all of them."""
     if not dist.is_available() or not dist.is_initialized():
         raise RuntimeError("all_reduce needs torch.distributed.init_process_group() first.")
-    # First the means and variances alone, which are small, and give the mean to meet at.
-    outlines: list[Any] = [None] * dist.get_world_size(group)
-    dist.all_gather_object(outlines, own and (_outline(own), names), group=group)
-    if not any(outlines):
+    # First all but the d x d matrices. That is small, and gives the mean to meet at.
+    own, ranks = mine.stream, [mine] * dist.get_world_size(group)
+    dist.all_gather_object(ranks, mine._replace(stream=own and _outline(own)), group=group)
+    check_mergeable([rank.memory for rank in ranks])
+    if not (streams := [rank.stream for rank in ranks if rank.stream]):
         return None, None
-    streams, all_names = zip(*filter(None, outlines), strict=True)
-    names = next(filter(None, all_names), None)
-    for stream, theirs in zip(streams, all_names, strict=True):
-        check_columns(streams[0].width, names, owner, stream.width, theirs)
-    whole = reduce(Stream.merge, streams)
+    names = reduce(more_telling, (rank.names for rank in ranks))
+    for stream, theirs, _ in ranks:
+        if stream:
+            check_columns(streams[0].width, names, owner, stream.width, theirs)
+    whole = reduce(lambda a, b: a.merge(b, request), streams)
 
     on_gpu = "nccl" in dist.get_backend(group)
     wire = backend_of(torch.empty(0, device="cuda" if on_gpu else "cpu"))
     if own and on_gpu and own.moments.backend.xp is wire.xp and own.moments.backend.gpu:
         wire = own.moments.backend
-    with wire.exact():
-        outline = whole.moments.to(wire)
-        scatter = torch.zeros(whole.width, whole.width, dtype=wire.double, device=wire.device)
-        if own and own.moments.weight:
-            scatter += _contribution(own.moments.to(wire), outline)
-        dist.all_reduce(scatter, group=group)
-    merged = replace(whole, moments=replace(outline, scatter=scatter))
-    return merged.to(backend_of(own.like) if own else wire), names
+    if whole.max_rank is None:
+        with wire.exact():
+            outline = whole.moments.to(wire)
+            scatter = torch.zeros(whole.width, whole.width, dtype=wire.double, device=wire.device)
+            if own and own.moments.weight:
+                scatter += _contribution(own.moments.to(wire), outline)
+            dist.all_reduce(scatter, group=group)
+        whole = replace(whole, moments=replace(outline, scatter=scatter))
+    return whole.to(backend_of(own.like) if own else wire), names
 
 
 def _outline(stream: Stream) -> Stream:

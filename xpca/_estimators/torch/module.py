@@ -90,15 +90,15 @@ class PCAModule(torch.nn.Module):
         self._is_linear = not self.small_mean.is_meta and bool(self.small_mean)
 
 
-def to_module(model: Fitted, whiten: bool) -> PCAModule:
+def to_module(model: Fitted, whiten_eps: projection.Whitening) -> PCAModule:
     with model.backend.exact():
-        axes = projection.projection(model, whiten)
+        axes = projection.projection(model, whiten_eps)
         arrays = {
             "mean": model.mean,
             "mean_low": model.mean_low,
             "projection": axes.T,
-            "reconstruction": projection.reconstruction(model, whiten),
-            "bias": projection.bias(model, whiten),
+            "reconstruction": projection.reconstruction(model, whiten_eps),
+            "bias": projection.bias(model, whiten_eps),
             "bias_low": -(axes @ model.mean_low),
             "small_mean": model.backend.cast(projection.has_small_mean(model), model.mean.dtype),
         }

@@ -57,8 +57,8 @@ def pull_back(rows: Rows, options: Options, model: Fitted, given: Gradients) -> 
     b = to_total
     if noise := float(model.noise):
         b += float(given.noise) * (unit / noise) * unit / (2 * model.axes_left)
-    if xp.any(given.components):
-        A += _through_gaps(Centered.of(rows, scaling, dtype), scaling, model, given.components)
+    if xp.any(to_axes := model.masked(given.components)):
+        A += _through_gaps(Centered.of(rows, scaling, dtype), scaling, model, to_axes)
     return _to_rows(rows, options, columns, model, given, A, b, unit, dtype)
 
 
@@ -90,7 +90,7 @@ def _through_gaps(data: Centered, scaling: Scaling, model: Fitted, gradient: Arr
     left_out = abs(twists * tied).max()  # turning within a tie is free if the loss does not care
     pull = move(host.where(tied, 0.0, twists / gaps / 2), backend, V.dtype) @ V
 
-    if k < d:
+    if k < model.width:
         outside = (gradient - along @ V) / size
         part, whole = to_host(xp.linalg.vector_norm(xp.stack([outside, gradient / size]), axis=-1))
         allowed = RESIDUALS[data.rows.single] * part + eps * whole
@@ -142,7 +142,7 @@ def _to_rows(
     factor, there, back, to_mean, shares = (
         backend.cast(x, dtype)
         for x in (
-            1 / (model.scale * unit),
+            model.masked(1 / (model.scale * unit)),
             xp.concat([V, A]).T,
             xp.concat([A, V]),
             given.mean * (options.center * divisor / model.weight),
@@ -175,7 +175,7 @@ def _to_rows(
     if options.standardize:
         spread = moments.norms / math.sqrt(divisor)
         inverse = backend.cast(xp.where(spread > 0, 1 / spread, 0.0), dtype)
-        to_log_scale = backend.cast(given.scale * model.scale - gains, dtype)
+        to_log_scale = backend.cast(model.masked(given.scale * model.scale - gains), dtype)
 
         def through_scale(at: slice, block: Block) -> int:
             standard = centering.dense(block) * inverse

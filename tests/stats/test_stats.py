@@ -16,8 +16,8 @@ from scipy.stats import f as fisher
 from xpca import PCA, AccuracyWarning, IncrementalPCA, NotFittedError, stats
 from xpca.stats import _varimax
 
-from .backends import assert_beside, to_numpy
-from .conftest import ROOT
+from ..backends import assert_beside, to_numpy
+from ..conftest import ROOT
 
 
 @pytest.fixture
@@ -255,7 +255,8 @@ def test_gaps_are_filled_and_empty_rows_and_columns_are_left_out(place, arrests)
     assert_allclose(to_numpy(stats.variables(pca, X).cos2), [[0, 0], *column_cos2], atol=1e-3)
 
     plain = PCA(2, standardize=True).fit(complete)
-    assert_allclose(stats.control_limits(pca, X), stats.control_limits(plain, complete), rtol=1e-3)
+    ratios = np.divide(stats.control_limits(pca, X), stats.control_limits(plain, complete))
+    assert_allclose(ratios, [1, 49 / 46], rtol=0.03)  # three rows have lost their one residual
     rotated = to_numpy(stats.varimax(pca).loadings)
     assert_allclose(rotated, [[0, 0], *stats.varimax(plain).loadings], atol=1e-3)
 
@@ -278,7 +279,7 @@ def test_feature_weights_count_in_the_distances(iris):
 
 def test_the_limit_of_t2_counts_the_sample_weights(iris):
     pca = PCA(2).fit(iris[:10], sample_weight=np.full(10, 3))
-    assert stats.control_limits(pca, iris).t2 == pytest.approx(
+    assert stats.control_limits(pca, iris[:10]).t2 == pytest.approx(
         2 * 29 / 28 * fisher.isf(0.05, 2, 28)
     )
 

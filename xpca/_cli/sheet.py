@@ -1,0 +1,92 @@
+"""A sheet of a workbook. Its numbers are taken as they are, and only its text is parsed."""
+
+import warnings
+from argparse import Namespace
+from array import array
+from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .cells import Cells, to_numbers
+from .columns import listed
+from .layout import DETAILS, find_decimal, find_table
+from .parser import Rows
+from .source import Batch, Source, in_batches, sample_height
+from .unpack import check_size
+
+
+def open_sheet(path: Path, options: Namespace) -> Source:
+    """The one that `options` names, or else the first visible one."""
+    from openpyxl import load_workbook
+
+    with (
+        warnings.catch_warnings(action="ignore"),  # they concern styles and other parts not read
+        open(path, "rb") as file,
+        closing(load_workbook(file, read_only=True, data_only=True)) as book,
+    ):
+        names = [sheet.title for sheet in book.worksheets]
+        wanted = options.sheet or next(n for n in names if book[n].sheet_state == "visible")
+        choices = {str(i): name for i, name in enumerate(names, 1)} | {name: name for name in names}
+        if wanted not in choices:
+            raise ValueError(f"There is no sheet {wanted!r}. It has {listed(names)}.")
+        sheet = book[choices[wanted]]
+        sheet.reset_dimensions()  # many programs write them wrongly
+        others = [name for name in names if name != sheet.title]
+        title = sheet.title + f" (--sheet can choose {listed(others)})" * bool(others)
+        rows, numbers = _read(sheet.values, options.skip_lines)
+    try:
+        return _table(rows, numbers, f"Sheet read: {title}", options)
+    except ValueError as error:
+        raise ValueError(f"in sheet {title}: {error}") from error
+
+
+def _read(values: Iterable[tuple[Any, ...]], skip: list[range]) -> tuple[Rows, Any]:
+    """The rows as they are shown, and each cell's number, with NaN for any other cell."""
+    strings, numbers, places, size = [pa.array([""])], array("d", [np.nan]), [], 0
+    for line, row in enumerate(values, start=1):
+        shown = ["" if x is None else " ".join(str(x).splitlines()).strip() for x in row]
+        used = max((j + 1 for j, cell in enumerate(shown) if cell), default=0)
+        if used and not any(line in lines for lines in skip):
+            places.append((len(numbers), used, line))
+            strings.append(pa.array([cell.removesuffix(" 00:00:00") for cell in shown[:used]]))
+            numbers.extend(x if type(x) in (int, float, bool) else np.nan for x in row[:used])
+            check_size(size := size + strings[-1].nbytes)
+    starts, used, lines = np.array(places, int).reshape(-1, 3).T
+    return Rows(Cells.of(pa.concat_arrays(strings)), starts, used, used, lines), np.asarray(numbers)
+
+
+def _table(rows: Rows, numbers: Any, note: str, options: Namespace) -> Source:
+    width = int(rows.used.max(initial=1))
+    check_size(len(rows.lines) * width)
+
+    def padded(some: Rows) -> tuple[Rows, Any]:
+        """With the first cell, which is empty, wherever a row has ended."""
+        columns, full = np.arange(width), np.full(len(some.lines), width)
+        at = ((some.starts[:, None] + columns) * (columns < some.used[:, None])).ravel()
+        cells = Cells.of(rows.cells[at].flat())
+        return Rows(cells, full.cumsum() - width, full, some.used, some.lines), numbers[at]
+
+    first, typed = padded(rows[: sample_height(width) + DETAILS])
+    layout = find_table(first, ",", options.header)
+    text = Cells(pc.if_else(np.isnan(typed), first.cells.strings, ""), layout.sample.at)
+    body = rows[rows.lines >= layout.first]
+
+    def batch_at(features: list[int], others: list[int], where: slice) -> Batch:
+        some, typed = padded(body[where])
+        cells = (some := some.without_comments(width)).grid(width)
+        chosen, decimal = (
+            cells[:, features],
+            options.decimal or find_decimal(text[:, features], ","),
+        )
+        parsed = np.isnan(values := typed[chosen.at])
+        values[parsed] = to_numbers(chosen[parsed].flat(), decimal, bool(options.decimal))
+        along, done = [cells[:, j].flat() for j in others], where.stop / len(body.lines)
+        return Batch(values, along, lambda: chosen, lambda i: f"line {some.lines[i]}", done)
+
+    read = in_batches(batch_at, len(body.lines), width)
+    return Source(layout.header, layout.sample, read, [note, *layout.notes])

@@ -1,0 +1,73 @@
+"""From what a user passes as an array to something with a shape."""
+
+import math
+from collections.abc import Iterator, Sequence
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from .._backends import Array, backend_of
+from .dask import is_dask
+
+
+def as_array(X: Any) -> Array:
+    """`X` itself if it has a shape, and otherwise the NumPy array that it spells out."""
+    if getattr(X, "is_nested", False):
+        raise ValueError(
+            "A nested tensor has no single shape. Join its sequences with torch.cat(X.unbind()), "
+            "or pad them and give the mask as sample_weight."
+        )
+    if hasattr(X, "shape"):
+        return X
+    if not (isinstance(X, Sequence | PathLike) or hasattr(X, "__array__")):
+        raise TypeError(
+            f"Expected an array, but got a {type(X).__name__}. Take the array out of it; for "
+            "batches, as in lambda: (batch[key] for batch in loader). A Dataset needs a DataLoader."
+        )
+    return spelled_out(X, "X")
+
+
+def spelled_out(values: Any, name: str) -> Array:
+    """Host data, such as nested lists, as a NumPy array. It is masked if any part of it is."""
+    first = values
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if backend_of(first).gpu:
+        raise TypeError(
+            f"{name} is a {type(values).__name__} of arrays on a GPU. Stack them into one first, "
+            "with torch.stack or cupy.stack."
+        )
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        error.add_note(f"{name} must be one array. Join or pad its parts, if their shapes differ.")
+        raise
+    if name == "X" and isinstance(first, str | bytes | PathLike) and array.ndim < 2:
+        raise ValueError(
+            f"X holds text or a path, {first!r}, and a path is not data. Open the files, and pass "
+            "the array or a list of them, as in [np.load(path, mmap_mode='r') for path in paths]. "
+            "For safetensors, pass lambda: (load_file(path)[key] for path in paths)."
+        )
+    if not (masks := list(_masks(values, array.ndim))):
+        return array
+    whole = np.zeros(array.shape, bool)
+    for where, mask in masks:
+        whole[where] = mask
+    return np.ma.masked_array(array, whole)
+
+
+def unmasked(X: Any) -> Any:
+    """`X`, with NaN for its masked entries."""
+    if is_dask(X) and np.ma.isMaskedArray(X._meta):
+        return X.map_blocks(unmasked, meta=unmasked(X._meta))
+    return np.where(X.mask, math.nan, X.data) if np.ma.isMaskedArray(X) else X
+
+
+def _masks(values: Any, ndim: int, where: tuple[int, ...] = ()) -> Iterator[tuple[Any, Array]]:
+    """Those of the arrays in nested lists, and where each lies. NumPy's conversions drop them."""
+    if np.ma.isMaskedArray(values):
+        yield where, values.mask
+    elif ndim > 1 and isinstance(values, Sequence):
+        for i, item in enumerate(values):
+            yield from _masks(item, ndim - 1, (*where, i))

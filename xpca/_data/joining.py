@@ -1,0 +1,89 @@
+"""Putting rows together in memory: small batches into larger ones, or a sample of a table."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from .._backends import HOST, Array
+from .dense import DenseRows
+from .rows import Rows
+from .stored import StoredRows
+
+WORTH_SKIPPING = 2**16  # stored elements that take as long to read as one more call does
+
+
+def joined(parts: list[Rows]) -> Rows:
+    """A copy of parts that are in memory, and are all dense or all sparse."""
+    first, arrays = parts[0], [part.array for part in parts]
+    with first.backend.exact():
+        array = first.array.stack(arrays) if first.sparse else first.backend.xp.concat(arrays)
+    return replace(first, array=array, samples=tuple(array.shape[:1]), start=0)
+
+
+def copies(batch: Rows) -> list[Rows]:
+    """Its parts, safe from a loader that fills the same buffer with its next batch."""
+    return [joined([part]) for part in batch.parts()]
+
+
+def gathered(batches: Iterable[Rows], least: int, *, copy: bool) -> Iterator[Rows]:
+    """The batches, with neighbours of one type joined until they have at `least` so many rows."""
+    waiting: list[Rows] = []
+    count = 0
+
+    def flush() -> Rows:
+        nonlocal waiting, count
+        parts, waiting, count = waiting, [], 0
+        return joined(parts)
+
+    for batch in batches:
+        small = batch.shape[0] < least
+        if waiting and not (small and _are_alike(waiting[0], batch)):
+            yield flush()
+        if not small:
+            yield batch
+            continue
+        waiting += copies(batch) if copy else batch.parts()
+        count += batch.shape[0]
+        if count >= least:
+            yield flush()
+    if waiting:
+        yield flush()
+
+
+def taken(rows: Rows, indices: Array) -> Rows:
+    """The rows at those ascending `indices`, which are on the host. Sparse rows stay sparse."""
+    n, d = rows.shape
+    parts: Iterable[Rows]
+    if isinstance(rows, StoredRows) and not rows.sparse and n * d > WORTH_SKIPPING * len(indices):
+        parts = (rows.part(slice(i, i + 1)) for i in indices.tolist())
+    else:
+        rows.begin_pass()
+        parts = rows.parts()
+
+    pieces = []
+    for part in parts:
+        start, stop = HOST.xp.searchsorted(indices, [part.start, part.start + part.shape[0]])
+        if start < stop:
+            pieces.append(_picked(part, indices[start:stop] - part.start))
+    if len({piece.sparse for piece in pieces}) > 1:
+        pieces = [_densified(piece) for piece in pieces]
+    return replace(joined(pieces), progress=None)
+
+
+def in_memory(rows: Rows) -> Rows:
+    """A copy of all of them, which keeps one order and is quick to read again."""
+    return taken(rows, HOST.xp.arange(rows.counted().shape[0]))
+
+
+def _are_alike(a: Rows, b: Rows) -> bool:
+    return a.sparse == b.sparse and a.array.dtype == b.array.dtype
+
+
+def _picked(part: Rows, indices: Array) -> Rows:
+    backend, index = part.backend, part.backend.asarray(indices)
+    array = part.array.take(index) if part.sparse else backend.xp.take(part.array, index, axis=0)
+    return replace(part, array=array)
+
+
+def _densified(part: Rows) -> Rows:
+    array = part.block(slice(0, part.shape[0]), part.dtype).dense()
+    return part.held_as(DenseRows, array=array, sparse=False)

@@ -1,0 +1,87 @@
+"""The model of a covariance matrix that the user gives, in place of rows."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._backends import Array, move, to_host
+from .._data.arrays import spelled_out, unmasked
+from .._data.moments import LEAST_WEIGHT, Moments, unit_for
+from .._data.rows import Rows
+from .._solvers import one_pass
+from .._solvers.contract import WORST_ROUNDINGS
+from .._solvers.request import Request
+from .fitted import Fitted
+from .parameters import is_number, require
+
+ENTRY_ROUNDINGS = 4  # that a covariance is taken to have in each entry, from being worked out
+
+
+def fit_matrix(rows: Rows, n_samples: Any, mean: Any, request: Request) -> Fitted:
+    """`rows` are those of the matrix. Call it inside `rows.exact()`."""
+    backend, xp, d = rows.backend, rows.backend.xp, rows.shape[1]
+    if rows.samples != (d,):
+        raise ValueError(f"C must be square, but has shape {(*rows.samples, d)}.")
+    n_samples = float(n_samples) if getattr(n_samples, "shape", None) == () else n_samples
+    enough = is_number(n_samples) and LEAST_WEIGHT < n_samples < math.inf
+    require(enough, "n_samples", n_samples, "a number of rows well above 1")
+    n, request = float(n_samples), request.for_results(rows.single)
+    request.check_shape(round(n) if request.n_components == "mle" else d, d)
+    mean = _read_mean(mean, rows)
+
+    C = backend.cast(rows.map(lambda block: block.dense(), (d,), width=d), backend.double)
+    _require_covariance(to_host(C).astype(float), request.contract.eps, np.max(rows.input_eps))
+    variances = xp.linalg.diagonal(C)
+    unit = unit_for(xp.sqrt(abs(variances)), backend)  # keeps the scatter in range
+    factor = xp.where(variances > 0, 1 / unit, 0.0)
+    scatter = C * factor * factor[:, None]
+    scatter = (scatter + scatter.T) * ((n - 1) / 2)
+    eps = max(ENTRY_ROUNDINGS * request.contract.eps, float(np.max(rows.input_eps)) / 2)
+    # It has d axes, as if it came from at least so many rows.
+    moments = Moments(
+        max(d, round(n)), n, mean, mean * 0, scatter, eps * xp.linalg.diagonal(scatter), unit
+    )
+
+    spectrum, _ = one_pass.spectrum(one_pass.leading_pairs(moments, request), request)
+    # The entries' roundings add up to about sqrt(d) of them in an eigenvalue.
+    rounding = math.sqrt(d) * to_host(spectrum.scaling.error @ spectrum.vectors**2)
+    spectrum = spectrum._replace(resolved=spectrum.resolved & (spectrum.values**2 > rounding))
+    fitted = Fitted.of(spectrum, "covariance_eigh", rows.single, 0.0, rows.origin.empty)
+    return replace(fitted, rows=round(n), every_axis=True).finished(request.n_components)
+
+
+def _read_mean(given: Any, rows: Rows) -> Array:
+    d, largest = rows.shape[1], np.finfo(np.float32 if rows.single else float).max
+    mean = np.zeros(d) if given is None else given
+    mean = to_host(unmasked(mean if hasattr(mean, "shape") else spelled_out(mean, "mean")))
+    valid = mean.shape == (d,) and mean.dtype.kind in "iuf" and (abs(mean) <= largest).all()
+    require(valid, "mean", given, f"None or {d} finite numbers that the type of C can hold")
+    return move(mean.astype(float), rows.backend, rows.backend.double)
+
+
+def _require_covariance(C: Array, eps: float, input_eps: float) -> None:
+    """It is judged by its correlations, so that a large column hides no fault in a small one."""
+    if not np.isfinite(C).all():
+        raise ValueError("C contains NaN or infinity.")
+    # A variance that is not positive must be only rounding beside a typical one.
+    variances, d = C.diagonal(), len(C)
+    typical = (
+        np.quantile(variances[variances > 0], 0.5, method="lower") if variances.max() > 0 else 0
+    )
+    deviations = np.sqrt(np.where(variances > 0, variances, typical or abs(C).max() or 1.0))
+    R = C / deviations / deviations[:, None]
+    if (skew := abs(R - R.T)).max() > max(eps, input_eps) ** 0.5:
+        i, j = divmod(int(skew.argmax()), d)
+        raise ValueError(
+            f"C is not symmetric: C[{i}, {j}] is {C[i, j]:.9g}, but C[{j}, {i}] is {C[j, i]:.9g}."
+        )
+    rounding = (WORST_ROUNDINGS * eps + input_eps) * max(1.0, float(np.linalg.norm(R)))
+    try:
+        np.linalg.cholesky((R + R.T) / 2 + rounding * np.eye(d))
+    except np.linalg.LinAlgError:
+        raise ValueError(
+            "C has a negative eigenvalue, so it is the covariance of no data. That happens when "
+            "entries were rounded, or come from different rows. Shrink it, or clip its eigenvalues."
+        ) from None

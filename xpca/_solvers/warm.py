@@ -1,0 +1,109 @@
+"""Solving a stream again, from the components of the last time that it was solved.
+
+Adding a batch to the d x d matrix would take longer than the whole solution. So the latest rows
+stay apart, and the iteration multiplies by both.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from .._backends import Array, backend_of
+from .._data.moments import Moments, Scaling, diagonal
+from .._data.rows import Rows, total
+from . import davidson
+from .costs import machine_for
+from .eigenpairs import Eigenpairs
+from .lanczos import Operator
+from .probes import mixtures
+from .request import SPARE, Request
+from .sketch import Sketch
+from .symmetric import product_seconds
+
+WIDEST = 1 / 16  # of the side: a few steps with a wider basis take as long as eigh
+PIECE_ROWS = 512  # that repay a piece its own products
+FEWEST_STEPS = 12  # to allow, however quick eigh would be
+
+
+class Warm(NamedTuple):
+    """What one solution leaves for the next. All but `vectors` hold until the matrix changes.
+
+    The scatter of all the rows is `decay` times the sum of the matrix and the pieces' scatters.
+    """
+
+    vectors: Array  # (d, m), the leading ones
+    moments: Moments | None = None  # of all the rows, with only the diagonal of that scatter
+    pieces: tuple[Array, ...] = ()  # as in a `Sketch`
+    decay: float = 1.0
+    batches: int = 0  # that the pieces stand for
+    images: Array = None  # of the vectors, under that scatter with `factor` on both sides
+    factor: Array = None  # (d, 1)
+
+    @classmethod
+    def after(cls, pairs: Eigenpairs, k: int, request: Request) -> "Warm | None":
+        """From a fresh solution; None if the next should be fresh too."""
+        view = cls(pairs.vectors[:, : min(k + SPARE, len(pairs.values))])
+        return cls(view.vectors + 0) if view.suits(request) else None
+
+    def suits(self, request: Request) -> bool:
+        d, width = self.vectors.shape
+        return not request.needs_all and (request.k or 0) < width <= WIDEST * d
+
+    def upon(self, matrix: Moments) -> "Warm":
+        columns = self.moments or replace(matrix, scatter=diagonal(matrix.scatter))
+        return self._replace(moments=columns)
+
+    def add(self, rows: Rows, decay: float, batches: int) -> "Warm":
+        assert self.moments
+        backend, kept, images = rows.backend, self.pieces, self.images
+        sketch = Sketch(self.moments.aged(decay), (), backend.double)
+        sketch = sketch.with_rows(replace(rows, dtype=backend.double), rows.shape[0], lambda s: s)
+        piece = backend.xp.concat(sketch.pieces)
+        if images is not None:
+            images = decay * images + self.factor * _times(piece, self.factor * self.vectors)
+        # The new piece grows by as much as the others should shrink, which spares copying them.
+        decay = max(decay * self.decay, backend.eps(backend.double) ** 2)
+        piece /= decay**0.5
+        if kept and kept[-1].shape[0] < PIECE_ROWS:
+            kept, piece = kept[:-1], backend.xp.concat([kept[-1], piece])
+        pieces, batches = (*kept, piece), self.batches + batches
+        return Warm(self.vectors, sketch.moments, pieces, decay, batches, images, self.factor)
+
+    def solve(self, matrix: Moments, request: Request) -> "tuple[Eigenpairs, Warm] | None":
+        """None if a fresh start is better."""
+        assert self.moments
+        backend, xp, moments = matrix.backend, matrix.backend.xp, self.moments
+        squarable = matrix.unit is None and moments.unit is None
+        if not squarable or self.decay < backend.eps(backend.double):
+            return None
+        scaling, (d, width) = Scaling.of(moments, request.options), self.vectors.shape
+        factor, mean = scaling.factor[:, None], moments.mean[:, None]
+
+        def times(vectors: Array) -> Array:
+            vectors = vectors * factor
+            terms = [backend.multiply(matrix.scatter.T, vectors)] if matrix.weight else []
+            product = self.decay * total([*terms, *(_times(x, vectors) for x in self.pieces)])
+            if not request.options.center:
+                product += moments.weight * mean @ (mean.T @ vectors)
+            return product * factor
+
+        # Whatever is new lies along the latest rows, so the search starts there if they are known.
+        search = backend.asarray(mixtures(d, seed=self.batches), backend.double)
+        search = factor * _times(self.pieces[-1], factor * search) if self.pieces else times(search)
+        known = self.images is not None and request.options.center and xp.all(factor == self.factor)
+        images = self.images if known else times(self.vectors)
+        operator, machine = Operator(times, d, backend, backend.double), machine_for(backend)
+        affordable = machine.eigh_seconds(d) / (product_seconds(machine, d, width) + machine.step)
+        steps = max(FEWEST_STEPS, int(affordable))
+        found = davidson.refine(operator, self.vectors, images, search, scaling, request, steps)
+        if not found:
+            return None
+        pairs, images = found
+        if not request.options.center:  # `add` leaves out the mean's part in them
+            images = None
+        return pairs, self._replace(vectors=pairs.vectors, images=images, factor=factor)
+
+
+def _times(rows: Array, vectors: Array) -> Array:
+    """`rows.T @ rows @ vectors`"""
+    multiply = backend_of(rows).multiply
+    return multiply(rows.T, multiply(rows, vectors))

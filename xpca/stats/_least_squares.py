@@ -1,0 +1,48 @@
+"""The scores that fit the observed entries of each row best."""
+
+import numpy as np
+
+from .._backends import Array
+from ._labelled import by_row
+from ._model import Model
+from ._scaled import Piece, Scaled, gap_products
+
+# The observed columns must hold more of each direction than so many roundings of its length.
+_ROUNDINGS = 100
+
+
+def least_squares_scores(pca: Model, X: Array) -> Array:
+    """The (..., k) scores whose reconstruction is nearest to each row's observed entries.
+
+    Unlike those of `transform`, they do not shrink towards the origin as values go missing. A row
+    whose values are too few to determine them gives NaN. Any model takes gaps here.
+
+    >>> from xpca import PCA
+    >>> pca, nan = PCA(1).fit([[0, 0], [3, 4], [6, 8]]), float("nan")
+    >>> least_squares_scores(pca, [[9, 12], [9, nan], [nan, nan]]).round(6)
+    array([[10.],
+           [10.],
+           [nan]])
+    """
+    data = Scaled(pca, X, fill=False)
+    backend, xp, model = data.backend, data.xp, data.model
+    with backend.exact():
+        axes = backend.cast(model.components, backend.double)
+        # A null component scores 0, which a 1 on its diagonal brings about.
+        whole = axes @ axes.T + backend.asarray(np.diag(data.spreads == 0), axes.dtype)
+        spreads = xp.where(model.deviations > 0, model.deviations, 1.0)
+        factor = 1 / spreads if pca.whiten else data.unit
+    least = _ROUNDINGS * max(backend.eps(axes.dtype), backend.eps(data.rows.dtype) ** 2)
+
+    def scores_of(piece: Piece) -> tuple[list[Array]]:
+        products, found = backend.cast(piece.rows, axes.dtype) @ axes.T, []
+        for at, lacking in gap_products(axes, piece.gaps, products.shape[0]):
+            values, vectors = xp.linalg.eigh(whole - lacking)
+            values = xp.where(values[:, :1] > least, values, xp.nan)[:, None, :]
+            scores = (products[at, None, :] @ vectors / values) @ vectors.mT
+            found.append(backend.cast(scores[:, 0, :], piece.rows.dtype) * factor)
+        return (found,)
+
+    (pieces,) = data.add_up(scores_of)
+    with backend.exact():
+        return by_row(data.rows.publish(xp.concat(pieces)), X)

@@ -1,0 +1,42 @@
+"""Judging rows by limits that are kept in the model, as the command does."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._backends import Array
+from ._limits import Limits, limits_for, with_residuals
+from ._model import Model, fitted
+from ._quality import outlier_contributions, samples
+
+
+class Verdicts(NamedTuple):
+    t2: Array
+    q: Array
+    outlier: Array
+
+
+def keep_limits(pca: Model, X: Any) -> None:
+    """Put in the model what its limits need of the ordinary rows `X`, so that it is saved too."""
+    pca._assign(with_residuals(pca, X))
+
+
+def kept_limits(pca: Model, alpha: float) -> Limits | None:
+    model = fitted(pca)
+    return limits_for(model, alpha) if model.residuals else None
+
+
+def judge(pca: Model, rows: Array, limits: Limits) -> Verdicts:
+    t2, q, *_ = samples(pca, rows)
+    return Verdicts(t2, q, (t2 > limits.t2) | (q > limits.q))
+
+
+def blame(pca: Model, rows: Array, limits: Limits) -> Array:
+    """The column with the largest part in T² or Q, whichever is further beyond its limit.
+
+    It is for NumPy rows, and is masked for those within both limits.
+    """
+    t2, q = outlier_contributions(pca, rows)
+    by_q = q.sum(axis=1) * limits.t2 > t2.sum(axis=1) * limits.q
+    columns = np.where(by_q, q.argmax(axis=1), t2.argmax(axis=1))
+    return np.ma.array(columns, mask=~judge(pca, rows, limits).outlier)

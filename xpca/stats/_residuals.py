@@ -1,0 +1,103 @@
+"""The covariance of the residuals, by the sums of the first three powers of its eigenvalues.
+
+These are traces of its powers, so they need no eigendecomposition.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from .._backends import Array
+from .._data import joining, working_on
+from .._data.rows import Block
+from .._estimators.gaps.filling import gap_means, shrinkage
+from ._scaled import Piece, Scaled, gap_products
+
+SLABS_IN_A_MATRIX = 8  # a slab of columns is copied several times, so it is this much smaller
+
+
+class Residuals(NamedTuple):
+    rows: int  # that have values
+    theta1: float  # the sum of the eigenvalues
+    theta2: float  # of their squares, over the square of that
+    theta3: float  # of their cubes, likewise
+    lost: float  # the share of their noise that the rows lack, as their gaps were imputed
+
+
+def residual_moments(data: Scaled) -> Residuals:
+    xp, (n, d) = data.xp, data.rows.counted().shape
+    if n < d and not data.rows.ordered:
+        with data.rows.exact():
+            rows = joining.in_memory(data.rows)
+        return residual_moments(Scaled(data.pca, rows))
+    with data.backend.exact():
+        imputes = data.filling and data.filling != "mean"
+        factors = shrinkage(data.fitted) if imputes else None
+
+    def summary(piece: Piece) -> tuple[Any, ...]:
+        scores, residuals = piece.parts()
+        q, gaps = xp.vecdot(residuals, residuals), piece.gaps is not None and xp.any(piece.gaps)
+        lost = _lost(piece, factors) if imputes and gaps else 0.0
+        needed = residuals.T @ residuals if n >= d else [(scores, q > 0)]
+        return needed, lost, int(gaps), xp.sum(data.backend.cast(q, data.backend.double) ** 2)
+
+    # So many rows repay a d x d sum.
+    product, lost, gaps, q_squares = data.add_up(summary, least=d if n >= d else 1)
+    if (count := data.count) < 2:
+        raise ValueError(f"Limits need at least 2 rows with values, but X has {count}.")
+    if n < d:  # the Gram matrix is smaller, and has the same eigenvalues but for zeros
+        product = _gram(data, factors, *zip(*product, strict=True))
+    with data.backend.exact():
+        trace = float(xp.sum(xp.linalg.diagonal(product)))
+        product /= trace or 1.0
+        theta2 = float(xp.sum(xp.vecdot(product, product)))
+        theta3 = float(xp.sum(xp.vecdot(product @ product, product)))
+    if gaps and trace and not imputes:
+        # A mean in a gap adds far more to some rows' Q than to others', so residuals are not
+        # normal. Box's scaled chi-square takes the variance of Q as it is observed.
+        observed = (float(q_squares) / trace / trace * count - 1) / 2
+        theta2, theta3 = max((theta2, theta3), (observed, observed**2))
+    dimensions = max(1, data.model.width - data.rank)
+    return Residuals(count, trace / (count - 1), theta2, theta3, float(lost) / count / dimensions)
+
+
+def _lost(piece: Piece, factors: Array) -> Array:
+    """The trace of each row's conditional covariance of its gaps, outside the components.
+
+    It is in units of the noise. With B for a row's `gap_products` and S for the shrinkage, it is
+    `gaps - trace(B) + trace((I - S B)^-1 S (B - B B))`.
+    """
+    backend, xp = piece.model.backend, piece.model.backend.xp
+    axes, gaps = backend.cast(piece.model.components, backend.double), piece.gaps & piece.present
+    # With no noise, a row of few values would have a singular system.
+    S = backend.cast(factors[:, None], axes.dtype) * (1 - backend.eps(piece.rows.dtype) ** 0.5)
+    identity = xp.eye(axes.shape[0], dtype=axes.dtype, device=backend.device)
+    lost = backend.cast(xp.count_nonzero(gaps), axes.dtype)
+    for _, B in gap_products(axes, gaps, gaps.shape[0]):
+        lost += xp.sum(xp.linalg.trace(xp.linalg.solve(identity - S * B, S * (B - B @ B)) - B))
+    return lost
+
+
+def _gram(data: Scaled, factors: Array, pieces: Sequence[Array], nonzero: Sequence[Array]) -> Array:
+    """(n, n) A pass over the columns, given the rows' scores and which of them leave a residual."""
+    xp, model, unit, fills = data.xp, data.model, data.unit, data.takes_gaps
+    with working_on(data.rows, data.pca.progress and data.rows.in_batches) as rows:
+        scores, leaves, used = xp.concat(pieces).T, xp.concat(nonzero), model.used[:, None]
+        mean, low, scale, means = (
+            x[:, None] for x in (model.mean, model.mean_low, model.scale, gap_means(model))
+        )
+
+        def one_slab(at: slice, block: Block) -> Array:
+            axes, values = model.components[:, at].T, block.dense()
+            slab = (values - mean[at, :] - low[at, :]) / scale[at, :] / unit
+            if fills and factors is None:
+                filled = (means[at, :] - mean[at, :] - low[at, :]) / scale[at, :] / unit
+                slab = xp.where(xp.isnan(values), filled, slab)
+            elif fills:
+                slab = xp.where(xp.isnan(values), (axes * factors) @ scores, slab)
+            residuals = xp.where(used[at, :] & leaves, slab - axes @ scores, 0.0)
+            return residuals.T @ residuals
+
+        n, d = rows.shape
+        return rows.transpose().reduce_blocks(
+            one_slab, rows.dtype, least=n // SLABS_IN_A_MATRIX + 1, width=n, thread_rows=d
+        )
