@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
+
 from .._backends import HOST, backend_of, tracing
 from .._backends.memory import CPU_BLOCK, gpu_block_size, is_out_of_memory
 from . import anndata, dask, dense, frames, sparse_formats, stored
@@ -111,7 +113,7 @@ def _read_table(table: frames.Table, gaps: bool, natively: bool, allow_empty: bo
         type(rows),
         block_size=_block_size(rows),
         input_eps=eps if table.eps is None else table.eps,
-        dtype=rows.backend.float_type(eps >= HOST.eps(HOST.xp.float32) or not origin.has_float64),
+        dtype=rows.backend.float_type(eps >= HOST.eps(np.float32) or not origin.has_float64),
         origin=origin,
         samples=rows.samples or tuple(array.shape[:-1]),
         names=table.names,
@@ -124,7 +126,7 @@ def _block_size(rows: Rows) -> int:
 
 
 def _open(array: Any) -> Rows:
-    if type(array) is HOST.xp.ndarray and array.ndim == 2:  # asking each would slow a small fit
+    if type(array) is np.ndarray and array.ndim == 2:  # asking each would slow a small fit
         return dense.open_rows(array)
     return next(rows for open_rows in CONTAINERS if (rows := open_rows(array)))
 

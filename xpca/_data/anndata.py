@@ -4,6 +4,8 @@ from importlib import import_module
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
+
 from .._backends import HOST, is_instance
 from .sparse import SPARSE_HEIGHT, sparse_costs
 from .stored import Sliced, StoredRows
@@ -22,7 +24,6 @@ def open_rows(x: Any) -> StoredRows | None:
     # The file's layout is specified. AnnData's own slicing fails with some SciPy versions, and
     # reads the whole matrix to cut across its compressed axis.
     values, indices, starts = x.group["data"], x.group["indices"], x.group["indptr"]
-    np = HOST.xp
     scipy = import_module("scipy.sparse")
     by_rows = x.format == "csr"
     n, d = x.shape if by_rows else x.shape[::-1]

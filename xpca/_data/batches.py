@@ -10,7 +10,9 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, TypeVar
 
-from .._backends import HOST, Array
+import numpy as np
+
+from .._backends import Array
 from .._errors import warn
 from .joining import gathered
 from .labels import check_columns, more_telling
@@ -145,14 +147,14 @@ def open_list(X: Sequence[Any], read: ReadBatch) -> Rows:
         pieces = [_dense(replace(b, dtype=dtype), columns) for b in _overlaps(batches, rows, n)]
         return pieces[0] if len(pieces) == 1 else backend.xp.concat(pieces, axis=0)
 
-    eps = reduce(HOST.xp.maximum, (batch.input_eps for batch in batches))
+    eps = reduce(np.maximum, (batch.input_eps for batch in batches))
     costs = max(batches, key=lambda batch: batch.shape[0]).costs
     return first.held_as(
         BatchRows,
         array=_Listed(slab, (n, first.shape[1]), dtype, members=tuple(batches)),
         costs=costs._replace(by_columns=JOINING_COST),
         sparse=any(batch.sparse for batch in batches),
-        input_eps=eps if HOST.xp.ndim(eps) else float(eps),
+        input_eps=eps if np.ndim(eps) else float(eps),
         dtype=dtype,
         names=names,
         samples=joined_samples(n, {batch.samples[1:] for batch in batches}),

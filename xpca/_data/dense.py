@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from .._backends import HOST, Array, Backend, DType, backend_of
 from .rows import Rows
 
@@ -54,11 +56,11 @@ def plain(x: Any) -> Array:
     """`x` as an array of numbers, with no mask."""
     if backend_of(x) is not HOST:
         return x
-    if hasattr(x, "mask") and HOST.xp.ma.is_masked(x):
-        row, column = divmod(int(HOST.xp.argmax(x.mask)), x.shape[-1])
+    if hasattr(x, "mask") and np.ma.is_masked(x):
+        row, column = divmod(int(np.argmax(x.mask)), x.shape[-1])
         raise ValueError(
             f"Input has a masked entry at row {row}, column {column}. "
             'Fill the masked entries, drop their rows, or use PCA(missing="impute") or "mean".'
         )
-    x = HOST.asarray(x)
+    x = np.asarray(x)
     return x.astype(float) if x.dtype == object else x

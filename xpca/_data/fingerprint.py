@@ -8,7 +8,9 @@ the same if they agree to half of their digits.
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .._backends import HOST, Array, to_host
+import numpy as np
+
+from .._backends import Array, to_host
 from .centered import TILE_HEIGHT
 from .rows import Block, Rows
 from .scan import sample_rows
@@ -38,16 +40,16 @@ class Mixer:
     @classmethod
     def like(cls, part: Rows) -> "Mixer":
         """Every column gets an equal say, whatever its units."""
-        backend, host = part.backend, HOST.xp
-        sample = host.nan_to_num(to_host(sample_rows(part, part.dtype)).astype(float), posinf=0)
+        backend = part.backend
+        sample = np.nan_to_num(to_host(sample_rows(part, part.dtype)).astype(float), posinf=0)
         mean, product_eps = sample.mean(axis=0), backend.eps(part.dtype)
         eps = max(_eps_in_use(sample), product_eps)
         tolerance = eps**0.5
         rounding = (VALUE_ROUNDINGS * eps + PRODUCT_ROUNDINGS * product_eps) * abs(mean)
         units = abs(sample - mean).mean(axis=0) + rounding / tolerance
-        varying = max(1, host.count_nonzero(units))
-        units = host.where(units > 0, units, units.max() or 1.0) * varying**0.5
-        mixtures = host.random.default_rng(0).standard_normal((len(mean), MIXTURES))
+        varying = max(1, np.count_nonzero(units))
+        units = np.where(units > 0, units, units.max() or 1.0) * varying**0.5
+        mixtures = np.random.default_rng(0).standard_normal((len(mean), MIXTURES))
         mixtures /= units[:, None]
         origin = backend.asarray(mean @ mixtures, backend.double)
         return cls(backend.asarray(mixtures, part.dtype), origin, float(tolerance))
@@ -71,7 +73,7 @@ class Mixer:
 
     def compare(self, a: Fingerprint, b: Fingerprint) -> tuple[bool, bool]:
         """Whether the rows differ, and whether their order does."""
-        size = HOST.xp.sqrt(HOST.xp.maximum(a.squares / a.rows, 1.0))
+        size = np.sqrt(np.maximum(a.squares / a.rows, 1.0))
         allowed = self.tolerance * size * a.rows**0.5  # errors of either sign add up as the root
         moved = (abs(a.scores - b.scores) > allowed) | (
             abs(a.squares - b.squares) > 2 * size * allowed
@@ -82,6 +84,6 @@ class Mixer:
 
 def _eps_in_use(sample: Array) -> float:
     """Of the coarsest type that holds it, as a network's output may have been converted since."""
-    fractions = HOST.xp.frexp(sample)[0]
+    fractions = np.frexp(sample)[0]
     exact = not (sample % 1).any()
     return next((eps for eps in EPSILONS if not (exact or (2 * fractions % eps).any())), 0.0)

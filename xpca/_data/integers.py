@@ -1,5 +1,7 @@
 """Integers that are too large for floating point to hold, such as times in nanoseconds."""
 
+import numpy as np
+
 from .._backends import HOST, Array
 from .._errors import AccuracyWarning, warn
 from .labels import Names, column_label
@@ -17,8 +19,8 @@ def warn_of_rounding(
     spoilt = (abs(means) > largest_exact(eps)) & (eps / 2 * abs(means) > rtol * deviations)
     if not spoilt.any():
         return
-    column = int(HOST.xp.nonzero(spoilt)[-1].min())
-    kind = "float64" if eps < HOST.eps(HOST.xp.float32) else "float32"
+    column = int(np.nonzero(spoilt)[-1].min())
+    kind = "float64" if eps < HOST.eps(np.float32) else "float32"
     warn(
         f"Column {column_label(names, column)} has integers that {kind} cannot hold, "
         "and rounding them may change its variance. Subtract an offset from it first, such as its "

@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from .._backends import HOST, Array
+import numpy as np
+
+from .._backends import Array
 from .dense import DenseRows
 from .rows import Rows
 from .stored import StoredRows
@@ -61,7 +63,7 @@ def taken(rows: Rows, indices: Array) -> Rows:
 
     pieces = []
     for part in parts:
-        start, stop = HOST.xp.searchsorted(indices, [part.start, part.start + part.shape[0]])
+        start, stop = np.searchsorted(indices, [part.start, part.start + part.shape[0]])
         if start < stop:
             pieces.append(_picked(part, indices[start:stop] - part.start))
     if len({piece.sparse for piece in pieces}) > 1:
@@ -71,7 +73,7 @@ def taken(rows: Rows, indices: Array) -> Rows:
 
 def in_memory(rows: Rows) -> Rows:
     """A copy of all of them, which keeps one order and is quick to read again."""
-    return taken(rows, HOST.xp.arange(rows.counted().shape[0]))
+    return taken(rows, np.arange(rows.counted().shape[0]))
 
 
 def _are_alike(a: Rows, b: Rows) -> bool:

@@ -11,7 +11,9 @@ from dataclasses import replace
 from itertools import chain, count
 from typing import Any
 
-from .._backends import HOST, to_host, tracing
+import numpy as np
+
+from .._backends import to_host, tracing
 from .._backends.shared import SharedSetting
 from .._errors import warn
 from .batches import (
@@ -173,7 +175,7 @@ class _Loader:
 
 
 def _form(rows: Rows) -> str:
-    eps = max(HOST.xp.max(rows.input_eps), rows.backend.eps(rows.dtype))
+    eps = max(np.max(rows.input_eps), rows.backend.eps(rows.dtype))
     return f"{'sparse' if rows.sparse else 'dense'}, with a precision of {eps:.0e}"
 
 

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from .._backends import HOST, Array, DType, backend_of
 from . import dense, sparse_formats
 from .rows import PART_SIZE, Costs, Rows
@@ -49,7 +51,7 @@ class StoredRows(Rows):
 
 
 def open_rows(x: Any) -> StoredRows | None:
-    backend, np = backend_of(x), HOST.xp
+    backend = backend_of(x)
     has_numpy_type = isinstance(getattr(x, "dtype", None), np.dtype) and hasattr(x, "__getitem__")
     in_file = backend is HOST and has_numpy_type and not isinstance(x, np.ndarray)
     if not in_file and (len(x.shape) == 2 or backend.flatten(x).ndim == 2):

@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from .._backends import HOST, Array, move, to_host, tracing
+import numpy as np
+
+from .._backends import Array, move, to_host, tracing
 from .._data.frames import coordinates
 from .._data.labels import Names, check_alignment, named
 from .fitted import Fitted
@@ -114,7 +116,7 @@ class Attributes:
         """The column names, from a data frame or by assignment."""
         if not named(self._names):
             raise AttributeError("feature_names_in_ exists only after fitting on named columns.")
-        return HOST.asarray(self._names, object)
+        return np.asarray(self._names, object)
 
     @feature_names_in_.setter
     def feature_names_in_(self, names: Iterable[str]) -> None:
@@ -148,7 +150,7 @@ class Attributes:
     def _cut_to(self, new: Array, old: Array) -> Fitted:
         """The model with a component for each `new` value. Only the last ones can be dropped."""
         k = new.shape[0]
-        if k < old.shape[0] and not HOST.xp.allclose(to_host(new), to_host(old)[:k], SAME, 0):
+        if k < old.shape[0] and not np.allclose(to_host(new), to_host(old)[:k], SAME, 0):
             raise ValueError(
                 f"Expected {old.shape[0]} values, one for each row of components_, or the first "
                 f"few as they are, but got {k} others. Assign components_ first."
@@ -176,5 +178,5 @@ class Attributes:
 
 def _same_up_to_sign(axes: Array, fitted: Array) -> bool:
     new, old = to_host(axes), to_host(fitted)
-    distances = [HOST.xp.linalg.norm(new - sign * old, axis=1) for sign in (1, -1)]
-    return bool((HOST.xp.minimum(*distances) <= SAME).all())
+    distances = [np.linalg.norm(new - sign * old, axis=1) for sign in (1, -1)]
+    return bool((np.minimum(*distances) <= SAME).all())

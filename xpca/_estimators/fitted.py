@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from .. import steps
 from .._backends import HOST, Array, Backend, DType, backend_of, move, to_host, tracing, worker_for
 from .._data.integers import warn_of_rounding
@@ -57,13 +59,13 @@ class Fitted:
         unweighted = scaling.options.unweighted
         vectors = _within_weighted(spectrum.vectors, unweighted, backend)
         d, k = vectors.shape[0] - len(unweighted), vectors.shape[1]
-        upload = HOST.xp.array([spectrum.values, spectrum.values * spectrum.resolved])
+        upload = np.array([spectrum.values, spectrum.values * spectrum.resolved])
         upload = backend.asarray(upload, backend.double)
         values, resolved = upload[0, :], upload[1, :]
 
         # What rounding alone puts into each component, and into all the discarded ones.
         eps, squares = backend.eps(dtype), scaling.norms**2
-        stored = HOST.xp.maximum(input_eps, eps)
+        stored = np.maximum(input_eps, eps)
         stored = backend.asarray(stored, backend.double) if stored.ndim else float(stored)
         floors = rounding_floor(squares, scaling.mean_norms() ** 2, stored, eps)
         rounding = floors @ (vectors * vectors)
@@ -196,7 +198,7 @@ class Fitted:
     def count_for(self, fraction: float) -> int | None:
         """How many components hold more than `fraction` of the variance; None if these do not."""
         shares, null = to_host(self.shares).astype(float), to_host(self.null)
-        count = int((HOST.xp.cumulative_sum(shares[~null]) <= fraction).sum()) + 1
+        count = int((np.cumulative_sum(shares[~null]) <= fraction).sum()) + 1
         return min(count, len(shares)) if count <= len(shares) or not self.noise else None
 
     @tracing.uncompiled
@@ -235,7 +237,7 @@ class Fitted:
 
 def check_integers(moments: Moments, input_eps: Array, contract: Contract, names: Names) -> None:
     """Warn of integer columns that were rounded. Those are the ones whose `input_eps` is 0."""
-    if HOST.asarray(input_eps).all():
+    if np.asarray(input_eps).all():
         return
     means, deviations = to_host(moments.backend.xp.stack([moments.mean, moments.deviations]))
     warn_of_rounding(means * (input_eps == 0), deviations, contract.eps, contract.rtol, names)

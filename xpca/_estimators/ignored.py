@@ -1,13 +1,15 @@
 """Columns that take no part in a model: those of weight zero, and those that had no values."""
 
-from .._backends import HOST, Array, backend_of
+import numpy as np
+
+from .._backends import Array, backend_of
 
 Columns = tuple[int, ...]
 
 
 def used(d: int, ignored: Columns) -> Array:
     """(d,) On the host, false in the `ignored` columns."""
-    kept = HOST.xp.ones(d, bool)
+    kept = np.ones(d, bool)
     kept[list(ignored)] = False
     return kept
 
@@ -16,7 +18,7 @@ def without(x: Array, ignored: Columns) -> Array:
     """`x` without these entries of its last axis."""
     if not ignored:
         return x
-    backend, kept = backend_of(x), HOST.xp.flatnonzero(used(x.shape[-1], ignored))
+    backend, kept = backend_of(x), np.flatnonzero(used(x.shape[-1], ignored))
     return backend.xp.take(x, backend.asarray(kept), axis=-1)
 
 
@@ -25,5 +27,5 @@ def padded(x: Array, ignored: Columns, value: Array) -> Array:
     if not ignored:
         return x
     backend, kept = backend_of(x), used(x.shape[-1] + len(ignored), ignored)
-    sources = backend.asarray(HOST.xp.maximum(kept.cumsum() - 1, 0))
+    sources = backend.asarray(np.maximum(kept.cumsum() - 1, 0))
     return backend.xp.where(backend.asarray(kept), backend.xp.take(x, sources, axis=-1), value)

@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from .. import _data
 from .._backends import HOST, Array, tracing
 from .._data import dask, frames
@@ -71,6 +73,6 @@ def map_rows(
 def _is_one_plain_block(X: Any, model: Fitted) -> bool:
     """Whether `X` is a few NumPy rows, in the place and type of the model."""
     kept = model.components
-    if not (type(X) is type(kept) is HOST.xp.ndarray and X.dtype == kept.dtype):
+    if not (type(X) is type(kept) is np.ndarray and X.dtype == kept.dtype):
         return False
     return X.ndim == 2 and X.size > 0 and len(X) <= LEAST_HEIGHT

@@ -5,7 +5,9 @@ import sys
 from functools import cache
 from typing import Any, Self, TypeVar
 
-from .._backends import HOST, Array
+import numpy as np
+
+from .._backends import Array
 from .._data import frames
 from .._data.labels import named
 from .._errors import NotFittedError
@@ -48,7 +50,7 @@ class Transformer:
                     "input_features should have length equal to number of features "
                     f"({model.n_features_in_}), got {len(input_features)}."
                 )
-        return HOST.asarray([f"{self._prefix}{i}" for i in range(count)], object)
+        return np.asarray([f"{self._prefix}{i}" for i in range(count)], object)
 
     def set_fit_request(self, *, sample_weight: bool | str | None) -> Self:
         """Say whether scikit-learn's metadata routing passes weights to `fit`."""

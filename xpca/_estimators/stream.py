@@ -4,8 +4,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from .. import _data
-from .._backends import HOST, Array, Backend, backend_of, floats, move, worker_for
+from .._backends import Array, Backend, backend_of, floats, move, worker_for
 from .._data.labels import Names
 from .._data.moments import Moments
 from .._data.rows import Rows
@@ -53,7 +55,7 @@ class Stream:
     @classmethod
     def before(cls, rows: Rows, **fields: Any) -> Self:
         """An empty stream, in the place and type of its first batch."""
-        zeros = rows.backend.asarray(HOST.xp.zeros(rows.shape[1]), rows.backend.double)
+        zeros = rows.backend.asarray(np.zeros(rows.shape[1]), rows.backend.double)
         moments = Moments(0, 0.0, zeros, zeros, zeros, zeros)
         return cls(moments, rows.single, rows.input_eps, rows.origin.empty, **fields)
 
@@ -240,7 +242,7 @@ def _weights(batch: _Batch, backend: Backend) -> Array:
 
 
 def _coarser(eps: Array, other: Array) -> Array:
-    coarser = HOST.xp.maximum(eps, other)
+    coarser = np.maximum(eps, other)
     return coarser if coarser.ndim else float(coarser)
 
 

@@ -7,6 +7,8 @@ and the functions of projection.py take all the rows as one block.
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from .._backends import HOST, Array, Backend, to_host, tracing
 from .._data.dense import Dense, DenseRows
 from .fitted import ARRAYS, Fitted
@@ -33,11 +35,11 @@ def beside(model: Fitted, X: Array) -> TracedModel:
     if tracing.is_complex(X):
         raise ValueError("Complex data not supported by the estimators. Use xpca.pca(X).")
     if not tracing.has_float64(X):
-        model = model.with_edits().to(HOST, HOST.xp.float32)
+        model = model.with_edits().to(HOST, np.float32)
     dtype = xp.float32 if tracing.gives_single(X) else xp.float64
 
     def bring(x: Array) -> Array:
-        native = isinstance(x, HOST.xp.ndarray) or tracing.same_library(x, X)
+        native = isinstance(x, np.ndarray) or tracing.same_library(x, X)
         return tracing.asarray(x if native else to_host(x), like=X)
 
     found = {name: bring(getattr(model, name)) for name in ARRAYS}

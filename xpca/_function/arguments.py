@@ -3,6 +3,8 @@
 from numbers import Integral
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .._backends import HOST, Array, backend_of, move, to_host, tracing
 from .._data import frames
 from .._data.arrays import spelled_out
@@ -68,7 +70,7 @@ def check_integers(X: Array, mean: Array) -> None:
 
 
 def _type_name(x: Array) -> str:
-    return str(x.dtype).lower() if not isinstance(x, HOST.xp.ndarray) else x.dtype.name
+    return str(x.dtype).lower() if not isinstance(x, np.ndarray) else x.dtype.name
 
 
 def _numbers(x: Any, name: str) -> Array:
@@ -92,9 +94,9 @@ def _on_host(given: Any, name: str) -> Array:
         return frames.unwrap(given).values
     if x.dtype == object and x.ndim < 2:
         raise ValueError(f"{name} {ONE_ARRAY}")
-    if HOST.xp.ma.is_masked(x):
+    if np.ma.is_masked(x):
         raise ValueError(f"{name} has masked entries. Fill them, or give their rows weight 0.")
-    return HOST.asarray(x)
+    return np.asarray(x)
 
 
 def _weights(given: Any, X: Array) -> Array:

@@ -2,8 +2,10 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .. import steps
-from .._backends import HOST, Array, tracing
+from .._backends import Array, tracing
 from .._data.moments import LEAST_WEIGHT
 from . import runs
 from .arguments import Options
@@ -88,7 +90,7 @@ def squared(x: Array) -> Array:
 
 def where(condition: Array, x: Array, other: Any) -> Array:
     """`where`, less the pass over `x` if the condition is on the host and holds everywhere."""
-    if isinstance(condition, HOST.xp.ndarray) and condition.all():
+    if isinstance(condition, np.ndarray) and condition.all():
         return x
     return tracing.namespace(x).where(condition, x, other)
 

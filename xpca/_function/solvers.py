@@ -3,8 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from .. import steps
-from .._backends import HOST, Array, backend_of, to_host, tracing
+from .._backends import Array, backend_of, to_host, tracing
 from .._solvers import subspace
 from .._solvers.contract import FLOAT64, WORST_ROUNDINGS
 from . import runs
@@ -51,7 +53,7 @@ def checked(Z: Array, options: Options) -> Spectrum:
         return 2 * RTOL_SHARE * contract.rtol * squares + floor * squares[:, :1, ...]
 
     def iterate(Z: Array) -> tuple[Spectrum, Array]:
-        start = HOST.xp.random.default_rng(0).standard_normal((width, Z.shape[-1]))
+        start = np.random.default_rng(0).standard_normal((width, Z.shape[-1]))
         start = xp.astype(backend.asarray(start), Z.dtype)
         budget = subspace.Budget(GPU_BUDGET if backend.gpu else CPU_BUDGET * short // width)
         ritz = subspace.iterate(_product_with(Z, width), start, k, allowed, budget)
@@ -77,10 +79,10 @@ def _in_turn(methods: Sequence[Method], Z: Array) -> Spectrum:
     if solved is None or (solved := to_host(solved)).all():
         return found
     backend, xp = backend_of(Z), tracing.namespace(Z)
-    left = HOST.xp.flatnonzero(~solved)
+    left = np.flatnonzero(~solved)
     again = _in_turn(methods[1:], xp.take(Z, backend.asarray(left), axis=0))
-    order = HOST.xp.arange(len(solved))
-    order[left] = len(solved) + HOST.xp.arange(len(left))
+    order = np.arange(len(solved))
+    order[left] = len(solved) + np.arange(len(left))
     order, pairs = backend.asarray(order), zip(found, again, strict=True)
     return Spectrum(*(xp.take(xp.concat(pair), order, axis=0) for pair in pairs))
 

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from .._backends import HOST, Array
+import numpy as np
+
+from .._backends import Array
 from .contract import NOISE_RTOL, Contract
 from .eigenpairs import Eigenpairs
 from .request import Request
@@ -32,34 +34,34 @@ class Check(NamedTuple):
 
     @property
     def shares(self) -> Array:
-        return HOST.xp.where(self.errors == 0, 0.0, self.errors / self.allowed)
+        return np.where(self.errors == 0, 0.0, self.errors / self.allowed)
 
 
 def aim_for(pairs: Eigenpairs, request: Request) -> Array:
     """(k + 1,) For each of the k wanted values, and then for the sum of the others."""
-    scaling, contract, host = pairs.scaling, request.contract, HOST.xp
+    scaling, contract = pairs.scaling, request.contract
     k, finest = request.wanted(pairs.values, scaling), scaling.backend.eps(scaling.backend.double)
     own, largest = pairs.column_sizes[0][:k], abs(pairs.values[0]) ** 0.5
-    beside = host.minimum(largest, finest / contract.eps * largest + OWN_COLUMNS * own**0.5)
+    beside = np.minimum(largest, finest / contract.eps * largest + OWN_COLUMNS * own**0.5)
 
     # The noise must be right, or else surely within the rounding of the columns that are left.
     discarded = pairs.discarded(k).squares
     rounding = contract.floor(max(0.0, scaling.total - own.sum()) ** 0.5) ** 2
     noise = max(_noise_allowed(discarded, scaling.total, finest), rounding - discarded)
-    return host.append(request.allowed(pairs.values[:k], beside), noise)
+    return np.append(request.allowed(pairs.values[:k], beside), noise)
 
 
 def contract_for(pairs: Eigenpairs, request: Request) -> Array:
     """As `aim_for`, but only what the contract promises."""
     k = request.wanted(pairs.values, pairs.scaling)
     noise = _noise_allowed(pairs.discarded(k).squares, pairs.scaling.total, request.contract.eps)
-    return HOST.xp.append(request.allowed(pairs.values[:k]), noise)
+    return np.append(request.allowed(pairs.values[:k]), noise)
 
 
 def room_for(values: Array, allowed: Array) -> Array:
     """What each value may be off by. An unwanted one may move all the way to the last wanted."""
     k = len(allowed)
-    return HOST.xp.concat([allowed, allowed[-1] + values[k - 1] - values[k:]])
+    return np.concat([allowed, allowed[-1] + values[k - 1] - values[k:]])
 
 
 def closeness(values: Array, others: Array, room: Array) -> Array:
@@ -69,7 +71,7 @@ def closeness(values: Array, others: Array, room: Array) -> Array:
     """
     weights = abs(values[:, None] - others)
     weights += room[:, None]
-    return HOST.xp.divide(room[:, None], weights, out=weights, where=weights > 0)
+    return np.divide(room[:, None], weights, out=weights, where=weights > 0)
 
 
 def _noise_allowed(discarded: float, total: float, eps: float) -> float:

@@ -7,7 +7,9 @@ far, is within its share of the contract. The errors add up in the moments, for 
 from dataclasses import replace
 from typing import NamedTuple
 
-from .._backends import HOST, Array, DType, backend_of, floats, to_host
+import numpy as np
+
+from .._backends import Array, DType, backend_of, floats, to_host
 from .._data.centered import Centered, Centering, large_means
 from .._data.moments import LEAST_WEIGHT, Moments, diagonal
 from .._data.rows import Rows
@@ -48,7 +50,7 @@ class RoughSums(NamedTuple):
             return None
         allowed = request.contract.allowed(squares)
         probes = probes_for(pairs, room_for(pairs.values, allowed)) * scaling.factor[:, None]
-        exposure = HOST.xp.linalg.norm(pairs.column_sizes[0][: request.k] / allowed)
+        exposure = np.linalg.norm(pairs.column_sizes[0][: request.k] / allowed)
         error = scaling.moments.norms**2 / float(exposure)
         large = backend.xp.any(large_means(pilot.mean, pilot.deviations, each=rows.sparse))
         shift = shift_for(pilot.mean, pilot.deviations, rows, dtype) if large else None
@@ -83,7 +85,7 @@ def rough_precisions(rows: Rows, request: Request) -> list[int]:
     rate = problem.machine.rate
     if not request.k or problem.wants_many or problem.n * problem.d**2 < WORTH_ROUNDING:
         return []
-    precisions = problem.precisions(tensor_cores=HOST.xp.min(rows.input_eps) >= HALF_EPS)
+    precisions = problem.precisions(tensor_cores=np.min(rows.input_eps) >= HALF_EPS)
     return [precision for precision in precisions if rate(precision) > rate(problem.highest)]
 
 

@@ -4,7 +4,9 @@ Unlike Lanczos, it can start from products that are known, and multiplies only f
 still need it.
 """
 
-from .._backends import HOST, Array, move, to_host
+import numpy as np
+
+from .._backends import Array, move, to_host
 from .._data.moments import Scaling
 from .eigenpairs import Eigenpairs
 from .lanczos import Operator, judge
@@ -53,7 +55,7 @@ def refine(
             pairs = Eigenpairs.rough(scaling, values[:m], vectors[:, :m], errors[:m])
             return (pairs, products[:, :m]) if new < search.shape[1] - 1 else None
 
-        rough = HOST.xp.flatnonzero(HOST.xp.append(lengths[:k] > allowed, rising))[:width]
+        rough = np.flatnonzero(np.append(lengths[:k] > allowed, rising))[:width]
         block = xp.take(residuals, backend.asarray(rough), axis=1)
         block = (
             xp.concat([search, block], axis=1) if step < SEARCH_STEPS or not len(rough) else block

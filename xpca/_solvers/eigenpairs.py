@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from .._backends import HOST, Array, move, to_host
+import numpy as np
+
+from .._backends import Array, move, to_host
 from .._data.moments import Scaling
 from .contract import FLOAT64, WORST_ROUNDINGS
 
@@ -46,11 +48,11 @@ class Eigenpairs:
         cls, scaling: Scaling, values: Array, vectors: Array, solver_errors: Array
     ) -> "Eigenpairs":
         vectors = move(vectors, scaling.backend, scaling.backend.double)
-        return cls(scaling, values, vectors, solver_errors, HOST.xp.full(len(values), math.inf))
+        return cls(scaling, values, vectors, solver_errors, np.full(len(values), math.inf))
 
     def error_bounds(self, k: int) -> Array:
         """(k + 1,) For each of the first k values, and then for the sum of the others."""
-        return HOST.xp.append(self.errors[:k], self.discarded(k).error)
+        return np.append(self.errors[:k], self.discarded(k).error)
 
     def discarded(self, k: int) -> Discarded:
         """As it was measured; or else by subtracting or by adding up, whichever is known better."""

@@ -3,7 +3,9 @@
 import math
 from typing import NamedTuple
 
-from .._backends import HOST, Array
+import numpy as np
+
+from .._backends import Array
 from .._data.moments import Scaling
 from .costs import ITERATION_MARGINS, ORTHOGONALIZING, SINGLE, Machine
 from .request import SPARE, Request
@@ -12,7 +14,7 @@ BLOCKS_HELD = 8  # beside 2k vectors, before a restart
 SETTLED_SHARE = 1 / 6  # of a young basis's values, that are near their eigenvalues already
 OVERRUN = 1.5  # times the steps so far, that an iteration which is late is expected to take
 EDGE_FLATTENING = 1.5  # a slow decay means a bulk of noise, whose edge is flatter: by this power
-DECAYS = HOST.xp.geomspace(0.01, 4, 32)  # the powers of 1 / i to choose from: noise, up to steep
+DECAYS = np.geomspace(0.01, 4, 32)  # the powers of 1 / i to choose from: noise, up to steep
 
 
 class Pace(NamedTuple):
@@ -65,16 +67,15 @@ def extrapolate(values: Array, side: int, scaling: Scaling, request: Request) ->
     Past the settled Ritz values, the spectrum is taken for the power law that holds the rest of
     the total.
     """
-    host = HOST.xp
     settled = min(max(1, int(SETTLED_SHARE * len(values))), request.k or side)
     last, rest = values[settled - 1], scaling.total - values[:settled].sum()
     first, end = (settled + 0.5) / settled, (side + 0.5) / settled
     sums = last * settled * (end ** (1 - DECAYS) - first ** (1 - DECAYS)) / (1 - DECAYS)
-    decay = float(host.interp(-rest, -sums, DECAYS))
+    decay = float(np.interp(-rest, -sums, DECAYS))
     at_edge = min(decay, decay**EDGE_FLATTENING)
     if k := request.k_of(side):
         return k, at_edge
-    tail = last * (host.arange(settled + 1, side + 1) / settled) ** -decay
-    guess = request.wanted(host.concat([values[:settled], tail]), scaling)
+    tail = last * (np.arange(settled + 1, side + 1) / settled) ** -decay
+    guess = request.wanted(np.concat([values[:settled], tail]), scaling)
     found = request.wanted(values, scaling)  # too many, if anything, as Ritz values are too small
     return found if found <= len(values) else max(guess, len(values)), at_edge

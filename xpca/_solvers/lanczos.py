@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._backends import HOST, Array, Backend, DType, move, to_host
+import numpy as np
+
+from .._backends import Array, Backend, DType, move, to_host
 from .._data.moments import Scaling
 from .aim import OWN_COLUMNS
 from .contract import EIGH_ROUNDINGS, FLOAT64
@@ -36,7 +38,7 @@ def lanczos(
         return _by_forming(operator, scaling, request)
     start = backend.asarray(request.generator().random((side, width)) - 0.5, operator.dtype)
     basis = block = orthonormalize(start, backend).vectors
-    projected = HOST.xp.zeros((0, 0))  # basis.T @ A @ basis
+    projected = np.zeros((0, 0))  # basis.T @ A @ basis
     due, limit = FIRST_CHECK, side - width  # the step of the next check, and the vectors to hold
 
     steps = 0
@@ -73,7 +75,7 @@ def lanczos(
                 return _by_forming(operator, scaling, request)
             if held + width > limit:  # restart from the leading pairs
                 basis = basis @ move(rotation[:, :kept], backend, basis.dtype)
-                projected = HOST.xp.diag(values[:kept])
+                projected = np.diag(values[:kept])
         basis = backend.xp.concat([basis, block], axis=1)
 
 
@@ -95,7 +97,7 @@ def accuracy(request: Request) -> float:
 def bordered(matrix: Array, columns: Array) -> Array:
     """A symmetric `matrix` grown by new last `columns`, and the rows that mirror them."""
     old, size = len(matrix), len(columns)
-    grown = HOST.xp.empty((size, size))
+    grown = np.empty((size, size))
     grown[:old, :old], grown[:, old:], grown[old:, :] = matrix, columns, columns.T
     return grown
 
@@ -105,7 +107,7 @@ def judge(
 ) -> tuple[Array, bool]:
     """How far each value may be from its eigenvalue, and whether the first k have converged."""
     # The part of the spectrum that the basis has missed is taken to begin half a block further.
-    down, gaps = width // 2, HOST.xp.zeros_like(values)
+    down, gaps = width // 2, np.zeros_like(values)
     gaps[:-down] = values[:-down] - (values[down:] + residuals[down:])
     errors = second_order(residuals, gaps)
     if request.tol:

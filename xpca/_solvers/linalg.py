@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from .. import steps
-from .._backends import HOST, Array, Backend, backend_of, move, to_host, tracing
+from .._backends import Array, Backend, backend_of, move, to_host, tracing
 from .contract import EIGH_ROUNDINGS, FLOAT64
 
 HOST_SIDE = 128  # up to which LAPACK is done before a GPU's solver would be
@@ -43,16 +45,16 @@ def graded_eigh(
     and so on down, until the error is under the `accuracy` of the values.
     """
     matrix = where_to_factor(matrix, backend)
-    host, place, roundings = HOST.xp, backend_of(matrix), EIGH_ROUNDINGS * FLOAT64.eps
+    place, roundings = backend_of(matrix), EIGH_ROUNDINGS * FLOAT64.eps
     values, vectors = eigh(matrix, place)
-    top, errors = values[0], host.full(len(values), roundings * abs(values[0]))
+    top, errors = values[0], np.full(len(values), roundings * abs(values[0]))
     while values[-1] < FAR_BELOW * top and roundings * top > accuracy(values):
         split = int((values >= FAR_BELOW * top).sum())
         large, small = _decoupled(matrix, values, vectors, split)
         del vectors  # to make room for eigh
         inner, rotation = eigh(_within(matrix, values, large, small), place)
         vectors = place.xp.concat([large, small @ move(rotation, place)], axis=1)
-        values, top = host.minimum.accumulate(host.concat([values[:split], inner])), inner[0]
+        values, top = np.minimum.accumulate(np.concat([values[:split], inner])), inner[0]
         errors[split:] = roundings * abs(inner).max()
     return values, vectors, errors
 
@@ -95,7 +97,7 @@ def svd(matrix: Array, backend: Backend) -> tuple[Array, Array]:
 
 def second_order(residuals: Array, gaps: Array) -> Array:
     """The error in a Rayleigh quotient: about residual**2 / gap, and at most the residual."""
-    return residuals * HOST.xp.where(gaps > residuals, residuals / gaps, 1.0)
+    return residuals * np.where(gaps > residuals, residuals / gaps, 1.0)
 
 
 class Orthonormalized(NamedTuple):
@@ -109,12 +111,12 @@ def orthonormalize(vectors: Array, backend: Backend, basis: Array = None) -> Ort
 
     Dependent columns give way to arbitrary ones. Each round waits for the device twice.
     """
-    xp, host, dtype, width = backend.xp, HOST.xp, vectors.dtype, vectors.shape[1]
+    xp, dtype, width = backend.xp, vectors.dtype, vectors.shape[1]
     basis = vectors[:, :0] if basis is None else basis
     held, first = basis.shape[1], None
     for done in range(MOST_ROUNDS):
         if done >= ROUNDS_BEFORE_NOISE:
-            noise = host.random.default_rng(done).standard_normal(vectors.shape)
+            noise = np.random.default_rng(done).standard_normal(vectors.shape)
             noise = noise * backend.eps(dtype) / len(noise) ** 0.5
             vectors = vectors + backend.asarray(noise, dtype)
         along = []
@@ -127,8 +129,8 @@ def orthonormalize(vectors: Array, backend: Backend, basis: Array = None) -> Ort
         coarse, fine, gram = read[:held], read[held : 2 * held], read[-width:]
         first = first or (coarse + fine, gram)
 
-        lengths = host.sqrt(gram.diagonal())
-        divisors = host.where(lengths > 0, lengths, 1.0)
+        lengths = np.sqrt(gram.diagonal())
+        divisors = np.where(lengths > 0, lengths, 1.0)
         inverse = _inverse_root(gram / divisors / divisors[:, None], backend.eps(backend.double))
         vectors = vectors @ backend.asarray(inverse / divisors[:, None], dtype)
         independent = (inverse**2).sum(axis=0).max() <= WELL_CONDITIONED
@@ -139,10 +141,10 @@ def orthonormalize(vectors: Array, backend: Backend, basis: Array = None) -> Ort
 
 def _inverse_root(correlations: Array, eps: float) -> Array:
     """The inverse of the upper Cholesky factor, shifted if need be so that it exists."""
-    host, width = HOST.xp, len(correlations)
+    width = len(correlations)
     try:
-        lower = host.linalg.cholesky(correlations)
-    except host.linalg.LinAlgError:
+        lower = np.linalg.cholesky(correlations)
+    except np.linalg.LinAlgError:
         shift = SHIFT_ROUNDINGS * width * eps
-        lower = host.linalg.cholesky(correlations + shift * host.eye(width))
-    return host.linalg.inv(lower).T
+        lower = np.linalg.cholesky(correlations + shift * np.eye(width))
+    return np.linalg.inv(lower).T

@@ -11,7 +11,9 @@ from functools import partial, reduce
 from operator import add
 from typing import Any, NamedTuple
 
-from .._backends import HOST, Array, to_host
+import numpy as np
+
+from .._backends import Array, to_host
 from .._data.centered import Centered, Centering
 from .._data.rows import Block, Rows
 from .aim import aim_for, closeness, room_for
@@ -50,7 +52,7 @@ def measure(
     backend, k, m = rows.backend, len(aim) - 1, len(pairs.values)
     doubts = _doubts(pairs, request, aim, again)
     room, discarded = room_for(pairs.values, aim[:k])[: doubts.start], pairs.discarded(k)
-    smallest = min(pairs.values[k - 1], discarded.squares if doubts.discarded else HOST.xp.inf)
+    smallest = min(pairs.values[k - 1], discarded.squares if doubts.discarded else np.inf)
     data = precise_enough(rows, pairs, smallest)
     # Tensor cores may test values, but never supply them.
     if pairs.from_half and doubts.start == m and data.dtype == rows.dtype:
@@ -83,13 +85,13 @@ def precise_enough(rows: Rows, pairs: Eigenpairs, smallest: float) -> Centered:
 
 
 def _doubts(pairs: Eigenpairs, request: Request, aim: Array, again: bool) -> _Doubts:
-    host, k, (side, m) = HOST.xp, len(aim) - 1, pairs.vectors.shape
+    k, (side, m) = len(aim) - 1, pairs.vectors.shape
     unknown = ~(pairs.error_bounds(k) <= aim)
     (own, rounding), room = pairs.column_sizes, room_for(pairs.values, aim[:k])
     # Rounding in the columns is multiplied by the scores, which are larger if many columns agree.
-    rounding = LIKELY_ROUNDINGS * rounding * host.sqrt(host.fmax(1, pairs.values / own / AGREEING))
+    rounding = LIKELY_ROUNDINGS * rounding * np.sqrt(np.fmax(1, pairs.values / own / AGREEING))
     # What the probes will read for a pair, if it is the last that they mix.
-    likely = host.sqrt(rounding * room * host.cumulative_sum(rounding / room)) + pairs.solver_errors
+    likely = np.sqrt(rounding * room * np.cumulative_sum(rounding / room)) + pairs.solver_errors
     doubtful = unknown & (again | ~(replace(pairs, errors=likely).error_bounds(k) <= aim))
     if not unknown[: max(0, side - PROBES)].any():  # so few are quicker to polish than to probe
         doubtful = unknown
@@ -102,9 +104,9 @@ def _doubts(pairs: Eigenpairs, request: Request, aim: Array, again: bool) -> _Do
         start = 0
     elif 0 < start < k:  # take in the neighbours whose mixing with those would still be too much
         gaps = pairs.values[:start] - pairs.values[start]
-        mixing = host.cumulative_sum(rounding[:start] * rounding[start:k].max() / gaps)
+        mixing = np.cumulative_sum(rounding[:start] * rounding[start:k].max() / gaps)
         null = request.contract.floor(pairs.values[0] ** 0.5) ** 2
-        least = host.where(pairs.values > rounding, room, host.minimum(room, null))[start:k].min()
+        least = np.where(pairs.values > rounding, room, np.minimum(room, null))[start:k].min()
         start = int((mixing < least).sum())
     return _Doubts(start, bool(unknown[: min(start, k)].any()), bool(doubtful[k]))
 
@@ -148,20 +150,20 @@ def _with_trusted_errors(
     pairs: Eigenpairs, room: Array, probes: Array, back: Array, unseen: Array
 ) -> Eigenpairs:
     """For the leading pairs, from how far `Z.T @ Z @ probes` is from what the solver claims."""
-    host, xp, start = HOST.xp, pairs.scaling.backend.xp, len(room)
+    xp, start = pairs.scaling.backend.xp, len(room)
     values, vectors = pairs.values[:start], pairs.vectors[:, :start]
     if reach_beyond(pairs):  # those directions count as one more pair, no larger than the last
         miss = back - pairs.matrix @ probes
         along = vectors.T @ miss
         beyond = xp.linalg.vector_norm(miss - vectors @ along, axis=0, keepdims=True)
         miss = to_host(xp.concat([along, beyond], axis=0))
-        values, room = host.append(values, values[-1]), host.append(room, room[-1])
+        values, room = np.append(values, values[-1]), np.append(room, room[-1])
     else:
-        found, mixed = host.hsplit(to_host(vectors.T @ xp.concat([back, probes], axis=1)), 2)
+        found, mixed = np.hsplit(to_host(vectors.T @ xp.concat([back, probes], axis=1)), 2)
         miss = found - values[:, None] * mixed
     residuals = SAFETY * row_norms(miss) * room**0.5
     # Values that lie too close to be told apart share their residuals.
     reach = closeness(values[:start], values, room[:start])
-    measured = host.sqrt((reach * reach) @ residuals**2) + pairs.solver_errors[:start] + unseen
-    measured = host.concat([measured, pairs.errors[start:]])
-    return replace(pairs, errors=host.fmin(pairs.errors, measured))
+    measured = np.sqrt((reach * reach) @ residuals**2) + pairs.solver_errors[:start] + unseen
+    measured = np.concat([measured, pairs.errors[start:]])
+    return replace(pairs, errors=np.fmin(pairs.errors, measured))

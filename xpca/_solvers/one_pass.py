@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 
-from .._backends import HOST, to_host
+import numpy as np
+
+from .._backends import to_host
 from .._data.moments import Moments
 from .aim import Check, aim_for
 from .contract import FLOAT64, WORST_ROUNDINGS
@@ -31,7 +33,7 @@ def are_enough(pairs: Eigenpairs, request: Request) -> bool:
 def spectrum(pairs: Eigenpairs, request: Request) -> tuple[Spectrum, Check]:
     """The spectrum, and how it stands with the contract."""
     scaling, backend = pairs.scaling, pairs.scaling.backend
-    xp, host = backend.xp, HOST.xp
+    xp = backend.xp
 
     # Only float64's rounding is small enough for what lies within it to be called zero.
     vectors = pairs.vectors
@@ -39,10 +41,10 @@ def spectrum(pairs: Eigenpairs, request: Request) -> tuple[Spectrum, Check]:
     sizes = xp.stack([scaling.error @ (vectors * vectors), (xp.sqrt(fine) @ abs(vectors)) ** 2])
     errors, aligned = to_host(sizes).astype(float)
     zero = pairs.values <= ZERO_SAFETY * aligned + pairs.solver_errors
-    order = host.argsort(zero, stable=True)  # the rounding of large columns can outrank a small one
-    values, errors = (host.where(zero, 0.0, x)[order] for x in (pairs.values, errors))
+    order = np.argsort(zero, stable=True)  # the rounding of large columns can outrank a small one
+    values, errors = (np.where(zero, 0.0, x)[order] for x in (pairs.values, errors))
     k = request.wanted(values, scaling)
-    errors += host.where(zero, 0.0, pairs.solver_errors)[order]
+    errors += np.where(zero, 0.0, pairs.solver_errors)[order]
 
     pairs = replace(pairs, values=values, errors=errors)
     check = Check("measured", errors[:k], request.contract.allowed(values[:k]), k)

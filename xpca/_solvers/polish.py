@@ -6,7 +6,9 @@ their span (Rayleigh-Ritz) leaves only an error of second order, about residual*
 
 from dataclasses import replace
 
-from .._backends import HOST, Array, move, to_host
+import numpy as np
+
+from .._backends import Array, move, to_host
 from .._data.centered import Centered
 from .._data.rows import Rows
 from .aim import closeness
@@ -29,38 +31,38 @@ def polish(
 
     The probes are of the earlier pairs if there are any, and else of the directions beyond.
     """
-    backend, xp, host = pairs.scaling.backend, pairs.scaling.backend.xp, HOST.xp
+    backend, xp = pairs.scaling.backend, pairs.scaling.backend.xp
     start, (side, m) = len(room), pairs.vectors.shape
     count, scatter = m - start, where_to_factor(scatter, backend)
     finest = FLOAT64.floor(abs(pairs.values[0]) ** 0.5) ** 2 / m  # as the errors may be added up
     values, rotation, rounding = graded_eigh(scatter[:count, :count], backend, lambda _: finest)
     rounding += WORST_ROUNDINGS * eps * abs(values)
-    coupling, probed = host.split(to_host(scatter[:, count:]), [count])
+    coupling, probed = np.split(to_host(scatter[:, count:]), [count])
     residuals = SAFETY * row_norms(to_host(rotation).T @ coupling)
 
     if start:
         gaps = abs(pairs.values[:start] - values[:, None])
         mixing = _mixing(values, residuals[:, None] * room**0.5, gaps)
         # What mixing gives to a smaller value it takes from a larger. The true one is at least 0.
-        taken, missed = mixing.sum(axis=0), host.minimum(mixing.max(axis=1), abs(values))
+        taken, missed = mixing.sum(axis=0), np.minimum(mixing.max(axis=1), abs(values))
     elif m < side:
-        taken, missed = host.zeros(0), _missed_beyond(pairs, k, values, residuals, probes, probed)
+        taken, missed = np.zeros(0), _missed_beyond(pairs, k, values, residuals, probes, probed)
     else:
-        taken, missed = host.zeros(0), host.zeros(m)
+        taken, missed = np.zeros(0), np.zeros(m)
 
     rotation = move(rotation, backend, backend.double)
     vectors = xp.concat([pairs.vectors[:, :start], pairs.vectors[:, start:] @ rotation], axis=1)
-    values = host.concat([pairs.values[:start], values])
-    errors = host.concat([pairs.errors[:start] + taken, missed + rounding])
-    errors = host.fmin(errors, pairs.errors + abs(values - pairs.values))
+    values = np.concat([pairs.values[:start], values])
+    errors = np.concat([pairs.errors[:start] + taken, missed + rounding])
+    errors = np.fmin(errors, pairs.errors + abs(values - pairs.values))
     # A polished value that has risen past trusted ones leaves them all in doubt by so much.
-    values, highest = host.minimum.accumulate(values), host.maximum.accumulate(values[::-1])[::-1]
+    values, highest = np.minimum.accumulate(values), np.maximum.accumulate(values[::-1])[::-1]
     images = xp.concat(scores, axis=0) @ backend.cast(rotation, scores[0].dtype) if scores else None
     return replace(
         pairs,
         values=values,
         vectors=vectors,
-        solver_errors=host.concat([pairs.solver_errors[:start], missed]),
+        solver_errors=np.concat([pairs.solver_errors[:start], missed]),
         errors=errors + (highest - values),
         polished=count,
         images=images,
@@ -86,11 +88,11 @@ def iterate(rows: Rows, pairs: Eigenpairs) -> Eigenpairs:
 def completed(pairs: Eigenpairs) -> Eigenpairs:
     """With all the other directions too, of which nothing is known."""
     backend, (side, m) = pairs.scaling.backend, pairs.vectors.shape
-    others = HOST.xp.random.default_rng(0).standard_normal((side, side - m))
+    others = np.random.default_rng(0).standard_normal((side, side - m))
     others = orthonormalize(backend.asarray(others, backend.double), backend, pairs.vectors).vectors
-    values = HOST.xp.pad(pairs.values, (0, side - m), mode="edge")
+    values = np.pad(pairs.values, (0, side - m), mode="edge")
     vectors = backend.xp.concat([pairs.vectors, others], axis=1)
-    whole = Eigenpairs.rough(pairs.scaling, values, vectors, HOST.xp.full(side, HOST.xp.inf))
+    whole = Eigenpairs.rough(pairs.scaling, values, vectors, np.full(side, np.inf))
     return replace(whole, transposed=pairs.transposed, total_eps=pairs.total_eps, polished=side)
 
 
@@ -107,7 +109,7 @@ def _missed_beyond(
         hidden = SAFETY * abs(values - rough.values)[k - 1 :].max()
     gaps = values - min(values[-1] + residuals[-1] / SAFETY + hidden, whole)
     missed = _mixing(values, residuals[:, None], gaps[:, None])[:, 0]
-    return HOST.xp.minimum(missed + HOST.xp.maximum(-gaps, 0.0), whole)
+    return np.minimum(missed + np.maximum(-gaps, 0.0), whole)
 
 
 def _mixing(values: Array, residuals: Array, gaps: Array) -> Array:

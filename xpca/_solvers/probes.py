@@ -4,7 +4,9 @@ If E is the error in a scatter matrix and G holds the probes, each row of `E @ G
 of that row of E, and each off-diagonal entry of `G.T @ E @ G` samples E's Frobenius norm.
 """
 
-from .._backends import HOST, Array, backend_of
+import numpy as np
+
+from .._backends import Array, backend_of
 from .eigenpairs import Eigenpairs
 
 PROBES = 8  # they cost a product no more than one vector would
@@ -37,13 +39,13 @@ def probes_beyond(vectors: Array) -> Array:
 
 def mixtures(count: int, seed: int = 0) -> Array:
     """(count, PROBES) on the host. Every row has the same length, so none is slighted."""
-    rows = HOST.xp.random.default_rng(seed).standard_normal((count, PROBES))
-    return rows / HOST.xp.sqrt((rows * rows).mean(axis=1, keepdims=True))
+    rows = np.random.default_rng(seed).standard_normal((count, PROBES))
+    return rows / np.sqrt((rows * rows).mean(axis=1, keepdims=True))
 
 
 def row_norms(probed: Array) -> Array:
     """The length of each row of E, from `E @ G` on the host."""
-    return HOST.xp.sqrt((probed * probed).mean(axis=1))
+    return np.sqrt((probed * probed).mean(axis=1))
 
 
 def error_norm(difference: Array) -> Array:

@@ -7,7 +7,9 @@ the axes' magnitudes. That is small for an axis of small columns, whatever the o
 
 from dataclasses import replace
 
-from .._backends import HOST, Array, to_host
+import numpy as np
+
+from .._backends import Array, to_host
 from .._backends.numpy import BLAS_RUN
 from .aim import closeness
 from .eigenpairs import Eigenpairs
@@ -24,7 +26,7 @@ def prove(pairs: Eigenpairs, aim: Array) -> Eigenpairs:
     """With the errors that can be proved."""
     if pairs.matrix is None:
         return pairs
-    host, xp, (side, m) = HOST.xp, pairs.scaling.backend.xp, pairs.vectors.shape
+    xp, (side, m) = pairs.scaling.backend.xp, pairs.vectors.shape
     norm = pairs.terms * pairs.scaling.total_error  # bounds that of the error matrix
     k, values, errors = len(aim) - 1, pairs.values, norm + pairs.solver_errors
     if (errors[:k] <= aim[:k]).all():
@@ -32,7 +34,7 @@ def prove(pairs: Eigenpairs, aim: Array) -> Eigenpairs:
 
     bounds = pairs.terms * to_host(xp.sqrt(pairs.rounding) @ abs(pairs.vectors)) ** 2
     if m < side:  # the other axes count as one more, no larger than the last
-        values, bounds = host.append(values, values[-1]), host.append(bounds, norm)
+        values, bounds = np.append(values, values[-1]), np.append(bounds, norm)
     graded = closeness(values[:k], values, aim[:k]) @ bounds + pairs.solver_errors[:k]
-    errors[:k] = host.where(graded <= aim[:k], host.minimum(graded, errors[:k]), errors[:k])
+    errors[:k] = np.where(graded <= aim[:k], np.minimum(graded, errors[:k]), errors[:k])
     return replace(pairs, errors=errors)

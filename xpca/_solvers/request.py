@@ -2,7 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from .._backends import HOST, Array
+import numpy as np
+
+from .._backends import Array
 from .._data.moments import Options, Scaling
 from .contract import FLOAT32, FLOAT64, TIE, Contract
 from .mle import most_likely_rank
@@ -82,7 +84,7 @@ class Request(NamedTuple):
     def allowed(self, squares: Array, largest: Array = None) -> Array:
         """`Contract.allowed`, or what `tol` allows if that is more."""
         allowed = self.contract.allowed(squares, largest)
-        return HOST.xp.maximum(allowed, 2 * self.tol * squares) if self.tol else allowed
+        return np.maximum(allowed, 2 * self.tol * squares) if self.tol else allowed
 
     def with_spare(self, k: int, side: int) -> int:
         """Pairs for a solver to pass on. Given all of them, the driver can polish just the last."""
@@ -92,4 +94,4 @@ class Request(NamedTuple):
         """The source of start vectors. It is on the host, so that every device gets the same."""
         if hasattr(self.random_state, "standard_normal"):
             return self.random_state
-        return HOST.xp.random.default_rng(self.random_state or 0)
+        return np.random.default_rng(self.random_state or 0)

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from .._backends import HOST, Array
+import numpy as np
+
+from .._backends import Array
 from .._data.moments import Scaling
 from .._data.rows import Rows
 from .contract import FLOOR
@@ -21,9 +23,9 @@ class Spectrum(NamedTuple):
     @classmethod
     def of(cls, pairs: Eigenpairs, vectors: Array) -> "Spectrum":
         backend, k = pairs.scaling.backend, vectors.shape[1]
-        squares = HOST.xp.maximum(pairs.values[:k], 0.0)
+        squares = np.maximum(pairs.values[:k], 0.0)
         floor = (FLOOR * backend.eps(backend.double)) ** 2 * squares[0]
-        resolved = squares > HOST.xp.maximum(pairs.errors[:k], floor)
+        resolved = squares > np.maximum(pairs.errors[:k], floor)
         _, discarded, error = pairs.discarded(k)
         noise = discarded if resolved[-1] and discarded > error else 0.0
         return cls(pairs.scaling, squares**0.5, vectors, resolved, noise)

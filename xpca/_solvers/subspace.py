@@ -9,8 +9,10 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from .. import steps
-from .._backends import HOST, Array, backend_of, to_host, tracing
+from .._backends import Array, backend_of, to_host, tracing
 from .contract import FLOAT64
 
 SPARE_SHARE = 0.25  # of k: extra vectors, which widen the gap that sets the rate of convergence
@@ -64,12 +66,12 @@ def iterate(
     eigh: Callable[[Array], tuple[Array, Array]] = steps._descending_eigh,
 ) -> Ritz:
     """From a random (width, side) `start`, until k residuals are within what is `allowed`."""
-    host, xp, image = HOST.xp, tracing.namespace(start), multiply(start)
+    xp, image = tracing.namespace(start), multiply(start)
     # A trace of the start keeps the block independent where an item's rank is below its width.
     size = xp.max(xp.abs(image), axis=(-2, -1), keepdims=True)
     block = image / xp.where(size > 0, size, 1.0) + start / STRETCH
 
-    kept, done, spent = None, host.zeros((block.shape[0], 1), bool), 0
+    kept, done, spent = None, np.zeros((block.shape[0], 1), bool), 0
     while True:
         # Rayleigh-Ritz: the best squares and axes in the block's span.
         block = orthonormalize(block)
@@ -88,11 +90,11 @@ def iterate(
 
         edge, degrees, needed = _plan(squares, residuals[:, :k], limits)
         # The first estimates of the spectrum are too rough to give up on.
-        remaining = host.where(spent > 0, needed * (1 + budget.round / degrees), 0.0)
+        remaining = np.where(spent > 0, needed * (1 + budget.round / degrees), 0.0)
         done = done | converged | (spent + remaining > budget.total)
         if done.all():
             return kept
-        block = _filter(axes, image, multiply, edge, host.where(done, 1, degrees))
+        block = _filter(axes, image, multiply, edge, np.where(done, 1, degrees))
         spent = spent + degrees + budget.round
 
 
@@ -103,24 +105,24 @@ def width_for(k: int, spare: int) -> int:
 
 def _plan(squares: Array, residuals: Array, limits: Array) -> tuple[Array, Array, Array]:
     """The end of the interval to damp, the degree for this round, and the degree to converge."""
-    host, top = HOST.xp, HOST.xp.where(squares[:, :1] > 0, squares[:, :1], 1.0)
-    edge = host.maximum(squares[:, -1:], top / STRETCH)
-    wanted = host.maximum(squares[:, : residuals.shape[1]], edge)
+    top = np.where(squares[:, :1] > 0, squares[:, :1], 1.0)
+    edge = np.maximum(squares[:, -1:], top / STRETCH)
+    wanted = np.maximum(squares[:, : residuals.shape[1]], edge)
     # Each degree multiplies a direction by about exp(rate), against those below the edge.
-    rates = host.acosh(2 * wanted / edge - 1) + LEAST_RATE
-    misses = host.where(limits > 0, AIM * residuals / limits, math.inf)
-    needed = (host.log(misses) / rates).max(axis=1, keepdims=True)
+    rates = np.acosh(2 * wanted / edge - 1) + LEAST_RATE
+    misses = np.where(limits > 0, AIM * residuals / limits, math.inf)
+    needed = (np.log(misses) / rates).max(axis=1, keepdims=True)
     # The other vectors hold no more of a direction than its own vector lacks of it.
-    traces = host.clip(residuals / wanted, FLOAT64.eps, 1.0)
-    safe = (host.log(STRETCH / traces) / rates).min(axis=1, keepdims=True)
-    degrees = host.fmin(host.ceil(needed), host.floor(safe))
-    return edge, host.fmin(host.fmax(degrees, 1), DEGREE), needed
+    traces = np.clip(residuals / wanted, FLOAT64.eps, 1.0)
+    safe = (np.log(STRETCH / traces) / rates).min(axis=1, keepdims=True)
+    degrees = np.fmin(np.ceil(needed), np.floor(safe))
+    return edge, np.fmin(np.fmax(degrees, 1), DEGREE), needed
 
 
 def _filter(block: Array, image: Array, multiply: BlockMap, edge: Array, degrees: Array) -> Array:
     """The block times the Chebyshev polynomial of each item's degree that is small on [0, edge]."""
     backend = backend_of(block)
-    scale, ends = backend.xp.unstack(backend.asarray(HOST.xp.stack([4 / edge, degrees])[..., None]))
+    scale, ends = backend.xp.unstack(backend.asarray(np.stack([4 / edge, degrees])[..., None]))
     previous, current = block, image * (scale / 2) - block
     for step in range(1, int(degrees.max())):
         following = multiply(current) * scale - 2 * current - previous
@@ -133,7 +135,7 @@ def _filter(block: Array, image: Array, multiply: BlockMap, edge: Array, degrees
 def _either(done: Array, earlier: Ritz, fresh: Ritz) -> Ritz:
     """The `earlier` result for the items that were `done`."""
     backend = backend_of(fresh.axes)
-    figures = (HOST.xp.where(done, *pair) for pair in zip(earlier[:-1], fresh[:-1], strict=True))
+    figures = (np.where(done, *pair) for pair in zip(earlier[:-1], fresh[:-1], strict=True))
     axes = backend.xp.where(backend.asarray(done[..., None]), earlier.axes, fresh.axes)
     return Ritz._make([*figures, axes])
 

@@ -1,6 +1,8 @@
 """Anderson's acceleration of a fixed-point iteration."""
 
-from ..._backends import HOST, Array, backend_of, to_host
+import numpy as np
+
+from ..._backends import Array, backend_of, to_host
 
 DEPTH = 8  # past steps to combine; more gain little, and each takes two copies of the point
 SETBACK = 2  # growth of the residual at which the past steps are no guide to the next
@@ -24,8 +26,8 @@ class Anderson:
             return image
         # Scaled to unit length, since the residuals shrink by orders of magnitude.
         inverse = squares**-0.5
-        ridge = len(gram) * backend.eps(point.dtype) * HOST.xp.eye(len(gram))
-        weights = inverse * HOST.xp.linalg.solve(gram * inverse * inverse[:, None] + ridge, inverse)
+        ridge = len(gram) * backend.eps(point.dtype) * np.eye(len(gram))
+        weights = inverse * np.linalg.solve(gram * inverse * inverse[:, None] + ridge, inverse)
         pairs = zip((weights / weights.sum()).tolist(), self._images, strict=True)
         step = image - point + sum(weight * (past - image) for weight, past in pairs)
         # A step against the plain one heads for a fixed point that repels. So go the other way.

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-from ..._backends import HOST, Array, Backend, backend_of, tracing
+import numpy as np
+
+from ..._backends import Array, Backend, backend_of, tracing
 from ..._data.rows import slices
 
 MOST_ELEMENTS = 2**21  # in a temporary that grows with k squared
@@ -95,8 +97,8 @@ class Factors:
     def _triangle(self) -> tuple[Array, Array]:
         """Each column's term in the upper triangle of a row's matrix, and where each entry is."""
         backend, xp, k = self.backend, self.backend.xp, self.loadings.shape[0]
-        i, j = HOST.xp.triu_indices(k)
-        places = HOST.xp.empty((k, k), int)
+        i, j = np.triu_indices(k)
+        places = np.empty((k, k), int)
         places[i, j] = places[j, i] = range(len(i))
         left = xp.take(self._weighted, backend.asarray(i), axis=0)
         right = xp.take(self.loadings, backend.asarray(j), axis=0)

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..._backends import HOST, Array, move, to_host
+import numpy as np
+
+from ..._backends import Array, move, to_host
 from ..._data.dask import is_dask
 from ..._data.rows import Rows
 from ..._data.subnormals import require_normal_rows
@@ -30,9 +32,9 @@ def fit_with_gaps(rows: Rows, request: Request, missing: str, fit: Fit) -> Fitte
     options, found = request.options, survey(rows)
     require_normal_rows(rows, found.highest - found.lowest, options.rescales)
     counts, means = to_host(found.counts), found.means()
-    empty = tuple(HOST.xp.flatnonzero(counts == 0).tolist())
+    empty = tuple(np.flatnonzero(counts == 0).tolist())
     ignored = tuple(sorted({*empty, *options.unweighted}))
-    if not len(kept := HOST.xp.flatnonzero(used(len(counts), ignored))):
+    if not len(kept := np.flatnonzero(used(len(counts), ignored))):
         raise ValueError("X has no values to fit: every entry is a gap, or has no weight.")
 
     rows = with_columns(rows, kept)

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from ..._backends import HOST, Array, Backend, DType, move, to_host
+import numpy as np
+
+from ..._backends import Array, Backend, DType, move, to_host
 from ..._data.centered import Centering
 from ..._data.moments import split_sum
 from ..._data.rows import Block, Rows, totals
@@ -192,23 +194,22 @@ def _is_noisy(factors: Factors) -> bool:
     """Whether no row's system has a condition number above ROUGH_CONDITION."""
     whitened = factors.loadings / factors.noise
     matrix = to_host(whitened @ whitened.T)
-    return bool(HOST.xp.isfinite(matrix).all() and HOST.xp.linalg.norm(matrix, 2) < ROUGH_CONDITION)
+    return bool(np.isfinite(matrix).all() and np.linalg.norm(matrix, 2) < ROUGH_CONDITION)
 
 
 def _inverse_root(scatter: Array, sizes: Array, backend: Backend, dtype: DType) -> Array:
     """A matrix that whitens scores, and drops what is rounding beside their terms' `sizes`."""
-    host = HOST.xp
     both = to_host(backend.xp.concat([scatter, sizes[None, :]])).astype(float)
     matrix, lengths = both[:-1], both[-1] ** 0.5
     lengths[lengths == 0] = 1.0
-    values, vectors = host.linalg.eigh(matrix / lengths / lengths[:, None])
-    values[values <= LOST_ROUNDINGS * backend.eps(dtype)] = host.inf
-    return backend.asarray(vectors / host.sqrt(values) / lengths[:, None], backend.double)
+    values, vectors = np.linalg.eigh(matrix / lengths / lengths[:, None])
+    values[values <= LOST_ROUNDINGS * backend.eps(dtype)] = np.inf
+    return backend.asarray(vectors / np.sqrt(values) / lengths[:, None], backend.double)
 
 
 def _aligned(loadings: Array, target: Array, backend: Backend) -> Array:
     """The rotation of `loadings` nearest to `target`. It is the same model, and can be compared."""
-    left, _, right = HOST.xp.linalg.svd(to_host(target @ loadings.T).astype(float))
+    left, _, right = np.linalg.svd(to_host(target @ loadings.T).astype(float))
     return backend.asarray(left @ right, backend.double) @ loadings
 
 

@@ -13,7 +13,9 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..._backends import HOST, Array, DType, move, to_host
+import numpy as np
+
+from ..._backends import Array, DType, move, to_host
 from ..._data.centered import Centered, Centering
 from ..._data.moments import Options, Scaling
 from ..._data.rows import Block, Rows
@@ -74,21 +76,21 @@ def _through_gaps(data: Centered, scaling: Scaling, model: Fitted, gradient: Arr
 
     The loss then changes by `sum(u_i @ dC @ v_i)`.
     """
-    backend, xp, host, V = scaling.backend, scaling.backend.xp, HOST.xp, model.components
+    backend, xp, V = scaling.backend, scaling.backend.xp, model.components
     k, d = V.shape
     trace = scaling.total or 1.0
     eps = backend.eps(data.rows.dtype)
     # The fit's variances may be off by its tolerance, which would hide a tie.
     variances = to_host(data.scatter_along(backend.cast(V.T, data.dtype))).diagonal() / trace
     null, largest = to_host(model.null), variances.max()
-    margins = TIE * eps * host.sqrt(variances * largest) + eps**2 * largest
+    margins = TIE * eps * np.sqrt(variances * largest) + eps**2 * largest
     size = float(xp.max(abs(gradient))) or 1.0
 
     along = gradient @ V.T
     twists, gaps = to_host(along - along.T), variances[:, None] - variances
-    tied = (abs(gaps) <= host.maximum(margins[:, None], margins)) | (null[:, None] & null)
+    tied = (abs(gaps) <= np.maximum(margins[:, None], margins)) | (null[:, None] & null)
     left_out = abs(twists * tied).max()  # turning within a tie is free if the loss does not care
-    pull = move(host.where(tied, 0.0, twists / gaps / 2), backend, V.dtype) @ V
+    pull = move(np.where(tied, 0.0, twists / gaps / 2), backend, V.dtype) @ V
 
     if k < model.width:
         outside = (gradient - along @ V) / size

@@ -8,7 +8,9 @@ A thick restart bounds the memory, and keeps the leading pairs, whose small gaps
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..._backends import HOST, Array, move, to_host
+import numpy as np
+
+from ..._backends import Array, move, to_host
 from ..._solvers.lanczos import Operator, bordered
 from ..._solvers.linalg import eigh, orthonormalize
 
@@ -38,7 +40,7 @@ def solve(
     The columns of `kept` are the components, to which `targets` are orthogonal. Given m
     eigenvalues, `tied` marks the (m, k) gaps to leave out. Small arrays are on the host.
     """
-    backend, xp, host, (d, k) = operator.backend, operator.backend.xp, HOST.xp, kept.shape
+    backend, xp, (d, k) = operator.backend, operator.backend.xp, kept.shape
     width, room = max(k, LEAST_WIDTH), d - k
     if room <= (LEAST_BLOCKS + 1) * width:  # a few blocks would span it all, so one does
         width = room
@@ -48,13 +50,13 @@ def solve(
         return move(x, backend, operator.dtype)
 
     basis = upload(kept)
-    block = upload(host.random.default_rng(0).random((d, width)) - 0.5)
+    block = upload(np.random.default_rng(0).random((d, width)) - 0.5)
     if width < room:
         lengths = xp.linalg.vector_norm(targets, axis=0)
         block[:, :k] = xp.where(lengths > 0, targets / lengths, block[:, :k])
     block = orthonormalize(block, backend, basis).vectors
     solution = xp.zeros_like(targets)
-    projected = host.zeros((0, 0))
+    projected = np.zeros((0, 0))
     left_out = 0.0
     for step in range(1, MAX_STEPS + 1):
         basis, image = xp.concat([basis, block], axis=1), operator.times(block)
@@ -69,10 +71,10 @@ def solve(
         along, so_far = (rotation.T @ to_host(new.T @ upload(x)) for x in (targets, solution))
         ties = tied(values)
         # Before a restart, a tie may have passed for a small gap. What that added is taken back.
-        update = rotation @ host.where(ties, -so_far, along / (shifts - values[:, None]))
+        update = rotation @ np.where(ties, -so_far, along / (shifts - values[:, None]))
         # Only the newest block's image leaves the basis, so the residuals lie in the next block.
         residuals = to_host(block.T @ image) @ update[-width:]
-        converged = bool((host.linalg.vector_norm(residuals, axis=0) <= allowed).all())
+        converged = bool((np.linalg.vector_norm(residuals, axis=0) <= allowed).all())
         finished = converged or step == MAX_STEPS
         if finished or len(values) + width > limit:
             solution = solution + new @ upload(update)
@@ -81,5 +83,5 @@ def solve(
                 break
             targets, leading = block @ upload(residuals), int(RESTART_SHARE * limit)
             basis = xp.concat([basis[:, :k], new @ upload(rotation[:, :leading])], axis=1)
-            projected = host.diag(values[:leading])
+            projected = np.diag(values[:leading])
     return Solution(solution, left_out, converged)
