@@ -12,9 +12,19 @@ import pyarrow.parquet as pq
 from .._data.rows import slices
 from .cells import Cells, to_matrix, to_numbers, trimmed
 from .columns import IDENTIFIER
-from .source import Batch, Source, batch_height, check_width, distinct, in_batches, sample_height
+from .source import (
+    FileBatch,
+    Source,
+    batch_height,
+    check_width,
+    distinct,
+    in_batches,
+    sample_height,
+)
 
-Columns = Callable[[], Iterator[list[Any]]]  # gives a table's Arrow columns, some rows at a time
+ReadColumns = Callable[
+    [], Iterator[list[Any]]
+]  # gives a table's Arrow columns, some rows at a time
 FEWEST_ROWS = 64  # in a batch of columns, to repay the cost of each
 
 
@@ -65,7 +75,7 @@ def open_npy(path: Path) -> Source:
     if header:
         return _of_columns(header, columns, rows, {})
 
-    def batch_at(features: list[int], others: list[int], at: slice) -> Batch:
+    def batch_at(features: list[int], others: list[int], at: slice) -> FileBatch:
         block = mapped()[at].astype(float)
         values, along = block[:, features], [pa.array(block[:, j]) for j in others]
         return _batch(values, along, partial(Cells.of_numbers, values), at.start, rows)
@@ -74,8 +84,8 @@ def open_npy(path: Path) -> Source:
     return Source(None, sample, in_batches(batch_at, rows, width))
 
 
-def _of_columns(header: Any, columns: Columns, rows: int, left_out: dict[str, str]) -> Source:
-    def read(features: list[int], others: list[int]) -> Iterator[Batch]:
+def _of_columns(header: Any, columns: ReadColumns, rows: int, left_out: dict[str, str]) -> Source:
+    def read(features: list[int], others: list[int]) -> Iterator[FileBatch]:
         start = 0
         for part in columns():
             chosen = [part[j] for j in features]
@@ -88,9 +98,9 @@ def _of_columns(header: Any, columns: Columns, rows: int, left_out: dict[str, st
     return Source(header, Cells.of_columns(first), read, left_out=left_out)
 
 
-def _batch(values: Any, others: list[Any], written: Any, start: int, rows: int) -> Batch:
+def _batch(values: Any, others: list[Any], written: Any, start: int, rows: int) -> FileBatch:
     done = (start + len(values)) / rows
-    return Batch(values, others, written, lambda i: f"row {start + i + 1}", done)
+    return FileBatch(values, others, written, lambda i: f"row {start + i + 1}", done)
 
 
 def _check_shape(rows: int, columns: int) -> None:

@@ -23,7 +23,7 @@ from .doubts import question_columns, question_text
 from .inputs import open_table
 from .loading import load
 from .model import fit_model, save_model
-from .outputs import STDOUT, Content, Table, check_table_formats, check_targets, write_all
+from .outputs import STDOUT, Content, OutputTable, check_table_formats, check_targets, write_all
 from .report import Report, advice_on_units, dominant_parts, score_names
 from .source import Source
 from .spool import Spool, progress
@@ -139,7 +139,7 @@ def _cross_validated(report: Report) -> int:
     return max(1, best)
 
 
-def _scores(pca: Any, report: Report) -> Table:
+def _scores(pca: Any, report: Report) -> OutputTable:
     """With any diagnostics, whose limits and count go into the report."""
     options, spool, names = report.options, report.spool, score_names(pca)
     if not (limits := options.diagnostics and kept_limits(pca, options.alpha)):
@@ -163,11 +163,11 @@ def _scores(pca: Any, report: Report) -> Table:
     return replace(table, blocks=blocks, last=["variable"])
 
 
-def _by_variable(values: Any, names: list[str], features: list[str]) -> Table:
-    return Table(["variable"], names, len(features), [([pa.array(features)], values)])
+def _by_variable(values: Any, names: list[str], features: list[str]) -> OutputTable:
+    return OutputTable(["variable"], names, len(features), [([pa.array(features)], values)])
 
 
-def _by_row(compute: Callable[[Any], Any], names: list[str], report: Report) -> Table:
+def _by_row(compute: Callable[[Any], Any], names: list[str], report: Report) -> OutputTable:
     """`compute` of every row under `names`, after the columns that go along."""
     spool, source, kept = report.spool, report.source, report.spool.plan.kept
 
@@ -178,4 +178,4 @@ def _by_row(compute: Callable[[Any], Any], names: list[str], report: Report) -> 
                 bar.update(len(block))
 
     numeric = source.sample[:, source.find(kept)].numeric
-    return Table(kept, names, spool.rows, blocks(), list(compress(kept, numeric)))
+    return OutputTable(kept, names, spool.rows, blocks(), list(compress(kept, numeric)))

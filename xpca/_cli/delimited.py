@@ -14,8 +14,8 @@ from .._threads import map_ahead
 from .cells import to_matrix, to_numbers, trimmed
 from .layout import find_decimal, find_separator, find_table, misfit
 from .lines import Chunk, chunks, detect_encoding, head
-from .parser import Rows, convert, split
-from .source import Batch, Source, batch_height
+from .parser import Records, convert, split
+from .source import FileBatch, Source, batch_height
 
 # Characters in a chunk for each cell of a batch. Converting pays for every column of every chunk,
 # so it takes long ones. Splitting needs several times the text's memory, so it takes short ones.
@@ -38,7 +38,7 @@ def open_delimited(path: Path, options: Namespace) -> Source:
     decimal = options.decimal or find_decimal(layout.sample, sep)
     width = layout.sample.at.shape[1]
 
-    def parse(features: list[int], others: list[int], chunk: Chunk) -> Batch:
+    def parse(features: list[int], others: list[int], chunk: Chunk) -> FileBatch:
         rows, table = cache(partial(_rows, chunk, sep, width)), None
         if width <= NARROW:
             types = dict.fromkeys(features, pa.float64()) | dict.fromkeys(others, pa.string())
@@ -54,7 +54,7 @@ def open_delimited(path: Path, options: Namespace) -> Source:
             values = values.reshape(-1, len(features))
             columns = [cells[:, j].flat() for j in others]
         one_a_line = cache(lambda: chunk.data.count(b"\n") == len(values))  # which saves a split
-        return Batch(
+        return FileBatch(
             values,
             columns,
             lambda: rows().grid(width)[:, features],
@@ -62,7 +62,7 @@ def open_delimited(path: Path, options: Namespace) -> Source:
             chunk.done,
         )
 
-    def read(features: list[int], others: list[int]) -> Iterator[Batch]:
+    def read(features: list[int], others: list[int]) -> Iterator[FileBatch]:
         skip = [range(1, layout.first), *options.skip_lines]
         size = (LONG_CHUNK if width <= NARROW else SHORT_CHUNK) * width * batch_height(width)
         parts = chunks(path, encoding, skip, sep, size)
@@ -73,7 +73,7 @@ def open_delimited(path: Path, options: Namespace) -> Source:
     return Source(layout.header, layout.sample, read, notes + layout.notes)
 
 
-def _rows(chunk: Chunk, sep: str, width: int) -> Rows:
+def _rows(chunk: Chunk, sep: str, width: int) -> Records:
     rows = split(chunk.data, sep, chunk.line).without_comments(width)
     for row in rows[(rows.lengths < width) | (rows.used > width)]:
         raise misfit(row, width)

@@ -10,7 +10,7 @@ from .._backends import HOST
 from .._errors import warn
 from .cells import trimmed
 from .headings import ENOUGH_ROWS, is_far, stands_apart
-from .source import Batch, Source
+from .source import FileBatch, Source
 
 MOST_CLASSES = 10
 MOST_WARNINGS = 5  # about columns; a table with more has other columns than these names suggest
@@ -79,13 +79,13 @@ def question_extremes(values: Any, features: list[str]) -> bool:
     return bool(far.any())
 
 
-def question_first_row(batch: Batch) -> None:
+def question_first_row(batch: FileBatch) -> None:
     if stands_apart(batch.values[0], batch.values[1:ENOUGH_ROWS]):
         place = batch.place(0)
         warn(f"{place} is unlike the rows below, and was used as data. {if_not_data(place)}")
 
 
-def question_last_row(batch: Batch) -> None:
+def question_last_row(batch: FileBatch) -> None:
     for column in batch.others:
         cell = trimmed(column[-1:])[0].as_py().lower()
         if re.fullmatch(r"((grand )?totals?|sum|mean|average):?", cell):

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from .cells import Cells
 from .headings import is_header, names_rows
-from .parser import Row, Rows
+from .parser import Record, Records
 from .source import check_width
 
 ALIKE = 0.7  # of the most rows that any separator cuts alike; the rest may be titles or faults
@@ -32,7 +32,7 @@ class Layout:
         return late + ["No header: the first row is data"] * (not self.header)
 
 
-def find_separator(text: bytes, split: Callable[[str], Rows]) -> str:
+def find_separator(text: bytes, split: Callable[[str], Records]) -> str:
     """Of the separators that cut most rows alike, the one that leaves most digits in numbers."""
     check_width(max(line.count(sep) for line in text.split(b"\n") for sep in b",;\t|") + 1)
     digits = {sep: _digits_by_row(split(sep), sep) for sep in "\t;|, " if sep.encode() in text}
@@ -42,7 +42,7 @@ def find_separator(text: bytes, split: Callable[[str], Rows]) -> str:
     return max(marks, key=lambda sep: sum(digits[sep]), default=",")
 
 
-def _digits_by_row(found: Rows, sep: str) -> list[int]:
+def _digits_by_row(found: Records, sep: str) -> list[int]:
     """The characters that are in numbers, for each row of the usual length that has any."""
     rows = [cells for _, cells in found if len(cells) > 1 and cells.number.any()]
     if sep == ",":  # in "5,1 3,5" the commas are decimal marks
@@ -52,7 +52,7 @@ def _digits_by_row(found: Rows, sep: str) -> list[int]:
     return [sizes[row.at[row.number]].sum() for row in rows if len(row) == width]
 
 
-def find_table(found: Rows, sep: str, header: bool | None) -> Layout:
+def find_table(found: Records, sep: str, header: bool | None) -> Layout:
     check_width(found.lengths.max(initial=0))
     rows = list(found := found[~found.cells[found.starts].matching(GEO)])
     data = [cells for _, cells in rows if not _is_comment(cells) and cells.number.any()]
@@ -81,7 +81,7 @@ def find_table(found: Rows, sep: str, header: bool | None) -> Layout:
     return Layout(names, below, top, rows[start + 1].line)
 
 
-def misfit(row: Row, width: int) -> ValueError:
+def misfit(row: Record, width: int) -> ValueError:
     line, cells = row
     return ValueError(
         f"line {line} has {len(cells)} cell{'s' * (len(cells) > 1)}, but the table has {width}. "
@@ -94,7 +94,7 @@ def _is_comment(cells: Cells) -> bool:
     return bool(cells[0].matching(r"^(#($|\s|#)|```|sep=)") and not heading)
 
 
-def _header_after_gap(rows: list[Row], width: int) -> int:
+def _header_after_gap(rows: list[Record], width: int) -> int:
     """The index of a header that a blank row parts from details above it, or 0."""
     for i, ((above, details), (line, cells)) in enumerate(pairwise(rows[:DETAILS]), start=1):
         if details.number.sum() > 1 or width == 1:
@@ -104,7 +104,7 @@ def _header_after_gap(rows: list[Row], width: int) -> int:
     return 0
 
 
-def _starts_table(rows: list[Row], width: int, used: int) -> bool:
+def _starts_table(rows: list[Record], width: int, used: int) -> bool:
     """Whether the first of two rows is a header or data, rather than a title or a comment."""
     cells, following = rows[0].cells, rows[-1].cells
     [first], filled = cells[0].tolist(), cells[cells.written]
@@ -134,7 +134,7 @@ def _as_names(cells: Cells, below: Cells, width: int) -> list[str]:
     return names if any(names[width:]) else names[:width]
 
 
-def _refuse_misfit_header(above: Row, width: int, sep: str) -> None:
+def _refuse_misfit_header(above: Record, width: int, sep: str) -> None:
     decimals = (width, sep) == (2, ",")  # it may be one column with decimal commas
     if (decimals or above.cells.written.sum() > 1) and not _is_comment(above.cells):
         raise ValueError(

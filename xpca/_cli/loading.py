@@ -9,7 +9,7 @@ import numpy as np
 from .cells import Cells, mostly_numbers
 from .columns import EMPTY, TEXT
 from .doubts import if_not_data, question_extremes, question_first_row, question_last_row
-from .source import Batch, Source
+from .source import FileBatch, Source
 from .spool import Spool, progress
 
 
@@ -47,7 +47,7 @@ def load(spool: Spool, source: Source, options: Namespace) -> list[str]:
     return list(compress(compress(others, unsure), mostly_numbers(*tally)))
 
 
-def _refuse(batch: Batch, source: Source, features: list[str], options: Namespace) -> None:
+def _refuse(batch: FileBatch, source: Source, features: list[str], options: Namespace) -> None:
     """Stop at the first cell that is unreadable, or missing unless that is allowed."""
     values = batch.values
     bad = ~np.isfinite(values) if options.missing == "error" else np.isinf(values)

@@ -22,7 +22,7 @@ STDOUT = Path("-")
 
 
 @dataclass(frozen=True)
-class Table:
+class OutputTable:
     """Columns of labels, followed by columns of numbers, and perhaps by one more label."""
 
     labels: list[str]
@@ -41,7 +41,7 @@ class Table:
         return [*labels[: len(self.labels)], *numbers, *labels[len(self.labels) :]]
 
 
-Content = Table | Callable[[Path], None]  # a table, or a function that writes a file
+Content = OutputTable | Callable[[Path], None]  # a table, or a function that writes a file
 
 
 def check_targets(targets: list[Path], inputs: list[Path]) -> None:
@@ -80,14 +80,14 @@ def write_all(contents: dict[Path, Content]) -> None:
     with ExitStack() as stack:
         for path, content in contents.items():
             draft = stack.enter_context(replacing(path))  # the latest one names a failure
-            if isinstance(content, Table):
+            if isinstance(content, OutputTable):
                 with open(draft, "wb") as file:
                     _WRITERS.get(path.suffix.lower(), _write_text)(file, content)
             else:
                 content(draft)
             with open(draft, "r+b") as file:  # a full disk may show only now
                 os.fsync(file.fileno())
-    if isinstance(printed, Table):
+    if isinstance(printed, OutputTable):
         try:
             _write_text(sys.stdout.buffer, printed)
             sys.stdout.buffer.flush()
@@ -95,14 +95,14 @@ def write_all(contents: dict[Path, Content]) -> None:
             raise OSError(error.errno, error.strerror, "standard output") from None
 
 
-def _write_npy(file: IO[bytes], table: Table) -> None:
+def _write_npy(file: IO[bytes], table: OutputTable) -> None:
     shape = table.rows, len(table.names)
     header = {"descr": np.dtype(float).str, "fortran_order": False, "shape": shape}
     np.lib.format.write_array_header_1_0(file, header)
     file.writelines(np.ascontiguousarray(block, float).data for _, block in table.blocks)
 
 
-def _write_parquet(file: IO[bytes], table: Table) -> None:
+def _write_parquet(file: IO[bytes], table: OutputTable) -> None:
     headings = table.headings
     parts = (pa.table(table.around(labels, x.T.copy()), headings) for labels, x in table.blocks)
     first = next(parts)
@@ -112,7 +112,7 @@ def _write_parquet(file: IO[bytes], table: Table) -> None:
             writer.write(part)
 
 
-def _write_text(file: IO[bytes], table: Table, sep: str = ",") -> None:
+def _write_text(file: IO[bytes], table: OutputTable, sep: str = ",") -> None:
     """Arrow's own writer quotes every label, and takes long over each column of a wide table."""
     file.write(f"{sep.join(_as_cells(pa.array(table.headings)).to_pylist())}\n".encode())
     for labels, block in table.blocks:
@@ -135,7 +135,7 @@ def _as_cells(column: Any, signed: bool = False) -> Any:
     return pc.if_else(pc.match_substring_regex(cells, '[,;\t"\r\n]'), quoted, cells)
 
 
-_WRITERS: dict[str, Callable[[IO[bytes], Table], None]] = {
+_WRITERS: dict[str, Callable[[IO[bytes], OutputTable], None]] = {
     ".npy": _write_npy,
     **dict.fromkeys([".parquet", ".pq"], _write_parquet),
     **dict.fromkeys([".tsv", ".tab"], lambda file, table: _write_text(file, table, "\t")),

@@ -16,13 +16,13 @@ _END = "$\ufeff"  # marks the end of a row; byte order marks are gone from the t
 _COMMENT = r"^(#$|#+\s|#[A-Z]?[a-z]{2}|!|```)"  # not #N/A, #DIV/0! or ####
 
 
-class Row(NamedTuple):
+class Record(NamedTuple):
     line: int
     cells: Cells
 
 
 @dataclass(frozen=True)
-class Rows:
+class Records:
     """The rows of a text that are not blank. They may differ in length."""
 
     cells: Cells  # all, in order
@@ -31,19 +31,19 @@ class Rows:
     used: Any  # the lengths without any empty cells at the end
     lines: Any
 
-    def __getitem__(self, key: Any) -> "Rows":
-        return Rows(
+    def __getitem__(self, key: Any) -> "Records":
+        return Records(
             self.cells, self.starts[key], self.lengths[key], self.used[key], self.lines[key]
         )
 
-    def __iter__(self) -> Iterator[Row]:
+    def __iter__(self) -> Iterator[Record]:
         for line, start, length in zip(self.lines, self.starts, self.lengths, strict=True):
-            yield Row(int(line), self.cells[start : start + length])
+            yield Record(int(line), self.cells[start : start + length])
 
     def grid(self, width: int) -> Cells:
         return self.cells[self.starts[:, None] + np.arange(width)]
 
-    def without_comments(self, width: int) -> "Rows":
+    def without_comments(self, width: int) -> "Records":
         """A row that starts as a comment does is still data if it fits and has numbers."""
         comment = np.array(pc.match_substring_regex(self.cells[self.starts].flat(), _COMMENT))
         rows = (row.cells for row in self[comment])
@@ -51,7 +51,7 @@ class Rows:
         return self[~comment]
 
 
-def split(data: bytes, sep: str, first: int = 1) -> Rows:
+def split(data: bytes, sep: str, first: int = 1) -> Records:
     """The rows of `data`, which starts on line `first`. A space as `sep` means any run of them.
 
     Arrow spends time and memory on every column, and needs rows of one length. So each cell gets
@@ -75,7 +75,7 @@ def split(data: bytes, sep: str, first: int = 1) -> Rows:
     written = np.asarray(pc.binary_length(cells.strings)) > 0
     written[ends] = False
     used = np.maximum.reduceat(written * (cells.at + 1), starts) - starts
-    return Rows(cells, starts, ends - starts, used, lines)[used > 0]
+    return Records(cells, starts, ends - starts, used, lines)[used > 0]
 
 
 def convert(data: bytes, sep: str, decimal: str, width: int, types: dict[int, Any]) -> Any:

@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 from .cells import Cells, to_numbers
 from .columns import listed
 from .layout import DETAILS, find_decimal, find_table
-from .parser import Rows
-from .source import Batch, Source, in_batches, sample_height
+from .parser import Records
+from .source import FileBatch, Source, in_batches, sample_height
 from .unpack import check_size
 
 
@@ -45,7 +45,7 @@ def open_sheet(path: Path, options: Namespace) -> Source:
         raise ValueError(f"in sheet {title}: {error}") from error
 
 
-def _read(values: Iterable[tuple[Any, ...]], skip: list[range]) -> tuple[Rows, Any]:
+def _read(values: Iterable[tuple[Any, ...]], skip: list[range]) -> tuple[Records, Any]:
     """The rows as they are shown, and each cell's number, with NaN for any other cell."""
     strings, numbers, places, size = [pa.array([""])], array("d", [np.nan]), [], 0
     for line, row in enumerate(values, start=1):
@@ -57,26 +57,28 @@ def _read(values: Iterable[tuple[Any, ...]], skip: list[range]) -> tuple[Rows, A
             numbers.extend(x if type(x) in (int, float, bool) else np.nan for x in row[:used])
             check_size(size := size + strings[-1].nbytes)
     starts, used, lines = np.array(places, int).reshape(-1, 3).T
-    return Rows(Cells.of(pa.concat_arrays(strings)), starts, used, used, lines), np.asarray(numbers)
+    return Records(Cells.of(pa.concat_arrays(strings)), starts, used, used, lines), np.asarray(
+        numbers
+    )
 
 
-def _table(rows: Rows, numbers: Any, note: str, options: Namespace) -> Source:
+def _table(rows: Records, numbers: Any, note: str, options: Namespace) -> Source:
     width = int(rows.used.max(initial=1))
     check_size(len(rows.lines) * width)
 
-    def padded(some: Rows) -> tuple[Rows, Any]:
+    def padded(some: Records) -> tuple[Records, Any]:
         """With the first cell, which is empty, wherever a row has ended."""
         columns, full = np.arange(width), np.full(len(some.lines), width)
         at = ((some.starts[:, None] + columns) * (columns < some.used[:, None])).ravel()
         cells = Cells.of(rows.cells[at].flat())
-        return Rows(cells, full.cumsum() - width, full, some.used, some.lines), numbers[at]
+        return Records(cells, full.cumsum() - width, full, some.used, some.lines), numbers[at]
 
     first, typed = padded(rows[: sample_height(width) + DETAILS])
     layout = find_table(first, ",", options.header)
     text = Cells(pc.if_else(np.isnan(typed), first.cells.strings, ""), layout.sample.at)
     body = rows[rows.lines >= layout.first]
 
-    def batch_at(features: list[int], others: list[int], where: slice) -> Batch:
+    def batch_at(features: list[int], others: list[int], where: slice) -> FileBatch:
         some, typed = padded(body[where])
         cells = (some := some.without_comments(width)).grid(width)
         chosen, decimal = (
@@ -86,7 +88,7 @@ def _table(rows: Rows, numbers: Any, note: str, options: Namespace) -> Source:
         parsed = np.isnan(values := typed[chosen.at])
         values[parsed] = to_numbers(chosen[parsed].flat(), decimal, bool(options.decimal))
         along, done = [cells[:, j].flat() for j in others], where.stop / len(body.lines)
-        return Batch(values, along, lambda: chosen, lambda i: f"line {some.lines[i]}", done)
+        return FileBatch(values, along, lambda: chosen, lambda i: f"line {some.lines[i]}", done)
 
     read = in_batches(batch_at, len(body.lines), width)
     return Source(layout.header, layout.sample, read, [note, *layout.notes])

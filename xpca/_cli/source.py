@@ -17,7 +17,7 @@ SAMPLE_ROWS = 1000  # by which a table and its columns are judged
 
 
 @dataclass(frozen=True)
-class Batch:
+class FileBatch:
     values: Any  # the features as rows of float64, with NaN where missing and inf where unreadable
     others: list[Any]  # the other columns asked for, as Arrow arrays
     written: Callable[[], Cells]  # the features as the file has them
@@ -25,7 +25,7 @@ class Batch:
     done: float  # the share of the file read so far
 
 
-Read = Callable[[list[int], list[int]], Iterator[Batch]]  # features and others, by position
+Read = Callable[[list[int], list[int]], Iterator[FileBatch]]  # features and others, by position
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Source:
         with np.errstate(over="ignore"):
             numbers = np.append(numbers, numbers.astype(np.float32))
 
-        def marked(batch: Batch) -> Batch:
+        def marked(batch: FileBatch) -> FileBatch:
             gaps = np.isin(batch.values, numbers[np.isfinite(numbers)])
             gaps |= batch.written().among(words) if words else False
             return replace(batch, values=np.where(gaps, np.nan, batch.values))
@@ -88,7 +88,9 @@ def batch_height(columns: int) -> int:
     return max(BATCH_CELLS // columns, 1)
 
 
-def in_batches(batch_at: Callable[[list[int], list[int], slice], Batch], n: int, d: int) -> Read:
+def in_batches(
+    batch_at: Callable[[list[int], list[int], slice], FileBatch], n: int, d: int
+) -> Read:
     """For a table whose rows can be sliced."""
     return lambda *columns: map(partial(batch_at, *columns), slices(n, batch_height(d)))
 

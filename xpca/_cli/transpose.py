@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from .cells import Cells, trimmed
 from .columns import COUNTER, IDENTIFIER, TEXT, listed, not_features
 from .headings import is_axis
-from .source import Batch, Source, check_width, distinct, in_batches, sample_height
+from .source import FileBatch, Source, check_width, distinct, in_batches, sample_height
 
 
 def transposed(source: Source, exclude: Collection[str]) -> Source:
@@ -44,9 +44,9 @@ def transposed(source: Source, exclude: Collection[str]) -> Source:
         strings = pc.replace_with_mask(strings, worded, pa.array(written, pa.string()))
         return Cells.of(strings, numbers.shape).transpose()
 
-    def batch_at(features: list[int], others: list[int], rows: slice) -> Batch:
+    def batch_at(features: list[int], others: list[int], rows: slice) -> FileBatch:
         along = text(others, rows)
-        return Batch(
+        return FileBatch(
             values[features, rows].T,
             [along[:, j].flat() for j in range(len(others))],
             lambda: text(features, rows),

@@ -32,13 +32,13 @@ class Fingerprint(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Mixer:
+class RandomProjection:
     mixtures: Array  # (d, MIXTURES), such that scores vary by about 1
     origin: Array  # (MIXTURES,), the scores of a typical row
     tolerance: float  # for one row's scores
 
     @classmethod
-    def like(cls, part: Rows) -> "Mixer":
+    def like(cls, part: Rows) -> "RandomProjection":
         """Every column gets an equal say, whatever its units."""
         backend = part.backend
         sample = np.nan_to_num(to_host(sample_rows(part, part.dtype)).astype(float), posinf=0)

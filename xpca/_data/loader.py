@@ -26,7 +26,7 @@ from .batches import (
     joined_samples,
     one_pass_over,
 )
-from .fingerprint import Fingerprint, Mixer
+from .fingerprint import Fingerprint, RandomProjection
 from .joining import copies, gathered, joined
 from .labels import more_telling
 from .rows import Rows, total
@@ -81,7 +81,7 @@ class _Loader:
         self.source, self.read = source, read
         self.settings = SharedSetting(self._settings)
         self.inner_shapes: set[tuple[int, ...]] = set()
-        self.mixer: Mixer | None = None
+        self.projection: RandomProjection | None = None
         self.fingerprint: Fingerprint | None = None  # of the first pass
         self.order_warning = ""
         self.failure: BaseException | None = None
@@ -97,8 +97,8 @@ class _Loader:
         seen, sums, batches = 0, 0, self._pass()
         for batch in gathered(batches, least, copy=True):
             with batch.backend.exact():
-                self.mixer = self.mixer or Mixer.like(next(batch.parts()))
-                sums = sums + self.mixer.sums(batch, seen)
+                self.projection = self.projection or RandomProjection.like(next(batch.parts()))
+                sums = sums + self.projection.sums(batch, seen)
             seen += batch.shape[0]
             yield batch
         self._compare(Fingerprint(seen, *(to_host(sums) if seen else (0, 0, 0))))
@@ -158,8 +158,8 @@ class _Loader:
     def _compare(self, latest: Fingerprint) -> None:
         first = self.fingerprint = self.fingerprint or latest
         self.shape = first.rows, self.shape[1]
-        assert self.mixer
-        changed, reordered = self.mixer.compare(first, latest)
+        assert self.projection
+        changed, reordered = self.projection.compare(first, latest)
         if not latest.rows:
             raise ValueError(NO_ROWS)
         if changed:

@@ -56,7 +56,7 @@ def total(terms: Iterable[Any]) -> Any:
 
 
 @dataclass
-class Tally:
+class PassCounter:
     count: int = 0
 
     def take(self) -> int:
@@ -84,7 +84,7 @@ class Rows:
     present: Array = None  # (n, 1), false for rows of weight zero; None if there are none
     start: int = 0  # of these rows in the whole input
     progress: Any = None  # a tqdm bar
-    passes: Tally | None = None  # which every view of these rows shares
+    passes: PassCounter | None = None  # which every view of these rows shares
     in_batches: ClassVar[bool] = False
     scanned: tuple[DType, Moments] | None = None  # what an earlier pass found, and in which type
 

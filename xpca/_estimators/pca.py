@@ -15,9 +15,9 @@ from .._solvers.first_pass import first_pass
 from .._solvers.request import Request
 from . import textbook
 from .fitted import Fitted, check_integers
+from .from_covariance import fit_matrix
 from .gaps.fit import fit_with_gaps
 from .gaps.table import has_gaps
-from .given import fit_matrix
 from .model import Model
 from .parameters import TO_ROUNDING, is_number, read_request, read_solver, require
 from .traced import require_eager

@@ -20,7 +20,7 @@ from .._solvers.eigenpairs import Eigenpairs
 from .._solvers.log import log_attempt
 from .._solvers.request import Request
 from .._solvers.spectrum import Spectrum
-from .._solvers.warm import Warm
+from .._solvers.warm import WarmStart
 from .fitted import Fitted, check_integers
 
 GATHERED_ROWS = 1024  # smaller batches wait for each other, as each merge costs d x d whatever n is
@@ -50,7 +50,7 @@ class Stream:
     subnormals: Array = 0  # in each column, where the user's library flushes them
     max_rank: int | None = None  # which only a `SketchedStream` has
     halflife: float | None = None  # by which the rows that wait will age the others
-    warm: Warm | None = None  # from when it was last solved
+    warm: WarmStart | None = None  # from when it was last solved
 
     @classmethod
     def before(cls, rows: Rows, **fields: Any) -> Self:
@@ -111,7 +111,7 @@ class Stream:
             log_attempt(
                 "stream", backend.double, 1, "accepted" if check.passed else "warned", check
             )
-            warm = warm or Warm.after(pairs, check.k, request)
+            warm = warm or WarmStart.after(pairs, check.k, request)
         fitted = self._fitted(spectrum, "covariance_eigh", request, names)
         return fitted, check.passed, replace(stream, warm=warm)
 
@@ -120,7 +120,7 @@ class Stream:
             request.check_shape(self.rows, self.width)
         return request.for_results(self.single)
 
-    def _solve_warm(self, request: Request) -> tuple[Eigenpairs, Warm] | None:
+    def _solve_warm(self, request: Request) -> tuple[Eigenpairs, WarmStart] | None:
         if not (self.warm and self.warm.suits(request)):
             return None
         warm = self.warm.upon(self.moments)
@@ -188,7 +188,7 @@ class Stream:
         return replace(self._cooled(), moments=merged)
 
     def _cooled(self) -> Self:
-        return replace(self, warm=self.warm and Warm(self.warm.vectors))
+        return replace(self, warm=self.warm and WarmStart(self.warm.vectors))
 
     def _without_rough(self) -> Self:
         if not (self.rough and (moments := self.rough.moments())):

@@ -47,15 +47,15 @@ def pca(
     >>> found.components.round(6).tolist(), found.explained_variance.round(6).tolist()
     ([[[0.6, 0.8]], [[0.0, 1.0]]], [[25.0], [4.0]])
     """
-    X, weights, options = arguments.read(X, n_components, center, standardize, sample_weight)
+    X, weights, settings = arguments.read(X, n_components, center, standardize, sample_weight)
 
     def finish(data: Prepared) -> PCAResult:
         if not tracing.is_traced(data.Z):
-            return result(data, solvers.checked(data.Z, options), options)
-        spectrum = solvers.direct(tracing.stop_gradient(data.Z), options)
-        return result(data, derivatives.attach(data.Z, spectrum, options), options)
+            return result(data, solvers.checked(data.Z, settings), settings)
+        spectrum = solvers.direct(tracing.stop_gradient(data.Z), settings)
+        return result(data, derivatives.attach(data.Z, spectrum, settings), settings)
 
-    return PCAResult(*_for_each_item(finish, X, weights, options))
+    return PCAResult(*_for_each_item(finish, X, weights, settings))
 
 
 def whiten(X: Any, *, eps: float = 0.0, sample_weight: Any = None) -> Array:
@@ -68,37 +68,37 @@ def whiten(X: Any, *, eps: float = 0.0, sample_weight: Any = None) -> Array:
     [[-1.0, -1.0], [-1.0, 1.0], [1.0, -1.0], [1.0, 1.0]]
     """
     eps = read_eps("eps", eps)
-    X, weights, options = arguments.read(X, None, True, False, sample_weight)
+    X, weights, settings = arguments.read(X, None, True, False, sample_weight)
     input_eps = tracing.eps(X)
 
     def finish(data: Prepared) -> list[Array]:
-        return [whitened(data, eps, input_eps, options)]
+        return [whitened(data, eps, input_eps, settings)]
 
-    return _for_each_item(finish, X, weights, options)[0]
+    return _for_each_item(finish, X, weights, settings)[0]
 
 
 def _for_each_item(
     finish: Callable[[Prepared], Sequence[Array]],
     X: Array,
     weights: Array,
-    options: arguments.Options,
+    settings: arguments.Settings,
 ) -> Sequence[Array]:
     if tracing.is_traced(X) or tracing.is_traced(weights):
         with tracing.exact(X):
-            return finish(prepare(X, weights, options))
+            return finish(prepare(X, weights, settings))
 
     def one_chunk(X: Array, weights: Array) -> list[Array]:
-        xp, data = tracing.namespace(X), prepare(X, weights, options)
-        if backend_of(X).flushes and options.single:
-            _require_normal(X, data, options)
-        return [*finish(data), xp.astype(data.mean, working_type(data.mean, options.single))]
+        xp, data = tracing.namespace(X), prepare(X, weights, settings)
+        if backend_of(X).flushes and settings.single:
+            _require_normal(X, data, settings)
+        return [*finish(data), xp.astype(data.mean, working_type(data.mean, settings.single))]
 
     *found, mean = chunks.map_items(one_chunk, X, weights)
     arguments.check_integers(X, mean[..., 0, :])
     return found
 
 
-def _require_normal(X: Array, data: Prepared, options: arguments.Options) -> None:
+def _require_normal(X: Array, data: Prepared, settings: arguments.Settings) -> None:
     backend, xp = backend_of(X), tracing.namespace(X)
     lengths = xp.linalg.vector_norm(data.Z, axis=-2, keepdims=True)
     deviations = lengths * data.unit * data.scale / data.divisor**0.5
@@ -108,4 +108,4 @@ def _require_normal(X: Array, data: Prepared, options: arguments.Options) -> Non
         flags = sum(backend.subnormals(backend.cast(part, xp.float32)) for part in parts)
         return xp.sum(flags, axis=-2, keepdims=True)
 
-    require_normal(deviations, options.standardize, count)
+    require_normal(deviations, settings.standardize, count)

@@ -20,7 +20,7 @@ ONE_ARRAY = (
 )
 
 
-class Options(NamedTuple):
+class Settings(NamedTuple):
     k: int
     center: bool
     standardize: bool
@@ -32,8 +32,10 @@ class Options(NamedTuple):
         return FLOAT32 if self.single else FLOAT64
 
 
-def read(X: Any, k: Any, center: Any, standardize: Any, weights: Any) -> tuple[Array, Any, Options]:
-    """The (..., n, d) array, its (..., n) weights in the same place or None, and the options."""
+def read(
+    X: Any, k: Any, center: Any, standardize: Any, weights: Any
+) -> tuple[Array, Any, Settings]:
+    """The (..., n, d) array, its (..., n) weights in the same place or None, and the rest."""
     if not tracing.is_traced(X):
         frames.check_rows("sample_weight", weights, X)
     X = _numbers(X, "X")
@@ -57,7 +59,7 @@ def read(X: Any, k: Any, center: Any, standardize: Any, weights: Any) -> tuple[A
     traced = tracing.is_traced(X) or tracing.is_traced(weights)
     double, single = tracing.has_float64(X), tracing.gives_single(X)
     headroom = single and (double or not traced)  # the host lends its float64 where it can
-    return X, weights, Options(int(k), bool(center), bool(standardize), single, headroom)
+    return X, weights, Settings(int(k), bool(center), bool(standardize), single, headroom)
 
 
 def check_integers(X: Array, mean: Array) -> None:

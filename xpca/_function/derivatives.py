@@ -9,20 +9,20 @@ that involve a kept value. Being plain array operations, they serve every tracer
 from .. import steps
 from .._backends import Array, tracing
 from .._solvers.contract import TIE
-from .arguments import Options
+from .arguments import Settings
 from .prepare import squared
-from .solvers import Spectrum
+from .solvers import Decomposition
 
 ORDER = 2  # each correction makes one more order of derivatives exact
 
 
-def attach(Z: Array, spectrum: Spectrum, options: Options) -> Spectrum:
+def attach(Z: Array, spectrum: Decomposition, settings: Settings) -> Decomposition:
     """The first k components of the whole, constant spectrum of Z, as functions of Z."""
-    xp, k, (squares, axes, total) = tracing.namespace(Z), options.k, spectrum
+    xp, k, (squares, axes, total) = tracing.namespace(Z), settings.k, spectrum
     top = xp.where(squares[..., :1, None] > 0, squares[..., :1, None], 1.0)
     levels = xp.abs(squares[..., None, :]) / top
     kept_levels = levels.mT[..., :k, :]
-    inverse_gaps = _inverse_gaps(kept_levels, levels, options.contract.eps)
+    inverse_gaps = _inverse_gaps(kept_levels, levels, settings.contract.eps)
 
     kept = axes[..., :k, :]
     for _ in range(ORDER):
@@ -32,11 +32,11 @@ def attach(Z: Array, spectrum: Spectrum, options: Options) -> Spectrum:
         along = steps.project(residual, axes)
         kept = kept + (along * inverse_gaps) @ axes
         if axes.shape[-2] < axes.shape[-1]:  # a wide item is zero along all the remaining axes
-            beyond = _inverse_gaps(kept_levels, xp.zeros_like(kept_levels), options.contract.eps)
+            beyond = _inverse_gaps(kept_levels, xp.zeros_like(kept_levels), settings.contract.eps)
             kept = kept + (residual - along @ axes) * beyond
         kept = kept / xp.sqrt(1 + variation(_squared_lengths(kept.mT)))[..., None]
     squares = squares[..., :k] + variation(_squared_lengths(steps.project(Z, kept)))
-    return Spectrum(squares, kept, total + variation(xp.sum(squared(Z), axis=(-2, -1))))
+    return Decomposition(squares, kept, total + variation(xp.sum(squared(Z), axis=(-2, -1))))
 
 
 def _inverse_gaps(a: Array, b: Array, eps: float) -> Array:

@@ -8,7 +8,7 @@ from .. import steps
 from .._backends import Array, tracing
 from .._data.moments import LEAST_WEIGHT
 from . import runs
-from .arguments import Options
+from .arguments import Settings
 
 
 class Prepared(NamedTuple):
@@ -24,15 +24,15 @@ class Prepared(NamedTuple):
     finite: Array  # (..., n, 1) or (..., 1, 1), whether the row has scores
 
 
-def prepare(X: Array, weights: Array, options: Options) -> Prepared:
+def prepare(X: Array, weights: Array, settings: Settings) -> Prepared:
     """An item that has no PCA is given harmless values, which spoil no solver and no gradient."""
     xp, n = tracing.namespace(X), X.shape[-2]
-    X = xp.astype(X, working_type(X, options.single), copy=False)
+    X = xp.astype(X, working_type(X, settings.single), copy=False)
     shares: Any  # of each row in the mean; None for the plain mean
     if weights is None:
         valid = finite = xp.all(xp.isfinite(X), axis=(-2, -1), keepdims=True)
         X = counted = where(finite, X, 0.0)
-        shares, divisor = None if options.headroom else 1 / n, n - 1
+        shares, divisor = None if settings.headroom else 1 / n, n - 1
     else:
         finite = xp.all(xp.isfinite(X), axis=-1, keepdims=True)
         X = where(finite, X, 0.0)
@@ -42,7 +42,7 @@ def prepare(X: Array, weights: Array, options: Options) -> Prepared:
 
     origin = counted[..., :1, :]
     origin = tracing.stop_gradient(xp.astype(origin, working_type(X, not tracing.has_float64(X))))
-    if not options.headroom:
+    if not settings.headroom:
         # The first row may be an outlier, and differences from it would then lose digits.
         origin = tracing.stop_gradient(origin + _center(counted - origin, shares)[1])
     # Subtracting a row first takes out a large mean, and makes a constant column exactly zero.
@@ -52,23 +52,23 @@ def prepare(X: Array, weights: Array, options: Options) -> Prepared:
         return rows if weights is None else rows * tracing.safe_sqrt(shares)
 
     scale = xp.ones_like(xp.abs(origin))
-    if options.standardize:
+    if settings.standardize:
         spread = weighted(centered)
-        peak = 1.0 if options.headroom else _peak(spread, -2)
+        peak = 1.0 if settings.headroom else _peak(spread, -2)
         squares = runs.column_sums(squared(spread / peak))
         scale = xp.where(squares > 0, peak * tracing.safe_sqrt(squares / divisor), scale)
 
-    if not options.center:
+    if not settings.center:
         origin, offset = xp.zeros_like(origin), xp.zeros_like(offset)
-    rows = centered if options.center and weights is None else X - origin - offset
-    if options.standardize:
+    rows = centered if settings.center and weights is None else X - origin - offset
+    if settings.standardize:
         if weights is not None:  # huge padding may overflow, and would then spoil the gradients
             finite = finite & xp.all(xp.isfinite(rows / scale), axis=-1, keepdims=True)
             rows = where(finite, rows, 0.0)
         rows = rows / scale
     Z = rows if weights is None else weighted(where(shares > 0, rows, 0.0))
     unit = 1.0
-    if not options.headroom:
+    if not settings.headroom:
         unit = _peak(Z, (-2, -1))
         valid = valid & xp.all(xp.isfinite(Z), axis=(-2, -1), keepdims=True)  # a range may overflow
         Z = where(valid, Z / unit, 0.0)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from .. import steps
 from .._backends import Array, tracing
-from .arguments import Options
+from .arguments import Settings
 from .prepare import Prepared, where, working_type
 from .runs import RUN
-from .solvers import Spectrum
+from .solvers import Decomposition
 
 
 class PCAResult(NamedTuple):
@@ -22,15 +22,15 @@ class PCAResult(NamedTuple):
     scale: Array  # (..., d)
 
 
-def result(data: Prepared, spectrum: Spectrum, options: Options) -> PCAResult:
+def result(data: Prepared, spectrum: Decomposition, settings: Settings) -> PCAResult:
     """The spectrum of `data.Z`, in the user's units and precision, with the scores."""
     xp, (squares, axes, total) = tracing.namespace(data.Z), spectrum
 
     def publish(x: Array, valid: Array = data.valid) -> Array:
-        return where(valid, xp.astype(x, working_type(x, options.single), copy=False), math.nan)
+        return where(valid, xp.astype(x, working_type(x, settings.single), copy=False), math.nan)
 
     # Which loadings tie for the sign depends on the precision, so it is chosen after rounding.
-    components = steps._with_standard_signs(xp.astype(axes, working_type(axes, options.single)))
+    components = steps._with_standard_signs(xp.astype(axes, working_type(axes, settings.single)))
     # Single precision does for short sums, unless a tracer leaves it open to autocast and TF32.
     short = axes.shape[-1] <= RUN and not tracing.is_traced(axes)
     dtype = components.dtype if short else axes.dtype

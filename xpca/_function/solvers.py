@@ -10,7 +10,7 @@ from .._backends import Array, backend_of, to_host, tracing
 from .._solvers import subspace
 from .._solvers.contract import FLOAT64, WORST_ROUNDINGS
 from . import runs
-from .arguments import Options
+from .arguments import Settings
 
 # How far forming a product and solving it may move an eigenvalue, relative to the largest.
 ROUNDING = 4 * WORST_ROUNDINGS * FLOAT64.eps  # with a margin for the eigh
@@ -25,47 +25,49 @@ CPU_BUDGET = 3  # products for each block in the side: about the cost of a full 
 GPU_BUDGET = 100  # products: enough for the nearly flat spectrum of noise
 
 
-class Spectrum(NamedTuple):
+class Decomposition(NamedTuple):
     squares: Array  # (..., k), the squared singular values, largest first
     axes: Array  # (..., k, d)
     total: Array  # (...,), the sum of all the squares, kept or not
 
 
-Method = Callable[[Array], tuple[Spectrum, Array]]  # which items it solved too, or None for all
+Method = Callable[
+    [Array], tuple[Decomposition, Array]
+]  # which items it solved too, or None for all
 
 
-def direct(Z: Array, options: Options) -> Spectrum:
+def direct(Z: Array, settings: Settings) -> Decomposition:
     """All min(n, d) components, within the contract, by a route that reads no value.
 
     A product squares the condition number. Double precision can afford that for single results.
     """
-    return _by_product(Z) if options.headroom else by_svd(Z)
+    return _by_product(Z) if settings.headroom else by_svd(Z)
 
 
-def checked(Z: Array, options: Options) -> Spectrum:
+def checked(Z: Array, settings: Settings) -> Decomposition:
     """The leading k components of (items, n, d), each by the cheapest method that is accurate."""
-    backend, xp, k = backend_of(Z), tracing.namespace(Z), options.k
+    backend, xp, k = backend_of(Z), tracing.namespace(Z), settings.k
     width, short = subspace.width_for(k, SPARE), min(Z.shape[-2:])
 
     def allowed(squares: Array) -> Array:
-        contract = options.contract
+        contract = settings.contract
         floor = contract.floor(FLOOR_SHARE) ** 2 - ROUNDING
         return 2 * RTOL_SHARE * contract.rtol * squares + floor * squares[:, :1, ...]
 
-    def iterate(Z: Array) -> tuple[Spectrum, Array]:
+    def iterate(Z: Array) -> tuple[Decomposition, Array]:
         start = np.random.default_rng(0).standard_normal((width, Z.shape[-1]))
         start = xp.astype(backend.asarray(start), Z.dtype)
         budget = subspace.Budget(GPU_BUDGET if backend.gpu else CPU_BUDGET * short // width)
         ritz = subspace.iterate(_product_with(Z, width), start, k, allowed, budget)
         total = xp.sum(xp.real(xp.vecdot(Z, Z)), axis=-1)
         squares, converged = map(backend.asarray, (ritz.squares[:, :k], ritz.converged[:, 0]))
-        return Spectrum(squares, ritz.axes[:, :k, :], total), converged
+        return Decomposition(squares, ritz.axes[:, :k, :], total), converged
 
-    def multiply(Z: Array) -> tuple[Spectrum, Array]:
+    def multiply(Z: Array) -> tuple[Decomposition, Array]:
         found = _by_product(Z, k)
-        return found, None if options.headroom else xp.all(allowed(found.squares) >= 0, axis=-1)
+        return found, None if settings.headroom else xp.all(allowed(found.squares) >= 0, axis=-1)
 
-    def factor(Z: Array) -> tuple[Spectrum, Array]:
+    def factor(Z: Array) -> tuple[Decomposition, Array]:
         return by_svd(Z, k), None
 
     spares_a_loop = backend.gpu and width <= BATCHED_SIDE < Z.shape[-1]
@@ -73,7 +75,7 @@ def checked(Z: Array, options: Options) -> Spectrum:
     return _in_turn([*iterating, multiply, factor], Z)
 
 
-def _in_turn(methods: Sequence[Method], Z: Array) -> Spectrum:
+def _in_turn(methods: Sequence[Method], Z: Array) -> Decomposition:
     """Try the first method, and pass the items that it did not solve to the rest."""
     found, solved = methods[0](Z)
     if solved is None or (solved := to_host(solved)).all():
@@ -84,7 +86,7 @@ def _in_turn(methods: Sequence[Method], Z: Array) -> Spectrum:
     order = np.arange(len(solved))
     order[left] = len(solved) + np.arange(len(left))
     order, pairs = backend.asarray(order), zip(found, again, strict=True)
-    return Spectrum(*(xp.take(xp.concat(pair), order, axis=0) for pair in pairs))
+    return Decomposition(*(xp.take(xp.concat(pair), order, axis=0) for pair in pairs))
 
 
 def _product_with(Z: Array, width: int) -> Callable[[Array], Array]:
@@ -97,7 +99,7 @@ def _product_with(Z: Array, width: int) -> Callable[[Array], Array]:
     return lambda block: (block @ adjoint) @ Z
 
 
-def _by_product(Z: Array, k: int | None = None) -> Spectrum:
+def _by_product(Z: Array, k: int | None = None) -> Decomposition:
     xp = tracing.namespace(Z)
     if Z.shape[-2] >= Z.shape[-1]:
         squares, axes = steps._descending_eigh(steps.covariance(Z, divisor=1))
@@ -105,14 +107,16 @@ def _by_product(Z: Array, k: int | None = None) -> Spectrum:
         squares, left = steps._descending_eigh(steps.covariance(steps._adjoint(Z), divisor=1))
         # Dividing by the singular values would fail for null components. QR completes the basis.
         axes = steps._adjoint(xp.linalg.qr(steps._adjoint(left[..., :k, :] @ Z))[0])
-    return Spectrum(squares[..., :k], axes[..., :k, :], xp.sum(squares, axis=-1))
+    return Decomposition(squares[..., :k], axes[..., :k, :], xp.sum(squares, axis=-1))
 
 
-def by_svd(Z: Array, k: int | None = None) -> Spectrum:
+def by_svd(Z: Array, k: int | None = None) -> Decomposition:
     if Z.shape[-2] >= Z.shape[-1]:
         values, axes = runs.svd(Z)
     else:
         values, columns = runs.left_svd(Z.mT)
         axes = columns.mT
     squares = values**2
-    return Spectrum(squares[..., :k], axes[..., :k, :], tracing.namespace(Z).sum(squares, axis=-1))
+    return Decomposition(
+        squares[..., :k], axes[..., :k, :], tracing.namespace(Z).sum(squares, axis=-1)
+    )

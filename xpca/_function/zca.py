@@ -11,7 +11,7 @@ from typing import Any
 from .. import steps
 from .._backends import Array, tracing
 from .._solvers.contract import FLOOR, rounding_floor
-from .arguments import Options
+from .arguments import Settings
 from .derivatives import variation
 from .prepare import Prepared, squared, where, working_type
 from .solvers import by_svd
@@ -21,7 +21,7 @@ from .solvers import by_svd
 NEGLIGIBLE = 1 / 3
 
 
-def whitened(data: Prepared, eps: float, input_eps: float, options: Options) -> Array:
+def whitened(data: Prepared, eps: float, input_eps: float, settings: Settings) -> Array:
     xp, traced = tracing.namespace(data.Z), tracing.is_traced(data.Z)
     Z, rows = data.Z / data.divisor**0.5, data.rows / data.unit  # so that C is Z's own product
     # Small variances come out as large as the others, so a product would not keep enough digits.
@@ -32,7 +32,7 @@ def whitened(data: Prepared, eps: float, input_eps: float, options: Options) -> 
     least = xp.ones_like(squares[..., :1]) * math.sqrt(eps) / data.unit  # a null axis's deviation
     kept = least > 0
     if not eps:
-        kept = live = live & (squares > _rounding(data, axes, input_eps, options))
+        kept = live = live & (squares > _rounding(data, axes, input_eps, settings))
     axes = xp.where(kept.mT, axes, 0.0)
     deviations = xp.where(kept, xp.hypot(xp.sqrt(squares), least), 1.0)
 
@@ -51,13 +51,13 @@ def whitened(data: Prepared, eps: float, input_eps: float, options: Options) -> 
     if eps and not is_complete:
         outside = rows - scores @ axes
         result = result + xp.where(fitted, variation(outside), outside) / xp.where(kept, least, 1.0)
-    result = xp.astype(result, working_type(result, options.single), copy=False)
+    result = xp.astype(result, working_type(result, settings.single), copy=False)
     return where(data.valid & data.finite, result, math.nan)
 
 
-def _rounding(data: Prepared, axes: Array, input_eps: float, options: Options) -> Any:
+def _rounding(data: Prepared, axes: Array, input_eps: float, settings: Settings) -> Any:
     """(..., 1, k) The variance that rounding alone could put along each axis, as in `Fitted.of`."""
-    xp, (n, d), eps = tracing.namespace(axes), data.Z.shape[-2:], options.contract.eps
+    xp, (n, d), eps = tracing.namespace(axes), data.Z.shape[-2:], settings.contract.eps
     variances = xp.sum(squared(data.Z), axis=-2, keepdims=True) / data.divisor
     means = xp.where(variances > 0, squared(data.mean / data.unit), 0.0)
     floors = rounding_floor(variances, means, max(input_eps, eps), eps)

@@ -15,10 +15,10 @@ from .._data.moments import LEAST_WEIGHT, Moments, diagonal
 from .._data.rows import Rows
 from .._data.scan import Sums, in_range, scan, shift_for, unchecked_scan
 from . import covariance
-from .aim import room_for
 from .costs import MANY, Problem
 from .probes import error_norm, probes_for
 from .request import Request
+from .tolerances import slack_for
 
 WORTH_ROUNDING = 1e8  # multiplications in a batch, from which a lower precision saves anything
 HALF_EPS = 2.0**-10  # of float16; only such input multiplies exactly on tensor cores
@@ -49,7 +49,7 @@ class RoughSums(NamedTuple):
         if faint or (request.options.rescales and not backend.xp.all(pilot.norms > 0)):
             return None
         allowed = request.contract.allowed(squares)
-        probes = probes_for(pairs, room_for(pairs.values, allowed)) * scaling.factor[:, None]
+        probes = probes_for(pairs, slack_for(pairs.values, allowed)) * scaling.factor[:, None]
         exposure = np.linalg.norm(pairs.column_sizes[0][: request.k] / allowed)
         error = scaling.moments.norms**2 / float(exposure)
         large = backend.xp.any(large_means(pilot.mean, pilot.deviations, each=rows.sparse))

@@ -9,7 +9,7 @@ import numpy as np
 from .._backends import Array, move, to_host
 from .._data.moments import Scaling
 from .eigenpairs import Eigenpairs
-from .lanczos import Operator, judge
+from .lanczos import Operator, ritz_errors
 from .linalg import eigh, orthonormalize, symmetrized
 from .request import SPARE, Request
 
@@ -45,7 +45,7 @@ def refine(
         residuals = products - vectors * backend.asarray(values, vectors.dtype)
         lengths = to_host(xp.linalg.vector_norm(residuals, axis=0))
 
-        errors, converged = judge(values, lengths, k, SPARE, tight, backend)
+        errors, converged = ritz_errors(values, lengths, k, SPARE, tight, backend)
         allowed = tight.allowed(values[:k]) / 2
         rising = values[k:] + REACH * lengths[k:] > values[k - 1] + allowed[-1]
         if converged and not rising.any() and step >= SEARCH_STEPS:

@@ -8,19 +8,19 @@ from functools import partial
 from .._backends import Array
 from .._backends.memory import is_out_of_memory
 from .._data import within_memory
-from .._data.rows import Rows, Tally
+from .._data.rows import PassCounter, Rows
 from .._data.scan import THREAD_ROWS, adding_type
 from .._errors import warn_unresolved
-from .aim import Check, aim_for, contract_for
 from .costs import DOUBLE, Problem, dtype_for
 from .eigenpairs import Eigenpairs
 from .log import LOGGER, log_attempt
 from .measure import measure
-from .polish import completed, iterate
+from .polish import power_step, with_complement
 from .proof import prove
 from .request import Request
 from .routes import Route, routes
 from .spectrum import Spectrum, components
+from .tolerances import Check, promised_tolerances, tolerances
 
 LIGHT_SIDE = 512  # up to which eigh gains less from threads than their spinning costs a pass
 MOST_ITERATIONS = 50  # of the subspace, when no other route is left
@@ -48,7 +48,7 @@ def solve(
 def _first_accurate(
     request: Request, plan: list[Route], asked: str, rows: Rows
 ) -> tuple[Spectrum, str]:
-    passes = rows.passes or Tally()  # a loader has had its first
+    passes = rows.passes or PassCounter()  # a loader has had its first
     rows = replace(rows, passes=passes)
     while plan:
         route, dtype = plan[0], dtype_for(plan[0].precision, rows)
@@ -60,16 +60,18 @@ def _first_accurate(
 
         plan = [other for other in plan if other.precision > route.precision]
         found = replace(found, total_eps=rows.backend.eps(adding_type(rows, dtype)))
-        solver, aim = route.solver, aim_for(found, request)
-        pairs = prove(found, aim) if route.precision == DOUBLE else found
-        if not (check := Check.of("proved", pairs, aim)).passed:
-            pairs, check = _measured(rows, pairs, request, aim, _quickest(plan))
+        solver, tolerance = route.solver, tolerances(found, request)
+        pairs = prove(found, tolerance) if route.precision == DOUBLE else found
+        if not (check := Check.of("proved", pairs, tolerance)).passed:
+            pairs, check = _measured(rows, pairs, request, tolerance, _quickest(plan))
         if check.passed or not plan:
             break
         log_attempt(solver, dtype, passes.take(), "rejected", check)
 
     vectors = components(rows, pairs, check.k)
-    promised = check if check.passed else Check.of(check.how, pairs, contract_for(pairs, request))
+    promised = (
+        check if check.passed else Check.of(check.how, pairs, promised_tolerances(pairs, request))
+    )
     log_attempt(solver, dtype, passes.take(), "accepted" if promised.passed else "warned", check)
     if not promised.passed:
         remedy = "Ask for fewer components" + ("." if asked == "auto" else ", or use 'auto'.")
@@ -78,7 +80,7 @@ def _first_accurate(
 
 
 def _measured(
-    rows: Rows, pairs: Eigenpairs, request: Request, aim: Array, budget: float
+    rows: Rows, pairs: Eigenpairs, request: Request, tolerance: Array, budget: float
 ) -> tuple[Eigenpairs, Check]:
     """Measure the pairs. While they miss, polish more of them, and after that iterate.
 
@@ -88,18 +90,18 @@ def _measured(
     (side, m), problem = pairs.vectors.shape, Problem.of(rows, request)
     each = problem.pass_seconds(2 * m, DOUBLE) + problem.pass_seconds(m)
     iterations = int(min(MOST_ITERATIONS, budget / 2 / each)) if m < side else 0
-    pairs, aim = measure(rows, pairs, request, aim, again=False)
+    pairs, tolerance = measure(rows, pairs, request, tolerance, again=False)
     misses = []
-    while not (check := Check.of("measured", pairs, aim)).passed:
+    while not (check := Check.of("measured", pairs, tolerance)).passed:
         if pairs.polished == m:
             misses.append(check.shares.max())
             if len(misses) <= iterations and min(misses) in misses[-PATIENCE:]:
-                pairs = iterate(rows, pairs)
+                pairs = power_step(rows, pairs)
             elif budget == math.inf and m < side <= MOST_POLISHED:
-                pairs, m, iterations = completed(pairs), side, 0
+                pairs, m, iterations = with_complement(pairs), side, 0
             else:
                 break
-        pairs, aim = measure(rows, pairs, request, aim, again=True)
+        pairs, tolerance = measure(rows, pairs, request, tolerance, again=True)
     return pairs, check
 
 

@@ -9,7 +9,7 @@ from functools import partial
 
 from .._data import within_memory
 from .._data.loader import LoaderRows
-from .._data.rows import Rows, Tally
+from .._data.rows import PassCounter, Rows
 from .._data.scan import scan
 from . import symmetric
 from .costs import Problem
@@ -28,7 +28,7 @@ def first_pass(loader: LoaderRows, request: Request, solver: str) -> tuple[Rows,
         )
     backend, d = loader.backend, loader.shape[1]
     request.check_width(d)
-    loader, route = replace(loader, passes=Tally()), None
+    loader, route = replace(loader, passes=PassCounter()), None
     square = Problem.of(loader, request)._replace(n=d, k=request.k_of(d))
     small = d <= square.machine.affordable_side
     affordable = small and symmetric.memory(d, d, square.k) <= backend.memory()

@@ -17,7 +17,7 @@ EDGE_FLATTENING = 1.5  # a slow decay means a bulk of noise, whose edge is flatt
 DECAYS = np.geomspace(0.01, 4, 32)  # the powers of 1 / i to choose from: noise, up to steep
 
 
-class Pace(NamedTuple):
+class LanczosCost(NamedTuple):
     machine: Machine
     side: int
     width: int  # of a block

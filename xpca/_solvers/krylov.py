@@ -11,7 +11,7 @@ from .._data.scan import scan_columns
 from .contract import FLOAT32, FLOAT64
 from .costs import CPU, DOUBLE, SINGLE, Estimate, Problem
 from .eigenpairs import Eigenpairs
-from .forecast import Pace
+from .forecast import LanczosCost
 from .lanczos import MARGIN, SMALL_SIDE, Operator, lanczos
 from .request import POLISHED_SHARE, SPARE, Request
 
@@ -27,8 +27,8 @@ def run(rows: Rows, request: Request, dtype: DType, budget: float) -> Eigenpairs
     backend, problem = rows.backend, Problem.of(rows, request)
     side = _side(problem)
     transposed = side < problem.d
-    pace = _pace(problem, SINGLE if dtype == backend.xp.float32 else DOUBLE)
-    pace = pace._replace(width=problem.short) if request.needs_all else pace
+    cost = _lanczos_cost(problem, SINGLE if dtype == backend.xp.float32 else DOUBLE)
+    cost = cost._replace(width=problem.short) if request.needs_all else cost
     # In a higher precision than the results', it resolves smaller components too.
     request = request._replace(contract=request.contract._replace(eps=backend.eps(dtype)))
 
@@ -37,21 +37,21 @@ def run(rows: Rows, request: Request, dtype: DType, budget: float) -> Eigenpairs
         data = Centered.of(rows, scaling, dtype)
         data = data.transpose() if transposed else data
         operator = Operator(data.normal_times, side, backend, dtype)
-        pairs = lanczos(operator, scaling, request, pace, budget)
+        pairs = lanczos(operator, scaling, request, cost, budget)
     rounding = None if transposed else backend.eps(dtype) * scaling.norms**2
     return pairs and replace(pairs, transposed=transposed, rounding=rounding)
 
 
 def estimates(problem: Problem) -> Iterator[Estimate]:
     k, side = problem.k or 1, _side(problem)
-    basis = min(side, _pace(problem, problem.precision).basis_limit(k))
+    basis = min(side, _lanczos_cost(problem, problem.precision).basis_limit(k))
     if basis > problem.machine.largest_eigh:
         return
     rtol = (FLOAT32 if problem.precision == SINGLE else FLOAT64).rtol / MARGIN
     passes = 2 * problem.pass_seconds() + problem.measure_seconds(SINGLE)
     results = DOUBLE * (PROJECTED_COPIES * basis**2 + RESULT_COPIES * (k + SPARE) * problem.d)
     for precision in problem.precisions(tensor_cores=False):
-        seconds = passes + _pace(problem, precision).worth(problem.k, rtol)
+        seconds = passes + _lanczos_cost(problem, precision).worth(problem.k, rtol)
         if side < SMALL_SIDE or k > POLISHED_SHARE * problem.short:
             seconds = math.inf  # it would form the whole matrix, slowly
         yield Estimate(seconds, precision, results + 2 * precision * basis * side)
@@ -62,7 +62,7 @@ def _side(problem: Problem) -> int:
     return problem.short if problem.costs.by_columns == 1 else problem.d
 
 
-def _pace(problem: Problem, precision: int) -> Pace:
+def _lanczos_cost(problem: Problem, precision: int) -> LanczosCost:
     """Small blocks need fewer products in all; large ones need fewer reads of the data."""
     k, (least, more) = problem.k or WIDTHS[-1], WIDTHS
     reading_dominates = problem.costs.read >= problem.costs.multiply
@@ -73,4 +73,4 @@ def _pace(problem: Problem, precision: int) -> Pace:
     # On a CPU, a dense tile is still in cache for the second product.
     reads = 1 if problem.costs.multiply == 1 and problem.machine == CPU else 2
     product = reads * problem.pass_seconds(2 * width // reads, precision)
-    return Pace(problem.machine, _side(problem), width, product, checks_each=True)
+    return LanczosCost(problem.machine, _side(problem), width, product, checks_each=True)

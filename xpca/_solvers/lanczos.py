@@ -7,12 +7,12 @@ import numpy as np
 
 from .._backends import Array, Backend, DType, move, to_host
 from .._data.moments import Scaling
-from .aim import OWN_COLUMNS
 from .contract import EIGH_ROUNDINGS, FLOAT64
 from .eigenpairs import Eigenpairs
-from .forecast import Pace, extrapolate
+from .forecast import LanczosCost, extrapolate
 from .linalg import eigh, graded_eigh, orthonormalize, second_order, symmetrized
 from .request import SPARE, Request
+from .tolerances import OWN_COLUMNS
 
 MARGIN = 4  # an estimated error must be this many times smaller than the contract allows
 FEWEST_BLOCKS = 4  # if so many span the whole space, forming the matrix is quicker
@@ -30,10 +30,10 @@ class Operator(NamedTuple):
 
 
 def lanczos(
-    operator: Operator, scaling: Scaling, request: Request, pace: Pace, budget: float
+    operator: Operator, scaling: Scaling, request: Request, cost: LanczosCost, budget: float
 ) -> Eigenpairs | None:
     """The pairs once they converge; or None, on finding that it would take over `budget` more."""
-    backend, side, width = operator.backend, operator.side, pace.width
+    backend, side, width = operator.backend, operator.side, cost.width
     if side <= FEWEST_BLOCKS * width:
         return _by_forming(operator, scaling, request)
     start = backend.asarray(request.generator().random((side, width)) - 0.5, operator.dtype)
@@ -52,10 +52,10 @@ def lanczos(
             # Only the newest block leaves the basis, so this is each pair's whole residual.
             newest = rotation[-width:]
             residuals = abs(((remainder @ newest) * newest).sum(axis=0)) ** 0.5
-            errors, converged = judge(values, residuals, k, width, request, backend)
+            errors, converged = ritz_errors(values, residuals, k, width, request, backend)
 
             if converged and _may_hide_copies(values, residuals, k, width, request):
-                wider = pace._replace(width=k, product=pace.product * k / width)
+                wider = cost._replace(width=k, product=cost.product * k / width)
                 return lanczos(operator, scaling, request, wider, budget)
             if converged or steps == MAX_STEPS:
                 kept = request.with_spare(k, side)
@@ -64,13 +64,13 @@ def lanczos(
                 return Eigenpairs.rough(scaling, values[:kept], vectors, errors[:kept])
 
             likely_k, decay = extrapolate(values, side, scaling, request)
-            needed = pace.steps(likely_k, accuracy(request), decay)
-            if pace.seconds_left(likely_k, steps, needed) > budget:
+            needed = cost.steps(likely_k, accuracy(request), decay)
+            if cost.seconds_left(likely_k, steps, needed) > budget:
                 return None
-            due = pace.next_check(steps, needed, held)
+            due = cost.next_check(steps, needed, held)
 
             kept = min(held, k + max(width, SPARE))
-            limit = min(pace.basis_limit(max(k, likely_k)), side - width)
+            limit = min(cost.basis_limit(max(k, likely_k)), side - width)
             if kept + 2 * width > side:
                 return _by_forming(operator, scaling, request)
             if held + width > limit:  # restart from the leading pairs
@@ -80,11 +80,11 @@ def lanczos(
 
 
 def whole_eigh(matrix: Array, scaling: Scaling, request: Request) -> Eigenpairs:
-    def strictest_aim(values: Array) -> float:
+    def strictest(values: Array) -> float:
         beside = min(values[0] ** 0.5, OWN_COLUMNS * scaling.least)
         return EIGH_SHARE * request.allowed(values[: request.wanted(values, scaling)], beside).min()
 
-    values, vectors, errors = graded_eigh(matrix, scaling.backend, strictest_aim)
+    values, vectors, errors = graded_eigh(matrix, scaling.backend, strictest)
     kept = request.with_spare(request.wanted(values, scaling), len(values))
     return Eigenpairs.rough(scaling, values[:kept], vectors[:, :kept], errors[:kept])
 
@@ -102,7 +102,7 @@ def bordered(matrix: Array, columns: Array) -> Array:
     return grown
 
 
-def judge(
+def ritz_errors(
     values: Array, residuals: Array, k: int, width: int, request: Request, backend: Backend
 ) -> tuple[Array, bool]:
     """How far each value may be from its eigenvalue, and whether the first k have converged."""

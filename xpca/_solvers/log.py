@@ -3,7 +3,7 @@
 import logging
 
 from .._backends import DType
-from .aim import Check
+from .tolerances import Check
 
 LOGGER = logging.getLogger("xpca")
 

@@ -16,12 +16,12 @@ import numpy as np
 from .._backends import Array, to_host
 from .._data.centered import Centered, Centering
 from .._data.rows import Block, Rows
-from .aim import aim_for, closeness, room_for
 from .eigenpairs import Eigenpairs
 from .linalg import HOST_SIDE
 from .polish import polish, with_leftover
 from .probes import PROBES, SAFETY, probes_beyond, probes_for, reach_beyond, row_norms
 from .request import Request
+from .tolerances import closeness, slack_for, tolerances
 
 LIKELY_ROUNDINGS = 2.5  # in an entry of a product. It picks what to polish; the pass checks that
 AGREEING = 3  # times its columns' squares, up to which that holds for a value too
@@ -36,7 +36,7 @@ class _Doubts(NamedTuple):
     discarded: bool  # whether subtracting the kept values from the total may be too rough
 
 
-class _Sums(NamedTuple):
+class _Projections(NamedTuple):
     """Over the rows of Z, for the vectors V to polish and the probes G; 0 where not needed."""
 
     scatter: Array  # of the scores `Z @ [V, G]`
@@ -46,12 +46,12 @@ class _Sums(NamedTuple):
 
 
 def measure(
-    rows: Rows, pairs: Eigenpairs, request: Request, aim: Array, *, again: bool
+    rows: Rows, pairs: Eigenpairs, request: Request, tolerance: Array, *, again: bool
 ) -> tuple[Eigenpairs, Array]:
-    """The pairs with their errors, and their new aim. Doing it `again` polishes more of them."""
-    backend, k, m = rows.backend, len(aim) - 1, len(pairs.values)
-    doubts = _doubts(pairs, request, aim, again)
-    room, discarded = room_for(pairs.values, aim[:k])[: doubts.start], pairs.discarded(k)
+    """The pairs with their errors, and their new tolerance. Doing it `again` polishes more of them."""
+    backend, k, m = rows.backend, len(tolerance) - 1, len(pairs.values)
+    doubts = _doubts(pairs, request, tolerance, again)
+    slack, discarded = slack_for(pairs.values, tolerance[:k])[: doubts.start], pairs.discarded(k)
     smallest = min(pairs.values[k - 1], discarded.squares if doubts.discarded else np.inf)
     data = precise_enough(rows, pairs, smallest)
     # Tensor cores may test values, but never supply them.
@@ -59,20 +59,20 @@ def measure(
         data = replace(data, on_tensor_cores=True)
 
     with rows.between_passes() if m - doubts.start <= HOST_SIDE else nullcontext():
-        probes = probes_for(pairs, room) if doubts.start else probes_beyond(pairs.vectors)
+        probes = probes_for(pairs, slack) if doubts.start else probes_beyond(pairs.vectors)
         probes = backend.cast(probes, data.dtype)
         sums = _one_pass(data, pairs, probes, doubts)
         probes, eps = backend.cast(probes, backend.double), backend.eps(data.dtype)
         if doubts.earlier:
             unseen = _truncation(pairs) if data.on_tensor_cores else 0.0
-            pairs = _with_trusted_errors(pairs, room, probes, sums.back, unseen)
+            pairs = _with_trusted_errors(pairs, slack, probes, sums.back, unseen)
         if doubts.start == m:
-            return pairs, aim
-        pairs = polish(pairs, k, room, probes, sums.scatter, sums.scores, eps)
+            return pairs, tolerance
+        pairs = polish(pairs, k, slack, probes, sums.scatter, sums.scores, eps)
     if doubts.discarded and m < pairs.vectors.shape[0]:
         k = request.wanted(pairs.values, pairs.scaling)
         pairs = with_leftover(pairs, k, float(sums.beyond), eps)
-    return pairs, aim_for(pairs, request)
+    return pairs, tolerances(pairs, request)
 
 
 def precise_enough(rows: Rows, pairs: Eigenpairs, smallest: float) -> Centered:
@@ -84,15 +84,15 @@ def precise_enough(rows: Rows, pairs: Eigenpairs, smallest: float) -> Centered:
     return data.transpose() if pairs.transposed else data
 
 
-def _doubts(pairs: Eigenpairs, request: Request, aim: Array, again: bool) -> _Doubts:
-    k, (side, m) = len(aim) - 1, pairs.vectors.shape
-    unknown = ~(pairs.error_bounds(k) <= aim)
-    (own, rounding), room = pairs.column_sizes, room_for(pairs.values, aim[:k])
+def _doubts(pairs: Eigenpairs, request: Request, tolerance: Array, again: bool) -> _Doubts:
+    k, (side, m) = len(tolerance) - 1, pairs.vectors.shape
+    unknown = ~(pairs.error_bounds(k) <= tolerance)
+    (own, rounding), slack = pairs.column_sizes, slack_for(pairs.values, tolerance[:k])
     # Rounding in the columns is multiplied by the scores, which are larger if many columns agree.
     rounding = LIKELY_ROUNDINGS * rounding * np.sqrt(np.fmax(1, pairs.values / own / AGREEING))
     # What the probes will read for a pair, if it is the last that they mix.
-    likely = np.sqrt(rounding * room * np.cumulative_sum(rounding / room)) + pairs.solver_errors
-    doubtful = unknown & (again | ~(replace(pairs, errors=likely).error_bounds(k) <= aim))
+    likely = np.sqrt(rounding * slack * np.cumulative_sum(rounding / slack)) + pairs.solver_errors
+    doubtful = unknown & (again | ~(replace(pairs, errors=likely).error_bounds(k) <= tolerance))
     if not unknown[: max(0, side - PROBES)].any():  # so few are quicker to polish than to probe
         doubtful = unknown
 
@@ -106,18 +106,18 @@ def _doubts(pairs: Eigenpairs, request: Request, aim: Array, again: bool) -> _Do
         gaps = pairs.values[:start] - pairs.values[start]
         mixing = np.cumulative_sum(rounding[:start] * rounding[start:k].max() / gaps)
         null = request.contract.floor(pairs.values[0] ** 0.5) ** 2
-        least = np.where(pairs.values > rounding, room, np.minimum(room, null))[start:k].min()
+        least = np.where(pairs.values > rounding, slack, np.minimum(slack, null))[start:k].min()
         start = int((mixing < least).sum())
     return _Doubts(start, bool(unknown[: min(start, k)].any()), bool(doubtful[k]))
 
 
-def _one_pass(data: Centered, pairs: Eigenpairs, probes: Array, doubts: _Doubts) -> _Sums:
+def _one_pass(data: Centered, pairs: Eigenpairs, probes: Array, doubts: _Doubts) -> _Projections:
     backend, (side, m) = data.rows.backend, pairs.vectors.shape
     count, polished = m - doubts.start, backend.cast(pairs.vectors[:, doubts.start :], data.dtype)
     vectors = backend.xp.concat([polished, probes], axis=1)
     with_beyond, with_scores = doubts.discarded and m < side, pairs.transposed and m < side
 
-    def one_tile(centering: Centering, tile: Block) -> _Sums:
+    def one_tile(centering: Centering, tile: Block) -> _Projections:
         scores, back, beyond = centering.times(tile, vectors), 0, 0
         if doubts.earlier:
             back = centering.transpose_times(tile, scores[:, count:], exactly=True)
@@ -127,13 +127,13 @@ def _one_pass(data: Centered, pairs: Eigenpairs, probes: Array, doubts: _Doubts)
             residuals -= scores[:, :count] @ polished.T
             beyond = backend.xp.sum(backend.column_moments(residuals)[1])
         scatter = backend.scatter(scores) if count else 0
-        return _Sums(scatter, back, beyond, [scores[:, :count]] if with_scores else [])
+        return _Projections(scatter, back, beyond, [scores[:, :count]] if with_scores else [])
 
     return data.reduce_tiles(one_tile, partial(reduce, _added), dense=with_beyond)
 
 
-def _added(a: _Sums, b: _Sums) -> Any:
-    return _Sums(*map(add, a, b))
+def _added(a: _Projections, b: _Projections) -> Any:
+    return _Projections(*map(add, a, b))
 
 
 def _truncation(pairs: Eigenpairs) -> Array:
@@ -147,23 +147,23 @@ def _truncation(pairs: Eigenpairs) -> Array:
 
 
 def _with_trusted_errors(
-    pairs: Eigenpairs, room: Array, probes: Array, back: Array, unseen: Array
+    pairs: Eigenpairs, slack: Array, probes: Array, back: Array, unseen: Array
 ) -> Eigenpairs:
     """For the leading pairs, from how far `Z.T @ Z @ probes` is from what the solver claims."""
-    xp, start = pairs.scaling.backend.xp, len(room)
+    xp, start = pairs.scaling.backend.xp, len(slack)
     values, vectors = pairs.values[:start], pairs.vectors[:, :start]
     if reach_beyond(pairs):  # those directions count as one more pair, no larger than the last
         miss = back - pairs.matrix @ probes
         along = vectors.T @ miss
         beyond = xp.linalg.vector_norm(miss - vectors @ along, axis=0, keepdims=True)
         miss = to_host(xp.concat([along, beyond], axis=0))
-        values, room = np.append(values, values[-1]), np.append(room, room[-1])
+        values, slack = np.append(values, values[-1]), np.append(slack, slack[-1])
     else:
         found, mixed = np.hsplit(to_host(vectors.T @ xp.concat([back, probes], axis=1)), 2)
         miss = found - values[:, None] * mixed
-    residuals = SAFETY * row_norms(miss) * room**0.5
+    residuals = SAFETY * row_norms(miss) * slack**0.5
     # Values that lie too close to be told apart share their residuals.
-    reach = closeness(values[:start], values, room[:start])
+    reach = closeness(values[:start], values, slack[:start])
     measured = np.sqrt((reach * reach) @ residuals**2) + pairs.solver_errors[:start] + unseen
     measured = np.concat([measured, pairs.errors[start:]])
     return replace(pairs, errors=np.fmin(pairs.errors, measured))

@@ -6,13 +6,13 @@ import numpy as np
 
 from .._backends import to_host
 from .._data.moments import Moments
-from .aim import Check, aim_for
 from .contract import FLOAT64, WORST_ROUNDINGS
 from .covariance import from_moments
 from .eigenpairs import Eigenpairs
 from .lanczos import whole_eigh
 from .request import Request
 from .spectrum import Spectrum
+from .tolerances import Check, tolerances
 
 ZERO_SAFETY = 4  # measured roundings within which a value counts as zero
 
@@ -27,7 +27,7 @@ def leading_pairs(moments: Moments, request: Request) -> Eigenpairs:
 def are_enough(pairs: Eigenpairs, request: Request) -> bool:
     """Solving for a few values can lose those far below the first, and the noise with them."""
     solved = replace(pairs, errors=pairs.solver_errors)
-    return Check.of("proved", solved, aim_for(pairs, request)).passed
+    return Check.of("proved", solved, tolerances(pairs, request)).passed
 
 
 def spectrum(pairs: Eigenpairs, request: Request) -> tuple[Spectrum, Check]:

@@ -11,28 +11,28 @@ import numpy as np
 from .._backends import Array, move, to_host
 from .._data.centered import Centered
 from .._data.rows import Rows
-from .aim import closeness
 from .contract import EIGH_ROUNDINGS, FLOAT64, WORST_ROUNDINGS
 from .eigenpairs import Discarded, Eigenpairs
 from .linalg import graded_eigh, orthonormalize, second_order, where_to_factor
 from .probes import SAFETY, error_norm, row_norms
+from .tolerances import closeness
 
 
 def polish(
     pairs: Eigenpairs,
     k: int,
-    room: Array,
+    slack: Array,
     probes: Array,
     scatter: Array,
     scores: list[Array],
     eps: float,
 ) -> Eigenpairs:
-    """All the pairs after those that have a `room`, given the `scatter` along them and the probes.
+    """All the pairs after those that have a `slack`, given the `scatter` along them and the probes.
 
     The probes are of the earlier pairs if there are any, and else of the directions beyond.
     """
     backend, xp = pairs.scaling.backend, pairs.scaling.backend.xp
-    start, (side, m) = len(room), pairs.vectors.shape
+    start, (side, m) = len(slack), pairs.vectors.shape
     count, scatter = m - start, where_to_factor(scatter, backend)
     finest = FLOAT64.floor(abs(pairs.values[0]) ** 0.5) ** 2 / m  # as the errors may be added up
     values, rotation, rounding = graded_eigh(scatter[:count, :count], backend, lambda _: finest)
@@ -42,7 +42,7 @@ def polish(
 
     if start:
         gaps = abs(pairs.values[:start] - values[:, None])
-        mixing = _mixing(values, residuals[:, None] * room**0.5, gaps)
+        mixing = _mixing(values, residuals[:, None] * slack**0.5, gaps)
         # What mixing gives to a smaller value it takes from a larger. The true one is at least 0.
         taken, missed = mixing.sum(axis=0), np.minimum(mixing.max(axis=1), abs(values))
     elif m < side:
@@ -78,14 +78,14 @@ def with_leftover(pairs: Eigenpairs, k: int, beyond: float, eps: float) -> Eigen
     return replace(pairs, leftover=Discarded(k, squares, error))
 
 
-def iterate(rows: Rows, pairs: Eigenpairs) -> Eigenpairs:
+def power_step(rows: Rows, pairs: Eigenpairs) -> Eigenpairs:
     """A step of subspace iteration. It converges at once where the spectrum falls steeply."""
     data = Centered.of(rows, pairs.scaling, rows.backend.double, exactly=True)
     images = (data.transpose() if pairs.transposed else data).normal_times(pairs.vectors)
     return replace(pairs, vectors=orthonormalize(images, rows.backend).vectors, matrix=None)
 
 
-def completed(pairs: Eigenpairs) -> Eigenpairs:
+def with_complement(pairs: Eigenpairs) -> Eigenpairs:
     """With all the other directions too, of which nothing is known."""
     backend, (side, m) = pairs.scaling.backend, pairs.vectors.shape
     others = np.random.default_rng(0).standard_normal((side, side - m))

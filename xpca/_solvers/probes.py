@@ -13,17 +13,17 @@ PROBES = 8  # they cost a product no more than one vector would
 SAFETY = 2  # for the spread of so few samples
 
 
-def probes_for(pairs: Eigenpairs, room: Array) -> Array:
-    """(side, PROBES) Of the leading pairs, each in units of the error that it has `room` for.
+def probes_for(pairs: Eigenpairs, slack: Array) -> Array:
+    """(side, PROBES) Of the leading pairs, each in units of the error that it has `slack` for.
 
     If a matrix was formed, the directions beyond the pairs are probed too, like the last pair.
     """
-    backend, count = pairs.scaling.backend, len(room)
-    weights = mixtures(count) / room[:, None] ** 0.5
+    backend, count = pairs.scaling.backend, len(slack)
+    weights = mixtures(count) / slack[:, None] ** 0.5
     probes = pairs.vectors[:, :count] @ backend.asarray(weights, backend.double)
     if not reach_beyond(pairs):
         return probes
-    return probes + probes_beyond(pairs.vectors) / float(room[-1]) ** 0.5
+    return probes + probes_beyond(pairs.vectors) / float(slack[-1]) ** 0.5
 
 
 def reach_beyond(pairs: Eigenpairs) -> bool:

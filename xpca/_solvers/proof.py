@@ -11,8 +11,8 @@ import numpy as np
 
 from .._backends import Array, to_host
 from .._backends.numpy import BLAS_RUN
-from .aim import closeness
 from .eigenpairs import Eigenpairs
+from .tolerances import closeness
 
 
 def roundings_in_sum(shape: tuple[int, int], height: int) -> float:
@@ -22,19 +22,19 @@ def roundings_in_sum(shape: tuple[int, int], height: int) -> float:
     return run + length / run + side
 
 
-def prove(pairs: Eigenpairs, aim: Array) -> Eigenpairs:
+def prove(pairs: Eigenpairs, tolerance: Array) -> Eigenpairs:
     """With the errors that can be proved."""
     if pairs.matrix is None:
         return pairs
     xp, (side, m) = pairs.scaling.backend.xp, pairs.vectors.shape
     norm = pairs.terms * pairs.scaling.total_error  # bounds that of the error matrix
-    k, values, errors = len(aim) - 1, pairs.values, norm + pairs.solver_errors
-    if (errors[:k] <= aim[:k]).all():
+    k, values, errors = len(tolerance) - 1, pairs.values, norm + pairs.solver_errors
+    if (errors[:k] <= tolerance[:k]).all():
         return replace(pairs, errors=errors)
 
     bounds = pairs.terms * to_host(xp.sqrt(pairs.rounding) @ abs(pairs.vectors)) ** 2
     if m < side:  # the other axes count as one more, no larger than the last
         values, bounds = np.append(values, values[-1]), np.append(bounds, norm)
-    graded = closeness(values[:k], values, aim[:k]) @ bounds + pairs.solver_errors[:k]
-    errors[:k] = np.where(graded <= aim[:k], np.minimum(graded, errors[:k]), errors[:k])
+    graded = closeness(values[:k], values, tolerance[:k]) @ bounds + pairs.solver_errors[:k]
+    errors[:k] = np.where(graded <= tolerance[:k], np.minimum(graded, errors[:k]), errors[:k])
     return replace(pairs, errors=errors)

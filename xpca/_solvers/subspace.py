@@ -20,13 +20,13 @@ WIDTH_STEP = 16  # vectors, since BLAS takes about as long for any fewer
 # The most that one round may stretch one direction of the block against another. The least of
 # them then keeps four digits in float64.
 STRETCH = 1e12
-AIM = 3  # times under the limit, since falling just short of it costs a whole round
+OVERSHOOT = 3  # times under the limit, since falling just short of it costs a whole round
 LEAST_RATE = 1e-9  # of convergence, which spares a division by zero
 ORTHONORMAL = 50 * FLOAT64.eps  # half of what the contract allows
 LOST = 2.0**-60  # a squared length below rounding, which spares a division by zero
 DEGREE = 16  # the highest in one round, after which a fresher estimate of the spectrum pays
 
-BlockMap = Callable[[Array], Array]
+ArrayMap = Callable[[Array], Array]
 
 
 class Ritz(NamedTuple):
@@ -57,12 +57,12 @@ def _orthonormalize(block: Array) -> Array:
 
 
 def iterate(
-    multiply: BlockMap,
+    multiply: ArrayMap,
     start: Array,
     k: int,
-    allowed: BlockMap,
+    allowed: ArrayMap,
     budget: Budget,
-    orthonormalize: BlockMap = _orthonormalize,
+    orthonormalize: ArrayMap = _orthonormalize,
     eigh: Callable[[Array], tuple[Array, Array]] = steps._descending_eigh,
 ) -> Ritz:
     """From a random (width, side) `start`, until k residuals are within what is `allowed`."""
@@ -110,7 +110,7 @@ def _plan(squares: Array, residuals: Array, limits: Array) -> tuple[Array, Array
     wanted = np.maximum(squares[:, : residuals.shape[1]], edge)
     # Each degree multiplies a direction by about exp(rate), against those below the edge.
     rates = np.acosh(2 * wanted / edge - 1) + LEAST_RATE
-    misses = np.where(limits > 0, AIM * residuals / limits, math.inf)
+    misses = np.where(limits > 0, OVERSHOOT * residuals / limits, math.inf)
     needed = (np.log(misses) / rates).max(axis=1, keepdims=True)
     # The other vectors hold no more of a direction than its own vector lacks of it.
     traces = np.clip(residuals / wanted, FLOAT64.eps, 1.0)
@@ -119,7 +119,7 @@ def _plan(squares: Array, residuals: Array, limits: Array) -> tuple[Array, Array
     return edge, np.fmin(np.fmax(degrees, 1), DEGREE), needed
 
 
-def _filter(block: Array, image: Array, multiply: BlockMap, edge: Array, degrees: Array) -> Array:
+def _filter(block: Array, image: Array, multiply: ArrayMap, edge: Array, degrees: Array) -> Array:
     """The block times the Chebyshev polynomial of each item's degree that is small on [0, edge]."""
     backend = backend_of(block)
     scale, ends = backend.xp.unstack(backend.asarray(np.stack([4 / edge, degrees])[..., None]))

@@ -11,8 +11,8 @@ from . import subspace
 from .contract import FLOAT32, FLOAT64
 from .costs import DOUBLE, SINGLE, Estimate, Machine, Problem, machine_for
 from .eigenpairs import Eigenpairs
-from .forecast import Pace
-from .lanczos import SMALL_SIDE, Operator, judge, lanczos, whole_eigh
+from .forecast import LanczosCost
+from .lanczos import SMALL_SIDE, Operator, lanczos, ritz_errors, whole_eigh
 from .linalg import orthonormalize, where_to_factor
 from .request import SPARE, Request
 
@@ -26,15 +26,18 @@ def leading_pairs(matrix: Array, scaling: Scaling, request: Request) -> Eigenpai
     """By iteration while that promises to be quicker, and otherwise by eigh."""
     backend, side, k = scaling.backend, matrix.shape[0], request.k
     machine, rtol, pairs = machine_for(backend), request.contract.rtol, None
-    pace, seconds = _pace(machine, side, request.k_of(side), rtol), machine.eigh_seconds(side)
+    cost, seconds = (
+        _lanczos_cost(machine, side, request.k_of(side), rtol),
+        machine.eigh_seconds(side),
+    )
     # Steps are cheap here, so go on until the residual alone proves the contract.
     tight = request._replace(tol=rtol)
     # Lanczos needs fewer products than the filter, but waits for a GPU after each of them.
     if k and backend.gpu and backend.has_float64:
-        pairs = _filtered(matrix, scaling, tight, k, pace.worth(k, rtol**2) if pace else seconds)
-    if pace and not pairs:
+        pairs = _filtered(matrix, scaling, tight, k, cost.worth(k, rtol**2) if cost else seconds)
+    if cost and not pairs:
         operator = Operator(partial(backend.multiply, matrix.T), side, backend, matrix.dtype)
-        pairs = lanczos(operator, scaling, tight, pace, seconds)
+        pairs = lanczos(operator, scaling, tight, cost, seconds)
     return replace(pairs or whole_eigh(matrix, scaling, request), matrix=matrix)
 
 
@@ -72,7 +75,7 @@ def _filtered(
         small_eigh,
     )
     values, residuals = ritz.squares[0], ritz.residuals[0]
-    errors, converged = judge(values, residuals, k, SPARE, request, backend)
+    errors, converged = ritz_errors(values, residuals, k, SPARE, request, backend)
     kept = k + SPARE
     pairs = Eigenpairs.rough(scaling, values[:kept], ritz.axes[0, :kept, :].T, errors[:kept])
     return pairs if converged else None
@@ -84,8 +87,8 @@ def estimates(problem: Problem, side: int) -> Iterator[Estimate]:
     if side > machine.largest_eigh:
         return
     rtol = (FLOAT32 if problem.precision == SINGLE else FLOAT64).rtol
-    pace = k and _pace(machine, side, k, rtol)
-    solving = pace.worth(k, rtol**2) if pace else machine.eigh_seconds(side)
+    cost = k and _lanczos_cost(machine, side, k, rtol)
+    solving = cost.worth(k, rtol**2) if cost else machine.eigh_seconds(side)
     for precision in problem.precisions(tensor_cores=True):
         product = problem.n * problem.d * side * problem.costs.scatter / machine.rate(precision)
         yield Estimate(product + solving, precision, memory(side, problem.d, k))
@@ -100,12 +103,14 @@ def product_seconds(machine: Machine, side: int, width: int) -> float:
 
 
 @lru_cache
-def _pace(machine: Machine, side: int, k: int | None, rtol: float) -> Pace | None:
+def _lanczos_cost(machine: Machine, side: int, k: int | None, rtol: float) -> LanczosCost | None:
     """With the best width of block; None if Lanczos is not worth a try."""
 
-    def pace(width: int) -> Pace:
-        return Pace(machine, side, width, product_seconds(machine, side, width), checks_each=False)
+    def cost(width: int) -> LanczosCost:
+        return LanczosCost(
+            machine, side, width, product_seconds(machine, side, width), checks_each=False
+        )
 
     # Trying costs only two steps here, so a fraction is taken to need few values.
-    seconds, best = min((option.worth(k or 1, rtol**2), option) for option in map(pace, WIDTHS))
+    seconds, best = min((option.worth(k or 1, rtol**2), option) for option in map(cost, WIDTHS))
     return best if side >= SMALL_SIDE and seconds < machine.eigh_seconds(side) else None

@@ -24,7 +24,7 @@ PIECE_ROWS = 512  # that repay a piece its own products
 FEWEST_STEPS = 12  # to allow, however quick eigh would be
 
 
-class Warm(NamedTuple):
+class WarmStart(NamedTuple):
     """What one solution leaves for the next. All but `vectors` hold until the matrix changes.
 
     The scatter of all the rows is `decay` times the sum of the matrix and the pieces' scatters.
@@ -39,7 +39,7 @@ class Warm(NamedTuple):
     factor: Array = None  # (d, 1)
 
     @classmethod
-    def after(cls, pairs: Eigenpairs, k: int, request: Request) -> "Warm | None":
+    def after(cls, pairs: Eigenpairs, k: int, request: Request) -> "WarmStart | None":
         """From a fresh solution; None if the next should be fresh too."""
         view = cls(pairs.vectors[:, : min(k + SPARE, len(pairs.values))])
         return cls(view.vectors + 0) if view.suits(request) else None
@@ -48,11 +48,11 @@ class Warm(NamedTuple):
         d, width = self.vectors.shape
         return not request.needs_all and (request.k or 0) < width <= WIDEST * d
 
-    def upon(self, matrix: Moments) -> "Warm":
+    def upon(self, matrix: Moments) -> "WarmStart":
         columns = self.moments or replace(matrix, scatter=diagonal(matrix.scatter))
         return self._replace(moments=columns)
 
-    def add(self, rows: Rows, decay: float, batches: int) -> "Warm":
+    def add(self, rows: Rows, decay: float, batches: int) -> "WarmStart":
         assert self.moments
         backend, kept, images = rows.backend, self.pieces, self.images
         sketch = Sketch(self.moments.aged(decay), (), backend.double)
@@ -66,9 +66,9 @@ class Warm(NamedTuple):
         if kept and kept[-1].shape[0] < PIECE_ROWS:
             kept, piece = kept[:-1], backend.xp.concat([kept[-1], piece])
         pieces, batches = (*kept, piece), self.batches + batches
-        return Warm(self.vectors, sketch.moments, pieces, decay, batches, images, self.factor)
+        return WarmStart(self.vectors, sketch.moments, pieces, decay, batches, images, self.factor)
 
-    def solve(self, matrix: Moments, request: Request) -> "tuple[Eigenpairs, Warm] | None":
+    def solve(self, matrix: Moments, request: Request) -> "tuple[Eigenpairs, WarmStart] | None":
         """None if a fresh start is better."""
         assert self.moments
         backend, xp, moments = matrix.backend, matrix.backend.xp, self.moments

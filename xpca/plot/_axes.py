@@ -9,7 +9,7 @@ import numpy as np
 from .._data.labels import Names, named
 from .._errors import import_extra
 from .._estimators.fitted import Fitted
-from ..stats._model import Model, as_float64
+from ..stats._model import Estimator, as_float64
 from ._text import lay_out, percent
 
 GUIDE = {"color": "0.55", "linewidth": 0.7, "linestyle": "--", "zorder": 0.8}
@@ -80,7 +80,7 @@ def component_names(model: Fitted, components: list[int]) -> list[str]:
 
 
 def read_feature_names(
-    pca: Model, columns: Names = None, given: Iterable[Any] | None = None
+    pca: Estimator, columns: Names = None, given: Iterable[Any] | None = None
 ) -> list[str]:
     """The `given` names, or else the model's, or else those of the data's `columns`."""
     d = pca.n_features_in_

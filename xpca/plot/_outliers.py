@@ -8,7 +8,7 @@ import numpy as np
 from .. import stats
 from .._backends import Array
 from .._estimators.parameters import is_number, require
-from ..stats._model import Model, as_float64, fitted, require_count
+from ..stats._model import Estimator, as_float64, fitted, require_count
 from . import _sample
 from ._axes import open_axes, read_feature_names
 from ._bars import draw_bars
@@ -23,7 +23,7 @@ LIMIT = {"color": "tab:red", "linewidth": 1, "linestyle": "--", "zorder": 2.5}
 
 
 def outliers(
-    pca: Model,
+    pca: Estimator,
     X: Array,
     labels: Array = None,
     *,
@@ -79,7 +79,7 @@ def outliers(
 
 
 def contributions(
-    pca: Model,
+    pca: Estimator,
     row: Array,
     *,
     feature_names: Iterable[Any] | None = None,

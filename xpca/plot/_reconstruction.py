@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._backends import Array
-from ..stats._model import Model, as_float64, fitted, host_loadings
+from ..stats._model import Estimator, as_float64, fitted, host_loadings
 from . import _sample
 from ._axes import open_axes, read_feature_names
 from ._legend import add_legend, add_legend_in_corner
@@ -17,7 +17,7 @@ MAX_PAIRS = 2_000  # of a point and its reconstruction, whose markers are larger
 MAX_VALUES = 20_000_000  # reconstructed at once; sparse rows come back dense
 
 
-def reconstruction(pca: Model, X: Array, ax: Any = None, *, labels: Array = None) -> Any:
+def reconstruction(pca: Estimator, X: Array, ax: Any = None, *, labels: Array = None) -> Any:
     """Draw the rows of `X` as red triangles, and their reconstructions as green plus signs.
 
     Of more than two features, the two in which the model keeps most variance are drawn. With

@@ -11,7 +11,7 @@ from .._data.arrays import as_array
 from .._data.dask import is_dask
 from .._data.labels import named
 from .._data.rows import Rows
-from ..stats._model import Model, read_for
+from ..stats._model import Estimator, read_for
 from ._labels import Labels, class_name, code_labels, is_missing
 
 REORDERED = (
@@ -31,7 +31,7 @@ class PlotData:
         return ["" if is_missing(name := self.names[i]) else class_name(name) for i in rows]
 
 
-def read_rows(pca: Model, X: Any, labels: Any = None, names: Any = None) -> PlotData:
+def read_rows(pca: Estimator, X: Any, labels: Any = None, names: Any = None) -> PlotData:
     """`labels` and `names` hold a value for each row, or name a column of the frame `X`.
 
     `names=True` takes them from a pandas index, and otherwise numbers the rows.
@@ -57,7 +57,7 @@ def read_rows(pca: Model, X: Any, labels: Any = None, names: Any = None) -> Plot
     return PlotData(rows, rows.shape[0], coded, names)
 
 
-def read_row(pca: Model, row: Any) -> Rows:
+def read_row(pca: Estimator, row: Any) -> Rows:
     """One row: flat, or as a table of its own."""
     advice = "Pass its values, as in X[i] or X.iloc[i]."
     if np.isscalar(row):
@@ -70,7 +70,7 @@ def read_row(pca: Model, row: Any) -> Rows:
     return rows
 
 
-def features_of(pca: Model, X: Any, labels: Any, names: Any) -> Any:
+def features_of(pca: Estimator, X: Any, labels: Any, names: Any) -> Any:
     """`X` without the columns that `labels` and `names` refer to, unless they are features too."""
     columns = [given for given in (labels, names) if isinstance(given, str)]
     if not (columns and frames.library_of(X)) or X.shape[1] == pca.n_features_in_:

@@ -9,7 +9,7 @@ import numpy as np
 from .._backends import Array
 from .._data import joining, read_detached, working_on
 from .._data.rows import Block, Rows
-from ..stats._model import Model, as_float64
+from ..stats._model import Estimator, as_float64
 from ._labels import Labels
 
 MAX_POINTS = 20_000
@@ -35,12 +35,12 @@ def choose_rows(n: int, limit: int, labels: Labels | None) -> Array:
     return np.sort(np.concatenate([shuffled[rank < quota], shuffled[rank >= quota]])[:limit])
 
 
-def plain(pca: Model) -> Model:
+def plain(pca: Estimator) -> Estimator:
     """A shallow copy, which has no gradients and returns arrays whatever `set_output` was told."""
     return copy.copy(pca).set_output(transform="default")
 
 
-def take_rows(pca: Model, X: Rows, rows: Array) -> Rows:
+def take_rows(pca: Estimator, X: Rows, rows: Array) -> Rows:
     """Those rows, still on the device of `X`."""
     with working_on(X, pca.progress and X.in_batches) as X:
         return joining.taken(X, rows)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._backends import Array
-from ..stats._model import Model, fitted, host_loadings, require_probability
+from ..stats._model import Estimator, fitted, host_loadings, require_probability
 from . import _sample
 from ._arrows import draw_arrows, stretch, strongest
 from ._axes import equalize, hold_limits, open_component_axes, read_components, read_feature_names
@@ -21,7 +21,7 @@ CROWD_NAMES = 20  # of more points than that, since the others take up room too
 
 
 def scores(
-    pca: Model,
+    pca: Estimator,
     X: Array,
     labels: Array = None,
     *,
@@ -52,7 +52,7 @@ def scores(
 
 
 def biplot(
-    pca: Model,
+    pca: Estimator,
     X: Array,
     labels: Array = None,
     *,
@@ -89,7 +89,7 @@ def biplot(
 
 
 def _draw_scores(
-    pca: Model, data: PlotData, components: list[int], ellipses: float | None, ax: Any
+    pca: Estimator, data: PlotData, components: list[int], ellipses: float | None, ax: Any
 ) -> tuple[Any, Array, Array, list[str]]:
     """Returns the axes, the points drawn on them, their row numbers, and notes for the reader."""
     if ellipses is not None:

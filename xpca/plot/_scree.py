@@ -8,7 +8,7 @@ import numpy as np
 from .._backends import Array
 from .._errors import warn
 from .._estimators.fitted import Fitted
-from ..stats._model import Model, as_float64, fitted
+from ..stats._model import Estimator, as_float64, fitted
 from ._axes import open_axes
 from ._legend import add_legend
 from ._text import BACKING, lay_out, percent
@@ -19,7 +19,9 @@ UNLIKE = 2  # thresholds add up to a little over the total variance, and not to 
 THRESHOLD = {"color": "tab:red", "linestyle": "--", "linewidth": 1.2}
 
 
-def scree(pca: Model, ax: Any = None, *, kept: int | None = None, threshold: Array = None) -> Any:
+def scree(
+    pca: Estimator, ax: Any = None, *, kept: int | None = None, threshold: Array = None
+) -> Any:
     """Draw each component's share of the variance, and the running total.
 
     Components beyond the first `kept` are grey, to show what a smaller model would leave out.

@@ -10,7 +10,7 @@ import numpy as np
 from .. import stats
 from .._backends import Array
 from .._data.labels import named
-from ..stats._model import Model, as_float64, fitted, host_loadings, read_for, require_count
+from ..stats._model import Estimator, as_float64, fitted, host_loadings, read_for, require_count
 from ._arrows import draw_arrows, strongest
 from ._axes import (
     GUIDE,
@@ -32,7 +32,7 @@ UNIT = re.compile(r"(?<=\d) ?(?!e[-+]?\d)[^\W\d_].*$")  # the end of "900 nm" or
 
 
 def correlation_circle(
-    pca: Model,
+    pca: Estimator,
     X: Array,
     *,
     components: Sequence[int] = (0, 1),
@@ -62,7 +62,7 @@ def correlation_circle(
 
 
 def loadings(
-    pca: Model,
+    pca: Estimator,
     *,
     components: Sequence[int] | None = None,
     feature_names: Iterable[Any] | None = None,

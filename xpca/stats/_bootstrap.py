@@ -4,15 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import xpca
-
 from .._backends import Array, move, to_host
 from .._data import joining, working_on
 from .._errors import warn
 from .._estimators.parameters import read_feature_weight
+from .._estimators.pca import PCA
 from ._labelled import by_bound
 from ._model import (
-    Model,
+    Estimator,
     deviations,
     fitted,
     generator,
@@ -32,7 +31,7 @@ class Bootstrap(NamedTuple):
 
 
 def bootstrap(
-    pca: Model, X: Array, *, draws: int = 200, level: float = 0.95, random_state: Any = None
+    pca: Estimator, X: Array, *, draws: int = 200, level: float = 0.95, random_state: Any = None
 ) -> Bootstrap:
     """Refit the model to `draws` resamples of `X`, the rows that it was fitted on.
 
@@ -51,7 +50,7 @@ def bootstrap(
         if not pca._expects_gaps():
             rows.require_finite()  # here, since a resample would number its rows differently
         rows = joining.in_memory(rows)
-    refit = xpca.PCA(
+    refit = PCA(
         len(axes),
         standardize=pca.standardize,
         center=pca.center,

@@ -10,17 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from array_api_compat import device
 
-import xpca
-
 from .._backends import HOST, Array, move, to_host
 from .._data import joining, read_detached
 from .._data.rows import Block, Rows
 from .._errors import warn
 from .._estimators.gaps.factors import shrinkage_factors
 from .._estimators.parameters import require
+from .._estimators.pca import PCA
 from ._labelled import by_count
 from ._model import generator, require_count
-from ._scaled import Piece, Scaled, gap_products
+from ._scaled import ScaledBlock, ScaledRows, gap_products
 
 MOST_BY_DEFAULT = 50  # components; the work grows with their square, and with gaps their cube
 # With no noise, both sides of the error's ratio can vanish. So the noise is at least the first
@@ -72,8 +71,8 @@ def cross_validate(
     # The errors divide by what the components leave of each column, which needs all the digits.
     rows, found = replace(rows, dtype=rows.backend.double), []
     for fold in range(folds):
-        pca = xpca.PCA(max(1, most), standardize=standardize, missing="mean")
-        data = Scaled(pca.fit(rows, sample_weight=dealt != fold), rows, fill=False)
+        pca = PCA(max(1, most), standardize=standardize, missing="mean")
+        data = ScaledRows(pca.fit(rows, sample_weight=dealt != fold), rows, fill=False)
         found.append((data.unit, *_squared_errors(data, dealt == fold, most)))
     units, squares, counts = map(np.array, zip(*found, strict=True))
     if not counts.any():
@@ -111,7 +110,7 @@ def _fewest_columns(rows: Rows, dealt: Array, folds: int) -> int:
     return int(np.count_nonzero(to_host(rows.reduce_blocks(counts_in, rows.dtype)), axis=1).min())
 
 
-def _squared_errors(data: Scaled, held_out: Array, most: int) -> tuple[list[float], float]:
+def _squared_errors(data: ScaledRows, held_out: Array, most: int) -> tuple[list[float], float]:
     """Their sums over the `held_out` rows, for 0 to `most` components, and how many they are."""
     backend, xp, model = data.backend, data.xp, data.model
     axes, variances = model.components, data.spreads**2
@@ -123,7 +122,7 @@ def _squared_errors(data: Scaled, held_out: Array, most: int) -> tuple[list[floa
     with backend.exact():
         factors = [backend.asarray(x, axes.dtype) for x in factors]
 
-    def sums_of(piece: Piece) -> tuple[Any, ...]:
+    def sums_of(piece: ScaledBlock) -> tuple[Any, ...]:
         if not len(chosen := np.flatnonzero(held_out[piece.where])):
             return (0.0,) * (most + 2)
         index = backend.asarray(chosen)

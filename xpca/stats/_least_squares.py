@@ -4,14 +4,14 @@ import numpy as np
 
 from .._backends import Array
 from ._labelled import by_row
-from ._model import Model
-from ._scaled import Piece, Scaled, gap_products
+from ._model import Estimator
+from ._scaled import ScaledBlock, ScaledRows, gap_products
 
 # The observed columns must hold more of each direction than so many roundings of its length.
 _ROUNDINGS = 100
 
 
-def least_squares_scores(pca: Model, X: Array) -> Array:
+def least_squares_scores(pca: Estimator, X: Array) -> Array:
     """The (..., k) scores whose reconstruction is nearest to each row's observed entries.
 
     Unlike those of `transform`, they do not shrink towards the origin as values go missing. A row
@@ -24,7 +24,7 @@ def least_squares_scores(pca: Model, X: Array) -> Array:
            [10.],
            [nan]])
     """
-    data = Scaled(pca, X, fill=False)
+    data = ScaledRows(pca, X, fill=False)
     backend, xp, model = data.backend, data.xp, data.model
     with backend.exact():
         axes = backend.cast(model.components, backend.double)
@@ -34,7 +34,7 @@ def least_squares_scores(pca: Model, X: Array) -> Array:
         factor = 1 / spreads if pca.whiten else data.unit
     least = _ROUNDINGS * max(backend.eps(axes.dtype), backend.eps(data.rows.dtype) ** 2)
 
-    def scores_of(piece: Piece) -> tuple[list[Array]]:
+    def scores_of(piece: ScaledBlock) -> tuple[list[Array]]:
         products, found = backend.cast(piece.rows, axes.dtype) @ axes.T, []
         for at, lacking in gap_products(axes, piece.gaps, products.shape[0]):
             values, vectors = xp.linalg.eigh(whole - lacking)

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from .._backends import Array
 from .._errors import import_extra, warn
 from .._estimators.fitted import Fitted
-from ._model import Model, deviations, fitted, require_probability
+from ._model import Estimator, deviations, fitted, require_probability
 from ._residuals import Residuals, residual_moments
-from ._scaled import Scaled
+from ._scaled import ScaledRows
 
 # Jackson and Mudholkar take (Q / θ1) ** h0 to be normal. h0 is 1/3 for equal residual variances
 # and falls when one of them stands out among many. Below this value their limit's false-alarm
@@ -27,7 +27,7 @@ class Limits(NamedTuple):
     q: float
 
 
-def control_limits(pca: Model, X: Array, alpha: float = 0.05) -> Limits:
+def control_limits(pca: Estimator, X: Array, alpha: float = 0.05) -> Limits:
     """The T² and the Q that a share `alpha` of normally distributed rows would each exceed.
 
     `X` holds ordinary rows, such as those that were fitted. Its residuals set the limit of Q, so
@@ -38,9 +38,9 @@ def control_limits(pca: Model, X: Array, alpha: float = 0.05) -> Limits:
     return limits_for(with_residuals(pca, X), alpha)
 
 
-def with_residuals(pca: Model, X: Array) -> Fitted:
+def with_residuals(pca: Estimator, X: Array) -> Fitted:
     """The fitted model, with all that the limits need to know of the ordinary rows `X`."""
-    data = Scaled(pca, X)
+    data = ScaledRows(pca, X)
     found = residual_moments(data)
     _warn_if_unlike_the_fit(data, found)
     # The limit is for complete rows, so it makes up for the noise that imputed values lack.
@@ -67,7 +67,7 @@ def _t2_limit(model: Fitted, alpha: float, distributions: Any) -> float:
     return float(k * (n - 1) / (n - k) * distributions.f.isf(alpha, k, n - k))
 
 
-def _warn_if_unlike_the_fit(data: Scaled, found: Residuals) -> None:
+def _warn_if_unlike_the_fit(data: ScaledRows, found: Residuals) -> None:
     model, k, m, n = data.model, data.rank, found.rows, data.model.count
     if n <= k + 1:  # such a fit leaves no residual to go by
         return

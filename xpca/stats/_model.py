@@ -5,21 +5,21 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-import xpca
-
 from .. import _data
 from .._backends import Array, to_host
 from .._data.labels import named
 from .._data.rows import Rows
 from .._estimators.fitted import Fitted
+from .._estimators.incremental import IncrementalPCA
 from .._estimators.parameters import is_fraction, is_integer, require
+from .._estimators.pca import PCA
 
-Model: TypeAlias = "xpca.PCA | xpca.IncrementalPCA"
+Estimator: TypeAlias = PCA | IncrementalPCA
 
 
-def fitted(pca: Model) -> Fitted:
+def fitted(pca: Estimator) -> Fitted:
     """What its fit left, without gradients."""
-    if not isinstance(pca, xpca.PCA | xpca.IncrementalPCA):
+    if not isinstance(pca, Estimator):
         raise TypeError(
             f"Expected a fitted xpca.PCA or xpca.IncrementalPCA first, not {type(pca).__name__}."
         )
@@ -28,7 +28,7 @@ def fitted(pca: Model) -> Fitted:
     return pca._model.detached()
 
 
-def read_for(pca: Model, X: Any, *, gaps: bool = False) -> Rows:
+def read_for(pca: Estimator, X: Any, *, gaps: bool = False) -> Rows:
     """The rows of `X`, which must have the model's columns. Coordinates are checked only here."""
     rows = _data.read_detached(X, gaps=gaps or pca._expects_gaps())
     pca._column_check(pca.n_features_in_)(rows.shape[1], rows.names)

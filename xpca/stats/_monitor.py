@@ -6,7 +6,7 @@ import numpy as np
 
 from .._backends import Array
 from ._limits import Limits, limits_for, with_residuals
-from ._model import Model, fitted
+from ._model import Estimator, fitted
 from ._quality import outlier_contributions, samples
 
 
@@ -16,22 +16,22 @@ class Verdicts(NamedTuple):
     outlier: Array
 
 
-def keep_limits(pca: Model, X: Any) -> None:
+def keep_limits(pca: Estimator, X: Any) -> None:
     """Put in the model what its limits need of the ordinary rows `X`, so that it is saved too."""
     pca._assign(with_residuals(pca, X))
 
 
-def kept_limits(pca: Model, alpha: float) -> Limits | None:
+def kept_limits(pca: Estimator, alpha: float) -> Limits | None:
     model = fitted(pca)
     return limits_for(model, alpha) if model.residuals else None
 
 
-def judge(pca: Model, rows: Array, limits: Limits) -> Verdicts:
+def judge(pca: Estimator, rows: Array, limits: Limits) -> Verdicts:
     t2, q, *_ = samples(pca, rows)
     return Verdicts(t2, q, (t2 > limits.t2) | (q > limits.q))
 
 
-def blame(pca: Model, rows: Array, limits: Limits) -> Array:
+def blame(pca: Estimator, rows: Array, limits: Limits) -> Array:
     """The column with the largest part in T² or Q, whichever is further beyond its limit.
 
     It is for NumPy rows, and is masked for those within both limits.

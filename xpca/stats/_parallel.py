@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import xpca
-
 from .._backends import Array, backend_of, move
 from .._data import read_detached
+from .._estimators.pca import PCA
 from ._labelled import by_component
 from ._model import as_float64, generator, require_count, require_probability
 
@@ -39,7 +38,7 @@ def parallel_analysis(
     require_probability("quantile", quantile)
     require_count("draws", draws)
     rng, table = generator(random_state), read_detached(X)
-    pca = xpca.PCA(standardize=standardize).fit(table)
+    pca = PCA(standardize=standardize).fit(table)
     observed = pca.explained_variance_
     shares = as_float64(pca.explained_variance_ratio_)
 

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 from .._backends import Array, move
 from ._labelled import by_column, by_row, like
-from ._model import Model
-from ._scaled import Piece, Scaled
+from ._model import Estimator
+from ._scaled import ScaledBlock, ScaledRows
 
 
 class Variables(NamedTuple):
@@ -27,7 +27,7 @@ class OutlierContributions(NamedTuple):
     q: Array
 
 
-def variables(pca: Model, X: Array) -> Variables:
+def variables(pca: Estimator, X: Array) -> Variables:
     """Relate the columns of `X` to the components. Each field is (d, k).
 
     Returns:
@@ -37,14 +37,14 @@ def variables(pca: Model, X: Array) -> Variables:
         cos2: Their squares: the share of the column's variance that the component describes.
         contributions: The column's part in the component's axis, in percent.
     """
-    data = Scaled(pca, X)
+    data = ScaledRows(pca, X)
     correlations, axes = _correlations(data), data.model.components
     with data.backend.exact():
         fields = data.fitted.loadings, correlations, correlations**2, 100 * axes.T**2
         return Variables(*(by_column(move(field, data.rows.origin), X) for field in fields))
 
 
-def samples(pca: Model, X: Array) -> Samples:
+def samples(pca: Estimator, X: Array) -> Samples:
     """Relate the rows of (..., d) `X` to the components. A row with no values gives NaN.
 
     Returns:
@@ -59,10 +59,10 @@ def samples(pca: Model, X: Array) -> Samples:
     >>> found.t2, found.q
     (array([4.  , 2.25]), array([ 0., 16.]))
     """
-    data = Scaled(pca, X)
+    data = ScaledRows(pca, X)
     backend, xp = data.backend, data.xp
 
-    def parts_of(piece: Piece) -> tuple[list[Array], ...]:
+    def parts_of(piece: ScaledBlock) -> tuple[list[Array], ...]:
         scores, residuals = piece.parts()
         return [scores], [xp.vecdot(residuals, residuals)[:, None]], [piece.present]
 
@@ -82,7 +82,7 @@ def samples(pca: Model, X: Array) -> Samples:
         return Samples(*(by_row(data.rows.publish(x), X, name) for name, x in fields.items()))
 
 
-def outlier_contributions(pca: Model, X: Array) -> OutlierContributions:
+def outlier_contributions(pca: Estimator, X: Array) -> OutlierContributions:
     """Each variable's part in each row's T² and Q. No part is negative, and a row's add up to them.
 
     Returns:
@@ -94,10 +94,10 @@ def outlier_contributions(pca: Model, X: Array) -> OutlierContributions:
     >>> outlier_contributions(pca, [[3, 4]])
     OutlierContributions(t2=array([[2.25, 0.  ]]), q=array([[ 0., 16.]]))
     """
-    data = Scaled(pca, X)
+    data = ScaledRows(pca, X)
     xp, model, unit = data.xp, data.model, data.unit
 
-    def parts_of(piece: Piece) -> tuple[list[Array], ...]:
+    def parts_of(piece: ScaledBlock) -> tuple[list[Array], ...]:
         scores, residuals = piece.parts()
         roots = _ratio(xp, scores, model.deviations) @ model.components, residuals * unit
         return tuple([xp.where(piece.present, root**2, xp.nan)] for root in roots)
@@ -107,7 +107,7 @@ def outlier_contributions(pca: Model, X: Array) -> OutlierContributions:
         return OutlierContributions(*(like(data.rows.publish(xp.concat(x)), X) for x in pieces))
 
 
-def _correlations(data: Scaled) -> Array:
+def _correlations(data: ScaledRows) -> Array:
     """In float64 if the device has it, because a float32 sum of many rows loses digits."""
     backend, xp, origin = data.backend, data.xp, 0.0
     if data.pca.center:  # X need not be what was fitted, so it has a mean of its own
@@ -115,7 +115,7 @@ def _correlations(data: Scaled) -> Array:
         with backend.exact():
             origin = sums / max(1, data.count)
 
-    def products_of(piece: Piece) -> tuple[Array, ...]:
+    def products_of(piece: ScaledBlock) -> tuple[Array, ...]:
         rows = xp.where(piece.present, backend.cast(piece.rows, backend.double) - origin, 0.0)
         scores = rows @ backend.cast(piece.model.components, backend.double).T
         return rows.T @ scores, xp.sum(rows**2, axis=0), xp.sum(scores**2, axis=0)

@@ -10,7 +10,7 @@ from .._backends import Array
 from .._data import joining, working_on
 from .._data.rows import Block
 from .._estimators.gaps.filling import gap_means, shrinkage
-from ._scaled import Piece, Scaled, gap_products
+from ._scaled import ScaledBlock, ScaledRows, gap_products
 
 SLABS_IN_A_MATRIX = 8  # a slab of columns is copied several times, so it is this much smaller
 
@@ -23,17 +23,17 @@ class Residuals(NamedTuple):
     lost: float  # the share of their noise that the rows lack, as their gaps were imputed
 
 
-def residual_moments(data: Scaled) -> Residuals:
+def residual_moments(data: ScaledRows) -> Residuals:
     xp, (n, d) = data.xp, data.rows.counted().shape
     if n < d and not data.rows.ordered:
         with data.rows.exact():
             rows = joining.in_memory(data.rows)
-        return residual_moments(Scaled(data.pca, rows))
+        return residual_moments(ScaledRows(data.pca, rows))
     with data.backend.exact():
         imputes = data.filling and data.filling != "mean"
         factors = shrinkage(data.fitted) if imputes else None
 
-    def summary(piece: Piece) -> tuple[Any, ...]:
+    def summary(piece: ScaledBlock) -> tuple[Any, ...]:
         scores, residuals = piece.parts()
         q, gaps = xp.vecdot(residuals, residuals), piece.gaps is not None and xp.any(piece.gaps)
         lost = _lost(piece, factors) if imputes and gaps else 0.0
@@ -60,7 +60,7 @@ def residual_moments(data: Scaled) -> Residuals:
     return Residuals(count, trace / (count - 1), theta2, theta3, float(lost) / count / dimensions)
 
 
-def _lost(piece: Piece, factors: Array) -> Array:
+def _lost(piece: ScaledBlock, factors: Array) -> Array:
     """The trace of each row's conditional covariance of its gaps, outside the components.
 
     It is in units of the noise. With B for a row's `gap_products` and S for the shrinkage, it is
@@ -77,7 +77,9 @@ def _lost(piece: Piece, factors: Array) -> Array:
     return lost
 
 
-def _gram(data: Scaled, factors: Array, pieces: Sequence[Array], nonzero: Sequence[Array]) -> Array:
+def _gram(
+    data: ScaledRows, factors: Array, pieces: Sequence[Array], nonzero: Sequence[Array]
+) -> Array:
     """(n, n) A pass over the columns, given the rows' scores and which of them leave a residual."""
     xp, model, unit, fills = data.xp, data.model, data.unit, data.takes_gaps
     with working_on(data.rows, data.pca.progress and data.rows.in_batches) as rows:

@@ -17,14 +17,14 @@ from .._estimators.fitted import Fitted
 from .._estimators.gaps.factors import MOST_ELEMENTS
 from .._estimators.gaps.filling import filler, is_complete, known_entries
 from .._estimators.projection import decompose, standardized
-from ._model import Model, deviations, fitted, read_for
+from ._model import Estimator, deviations, fitted, read_for
 
 
-class Piece(NamedTuple):
+class ScaledBlock(NamedTuple):
     """Some rows. Whatever has no value and was not filled is zero, and so adds to no sum."""
 
     where: slice
-    model: Fitted  # `Scaled.model`
+    model: Fitted  # `ScaledRows.model`
     rows: Array  # (m, d), `(X - mean_) / (scale_ * unit)`
     gaps: Array  # (m, d), true where a column that the model uses had no value; or None if none
     present: Array  # (m, 1), false for a row with no values to impute from
@@ -42,14 +42,14 @@ class Piece(NamedTuple):
         return scores, self.model.masked(residuals)
 
 
-class Scaled:
+class ScaledRows:
     """The rows of `X`, in the `unit` of the first deviation, which keeps their squares in range.
 
     Gaps are filled as the model's `missing` says. Without `fill`, any model takes them, as zeros.
     `fitted` is the model beside the rows, and `model` is the same in that unit.
     """
 
-    def __init__(self, pca: Model, X: Any, *, fill: bool = True) -> None:
+    def __init__(self, pca: Estimator, X: Any, *, fill: bool = True) -> None:
         original = fitted(pca)
         pca._for_variances()  # which warns if they are stale
         self.pca, self.rows = pca, read_for(pca, X, gaps=not fill)
@@ -74,7 +74,7 @@ class Scaled:
             discards = spreads[-1] and self.noise
             self._rounding = None if discards else self._rounding_in(original)
 
-    def add_up(self, summarize: Callable[[Piece], tuple[Any, ...]], least: int = 1) -> Any:
+    def add_up(self, summarize: Callable[[ScaledBlock], tuple[Any, ...]], least: int = 1) -> Any:
         """One pass, to the sum of each field of the summaries. Lists join, in the rows' order.
 
         If it can, a piece has at `least` so many rows.
@@ -98,7 +98,7 @@ class Scaled:
         self.count = int(count)
         return sums
 
-    def _reader(self) -> Callable[[slice, Block], Piece]:
+    def _reader(self) -> Callable[[slice, Block], ScaledBlock]:
         """It goes to Dask's workers, and so must not hold `self` or the whole array."""
         backend, xp, unit, takes_gaps = self.backend, self.xp, self.unit, self.takes_gaps
         original, model, rounding = self.fitted, self.model, self._rounding
@@ -106,7 +106,7 @@ class Scaled:
         fill = filler(original, self.filling) if self.filling else None
         by_means = self.filling == "mean"
 
-        def read(where: slice, block: Block) -> Piece:
+        def read(where: slice, block: Block) -> ScaledBlock:
             values, gaps = block.dense(), None
             present = xp.ones_like(values[:, :1], dtype=xp.bool)
             if takes_gaps and (not is_complete(block, outline, True) or model.empty):
@@ -116,7 +116,7 @@ class Scaled:
             rows = standardized(model, Dense(backend, values)) / unit
             if gaps is not None:
                 rows = xp.where(present & ~xp.isnan(original.blanked(values)), rows, 0.0)
-            return Piece(where, model, rows, gaps, present, rounding)
+            return ScaledBlock(where, model, rows, gaps, present, rounding)
 
         return read
 

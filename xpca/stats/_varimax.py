@@ -6,7 +6,7 @@ import numpy as np
 
 from .._backends import Array, backend_of
 from .._errors import AccuracyWarning, warn
-from ._model import Model, deviations, fitted
+from ._model import Estimator, deviations, fitted
 
 _MAX_SWEEPS = 2_000  # loadings with a simple structure take about ten, and noise a few hundred
 _DIGITS = 2 / 3  # of the type's: well clear of rounding, at which the angles would never settle
@@ -17,7 +17,7 @@ class Varimax(NamedTuple):
     rotation: Array
 
 
-def varimax(pca: Model) -> Varimax:
+def varimax(pca: Estimator) -> Varimax:
     """Rotate the loadings so that each variable loads on as few components as it can.
 
     Returns:

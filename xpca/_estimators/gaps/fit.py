@@ -14,7 +14,7 @@ from ..._solvers.request import Request
 from ..fitted import Fitted
 from ..ignored import Columns, padded, used, without
 from .iteration import converge
-from .table import SPARSE_GAPS, completed, count_by_row, survey, with_columns
+from .table import SPARSE_GAPS, completed, count_by_row, select_columns, summarize_columns
 
 Fit = Callable[[Rows, Request], Fitted]
 PLACEHOLDERS = {"components": 0.0, "mean_low": 0.0, "scale": 1.0}  # in a column that was set aside
@@ -29,7 +29,7 @@ def fit_with_gaps(rows: Rows, request: Request, missing: str, fit: Fit) -> Fitte
             "Batches that may come in another order cannot have gaps. Put the batches in a list."
         )
     request.check_shape(*rows.shape)
-    options, found = request.options, survey(rows)
+    options, found = request.options, summarize_columns(rows)
     require_normal_rows(rows, found.highest - found.lowest, options.rescales)
     counts, means = to_host(found.counts), found.means()
     empty = tuple(np.flatnonzero(counts == 0).tolist())
@@ -37,7 +37,7 @@ def fit_with_gaps(rows: Rows, request: Request, missing: str, fit: Fit) -> Fitte
     if not len(kept := np.flatnonzero(used(len(counts), ignored))):
         raise ValueError("X has no values to fit: every entry is a gap, or has no weight.")
 
-    rows = with_columns(rows, kept)
+    rows = select_columns(rows, kept)
     if weights := options.feature_weight:
         weights = tuple(weights[j] for j in kept)
         request = request._replace(options=options._replace(feature_weight=weights))

@@ -39,7 +39,7 @@ class Fills(NamedTuple):
     noise: float  # the deviation that shrank the scores, in the units of `Fitted.noise`
 
 
-class _Sums(NamedTuple):
+class _FilledSums(NamedTuple):
     """Weighted sums over some completed rows."""
 
     values: Array  # (d,)
@@ -53,7 +53,7 @@ def converge(rows: Rows, request: Request, means: Array, start: Fitted) -> Fills
     backend, xp, (k, d) = rows.backend, rows.backend.xp, start.components.shape
     start = start.to(backend, backend.double)
     first = 1.0 if request.options.standardize else float(start.deviations[0]) or 1.0
-    table = _Table(rows, request, means, start.scale * first, start.weight, start.rows)
+    table = _IncompleteRows(rows, request, means, start.scale * first, start.weight, start.rows)
 
     # Rows of the state: k of loadings, then the noise and the mean.
     ratios, scale = start.deviations / first, xp.ones_like(means)
@@ -111,7 +111,7 @@ class _Refit(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Table:
+class _IncompleteRows:
     """The rows as `(X - origin) / unit`, whose squares are in range."""
 
     rows: Rows
@@ -125,7 +125,9 @@ class _Table:
     def n(self) -> float:
         return max(self.weight, self.count)
 
-    def fill_and_sum(self, factors: Factors, mean: Array, basis: Array, dtype: DType) -> _Sums:
+    def fill_and_sum(
+        self, factors: Factors, mean: Array, basis: Array, dtype: DType
+    ) -> _FilledSums:
         rows, backend, xp = self.rows, self.rows.backend, self.rows.backend.xp
         cast = partial(backend.cast, dtype=dtype)
         reading = xp.result_type(rows.dtype, dtype)
@@ -134,7 +136,7 @@ class _Table:
         centering = Centering.of(*split_sum(self.origin, mean * self.unit, backend, reading))
         unit, roots = backend.cast(self.unit, reading), rows.root_weights(dtype)
 
-        def one_block(where: slice, block: Block) -> _Sums:
+        def one_block(where: slice, block: Block) -> _FilledSums:
             centered = centering.dense(block)
             centered /= unit
             gaps = xp.isnan(centered)
@@ -152,11 +154,11 @@ class _Table:
                 squares = backend.column_sums(centered * centered)
             products = backend.multiply(centered.T, backend.multiply(centered, basis))
             products = backend.cast(products, backend.double)
-            return _Sums(sums, squares, products, [backend.cast(scores, rows.dtype)])
+            return _FilledSums(sums, squares, products, [backend.cast(scores, rows.dtype)])
 
-        return _Sums(*rows.reduce_blocks(one_block, reading, totals, least=basis.shape[1]))
+        return _FilledSums(*rows.reduce_blocks(one_block, reading, totals, least=basis.shape[1]))
 
-    def refit(self, sums: _Sums, mean: Array, basis: Array, k: int, dtype: DType) -> _Refit:
+    def refit(self, sums: _FilledSums, mean: Array, basis: Array, k: int, dtype: DType) -> _Refit:
         """The model of the completed rows, from their sums about `mean`."""
         backend, xp, options = self.rows.backend, self.rows.backend.xp, self.request.options
         offset, divisor = sums.values / self.weight, self.weight - 1

@@ -21,7 +21,7 @@ SPARSE_GAPS = (
 )
 
 
-class Survey(NamedTuple):
+class ColumnSummary(NamedTuple):
     """What is known of a table, in its rows of positive weight."""
 
     counts: Array  # (d,), of each column's values
@@ -30,8 +30,8 @@ class Survey(NamedTuple):
     lowest: Array  # (d,)
     highest: Array  # (d,)
 
-    def merge(self, other: "Survey") -> "Survey":
-        xp, added = backend_of(self.sums).xp, Survey(*map(add, self, other))
+    def merge(self, other: "ColumnSummary") -> "ColumnSummary":
+        xp, added = backend_of(self.sums).xp, ColumnSummary(*map(add, self, other))
         lowest = xp.minimum(self.lowest, other.lowest)
         highest = xp.maximum(self.highest, other.highest)
         return added._replace(lowest=lowest, highest=highest)
@@ -50,12 +50,12 @@ def has_gaps(rows: Rows) -> bool:
     return bool(rows.shape[0] and rows.reduce_blocks(count, rows.dtype))
 
 
-def survey(rows: Rows) -> Survey:
+def summarize_columns(rows: Rows) -> ColumnSummary:
     backend, xp, dtype, present = rows.backend, rows.backend.xp, rows.dtype, rows.present
     row_weights = None if rows.weights is None else backend.cast(rows.weights, dtype)[:, None]
     zeros = xp.zeros(rows.shape[1], dtype=dtype, device=backend.device)
 
-    def one_block(where: slice, block: Block) -> Survey:
+    def one_block(where: slice, block: Block) -> ColumnSummary:
         values = block.values
         values = values if present is None else xp.where(cut(present, where), values, math.nan)
         ones, zeroed = xp.astype(~xp.isnan(values), dtype), backend.filled(values, zeros)
@@ -63,9 +63,11 @@ def survey(rows: Rows) -> Survey:
         if (factor := cut(row_weights, where)) is not None:
             weights, zeroed = backend.column_sums(ones * factor), zeroed * factor
         lowest, highest = (backend.cast(x, backend.double) for x in backend.column_range(values))
-        return Survey(counts, weights, backend.column_sums(zeroed), lowest, highest)
+        return ColumnSummary(counts, weights, backend.column_sums(zeroed), lowest, highest)
 
-    found = rows.reduce_blocks(one_block, dtype, partial(reduce, Survey.merge), least=LEAST_HEIGHT)
+    found = rows.reduce_blocks(
+        one_block, dtype, partial(reduce, ColumnSummary.merge), least=LEAST_HEIGHT
+    )
     refuse_infinity((found.lowest == -math.inf) | (found.highest == math.inf), rows.names)
     return found
 
@@ -89,7 +91,7 @@ def refuse_infinity(columns: Array, names: Names) -> None:
         )
 
 
-def with_columns(rows: Rows, kept: Array) -> Rows:
+def select_columns(rows: Rows, kept: Array) -> Rows:
     """Only the columns whose indices, on the host, are `kept`."""
     if len(kept) == rows.shape[1]:
         return rows

@@ -37,7 +37,7 @@ class Check(NamedTuple):
         return np.where(self.errors == 0, 0.0, self.errors / self.allowed)
 
 
-def aim_for(pairs: Eigenpairs, request: Request) -> Array:
+def tolerances(pairs: Eigenpairs, request: Request) -> Array:
     """(k + 1,) For each of the k wanted values, and then for the sum of the others."""
     scaling, contract = pairs.scaling, request.contract
     k, finest = request.wanted(pairs.values, scaling), scaling.backend.eps(scaling.backend.double)
@@ -51,27 +51,27 @@ def aim_for(pairs: Eigenpairs, request: Request) -> Array:
     return np.append(request.allowed(pairs.values[:k], beside), noise)
 
 
-def contract_for(pairs: Eigenpairs, request: Request) -> Array:
-    """As `aim_for`, but only what the contract promises."""
+def promised_tolerances(pairs: Eigenpairs, request: Request) -> Array:
+    """As `tolerances`, but only what the contract promises."""
     k = request.wanted(pairs.values, pairs.scaling)
     noise = _noise_allowed(pairs.discarded(k).squares, pairs.scaling.total, request.contract.eps)
     return np.append(request.allowed(pairs.values[:k]), noise)
 
 
-def room_for(values: Array, allowed: Array) -> Array:
+def slack_for(values: Array, allowed: Array) -> Array:
     """What each value may be off by. An unwanted one may move all the way to the last wanted."""
     k = len(allowed)
     return np.concat([allowed, allowed[-1] + values[k - 1] - values[k:]])
 
 
-def closeness(values: Array, others: Array, room: Array) -> Array:
+def closeness(values: Array, others: Array, slack: Array) -> Array:
     """For each of some `values`, the share of an error at each of the `others` that can reach it.
 
-    It is 1 for a tie, and falls as the gap outgrows the value's `room`.
+    It is 1 for a tie, and falls as the gap outgrows the value's `slack`.
     """
     weights = abs(values[:, None] - others)
-    weights += room[:, None]
-    return np.divide(room[:, None], weights, out=weights, where=weights > 0)
+    weights += slack[:, None]
+    return np.divide(slack[:, None], weights, out=weights, where=weights > 0)
 
 
 def _noise_allowed(discarded: float, total: float, eps: float) -> float:
