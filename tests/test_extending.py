@@ -9,9 +9,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 from xpca import PCA, IncrementalPCA, _backends, _data, stats
-from xpca._data.stored import FILE_COSTS, Sliced, StoredRows
+from xpca._costs import DOUBLE, FILE_COSTS
+from xpca._data.stored import Sliced, StoredRows
 from xpca._solvers import covariance
-from xpca._solvers.costs import DOUBLE, Estimate
+from xpca._solvers.problem import Estimate
 from xpca._solvers.routes import SOLVERS
 
 from .reference import assert_contract, decaying

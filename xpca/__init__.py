@@ -6,12 +6,14 @@ from ._estimators.incremental import IncrementalPCA
 from ._estimators.load import load
 from ._estimators.pca import PCA
 from ._function import pca, whiten
+from ._function.result import PCAResult
 
 __all__ = [
     "PCA",
     "AccuracyWarning",
     "IncrementalPCA",
     "NotFittedError",
+    "PCAResult",
     "load",
     "pca",
     "plot",

@@ -1,13 +1,13 @@
-"""Working on several items at once, on threads that take the place of those of NumPy's BLAS."""
+"""Threads that take the place of those of NumPy's BLAS, and settings that threads share."""
 
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from contextvars import Context, ContextVar
 from functools import cache
-from threading import Event, RLock
+from threading import Event, Lock, RLock
 from typing import Any, TypeVar
 
 import numpy as np
@@ -107,6 +107,46 @@ def _release_cores() -> None:
     if _BLAS_THREADS_BEFORE:
         _blas().limit(limits=_BLAS_THREADS_BEFORE[0])
         _BLAS_THREADS_BEFORE.clear()
+
+
+class SharedSetting:
+    """Enters a context for the first user and leaves it after the last.
+
+    Without this, two overlapping fits would each restore what the other had set.
+    """
+
+    def __init__(self, context: Callable[[], AbstractContextManager[Any]]) -> None:
+        self._context = context
+        self._stack = ExitStack()
+        self._lock = Lock()
+        self._users = 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._stack.enter_context(self._context())
+            self._users += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._stack.close()
+
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Leave the context for a while, for all its users."""
+        self._stack.close()
+        try:
+            yield
+        finally:
+            if self._users:
+                self._stack.enter_context(self._context())
+
+    def reset(self) -> None:
+        """Forget the users, which in a forked child no longer exist."""
+        self._lock, self._users = Lock(), 0
+        self._stack.close()
 
 
 after_fork(_release_cores)

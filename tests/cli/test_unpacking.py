@@ -16,7 +16,7 @@ import pyarrow as pa
 import pytest
 from openpyxl import Workbook
 
-from xpca._cli import unpack
+from xpca._cli import source
 
 from .tables import KINDS, NAMES, X, assert_fits, text
 
@@ -61,13 +61,13 @@ def test_compressed_text(cli, kind):
 
 @pytest.mark.parametrize("kind", [*PACKERS, "workbook"])
 def test_the_limit_on_unpacked_size(cli, monkeypatch, kind):
-    monkeypatch.setattr(unpack, "MAX_UNPACKED", len(CSV) - 1)
+    monkeypatch.setattr(source, "MAX_UNPACKED", len(CSV) - 1)
     content = workbook(TABLE) if kind == "workbook" else PACKERS[kind](CSV)
     assert "more than the limit" in cli.refusal(content)
 
 
 def test_a_sheet_of_mostly_empty_cells_counts_them_all(cli, monkeypatch):
-    monkeypatch.setattr(unpack, "MAX_UNPACKED", 100_000)
+    monkeypatch.setattr(source, "MAX_UNPACKED", 100_000)
     assert "more than the limit" in cli.refusal(workbook([*TABLE, {"XFD": 1}]))
 
 

@@ -6,7 +6,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 from xpca import PCA, IncrementalPCA
-from xpca._data.sparse import scatter_costs
+from xpca._costs import scatter_costs
 
 from .. import backends
 from ..backends import to_numpy

@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from xpca import PCA, IncrementalPCA
+from xpca import _costs as costs
 from xpca._backends import backend_of
-from xpca._solvers import costs
 
 from ..backends import PLACES, to_numpy
 from ..reference import assert_contract, decaying, massive, with_spectrum

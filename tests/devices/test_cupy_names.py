@@ -8,6 +8,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from xpca._costs import DOUBLE, SINGLE, machine_for
+from xpca._solvers.problem import Problem
+
 from ..conftest import ROOT
 
 cupy = pytest.importorskip("cupy")
@@ -18,7 +21,6 @@ import ml_dtypes  # noqa: E402
 
 from xpca._backends import cupy as backend_module  # noqa: E402
 from xpca._data.sparse_formats import _CuPy  # noqa: E402
-from xpca._solvers.costs import DOUBLE, SINGLE, Problem, machine_for  # noqa: E402
 
 BACKEND = backend_module.backend_for(SimpleNamespace(device=None))
 OTHER_LIBRARIES = {

@@ -9,8 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_limits
 
 from xpca import PCA, AccuracyWarning, IncrementalPCA, steps
+from xpca._costs import SINGLE
 from xpca._data import scan
-from xpca._solvers.costs import SINGLE, Problem
+from xpca._solvers.problem import Problem
 
 from ..backends import to_numpy
 from ..reference import assert_contract, assert_noise, massive, misses, prepared, with_spectrum

@@ -5,8 +5,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from xpca import PCA, AccuracyWarning
+from xpca._costs import DOUBLE
 from xpca._solvers import driver, krylov, lanczos
-from xpca._solvers.costs import DOUBLE, Estimate
+from xpca._solvers.problem import Estimate
 
 from ..backends import to_numpy
 from ..reference import assert_contract, assert_noise, decaying, prepared, with_spectrum

@@ -10,7 +10,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from xpca import PCA
-from xpca._solvers import costs
+from xpca import _costs as costs
 
 from ..reference import assert_contract, assert_noise, with_spectrum
 from . import hard_inputs

@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 from xpca import PCA
-from xpca._data.rows import Costs
-from xpca._data.sparse import sparse_costs
-from xpca._solvers.costs import DOUBLE, GPU, HALF, SINGLE, Problem
+from xpca._costs import DOUBLE, GPU, HALF, SINGLE, Costs, sparse_costs
+from xpca._solvers.problem import Problem
 from xpca._solvers.routes import routes
 
 

@@ -1,12 +1,14 @@
 """Finding the back end of an array. A library is imported only once its arrays turn up."""
 
 import sys
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from typing import Any
 
 import array_api_compat as compat
 
+from .._errors import import_extra
 from .base import Array, Backend, DType
 from .numpy import HOST, NUMPY_TYPES
 
@@ -19,6 +21,7 @@ __all__ = [
     "floats",
     "is_instance",
     "move",
+    "mover",
     "to_host",
     "worker_for",
 ]
@@ -71,3 +74,19 @@ def floats(backend: Backend, *scalars: Array) -> list[float]:
     if not backend.gpu:
         return [float(scalar) for scalar in scalars]
     return to_host(backend.xp.stack([backend.cast(x, backend.double) for x in scalars])).tolist()
+
+
+def mover(library: str, device: str | None) -> Callable[[Array], Array]:
+    """A function that copies a NumPy array to a device of "torch" or "cupy"."""
+    module = import_extra(library, "torch" if library == "torch" else "cuda12")
+    try:
+        if library == "torch":
+            device = device or ("cuda" if module.cuda.is_available() else "cpu")
+            dtype = module.float32 if device.startswith("mps") else module.float64
+            module.zeros(1, device=device).tolist()
+            return lambda array: module.tensor(array, dtype=dtype, device=device)
+        module.cuda.Device(int((device or "").removeprefix("cuda").removeprefix(":") or 0)).use()
+    except Exception as error:  # each library and driver has its own way to refuse
+        cause = str(error).partition("\n")[0][:200]
+        raise ValueError(f"{library} cannot use device {device or 0}: {cause}") from error
+    return module.asarray

@@ -72,6 +72,10 @@ class Backend:
     def cast(self, x: Array, dtype: DType) -> Array:
         return x if x.dtype == dtype else self.xp.astype(x, dtype)
 
+    def join(self, blocks: list[Array]) -> Array:
+        """Blocks of rows, one after another. A lone block is not copied."""
+        return blocks[0] if len(blocks) == 1 else self.xp.concat(blocks, axis=0)
+
     def eps(self, dtype: DType) -> float:
         """The machine epsilon of `dtype`: 0 for integers, and NaN for what is no real number."""
         if self.xp.isdtype(dtype, "real floating"):

@@ -11,9 +11,9 @@ import array_api_compat.cupy as xp
 import cupy
 import cupyx
 
+from .._threads import SharedSetting
 from .base import Array, Backend, DType
 from .numpy import eps_of
-from .shared import SharedSetting
 from .triangle import by_panels
 
 COMPUTE_TYPE_DEFAULT = 1  # CuPy's name for full precision

@@ -12,7 +12,6 @@ from .base import SUM_RUN, Array, Backend, DType
 
 NUMPY_TYPES = (np.ndarray, np.generic)
 BLAS_RUN = 2**16  # beyond so many rows, the sum of BLAS's own runs rounds too much
-SMALL_SUM = 2**12  # elements that `sum` adds before a call to BLAS would have begun
 
 
 class NumPyBackend(Backend):
@@ -57,20 +56,12 @@ class NumPyBackend(Backend):
 
     def column_sums(self, block: Array) -> Array:
         n, d = block.shape
-        if block.size <= SMALL_SUM:
-            return block.sum(axis=0, dtype=np.float64)
         ones, whole = np.ones(SUM_RUN, block.dtype), n - n % SUM_RUN
         if not block.flags.c_contiguous:
             return self._add_runs(block, SUM_RUN, lambda runs: ones[: runs.shape[-2]] @ runs)
         # One call to BLAS, however narrow the rows: each run takes rows that lie far apart.
-        runs = (ones @ block[:whole].reshape(SUM_RUN, -1)).reshape(-1, d)
+        runs = (ones @ block[:whole].reshape(SUM_RUN, -1)).reshape(whole // SUM_RUN, d)
         return runs.sum(axis=0, dtype=np.float64) + ones[: n - whole] @ block[whole:]
-
-    def column_moments(self, block: Array) -> tuple[Array, Array]:
-        def squares(runs: Array) -> Array:
-            return np.einsum("...ij,...ij->...j", runs, runs)  # with no copy of the block
-
-        return self.column_sums(block), self._add_runs(block, SUM_RUN, squares)
 
     def scatter(self, block: Array) -> Array:
         # NumPy calls syrk for this product, which halves the work and sums in runs itself.

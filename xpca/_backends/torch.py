@@ -10,10 +10,9 @@ import array_api_compat.torch as xp
 import numpy as np
 import torch
 
-from .._threads import after_fork
+from .._threads import SharedSetting, after_fork
 from .base import Array, Backend, DType
 from .numpy import HOST
-from .shared import SharedSetting
 from .triangle import by_panels
 
 HALF = (torch.float16, torch.bfloat16)

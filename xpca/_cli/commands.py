@@ -15,16 +15,16 @@ import pyarrow as pa
 
 from .. import PCA, stats
 from .. import load as load_model
-from .._backends import to_host
-from .._backends.named import mover
-from ..stats._monitor import blame, judge, keep_limits, kept_limits
+from .._backends import mover, to_host
+from .._estimators.summary import pc_names
+from ..stats._monitor import diagnose, keep_limits, kept_limits, top_contributors
 from .columns import TEXT, Plan, choose, match
 from .doubts import question_columns, question_text
 from .inputs import open_table
 from .loading import load
 from .model import fit_model, save_model
 from .outputs import STDOUT, Content, OutputTable, check_table_formats, check_targets, write_all
-from .report import Report, advice_on_units, dominant_parts, score_names
+from .report import Report, advice_on_units, dominant_parts
 from .source import Source
 from .spool import Spool, progress
 from .transpose import transposed
@@ -63,7 +63,7 @@ def fit(options: Namespace, stack: ExitStack) -> Report:
         spool.fill(pca.impute)
     report.findings += advice_on_units(pca, spool) + dominant_parts(pca, spool)
 
-    scores, names = _scores(pca, report), score_names(pca)
+    scores, names = _scores(pca, report), pc_names(pca.n_components_)
     contents: dict[Path, Content] = {options.scores: scores} if options.scores else {}
     if options.reconstructed:
         contents[options.reconstructed] = _by_row(pca.reconstruct, features, report)
@@ -141,10 +141,10 @@ def _cross_validated(report: Report) -> int:
 
 def _scores(pca: Any, report: Report) -> OutputTable:
     """With any diagnostics, whose limits and count go into the report."""
-    options, spool, names = report.options, report.spool, score_names(pca)
+    options, spool, names = report.options, report.spool, pc_names(pca.n_components_)
     if not (limits := options.diagnostics and kept_limits(pca, options.alpha)):
         return _by_row(pca.transform, names, report)
-    count = sum(int(judge(pca, block, limits).outlier.sum()) for block in spool.blocks())
+    count = sum(int(diagnose(pca, block, limits).outlier.sum()) for block in spool.blocks())
     report.results["limits"] = {"T2": limits.t2, "Q": limits.q}
     report.findings.append(
         f"Outliers: {count:,}, with T2 above {limits.t2:.5g} or Q above {limits.q:.5g} "
@@ -152,15 +152,21 @@ def _scores(pca: Any, report: Report) -> OutputTable:
     )
 
     def diagnosed(block: Any) -> Any:
-        return np.column_stack([pca.transform(block), *judge(pca, block, limits)])
+        return np.column_stack([pca.transform(block), *diagnose(pca, block, limits)])
 
     table = _by_row(diagnosed, [*names, "T2", "Q", "outlier"], report)
     if options.command == "fit":
         return table
     variables = pa.array(spool.plan.features)
-    causes = (variables.take(pa.array(blame(pca, block, limits))) for block in spool.blocks())
-    blocks = (([*labels, next(causes)], numbers) for labels, numbers in table.blocks)
-    return replace(table, blocks=blocks, last=["variable"])
+
+    def with_variable(block: Any, written: tuple[list[Any], Any]) -> tuple[list[Any], Any]:
+        labels, numbers = written
+        columns = pa.array(top_contributors(pca, block, limits), mask=numbers[:, -1] == 0)
+        return [*labels, variables.take(columns)], numbers
+
+    return replace(
+        table, blocks=map(with_variable, spool.blocks(), table.blocks), last=["variable"]
+    )
 
 
 def _by_variable(values: Any, names: list[str], features: list[str]) -> OutputTable:

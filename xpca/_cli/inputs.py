@@ -1,41 +1,54 @@
-"""From a file's name to its table. The content decides the format."""
+"""From a file's name to its table. The content decides the format.
 
+Pipes and compressed files are copied to plain files, which can be read more than once.
+"""
+
+import bz2
+import gzip
+import lzma
 import sys
 from argparse import Namespace
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
-from zipfile import BadZipFile
+from typing import Any
+from zipfile import BadZipFile, ZipFile
+
+import pyarrow as pa
 
 from .binary import open_npy, open_parquet
+from .columns import listed
 from .delimited import open_delimited
 from .sheet import open_sheet
-from .source import Source
-from .unpack import is_workbook, pieces, save, starts_with, unpacked
+from .source import Source, check_size
+from .spool import scratch_space
 
 BINARY = {b"PAR1\x15": open_parquet, b"\x93NUMPY": open_npy}
 OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
+ZIP = b"PK\x03\x04"
 
 
 def open_table(options: Namespace, scratch: Path) -> Source:
     """The table in `options.file`. Any copies of it go in the folder `scratch`."""
     path = name = options.file
     if str(path) == "-":
-        path, name = save(pieces(sys.stdin.buffer), scratch / "piped"), "standard input"
+        path, name = _save(_pieces(sys.stdin.buffer), scratch / "piped"), "standard input"
     elif not path.is_file():
         with open(path, "rb") as pipe:
-            path = save(pieces(pipe), scratch / "piped")
+            path = _save(_pieces(pipe), scratch / "piped")
 
     try:
-        if is_workbook(path):
+        if _is_workbook(path):
             return open_sheet(path, options)
         if options.sheet:
             raise ValueError("It is not an .xlsx workbook, so it has no --sheet.")
-        path = unpacked(path, scratch / "unpacked")
+        path = _unpacked(path, scratch / "unpacked")
         if not path.stat().st_size:
             raise ValueError("It is empty.")
-        if starts_with(path, OLD_WORKBOOK):
+        if _starts_with(path, OLD_WORKBOOK):
             raise ValueError("It is an .xls or encrypted workbook. Save it as plain .xlsx or CSV.")
         for magic, opener in BINARY.items():
-            if starts_with(path, magic):
+            if _starts_with(path, magic):
                 if options.skip_lines:
                     raise ValueError("It is not text, so it has no lines for --skip-lines.")
                 return opener(path)
@@ -45,3 +58,57 @@ def open_table(options: Namespace, scratch: Path) -> Source:
         cause = "It is a damaged workbook or archive." if isinstance(error, BadZipFile) else error
         raise ValueError(f"Cannot read {name}: {cause}") from error
     return open_delimited(path, options)
+
+
+def _starts_with(path: Path, magic: bytes) -> bool:
+    with open(path, "rb") as file:
+        return file.read(len(magic)) == magic
+
+
+def _pieces(file: Any) -> Iterator[bytes]:
+    return iter(partial(file.read, 2**20), b"")
+
+
+def _save(parts: Iterable[bytes], path: Path) -> Path:
+    with scratch_space(), open(path, "wb") as file:
+        file.writelines(parts)
+    return path
+
+
+def _unpacked(path: Path, copy: Path) -> Path:
+    """`path` itself, or if it is compressed, a `copy` that is not."""
+    openers: dict[bytes, Callable[[Path], Any]] = {
+        b"\x1f\x8b": gzip.open,
+        b"\xfd7zXZ": lzma.open,
+        b"\x28\xb5\x2f\xfd": partial(pa.input_stream, compression="zstd"),
+        ZIP: _only_member,
+        **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
+    }
+    for magic, opener in openers.items():
+        if _starts_with(path, magic):
+            with opener(path) as file:
+                return _save(_within_limit(_pieces(file)), copy)
+    return path
+
+
+def _is_workbook(path: Path) -> bool:
+    if not _starts_with(path, ZIP):
+        return False
+    with ZipFile(path) as archive:
+        check_size(sum(member.file_size for member in archive.infolist()))
+        return "xl/workbook.xml" in archive.namelist()
+
+
+def _only_member(path: Path) -> Any:
+    with ZipFile(path) as archive:
+        names = [n for n in archive.namelist() if not (n.endswith("/") or "__MACOSX" in n)]
+        if len(names) != 1:
+            raise ValueError(f"It holds {listed(names)}. Give one table, or an .xlsx workbook.")
+        return archive.open(names[0])
+
+
+def _within_limit(parts: Iterable[bytes]) -> Iterator[bytes]:
+    size = 0
+    for part in parts:
+        check_size(size := size + len(part))
+        yield part

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from .. import stats
 from .._backends import to_host
-from .._estimators.summary import aligned
+from .._estimators.summary import aligned, pc_names
 from .cells import trimmed
 from .columns import COUNTER, listed
 from .source import Source
@@ -60,7 +60,7 @@ class Report:
             lines += ["", self.pca.summary()]
             if len(plan.features) <= SHOWN_ROWS:
                 values = to_host(self.pca.loadings_)[:, :SHOWN_COMPONENTS]
-                headings = ["Loadings", *score_names(self.pca)[:SHOWN_COMPONENTS]]
+                headings = ["Loadings", *pc_names(values.shape[1])]
                 lines += ["", _table(headings, plan.features, values)]
         lines += [""] * bool(self.findings) + self.findings
         return (f"{line}\n" for line in lines)
@@ -119,10 +119,6 @@ def dominant_parts(pca: Any, spool: Spool) -> list[str]:
         for kind, names, shares in parts
         for j, i in np.argwhere(shares.T > MOST).tolist()
     ]
-
-
-def score_names(pca: Any) -> list[str]:
-    return [f"PC{i + 1}" for i in range(pca.n_components_)]
 
 
 def _table(headings: list[str], names: Iterable[Any], values: Any) -> str:

@@ -16,8 +16,7 @@ from .cells import Cells, to_numbers
 from .columns import listed
 from .layout import DETAILS, find_decimal, find_table
 from .parser import Records
-from .source import FileBatch, Source, in_batches, sample_height
-from .unpack import check_size
+from .source import FileBatch, Source, check_size, in_batches, sample_height
 
 
 def open_sheet(path: Path, options: Namespace) -> Source:

@@ -12,6 +12,7 @@ from .._data.rows import slices
 from .cells import Cells, to_numbers
 
 MAX_COLUMNS = 2_000_000
+MAX_UNPACKED = 2**30  # bytes; without a limit, a small file could fill the disk
 BATCH_CELLS = 2**18  # repays the cost of a batch, and several fit in memory at once
 SAMPLE_ROWS = 1000  # by which a table and its columns are judged
 
@@ -98,3 +99,11 @@ def in_batches(
 def sample_height(columns: int) -> int:
     """Fewer rows of a wide table, but enough to tell what a column holds."""
     return min(SAMPLE_ROWS, max(2**17 // columns, 10))
+
+
+def check_size(size: int) -> None:
+    if size > MAX_UNPACKED:
+        raise ValueError(
+            f"It unpacks to more than the limit of {MAX_UNPACKED / 2**30:g} GiB. "
+            "Unpack it, or export it as CSV, first."
+        )

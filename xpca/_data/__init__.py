@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -11,11 +11,11 @@ import numpy as np
 
 from .._backends import HOST, backend_of, tracing
 from .._backends.memory import CPU_BLOCK, gpu_block_size, is_out_of_memory
+from .._errors import import_extra
 from . import anndata, dask, dense, frames, sparse_formats, stored
 from .arrays import as_array, unmasked
 from .batches import is_batches, open_list
 from .loader import LoaderRows, open_loader
-from .progress import progress_bar
 from .rows import Rows
 from .weights import with_weights
 
@@ -126,8 +126,6 @@ def _block_size(rows: Rows) -> int:
 
 
 def _open(array: Any) -> Rows:
-    if type(array) is np.ndarray and array.ndim == 2:  # asking each would slow a small fit
-        return dense.open_rows(array)
     return next(rows for open_rows in CONTAINERS if (rows := open_rows(array)))
 
 
@@ -145,3 +143,10 @@ def _refuse_type(dtype: Any) -> None:
     if "complex" in str(dtype):
         raise ValueError("Complex data not supported by the estimators. Use xpca.pca(X).")
     raise ValueError(f"Expected numbers, but got type {dtype}. Convert it first.")
+
+
+def progress_bar(wanted: bool) -> AbstractContextManager[Any]:
+    """Gives a tqdm bar on standard error that counts rows, or None."""
+    if not wanted:
+        return nullcontext()
+    return import_extra("tqdm.auto", "progress").tqdm(desc="xpca", unit=" rows", unit_scale=True)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from .._backends import HOST, is_instance
-from .sparse import SPARSE_HEIGHT, sparse_costs
+from .._costs import sparse_costs
+from .sparse import SPARSE_HEIGHT
 from .stored import Sliced, StoredRows
 
 SLAB_ENTRIES = 2**21  # in memory at a time, while cutting across the compressed axis

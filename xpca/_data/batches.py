@@ -10,13 +10,12 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, TypeVar
 
-import numpy as np
-
 from .._backends import Array
+from .._costs import LIST_BY_COLUMNS
 from .._errors import warn
 from .joining import gathered
 from .labels import check_columns, more_telling
-from .rows import THREADED_SIZE, Fold, Rows, cut
+from .rows import THREADED_SIZE, Fold, Rows, coarser, cut
 from .scan import MOST_PRODUCT_ROWS
 from .sparse import SPARSE_HEIGHT
 from .stored import Sliced, StoredRows
@@ -25,7 +24,6 @@ T = TypeVar("T")
 ReadBatch = Callable[[Any], Rows]
 
 PART_SHARE = 1 / 4  # of the rows that repay a thread its own sums, which repay a part its own
-JOINING_COST = 3  # of reading columns, which are copied out of every batch
 NO_ROWS = "A pass over the batches gave no rows. A function must start them afresh on each call."
 
 
@@ -144,17 +142,16 @@ def open_list(X: Sequence[Any], read: ReadBatch) -> Rows:
     backend, dtype = first.backend, first.backend.float_type(all(b.single for b in batches))
 
     def slab(rows: slice, columns: slice) -> Array:
-        pieces = [_dense(replace(b, dtype=dtype), columns) for b in _overlaps(batches, rows, n)]
-        return pieces[0] if len(pieces) == 1 else backend.xp.concat(pieces, axis=0)
+        overlaps = _overlaps(batches, rows, n)
+        return backend.join([_dense(replace(batch, dtype=dtype), columns) for batch in overlaps])
 
-    eps = reduce(np.maximum, (batch.input_eps for batch in batches))
     costs = max(batches, key=lambda batch: batch.shape[0]).costs
     return first.held_as(
         BatchRows,
         array=_Listed(slab, (n, first.shape[1]), dtype, members=tuple(batches)),
-        costs=costs._replace(by_columns=JOINING_COST),
+        costs=costs._replace(by_columns=LIST_BY_COLUMNS),
         sparse=any(batch.sparse for batch in batches),
-        input_eps=eps if np.ndim(eps) else float(eps),
+        input_eps=reduce(coarser, (batch.input_eps for batch in batches)),
         dtype=dtype,
         names=names,
         samples=joined_samples(n, {batch.samples[1:] for batch in batches}),
@@ -179,7 +176,7 @@ def _dense(batch: Rows, columns: slice) -> Array:
     if stop - start < d:
         return _dense(batch.transpose().part(slice(start, stop)), slice(None)).T
     blocks = [part.block(slice(0, part.shape[0]), batch.dtype).dense() for part in batch.parts()]
-    return blocks[0] if len(blocks) == 1 else batch.backend.xp.concat(blocks, axis=0)
+    return batch.backend.join(blocks)
 
 
 def _is_table(x: Any) -> bool:

@@ -136,8 +136,8 @@ class Centered:
 
     def times(self, vectors: Array) -> Array:
         """`Z @ vectors`"""
-        first, *others = self.reduce_tiles(lambda centering, tile: [centering.times(tile, vectors)])
-        return self.rows.backend.xp.concat([first, *others], axis=0) if others else first
+        blocks = self.reduce_tiles(lambda centering, tile: [centering.times(tile, vectors)])
+        return self.rows.backend.join(blocks)
 
     def normal_times(self, vectors: Array) -> Array:
         """`Z.T @ Z @ vectors`, in one pass."""

@@ -10,10 +10,10 @@ from itertools import accumulate
 from typing import Any, TypeVar
 
 from .._backends import Array, Backend, backend_of, is_instance
+from .._costs import FILE_COSTS, sparse_costs
 from . import sparse_formats
 from .rows import Fold, Rows
-from .sparse import sparse_costs
-from .stored import FILE_COSTS, Sliced, opened
+from .stored import Sliced, opened
 
 T = TypeVar("T")
 FAN_IN = 4  # summaries that one task merges
@@ -122,6 +122,7 @@ def _summarize_chunk(summarize: Callable[[Rows], T], chunk: Array, outline: Rows
         return summarize(part)
 
 
-def _fold_copies(fold: Fold[T], backend: Any, first: T, *others: T) -> T:
+def _fold_copies(fold: Fold[Any], backend: Backend, first: Any, *others: Any) -> Any:
     with backend.exact():
-        return fold([copy.copy(first), *others])
+        own = tuple(map(copy.copy, first)) if type(first) is tuple else copy.copy(first)
+        return fold([own, *others])

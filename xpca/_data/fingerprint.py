@@ -47,7 +47,7 @@ class RandomProjection:
         tolerance = eps**0.5
         rounding = (VALUE_ROUNDINGS * eps + PRODUCT_ROUNDINGS * product_eps) * abs(mean)
         units = abs(sample - mean).mean(axis=0) + rounding / tolerance
-        varying = max(1, np.count_nonzero(units))
+        varying = max(1, int(np.count_nonzero(units)))
         units = np.where(units > 0, units, units.max() or 1.0) * varying**0.5
         mixtures = np.random.default_rng(0).standard_normal((len(mean), MIXTURES))
         mixtures /= units[:, None]

@@ -11,8 +11,8 @@ import numpy as np
 
 from .._backends import HOST, Array, backend_of, is_instance, to_host
 from .._errors import import_extra, warn
-from .integers import largest_exact
 from .labels import Coordinates, Names, check_alignment
+from .lost_digits import largest_exact
 
 LIBRARIES = {"pandas": ["DataFrame"], "polars": ["DataFrame"], "pyarrow": ["Table", "RecordBatch"]}
 POINT_ZERO = re.compile(r"\.0\b")  # without which a label is the same as an integer or a float

@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from .._backends import to_host, tracing
-from .._backends.shared import SharedSetting
+from .._costs import LOADER_READ
 from .._errors import warn
+from .._threads import SharedSetting
 from .batches import (
     NO_ROWS,
     BatchRows,
@@ -32,7 +33,6 @@ from .labels import more_telling
 from .rows import Rows, total
 
 END = object()
-READ_COST = 100  # about that of decoding images; most networks are far dearer still
 
 
 def open_loader(source: Any, read: ReadBatch) -> Rows:
@@ -42,7 +42,7 @@ def open_loader(source: Any, read: ReadBatch) -> Rows:
             "makes it afresh, as in lambda: (f(x) for x in loader), or fit an IncrementalPCA."
         )
     loader = _Loader(source, read)
-    costs = loader.first.costs._replace(read=READ_COST, by_columns=math.inf)
+    costs = loader.first.costs._replace(read=LOADER_READ, by_columns=math.inf)
     return loader.first.held_as(LoaderRows, array=loader, costs=costs)
 
 

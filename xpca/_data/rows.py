@@ -6,13 +6,15 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import iadd
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
+import numpy as np
 from array_api_compat import is_writeable_array
 
 from .. import _threads
 from .._backends import HOST, Array, Backend, DType, move, to_host
 from .._backends.memory import CPU_BLOCK
+from .._costs import Costs
 from .labels import Names, column_label
 from .moments import Moments
 
@@ -41,18 +43,19 @@ class Block(Protocol):
     def scatter(self) -> Array: ...
 
 
-class Costs(NamedTuple):
-    """What a container's work takes, as multiples of a dense array's in memory."""
-
-    read: float = 1.0
-    multiply: float = 1.0  # by a few vectors
-    scatter: float = 1.0
-    by_columns: float = 1.0  # to read its transpose; infinite if the rows have no fixed order
-
-
 def total(terms: Iterable[Any]) -> Any:
     """The sum of things that nothing else refers to, added in place."""
     return reduce(iadd, terms)
+
+
+def totals(terms: Iterable[Iterable[Any]]) -> Any:
+    """The `total` of each field of some tuples."""
+    terms = iter(terms)
+    sums = next(terms)
+    for term in terms:
+        sums = tuple(map(iadd, sums, term))
+        del term  # so that the next one can take its place in memory
+    return sums
 
 
 @dataclass
@@ -225,7 +228,7 @@ class Rows:
         fillable = self.ordered and is_writeable_array(backend.empty)
         if not fillable or n <= self.block_height(**height):
             pieces = self.reduce_blocks(lambda _, block: [function(block)], self.dtype, **height)
-            return pieces[0] if len(pieces) == 1 else backend.xp.concat(pieces, axis=0)
+            return backend.join(pieces)
         result = backend.xp.empty((n, *trailing), dtype=self.dtype, device=backend.device)
 
         def fill(where: slice, block: Block) -> int:
@@ -234,6 +237,10 @@ class Rows:
 
         self.reduce_blocks(fill, self.dtype, **height)
         return result
+
+    def dense(self) -> Array:
+        """All of them as one array, which may be the user's own."""
+        return self.map(lambda block: block.dense(), self.shape[1:], width=self.shape[1])
 
     def require_finite(self) -> None:
         """Raise for the first NaN or infinity. This costs a pass, so call it on suspicion."""
@@ -265,11 +272,7 @@ def cut(term: Array, where: slice) -> Array:
     return term if term is None or term.shape[0] == 1 else term[where, :]
 
 
-def totals(terms: Iterable[Iterable[Any]]) -> Any:
-    """The `total` of each field of some tuples."""
-    terms = iter(terms)
-    sums = next(terms)
-    for term in terms:
-        sums = tuple(map(iadd, sums, term))
-        del term  # so that the next one can take its place in memory
-    return sums
+def coarser(eps: Array, other: Array) -> Array:
+    """Of two values of `Rows.input_eps`."""
+    larger = np.maximum(eps, other)
+    return larger if larger.ndim else float(larger)

@@ -11,39 +11,14 @@ from typing import Any, Self
 from .._backends import Array, Backend, DType, to_host
 from .._backends.base import PRODUCT_RUN
 from .._backends.memory import CPU_BLOCK
+from .._costs import PANEL_WIDTH, scatter_costs
 from .._threads import fold_map
-from .rows import Costs, Rows, total
+from .rows import Rows, total
 
 SPARSE_HEIGHT = 2**14  # rows that outweigh the dense vectors which go with a block
 DENSE_ROWS = 4  # times d: the rows, once made dense, that outweigh adding their d x d product
 GPU_DENSE_SIZE = 2**24  # elements to make dense at a time, which keep a GPU busy
-PANEL_WIDTH = 256  # columns of a dense panel that stays in cache
-FEWEST_PANELS = 4  # with fewer, their triangle is most of the square
 SPLITTER = 2.0**27 + 1  # Veltkamp's, which cuts a float64 into two halves of its digits
-
-# Measured times for a stored entry, as multiples of those for an element of a dense array.
-READ_COST = 6
-FETCH_COST = 3  # more, from a cached file
-MULTIPLY_COST = {"cpu": 12, "gpu": 125}
-BREAK_EVEN_DENSITY = 0.03  # where a sparse-by-sparse scatter is as quick as a dense one
-PANEL_COSTS = (0.15, 9)  # to make the panels, and to multiply by them
-DENSIFYING_COST = 1.3
-
-
-def scatter_costs(density: float, d: int, gpu: bool) -> dict[str, float]:
-    """The ways to form a sparse block's scatter, and their times beside a dense block's."""
-    if gpu:  # cuSPARSE's sparse-by-sparse product fails, or gives zeros, past about 1e9 terms
-        return {"dense": DENSIFYING_COST}
-    costs = {"dense": 1.0, "sparse": (density / BREAK_EVEN_DENSITY) ** 2}
-    if d >= FEWEST_PANELS * PANEL_WIDTH:
-        costs["panels"] = PANEL_COSTS[0] + PANEL_COSTS[1] * density
-    return {way: DENSIFYING_COST * cost for way, cost in costs.items()}
-
-
-def sparse_costs(density: float, d: int, gpu: bool, stored: bool = False) -> Costs:
-    read = READ_COST + FETCH_COST * stored
-    multiply = MULTIPLY_COST["gpu" if gpu else "cpu"]
-    return Costs(read * density, multiply * density, min(scatter_costs(density, d, gpu).values()))
 
 
 class SparseRows(Rows):

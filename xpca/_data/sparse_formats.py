@@ -6,7 +6,8 @@ from importlib import import_module
 from typing import Any, Self
 
 from .._backends import Array, backend_of, is_instance
-from .sparse import Sparse, SparseRows, sparse_costs
+from .._costs import sparse_costs
+from .sparse import Sparse, SparseRows
 
 # PyTorch 2.11 gives the second even to a caller who has switched the checks off by name.
 TORCH_NOTICES = "Sparse CSR tensor support is in beta|Sparse invariant checks"

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from .._backends import HOST, Array, DType, backend_of
+from .._costs import FILE_COSTS
 from . import dense, sparse_formats
-from .rows import PART_SIZE, Costs, Rows
+from .rows import PART_SIZE, Rows
 
 SLAB_BLOCKS = 8  # blocks fetched at a time on a CPU, to spread the cost of a call
 SLAB_ROWS = 4  # times d: the rows that repay a slab its own d x d scatter
 SLAB_SIZES = (PART_SIZE // 8, PART_SIZE // 2)  # most elements for that, and for a whole chunk
-FILE_COSTS = Costs(read=8)  # measured on a cached HDF5 file
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def open_rows(x: Any) -> StoredRows | None:
             backend.xp.reshape(backend.asarray(x[(*index, ..., columns)]), (count, -1))
             for index, count in _runs(x.shape[:-1], *rows.indices(shape[0])[:2])
         ] or [backend.xp.reshape(backend.asarray(x[...]), shape)]
-        return pieces[0] if len(pieces) == 1 else backend.xp.concat(pieces, axis=0)
+        return backend.join(pieces)
 
     chunks = len(x.shape) == 2 and getattr(x, "chunks", None)
     return StoredRows(Sliced(read, shape, x.dtype, chunks or (1, 1)), backend, FILE_COSTS)

@@ -33,16 +33,11 @@ MODEL_SHAPES = {
     "mean_low": "d",
     "scale": "d",
 }
-MODEL_FACTS = (
-    "rows",
-    "weight",
-    "solver",
-    "rotated",
-    "gap_noise",
-    "every_axis",
-    "unweighted",
-    "residuals",
-)
+FACTS_ADDED_IN: dict[int, dict[str, Any]] = {  # each version, and what they are in an older file
+    2: {"rotated": False, "gap_noise": None},
+    3: {"every_axis": False, "unweighted": [], "residuals": None},
+}
+MODEL_FACTS = ("rows", "weight", "solver", *FACTS_ADDED_IN[2], *FACTS_ADDED_IN[3])
 STREAM_SHAPES = {
     "shift": "d",
     "offset": "d",
@@ -146,16 +141,7 @@ def _parse(arrays: Mapping[str, Array]) -> Contents:
         f"it has format version {version}, newer than this xpca's {VERSION}. Upgrade xpca",
     )
 
-    if version == 1:
-        header, arrays = _from_version_1(header, arrays)
-    if version <= 2:
-        model = header["model"] and header["model"] | {
-            "every_axis": False,
-            "unweighted": [],
-            "residuals": None,
-        }
-        header = header | {"coordinates": None, "model": model}
-
+    header, arrays = _migrated(header, arrays)
     names = header["feature_names"] or header["coordinates"]
     _require(
         names is None or (isinstance(names, list) and all(isinstance(n, str) for n in names)),
@@ -181,6 +167,18 @@ def _parse(arrays: Mapping[str, Array]) -> Contents:
         stream = _stream(seen, header["params"].get("max_rank"), arrays, sizes)
     names = (tuple if header["feature_names"] else Coordinates)(names) if names else None
     return Contents(header["class"], header["params"], names, header["output"], fitted, stream)
+
+
+def _migrated(
+    header: dict[str, Any], arrays: Mapping[str, Array]
+) -> tuple[dict[str, Any], Mapping[str, Array]]:
+    """A file of any version as one of the latest."""
+    version = header["version"]
+    for later in range(version + 1, VERSION + 1):
+        header = header | {"model": header["model"] and header["model"] | FACTS_ADDED_IN[later]}
+    if version < 2 and header["stream"]:  # which took the input to be as precise as the results
+        arrays = {**arrays, "input_eps": np.zeros(arrays["shift"].shape)}
+    return header | {"coordinates": None} if version < 3 else header, arrays
 
 
 def _stream(
@@ -215,16 +213,6 @@ def _fitted(fields: dict[str, Any], model: dict[str, Any]) -> Fitted:
     _require(known, "its unweighted columns are invalid")
     empty = tuple(empty.nonzero()[0].tolist())
     return Fitted(**fields, empty=empty, unweighted=unweighted, gap_noise=gap_noise)
-
-
-def _from_version_1(
-    header: dict[str, Any], arrays: Mapping[str, Array]
-) -> tuple[dict[str, Any], Mapping[str, Array]]:
-    """It has no `rotated` and no gaps, and takes the input to be as precise as the results."""
-    defaults = {"rotated": False, "gap_noise": None}
-    header = header | {"model": header["model"] and header["model"] | defaults}
-    added = {"input_eps": np.zeros(arrays["shift"].shape)} if header["stream"] else {}
-    return header, {**arrays, **added}
 
 
 def _arrays(

@@ -3,9 +3,9 @@
 import math
 
 from .._backends import Array, tracing
+from .._costs import DOUBLE, SINGLE
 from .._data.rows import Block, Rows
 from .._errors import TooLargeError, gigabytes
-from .._solvers.costs import DOUBLE, SINGLE
 from .fitted import Fitted
 from .projection import BlockMap, decompose, standardized
 

@@ -10,11 +10,9 @@ import numpy as np
 
 from .. import steps
 from .._backends import HOST, Array, Backend, DType, backend_of, move, to_host, tracing, worker_for
-from .._data.integers import warn_of_rounding
-from .._data.labels import Names
-from .._data.moments import Moments, split_sum
-from .._solvers.contract import Contract, rounding_floor
-from .._solvers.spectrum import Spectrum
+from .._data.moments import split_sum
+from .._solvers.contract import rounding_floor
+from .._solvers.eigenpairs import Spectrum
 from .ignored import Columns, padded, used, without
 
 TRACE = 32  # roundings in a loading, which can go and leave the components orthonormal
@@ -233,14 +231,6 @@ class Fitted:
         tracked = self.tracked_weight if backend.xp is self.backend.xp else None
         weight = None if tracked is None else move(tracked, backend, dtype)
         return replace(self, **arrays, tracked_weight=weight)
-
-
-def check_integers(moments: Moments, input_eps: Array, contract: Contract, names: Names) -> None:
-    """Warn of integer columns that were rounded. Those are the ones whose `input_eps` is 0."""
-    if np.asarray(input_eps).all():
-        return
-    means, deviations = to_host(moments.backend.xp.stack([moments.mean, moments.deviations]))
-    warn_of_rounding(means * (input_eps == 0), deviations, contract.eps, contract.rtol, names)
 
 
 def _within_weighted(vectors: Array, unweighted: Columns, backend: Backend) -> Array:

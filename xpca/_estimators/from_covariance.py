@@ -31,7 +31,7 @@ def fit_matrix(rows: Rows, n_samples: Any, mean: Any, request: Request) -> Fitte
     request.check_shape(round(n) if request.n_components == "mle" else d, d)
     mean = _read_mean(mean, rows)
 
-    C = backend.cast(rows.map(lambda block: block.dense(), (d,), width=d), backend.double)
+    C = backend.cast(rows.dense(), backend.double)
     _require_covariance(to_host(C).astype(float), request.contract.eps, np.max(rows.input_eps))
     variances = xp.linalg.diagonal(C)
     unit = unit_for(xp.sqrt(abs(variances)), backend)  # keeps the scatter in range

@@ -8,15 +8,15 @@ from typing import Any, Self
 
 from .. import _data
 from .._backends import Array, backend_of, move, tracing
+from .._costs import machine_for
+from .._data import progress_bar
 from .._data.batches import BatchRows, batch_data, blaming_batch, is_batches, one_pass_over
 from .._data.labels import Names, more_telling
 from .._data.moments import Moments
-from .._data.progress import progress_bar
 from .._data.rows import Rows
 from .._data.weights import decayed
 from .._errors import TooLargeError, gigabytes, warn_unresolved
 from .._solvers import symmetric
-from .._solvers.costs import machine_for
 from .._solvers.request import Request
 from .fitted import Fitted
 from .model import Model

@@ -16,8 +16,8 @@ TO_ROUNDING = 1e-15  # the relative residual for "arpack", whose name promises n
 
 def read_request(model: Any, tol: Any = None, random_state: Any = None) -> Request:
     for name in ("whiten", "standardize", "center", "copy", "progress"):
-        if (flag := getattr(model, name)) not in (True, False):
-            require(False, name, flag, "True or False")
+        flag = getattr(model, name)
+        require(flag in (True, False), name, flag, "True or False")
     read_eps("whiten_eps", model.whiten_eps)
     valid_tol = tol is None or (isinstance(tol, Real) and 0 <= float(tol) < math.inf)
     require(valid_tol, "tol", tol, "None or a number that is not negative")

@@ -8,13 +8,13 @@ from .._backends import Array, tracing
 from .._data import frames
 from .._data.batches import is_batches
 from .._data.loader import LoaderRows
+from .._data.lost_digits import check_integers, require_normal_rows
 from .._data.rows import Rows
-from .._data.subnormals import require_normal_rows
 from .._solvers.driver import solve
 from .._solvers.first_pass import first_pass
 from .._solvers.request import Request
 from . import textbook
-from .fitted import Fitted, check_integers
+from .fitted import Fitted
 from .from_covariance import fit_matrix
 from .gaps.fit import fit_with_gaps
 from .gaps.table import has_gaps
@@ -184,8 +184,8 @@ def fit_rows(rows: Rows, request: Request, solver: str) -> Fitted:
         fitted = small
     else:
         spectrum, solver = solve(rows, request, solver, first=small or first)
-        moments = spectrum.scaling.moments
-        check_integers(moments, rows.input_eps, request.contract, rows.names)
+        moments, (rtol, eps) = spectrum.scaling.moments, request.contract
+        check_integers(moments, rows.input_eps, eps, rtol, rows.names)
         require_normal_rows(rows, moments.deviations, request.options.rescales)
         fitted = Fitted.of(spectrum, solver, rows.single, rows.input_eps, rows.origin.empty)
     return fitted.finished(request.n_components)

@@ -9,19 +9,18 @@ import numpy as np
 from .. import _data
 from .._backends import Array, Backend, backend_of, floats, move, worker_for
 from .._data.labels import Names
+from .._data.lost_digits import check_integers, count_subnormals, require_normal
 from .._data.moments import Moments
-from .._data.rows import Rows
-from .._data.subnormals import count_subnormals, require_normal
+from .._data.rows import Rows, coarser
 from .._data.weights import decayed
 from .._solvers import checksums, one_pass, probes
 from .._solvers.checksums import RoughSums
-from .._solvers.costs import dtype_for
-from .._solvers.eigenpairs import Eigenpairs
-from .._solvers.log import log_attempt
+from .._solvers.eigenpairs import Eigenpairs, Spectrum
+from .._solvers.problem import dtype_for
 from .._solvers.request import Request
-from .._solvers.spectrum import Spectrum
+from .._solvers.tolerances import log_attempt
 from .._solvers.warm import WarmStart
-from .fitted import Fitted, check_integers
+from .fitted import Fitted
 
 GATHERED_ROWS = 1024  # smaller batches wait for each other, as each merge costs d x d whatever n is
 GATHERED_SHARE = 1 / 2  # of d, if that is more: so many rows take less memory than a merge does
@@ -70,7 +69,7 @@ class Stream:
 
     def add(self, rows: Rows, request: Request, halflife: float | None) -> Self:
         stream = self if halflife == self.halflife else self.settled(request)
-        eps = _coarser(self.input_eps, rows.input_eps)
+        eps = coarser(self.input_eps, rows.input_eps)
         stream = replace(stream, input_eps=eps, halflife=halflife)
         if rows.backend.flushes and rows.backend == backend_of(self.like):
             with rows.backend.exact():
@@ -90,7 +89,7 @@ class Stream:
         if self.single and not other.single:
             _require_float32_range(other.moments)
         stream = self._without_waiting(request) if self.halflife else self  # or they would age it
-        eps = _coarser(self.input_eps, other.input_eps)
+        eps = coarser(self.input_eps, other.input_eps)
         return replace(stream._with_stream(other, request), input_eps=eps)
 
     def to(self, origin: Backend) -> Self:
@@ -129,9 +128,9 @@ class Stream:
         return warm.solve(self.moments, request)
 
     def _fitted(self, spectrum: Spectrum, solver: str, request: Request, names: Names) -> Fitted:
-        moments = spectrum.scaling.moments
+        moments, (rtol, eps) = spectrum.scaling.moments, request.contract
         with moments.backend.exact():
-            check_integers(moments, self.input_eps, request.contract, names)
+            check_integers(moments, self.input_eps, eps, rtol, names)
             if backend_of(self.like).flushes and self.single:
                 require_normal(
                     moments.deviations, request.options.rescales, lambda: self.subnormals
@@ -239,11 +238,6 @@ def _weights(batch: _Batch, backend: Backend) -> Array:
     if batch.weights is not None:
         return batch.weights
     return backend.xp.ones(batch.rows, dtype=backend.double, device=backend.device)
-
-
-def _coarser(eps: Array, other: Array) -> Array:
-    coarser = np.maximum(eps, other)
-    return coarser if coarser.ndim else float(coarser)
 
 
 def _require_float32_range(moments: Moments) -> None:

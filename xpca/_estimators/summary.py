@@ -19,12 +19,16 @@ class Summary(str):
 
 
 def summarize(deviations: list[float], shares: list[float]) -> Summary:
-    columns = zip(deviations, shares, accumulate(shares), strict=True)
+    columns = zip(pc_names(len(shares)), deviations, shares, accumulate(shares), strict=True)
     rows = [HEADER] + [
-        (f"PC{i}", f"{deviation:#.5g}".rstrip("."), f"{share:.2%}", f"{cumulative:.2%}")
-        for i, (deviation, share, cumulative) in enumerate(columns, start=1)
+        (name, f"{deviation:#.5g}".rstrip("."), f"{share:.2%}", f"{cumulative:.2%}")
+        for name, deviation, share, cumulative in columns
     ]
     return Summary(aligned(rows))
+
+
+def pc_names(k: int) -> list[str]:
+    return [f"PC{i + 1}" for i in range(k)]
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:

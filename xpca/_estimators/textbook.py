@@ -9,18 +9,17 @@ from typing import Any
 
 from .. import steps
 from .._backends import Array, to_host
+from .._costs import DOUBLE
 from .._data.dense import DenseRows
-from .._data.integers import largest_exact
+from .._data.lost_digits import largest_exact
 from .._data.moments import Moments, Options, split_sum
 from .._data.rows import Rows
 from .._solvers.contract import FLOAT64, NOISE_RTOL, rounding_floor
-from .._solvers.costs import DOUBLE
 from .._solvers.covariance import from_moments
 from .._solvers.eigenpairs import Eigenpairs
-from .._solvers.log import log_attempt
 from .._solvers.request import Request
 from .._solvers.routes import Route
-from .._solvers.tolerances import Check
+from .._solvers.tolerances import Check, log_attempt
 from .fitted import Fitted, finished_axes, in_c_order
 
 # The most elements and columns. Past them, the float64 copies or the whole eigh take too long.

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._backends import Array, backend_of, tracing
-from .._data.subnormals import require_normal
+from .._data.lost_digits import require_normal
 from .._estimators.parameters import read_eps
 from . import arguments, chunks, derivatives, solvers
 from .prepare import Prepared, prepare, working_type

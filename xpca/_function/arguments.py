@@ -1,6 +1,5 @@
 """Checking the arguments of `pca`. Values are checked only where they can be read."""
 
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,9 +7,10 @@ import numpy as np
 from .._backends import HOST, Array, backend_of, move, to_host, tracing
 from .._data import frames
 from .._data.arrays import spelled_out
-from .._data.integers import largest_exact, warn_of_rounding
+from .._data.lost_digits import largest_exact, warn_of_rounding
 from .._data.moments import LEAST_WEIGHT
 from .._data.weights import require_broadcast
+from .._estimators.parameters import is_integer, require
 from .._solvers.contract import FLOAT32, FLOAT64, Contract
 
 NOT_DENSE = ("sparse", "sparse_csr", "nested")  # kinds of tensor
@@ -45,14 +45,13 @@ def read(
     if n < (2 if weights is None else 1) or d < 1:
         raise ValueError(f"Each item needs at least 2 rows and 1 column, but has shape {n} x {d}.")
     k = min(n, d) if k is None else k
-    if isinstance(k, bool) or not isinstance(k, Integral) or not 1 <= int(k) <= min(n, d):
+    if not is_integer(k) or not 1 <= k <= min(n, d):
         raise ValueError(
             f"n_components must be None or an integer from 1 to min(n={n}, d={d}), but is {k!r}. "
             "Every item keeps the same number, so for a fraction of the variance use xpca.PCA."
         )
     for name, flag in ("center", center), ("standardize", standardize):
-        if flag not in (True, False):
-            raise ValueError(f"{name} must be True or False, but is {flag!r}.")
+        require(flag in (True, False), name, flag, "True or False")
     if weights is not None:
         weights = _weights(weights, X)
 

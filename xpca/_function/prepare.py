@@ -2,8 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from .. import steps
 from .._backends import Array, tracing
 from .._data.moments import LEAST_WEIGHT
@@ -31,14 +29,14 @@ def prepare(X: Array, weights: Array, settings: Settings) -> Prepared:
     shares: Any  # of each row in the mean; None for the plain mean
     if weights is None:
         valid = finite = xp.all(xp.isfinite(X), axis=(-2, -1), keepdims=True)
-        X = counted = where(finite, X, 0.0)
+        X = counted = xp.where(finite, X, 0.0)
         shares, divisor = None if settings.headroom else 1 / n, n - 1
     else:
         finite = xp.all(xp.isfinite(X), axis=-1, keepdims=True)
-        X = where(finite, X, 0.0)
+        X = xp.where(finite, X, 0.0)
         valid, shares, divisor = _weigh(weights[..., None], finite)
         # A copy of the heaviest row stands in for padding, which must not stretch any range.
-        counted = where(shares > 0, X, _heaviest(X, shares))
+        counted = xp.where(shares > 0, X, _heaviest(X, shares))
 
     origin = counted[..., :1, :]
     origin = tracing.stop_gradient(xp.astype(origin, working_type(X, not tracing.has_float64(X))))
@@ -64,14 +62,14 @@ def prepare(X: Array, weights: Array, settings: Settings) -> Prepared:
     if settings.standardize:
         if weights is not None:  # huge padding may overflow, and would then spoil the gradients
             finite = finite & xp.all(xp.isfinite(rows / scale), axis=-1, keepdims=True)
-            rows = where(finite, rows, 0.0)
+            rows = xp.where(finite, rows, 0.0)
         rows = rows / scale
-    Z = rows if weights is None else weighted(where(shares > 0, rows, 0.0))
+    Z = rows if weights is None else weighted(xp.where(shares > 0, rows, 0.0))
     unit = 1.0
     if not settings.headroom:
         unit = _peak(Z, (-2, -1))
         valid = valid & xp.all(xp.isfinite(Z), axis=(-2, -1), keepdims=True)  # a range may overflow
-        Z = where(valid, Z / unit, 0.0)
+        Z = xp.where(valid, Z / unit, 0.0)
     return Prepared(Z, unit, divisor, rows, origin + offset, scale, valid, finite)
 
 
@@ -86,13 +84,6 @@ def squared(x: Array) -> Array:
     """The squared magnitudes. Unlike `abs(x) ** 2`, they have every derivative at zero."""
     xp = tracing.namespace(x)
     return xp.real(x * xp.conj(x)) if tracing.is_complex(x) else x * x
-
-
-def where(condition: Array, x: Array, other: Any) -> Array:
-    """`where`, less the pass over `x` if the condition is on the host and holds everywhere."""
-    if isinstance(condition, np.ndarray) and condition.all():
-        return x
-    return tracing.namespace(x).where(condition, x, other)
 
 
 def _weigh(weights: Array, finite: Array) -> tuple[Array, Array, Array]:

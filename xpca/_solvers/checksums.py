@@ -15,8 +15,8 @@ from .._data.moments import LEAST_WEIGHT, Moments, diagonal
 from .._data.rows import Rows
 from .._data.scan import Sums, in_range, scan, shift_for, unchecked_scan
 from . import covariance
-from .costs import MANY, Problem
 from .probes import error_norm, probes_for
+from .problem import MANY, Problem
 from .request import Request
 from .tolerances import slack_for
 

@@ -9,8 +9,8 @@ from .._data.moments import Moments, Scaling
 from .._data.rows import Rows
 from .._data.scan import adding_type, product_height, scan
 from . import symmetric
-from .costs import Estimate, Problem
 from .eigenpairs import Eigenpairs
+from .problem import Estimate, Problem
 from .proof import roundings_in_sum
 from .request import Request
 

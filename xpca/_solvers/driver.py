@@ -7,20 +7,20 @@ from functools import partial
 
 from .._backends import Array
 from .._backends.memory import is_out_of_memory
+from .._costs import DOUBLE
 from .._data import within_memory
 from .._data.rows import PassCounter, Rows
 from .._data.scan import THREAD_ROWS, adding_type
 from .._errors import warn_unresolved
-from .costs import DOUBLE, Problem, dtype_for
-from .eigenpairs import Eigenpairs
-from .log import LOGGER, log_attempt
-from .measure import measure
+from .eigenpairs import Eigenpairs, Spectrum
+from .linalg import orthonormalize
+from .measure import measure, precise_enough
 from .polish import power_step, with_complement
+from .problem import Problem, dtype_for
 from .proof import prove
 from .request import Request
 from .routes import Route, routes
-from .spectrum import Spectrum, components
-from .tolerances import Check, promised_tolerances, tolerances
+from .tolerances import LOGGER, Check, log_attempt, promised_tolerances, tolerances
 
 LIGHT_SIDE = 512  # up to which eigh gains less from threads than their spinning costs a pass
 MOST_ITERATIONS = 50  # of the subspace, when no other route is left
@@ -68,10 +68,10 @@ def _first_accurate(
             break
         log_attempt(solver, dtype, passes.take(), "rejected", check)
 
-    vectors = components(rows, pairs, check.k)
-    promised = (
-        check if check.passed else Check.of(check.how, pairs, promised_tolerances(pairs, request))
-    )
+    vectors = _components(rows, pairs, check.k)
+    promised = check
+    if not check.passed:  # the fit aims higher than the contract, and warns only if it misses that
+        promised = Check.of(check.how, pairs, promised_tolerances(pairs, request))
     log_attempt(solver, dtype, passes.take(), "accepted" if promised.passed else "warned", check)
     if not promised.passed:
         remedy = "Ask for fewer components" + ("." if asked == "auto" else ", or use 'auto'.")
@@ -103,6 +103,18 @@ def _measured(
                 break
         pairs, tolerance = measure(rows, pairs, request, tolerance, again=True)
     return pairs, check
+
+
+def _components(rows: Rows, pairs: Eigenpairs, k: int) -> Array:
+    """(d, k) Transposed pairs need a pass for these, unless a polish has made it."""
+    if not pairs.transposed:
+        return pairs.vectors[:, :k]
+    backend, images = rows.backend, pairs.images
+    if images is None:
+        data = precise_enough(rows, pairs, pairs.values[k - 1])
+        images = data.times(backend.cast(pairs.vectors[:, :k], data.dtype))
+    # In order, so that no trace of a large axis stays in a small one.
+    return backend.cast(orthonormalize(images[:, :k], backend).vectors, backend.double)
 
 
 def _is_all_passes(rows: Rows) -> bool:

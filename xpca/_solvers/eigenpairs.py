@@ -1,4 +1,4 @@
-"""Eigenpairs: what every solver returns, and what is known of their error."""
+"""What every solver returns, with what is known of its error, and what is kept of that."""
 
 import math
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import numpy as np
 
 from .._backends import Array, move, to_host
 from .._data.moments import Scaling
-from .contract import FLOAT64, WORST_ROUNDINGS
+from .contract import FLOAT64, FLOOR, WORST_ROUNDINGS
 
 
 class Discarded(NamedTuple):
@@ -82,3 +82,23 @@ class Eigenpairs:
         own = squares if self.transposed else squares @ weights
         rounding = own * 0 if self.rounding is None else self.rounding @ weights
         return tuple(to_host(xp.stack([own, rounding])).astype(float))
+
+
+class Spectrum(NamedTuple):
+    """The accepted result of a fit, in the units of Z."""
+
+    scaling: Scaling
+    values: Array  # (k,) singular values, descending, on the host
+    vectors: Array  # (d, k) right singular vectors, on the device and in double precision
+    resolved: Array  # (k,) on the host, false where a value is within its error of zero
+    discarded: float  # the sum of the squares of the other singular values
+
+    @classmethod
+    def of(cls, pairs: Eigenpairs, vectors: Array) -> "Spectrum":
+        backend, k = pairs.scaling.backend, vectors.shape[1]
+        squares = np.maximum(pairs.values[:k], 0.0)
+        floor = (FLOOR * backend.eps(backend.double)) ** 2 * squares[0]
+        resolved = squares > np.maximum(pairs.errors[:k], floor)
+        _, discarded, error = pairs.discarded(k)
+        noise = discarded if resolved[-1] and discarded > error else 0.0
+        return cls(pairs.scaling, squares**0.5, vectors, resolved, noise)

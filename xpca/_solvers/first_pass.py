@@ -12,7 +12,7 @@ from .._data.loader import LoaderRows
 from .._data.rows import PassCounter, Rows
 from .._data.scan import scan
 from . import symmetric
-from .costs import Problem
+from .problem import Problem
 from .request import Request
 from .routes import Route, routes
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backends import Array
+from .._costs import ITERATION_MARGINS, ORTHOGONALIZING, SINGLE, Machine
 from .._data.moments import Scaling
-from .costs import ITERATION_MARGINS, ORTHOGONALIZING, SINGLE, Machine
 from .request import SPARE, Request
 
 BLOCKS_HELD = 8  # beside 2k vectors, before a restart

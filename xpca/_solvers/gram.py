@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from .._backends import DType
+from .._costs import DOUBLE
 from .._data.centered import Centered
 from .._data.moments import diagonal
 from .._data.rows import Rows, total
 from .._data.scan import MOST_PRODUCT_ROWS, adding_type, scan_columns
 from . import symmetric
-from .costs import DOUBLE, Estimate, Problem
 from .eigenpairs import Eigenpairs
+from .problem import Estimate, Problem
 from .proof import roundings_in_sum
 from .request import SPARE, Request
 

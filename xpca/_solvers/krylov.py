@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from .._backends import DType
+from .._costs import CPU, DOUBLE, SINGLE
 from .._data.centered import Centered
 from .._data.rows import Rows
 from .._data.scan import scan_columns
-from .contract import FLOAT32, FLOAT64
-from .costs import CPU, DOUBLE, SINGLE, Estimate, Problem
 from .eigenpairs import Eigenpairs
 from .forecast import LanczosCost
 from .lanczos import MARGIN, SMALL_SIDE, Operator, lanczos
+from .problem import Estimate, Problem
 from .request import POLISHED_SHARE, SPARE, Request
 
 WIDTHS = (16, 32)  # of a block, at least: below them a product is no quicker
@@ -47,7 +47,7 @@ def estimates(problem: Problem) -> Iterator[Estimate]:
     basis = min(side, _lanczos_cost(problem, problem.precision).basis_limit(k))
     if basis > problem.machine.largest_eigh:
         return
-    rtol = (FLOAT32 if problem.precision == SINGLE else FLOAT64).rtol / MARGIN
+    rtol = problem.rtol / MARGIN
     passes = 2 * problem.pass_seconds() + problem.measure_seconds(SINGLE)
     results = DOUBLE * (PROJECTED_COPIES * basis**2 + RESULT_COPIES * (k + SPARE) * problem.d)
     for precision in problem.precisions(tensor_cores=False):

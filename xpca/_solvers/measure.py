@@ -7,15 +7,14 @@ the errors of the trusted ones before them.
 
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial, reduce
-from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._backends import Array, to_host
 from .._data.centered import Centered, Centering
-from .._data.rows import Block, Rows
+from .._data.rows import Block, Rows, totals
+from .contract import Contract
 from .eigenpairs import Eigenpairs
 from .linalg import HOST_SIDE
 from .polish import polish, with_leftover
@@ -48,7 +47,7 @@ class _Projections(NamedTuple):
 def measure(
     rows: Rows, pairs: Eigenpairs, request: Request, tolerance: Array, *, again: bool
 ) -> tuple[Eigenpairs, Array]:
-    """The pairs with their errors, and their new tolerance. Doing it `again` polishes more of them."""
+    """The pairs with their errors, and their new tolerances. Doing it `again` polishes more."""
     backend, k, m = rows.backend, len(tolerance) - 1, len(pairs.values)
     doubts = _doubts(pairs, request, tolerance, again)
     slack, discarded = slack_for(pairs.values, tolerance[:k])[: doubts.start], pairs.discarded(k)
@@ -86,15 +85,14 @@ def precise_enough(rows: Rows, pairs: Eigenpairs, smallest: float) -> Centered:
 
 def _doubts(pairs: Eigenpairs, request: Request, tolerance: Array, again: bool) -> _Doubts:
     k, (side, m) = len(tolerance) - 1, pairs.vectors.shape
-    unknown = ~(pairs.error_bounds(k) <= tolerance)
-    (own, rounding), slack = pairs.column_sizes, slack_for(pairs.values, tolerance[:k])
-    # Rounding in the columns is multiplied by the scores, which are larger if many columns agree.
-    rounding = LIKELY_ROUNDINGS * rounding * np.sqrt(np.fmax(1, pairs.values / own / AGREEING))
-    # What the probes will read for a pair, if it is the last that they mix.
-    likely = np.sqrt(rounding * slack * np.cumulative_sum(rounding / slack)) + pairs.solver_errors
-    doubtful = unknown & (again | ~(replace(pairs, errors=likely).error_bounds(k) <= tolerance))
-    if not unknown[: max(0, side - PROBES)].any():  # so few are quicker to polish than to probe
-        doubtful = unknown
+    slack, rounding = slack_for(pairs.values, tolerance[:k]), _likely_rounding(pairs)
+    doubtful = unproved = ~(pairs.error_bounds(k) <= tolerance)
+    # Probes get a first try at those that they are likely to pass, unless all are among the last
+    # few, which are quicker to polish than to probe.
+    if not again and unproved[: max(0, side - PROBES)].any():
+        likely = np.sqrt(rounding * slack * np.cumulative_sum(rounding / slack))
+        expected = replace(pairs, errors=likely + pairs.solver_errors)
+        doubtful = unproved & ~(expected.error_bounds(k) <= tolerance)
 
     start = int(doubtful.argmax()) if doubtful.any() else m
     # One set of probes cannot serve both the pairs before and the directions beyond. Transposed
@@ -102,13 +100,26 @@ def _doubts(pairs: Eigenpairs, request: Request, tolerance: Array, again: bool) 
     no_further = again and start >= m - pairs.polished
     if no_further or (m < side and (start < m or pairs.transposed)):
         start = 0
-    elif 0 < start < k:  # take in the neighbours whose mixing with those would still be too much
-        gaps = pairs.values[:start] - pairs.values[start]
-        mixing = np.cumulative_sum(rounding[:start] * rounding[start:k].max() / gaps)
-        null = request.contract.floor(pairs.values[0] ** 0.5) ** 2
-        least = np.where(pairs.values > rounding, slack, np.minimum(slack, null))[start:k].min()
-        start = int((mixing < least).sum())
-    return _Doubts(start, bool(unknown[: min(start, k)].any()), bool(doubtful[k]))
+    elif 0 < start < k:
+        start = _with_neighbours(pairs.values[:k], rounding[:k], slack[:k], start, request.contract)
+    return _Doubts(start, bool(unproved[: min(start, k)].any()), bool(doubtful[k]))
+
+
+def _likely_rounding(pairs: Eigenpairs) -> Array:
+    """(m,) Rounding in the columns is multiplied by the scores, which are large if many agree."""
+    squares, rounding = pairs.column_sizes
+    return LIKELY_ROUNDINGS * rounding * np.sqrt(np.fmax(1, pairs.values / squares / AGREEING))
+
+
+def _with_neighbours(
+    values: Array, rounding: Array, slack: Array, start: int, contract: Contract
+) -> int:
+    """An earlier `start`, which takes in the pairs that would still mix too much with the rest."""
+    gaps = values[:start] - values[start]
+    mixing = np.cumulative_sum(rounding[:start] * rounding[start:].max() / gaps)
+    null = contract.floor(values[0] ** 0.5) ** 2
+    least = np.where(values > rounding, slack, np.minimum(slack, null))[start:].min()
+    return int((mixing < least).sum())
 
 
 def _one_pass(data: Centered, pairs: Eigenpairs, probes: Array, doubts: _Doubts) -> _Projections:
@@ -117,7 +128,7 @@ def _one_pass(data: Centered, pairs: Eigenpairs, probes: Array, doubts: _Doubts)
     vectors = backend.xp.concat([polished, probes], axis=1)
     with_beyond, with_scores = doubts.discarded and m < side, pairs.transposed and m < side
 
-    def one_tile(centering: Centering, tile: Block) -> _Projections:
+    def one_tile(centering: Centering, tile: Block) -> tuple[Any, ...]:
         scores, back, beyond = centering.times(tile, vectors), 0, 0
         if doubts.earlier:
             back = centering.transpose_times(tile, scores[:, count:], exactly=True)
@@ -127,13 +138,9 @@ def _one_pass(data: Centered, pairs: Eigenpairs, probes: Array, doubts: _Doubts)
             residuals -= scores[:, :count] @ polished.T
             beyond = backend.xp.sum(backend.column_moments(residuals)[1])
         scatter = backend.scatter(scores) if count else 0
-        return _Projections(scatter, back, beyond, [scores[:, :count]] if with_scores else [])
+        return scatter, back, beyond, [scores[:, :count]] if with_scores else []
 
-    return data.reduce_tiles(one_tile, partial(reduce, _added), dense=with_beyond)
-
-
-def _added(a: _Projections, b: _Projections) -> Any:
-    return _Projections(*map(add, a, b))
+    return _Projections(*data.reduce_tiles(one_tile, totals, dense=with_beyond))
 
 
 def _truncation(pairs: Eigenpairs) -> Array:

@@ -8,10 +8,9 @@ from .._backends import to_host
 from .._data.moments import Moments
 from .contract import FLOAT64, WORST_ROUNDINGS
 from .covariance import from_moments
-from .eigenpairs import Eigenpairs
+from .eigenpairs import Eigenpairs, Spectrum
 from .lanczos import whole_eigh
 from .request import Request
-from .spectrum import Spectrum
 from .tolerances import Check, tolerances
 
 ZERO_SAFETY = 4  # measured roundings within which a value counts as zero

@@ -8,8 +8,8 @@ from .._backends import Backend, DType
 from .._data.rows import Rows
 from .._errors import TooLargeError, gigabytes
 from . import covariance, gram, krylov, svd
-from .costs import Estimate, Problem
 from .eigenpairs import Eigenpairs
+from .problem import Estimate, Problem
 from .request import Request
 
 TRIFLING_BYTES = 2**24  # for which asking about the free memory would take longer than the work

@@ -16,9 +16,9 @@ from .._data.rows import Rows, total
 from .._data.scan import scan
 from . import driver
 from .contract import WORST_ROUNDINGS
+from .eigenpairs import Spectrum
 from .linalg import eigh
 from .request import Request
-from .spectrum import Spectrum
 
 SLAB_COLUMNS = {"cpu": 2**12, "gpu": 2**16}  # of R that are joined at a time, to spare a whole copy
 RESOLVED = 100  # roundings of the Gram matrix, above which the last kept value is chosen well

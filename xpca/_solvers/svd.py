@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial, reduce
 
 from .._backends import Array, Backend, DType, backend_of, move
+from .._costs import DOUBLE, QR_SLOWDOWN
 from .._data.centered import Centered
 from .._data.rows import Rows
 from .._data.scan import scan_columns
 from .contract import EIGH_ROUNDINGS
-from .costs import DOUBLE, QR_SLOWDOWN, Estimate, Problem
 from .eigenpairs import Eigenpairs
 from .linalg import svd, where_to_factor
+from .problem import Estimate, Problem
 from .request import Request
 
 BLOCK_ROWS = 8  # times the side: the rows in a block that outweigh merging its triangle

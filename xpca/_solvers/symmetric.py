@@ -6,14 +6,14 @@ from functools import lru_cache, partial
 
 from .. import steps
 from .._backends import Array, backend_of, move
+from .._costs import DOUBLE, Machine, machine_for
 from .._data.moments import Scaling
 from . import subspace
-from .contract import FLOAT32, FLOAT64
-from .costs import DOUBLE, SINGLE, Estimate, Machine, Problem, machine_for
 from .eigenpairs import Eigenpairs
 from .forecast import LanczosCost
 from .lanczos import SMALL_SIDE, Operator, lanczos, ritz_errors, whole_eigh
 from .linalg import orthonormalize, where_to_factor
+from .problem import Estimate, Problem
 from .request import SPARE, Request
 
 WIDTHS = (8, 16, 32, 64, 128)  # of a block: small ones need fewer products, large ones fewer steps
@@ -83,10 +83,9 @@ def _filtered(
 
 def estimates(problem: Problem, side: int) -> Iterator[Estimate]:
     """To form the matrix of this `side` and solve it, without the passes over the data."""
-    machine, k = problem.machine, problem.k
+    machine, k, rtol = problem.machine, problem.k, problem.rtol
     if side > machine.largest_eigh:
         return
-    rtol = (FLOAT32 if problem.precision == SINGLE else FLOAT64).rtol
     cost = k and _lanczos_cost(machine, side, k, rtol)
     solving = cost.worth(k, rtol**2) if cost else machine.eigh_seconds(side)
     for precision in problem.precisions(tensor_cores=True):

@@ -1,10 +1,14 @@
-"""The error that a fit aims for: the contract's, or less for a component of small columns."""
+"""The error that each value may have, the check against it, and the line that logs the check.
 
+A tolerance is the contract's, or less for a component of small columns.
+"""
+
+import logging
 from typing import NamedTuple
 
 import numpy as np
 
-from .._backends import Array
+from .._backends import Array, DType
 from .contract import NOISE_RTOL, Contract
 from .eigenpairs import Eigenpairs
 from .request import Request
@@ -12,6 +16,8 @@ from .request import Request
 # The contract lets a component be lost beside the largest one. A fit aims higher, at resolving it
 # beside this many times its own columns, so that it can still be whitened.
 OWN_COLUMNS = 50
+
+LOGGER = logging.getLogger("xpca")
 
 
 class Check(NamedTuple):
@@ -76,3 +82,22 @@ def closeness(values: Array, others: Array, slack: Array) -> Array:
 
 def _noise_allowed(discarded: float, total: float, eps: float) -> float:
     return Contract(NOISE_RTOL / 2, eps).allowed(discarded, total**0.5)  # halved, for a root
+
+
+def log_attempt(
+    solver: str, dtype: DType, passes: int, outcome: str, check: Check | None = None
+) -> None:
+    """One DEBUG line for an attempt at a fit. The record's `args` hold each field by name."""
+    if not LOGGER.isEnabledFor(logging.DEBUG):
+        return
+    precision = getattr(dtype, "__name__", str(dtype)).rpartition(".")[2]
+    fields = {"solver": solver, "precision": precision, "passes": passes, "outcome": outcome}
+    message = "%(solver)s in %(precision)s; passes: %(passes)d; "
+    if check:
+        worst = int(check.shares.argmax())
+        where = "the noise" if worst == check.k else f"component {worst + 1}"
+        fields |= {"how": check.how, "error": check.shares[worst], "where": where}
+        fields |= {"polished": check.polished}
+        message += "polished: %(polished)d; " * bool(check.polished)
+        message += "%(how)s error: %(error).2g of what is allowed, in %(where)s; "
+    LOGGER.debug(message + "%(outcome)s", fields)

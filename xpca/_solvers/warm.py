@@ -7,13 +7,15 @@ stay apart, and the iteration multiplies by both.
 from dataclasses import replace
 from typing import NamedTuple
 
-from .._backends import Array, backend_of
+import numpy as np
+
+from .._backends import Array, backend_of, move, to_host
+from .._costs import machine_for
 from .._data.moments import Moments, Scaling, diagonal
 from .._data.rows import Rows, total
-from . import davidson
-from .costs import machine_for
 from .eigenpairs import Eigenpairs
-from .lanczos import Operator
+from .lanczos import Operator, ritz_errors
+from .linalg import eigh, orthonormalize, symmetrized
 from .probes import mixtures
 from .request import SPARE, Request
 from .sketch import Sketch
@@ -22,6 +24,10 @@ from .symmetric import product_seconds
 WIDEST = 1 / 16  # of the side: a few steps with a wider basis take as long as eigh
 PIECE_ROWS = 512  # that repay a piece its own products
 FEWEST_STEPS = 12  # to allow, however quick eigh would be
+# A direction that has grown large need not show in any residual. So random vectors go along for
+# this many steps, to bring it out; and a rough value is taken to reach so many residuals higher.
+SEARCH_STEPS, REACH = 3, 2
+RESTART = (8, 3)  # times the first basis: the vectors at which it restarts, and those that it keeps
 
 
 class WarmStart(NamedTuple):
@@ -94,7 +100,7 @@ class WarmStart(NamedTuple):
         operator, machine = Operator(times, d, backend, backend.double), machine_for(backend)
         affordable = machine.eigh_seconds(d) / (product_seconds(machine, d, width) + machine.step)
         steps = max(FEWEST_STEPS, int(affordable))
-        found = davidson.refine(operator, self.vectors, images, search, scaling, request, steps)
+        found = _davidson(operator, self.vectors, images, search, scaling, request, steps)
         if not found:
             return None
         pairs, images = found
@@ -107,3 +113,54 @@ def _times(rows: Array, vectors: Array) -> Array:
     """`rows.T @ rows @ vectors`"""
     multiply = backend_of(rows).multiply
     return multiply(rows.T, multiply(rows, vectors))
+
+
+def _davidson(
+    operator: Operator,
+    basis: Array,
+    images: Array,
+    search: Array,
+    scaling: Scaling,
+    request: Request,
+    most_steps: int,
+) -> tuple[Eigenpairs, Array] | None:
+    """From an orthonormal `basis` and its `images`: the pairs, and their images.
+
+    Davidson's method adds the residuals to the basis. Unlike Lanczos, it can start from products
+    that are known, and multiplies only for the pairs that still need it. `search` holds the random
+    vectors. The answer is None if the pairs are too far from the basis.
+    """
+    backend, xp, first, width = operator.backend, operator.backend.xp, basis, basis.shape[1]
+    tight = request._replace(tol=2 * request.contract.rtol)  # a residual alone then proves it
+    for step in range(most_steps):
+        values, rotation = eigh(symmetrized(basis.T @ images), backend)
+        if (k := request.wanted(values, scaling)) >= width:
+            return None
+        full, watched = len(values) > RESTART[0] * width, min(k + 2 * SPARE, len(values))
+        count = max(watched, full * RESTART[1] * width)
+        rotation = move(rotation[:, :count], backend, basis.dtype)
+        values, vectors, products = values[:count], basis @ rotation, images @ rotation
+        residuals = products - vectors * backend.asarray(values, vectors.dtype)
+        lengths = to_host(xp.linalg.vector_norm(residuals, axis=0))
+
+        errors, converged = ritz_errors(values, lengths, k, SPARE, tight, backend)
+        allowed = tight.allowed(values[:k]) / 2
+        rising = values[k:] + REACH * lengths[k:] > values[k - 1] + allowed[-1]
+        if converged and not rising.any() and step >= SEARCH_STEPS:
+            # As many new directions as were searched for may be only some of those that tie.
+            new = k - float(xp.sum((first.T @ vectors[:, :k]) ** 2))
+            m = min(k + SPARE, count)
+            pairs = Eigenpairs.rough(scaling, values[:m], vectors[:, :m], errors[:m])
+            return (pairs, products[:, :m]) if new < search.shape[1] - 1 else None
+
+        rough = np.flatnonzero(np.append(lengths[:k] > allowed, rising))[:width]
+        block = xp.take(residuals, backend.asarray(rough), axis=1)
+        block = (
+            xp.concat([search, block], axis=1) if step < SEARCH_STEPS or not len(rough) else block
+        )
+        basis, images = (vectors, products) if full else (basis, images)
+        block = orthonormalize(block, backend, basis).vectors
+        image = operator.times(block)
+        search = image[:, : search.shape[1]] if step < SEARCH_STEPS else search
+        basis, images = xp.concat([basis, block], axis=1), xp.concat([images, image], axis=1)
+    return None

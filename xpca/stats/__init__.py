@@ -4,15 +4,30 @@ Distances are in the units that the model decomposed, those of `(X - mean_) / sc
 gives frames of its own library. In shapes, n is rows, d is columns and k is components.
 """
 
-from ._bootstrap import bootstrap
-from ._cross_validation import cross_validate
+from ._bootstrap import Bootstrap, bootstrap
+from ._cross_validation import CrossValidation, cross_validate
 from ._least_squares import least_squares_scores
-from ._limits import control_limits
-from ._parallel import parallel_analysis
-from ._quality import outlier_contributions, samples, variables
-from ._varimax import varimax
+from ._limits import Limits, control_limits
+from ._parallel import ParallelAnalysis, parallel_analysis
+from ._quality import (
+    OutlierContributions,
+    Samples,
+    Variables,
+    outlier_contributions,
+    samples,
+    variables,
+)
+from ._varimax import Varimax, varimax
 
 __all__ = [
+    "Bootstrap",
+    "CrossValidation",
+    "Limits",
+    "OutlierContributions",
+    "ParallelAnalysis",
+    "Samples",
+    "Variables",
+    "Varimax",
     "bootstrap",
     "control_limits",
     "cross_validate",

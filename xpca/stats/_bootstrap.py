@@ -26,6 +26,8 @@ _SAME = 1e-3  # variances within this share of each other differ only by the fit
 
 
 class Bootstrap(NamedTuple):
+    """The result of `bootstrap`."""
+
     explained_variance: Array
     loadings: Array
 

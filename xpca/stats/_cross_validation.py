@@ -32,6 +32,8 @@ IDLE = 5  # components past that point, from which their number misleads
 
 
 class CrossValidation(NamedTuple):
+    """The result of `cross_validate`."""
+
     n_components: int
     errors: Array
 
@@ -124,7 +126,7 @@ def _squared_errors(data: ScaledRows, held_out: Array, most: int) -> tuple[list[
 
     def sums_of(piece: ScaledBlock) -> tuple[Any, ...]:
         if not len(chosen := np.flatnonzero(held_out[piece.where])):
-            return (0.0,) * (most + 2)
+            return (0,) * (most + 2)
         index = backend.asarray(chosen)
         rows = xp.take(piece.rows, index, axis=0)
         gaps = None if piece.gaps is None else xp.take(piece.gaps, index, axis=0)

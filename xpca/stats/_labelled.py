@@ -6,6 +6,7 @@ from typing import Any
 
 from .._backends import Array
 from .._data import frames
+from .._estimators.summary import pc_names
 
 BOUNDS = ["lower", "upper"]
 
@@ -37,7 +38,7 @@ def by_bound(values: Array, X: Any) -> Any:
 
 def by_component(values: Array, X: Any, name: str) -> Any:
     """(k,) `values`."""
-    return _labelled(values, X, _names(values.shape[0]), name) if frames.library_of(X) else values
+    return _labelled(values, X, pc_names(values.shape[0]), name) if frames.library_of(X) else values
 
 
 def by_count(values: Array, X: Any, name: str) -> Any:
@@ -64,8 +65,4 @@ def _labelled(values: Array, X: Any, index: Any = None, name: str = "") -> Any:
     library = str(frames.library_of(X))
     if values.ndim == 1:
         return frames.to_frame(values[:, None], [name], library, index)[name]
-    return frames.to_frame(values, _names(values.shape[1]), library, index)
-
-
-def _names(k: int) -> list[str]:
-    return [f"PC{i + 1}" for i in range(k)]
+    return frames.to_frame(values, pc_names(values.shape[1]), library, index)

@@ -23,6 +23,8 @@ _CHANCE = 3  # standard errors
 
 
 class Limits(NamedTuple):
+    """The result of `control_limits`."""
+
     t2: float
     q: float
 

@@ -10,7 +10,7 @@ from ._model import Estimator, fitted
 from ._quality import outlier_contributions, samples
 
 
-class Verdicts(NamedTuple):
+class Diagnostics(NamedTuple):
     t2: Array
     q: Array
     outlier: Array
@@ -26,17 +26,13 @@ def kept_limits(pca: Estimator, alpha: float) -> Limits | None:
     return limits_for(model, alpha) if model.residuals else None
 
 
-def judge(pca: Estimator, rows: Array, limits: Limits) -> Verdicts:
+def diagnose(pca: Estimator, rows: Array, limits: Limits) -> Diagnostics:
     t2, q, *_ = samples(pca, rows)
-    return Verdicts(t2, q, (t2 > limits.t2) | (q > limits.q))
+    return Diagnostics(t2, q, (t2 > limits.t2) | (q > limits.q))
 
 
-def blame(pca: Estimator, rows: Array, limits: Limits) -> Array:
-    """The column with the largest part in T² or Q, whichever is further beyond its limit.
-
-    It is for NumPy rows, and is masked for those within both limits.
-    """
+def top_contributors(pca: Estimator, rows: Array, limits: Limits) -> Array:
+    """Of NumPy rows, the column that adds most to T² or Q, whichever is higher for its limit."""
     t2, q = outlier_contributions(pca, rows)
     by_q = q.sum(axis=1) * limits.t2 > t2.sum(axis=1) * limits.q
-    columns = np.where(by_q, q.argmax(axis=1), t2.argmax(axis=1))
-    return np.ma.array(columns, mask=~judge(pca, rows, limits).outlier)
+    return np.where(by_q, q.argmax(axis=1), t2.argmax(axis=1))

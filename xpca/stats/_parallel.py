@@ -13,6 +13,8 @@ from ._model import as_float64, generator, require_count, require_probability
 
 
 class ParallelAnalysis(NamedTuple):
+    """The result of `parallel_analysis`."""
+
     n_components: int
     observed: Array
     threshold: Array
@@ -45,7 +47,7 @@ def parallel_analysis(
     backend = backend_of(observed)
     xp, chance = backend.xp, []
     with table.exact():
-        rows = table.map(lambda block: block.dense(), table.shape[1:], width=table.shape[1])
+        rows = table.dense()
     with backend.exact():
         rows = move(rows, backend)
         order = np.tile(np.arange(rows.shape[0]), (rows.shape[1], 1))

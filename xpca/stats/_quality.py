@@ -9,6 +9,8 @@ from ._scaled import ScaledBlock, ScaledRows
 
 
 class Variables(NamedTuple):
+    """The result of `variables`."""
+
     loadings: Array
     correlations: Array
     cos2: Array
@@ -16,6 +18,8 @@ class Variables(NamedTuple):
 
 
 class Samples(NamedTuple):
+    """The result of `samples`."""
+
     t2: Array
     q: Array
     cos2: Array
@@ -23,6 +27,8 @@ class Samples(NamedTuple):
 
 
 class OutlierContributions(NamedTuple):
+    """The result of `outlier_contributions`."""
+
     t2: Array
     q: Array
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from .._backends import Array
 from .._data import joining, working_on
+from .._data.centered import Centering
 from .._data.rows import Block
 from .._estimators.gaps.filling import gap_means, shrinkage
 from ._scaled import ScaledBlock, ScaledRows, gap_products
@@ -84,18 +85,16 @@ def _gram(
     xp, model, unit, fills = data.xp, data.model, data.unit, data.takes_gaps
     with working_on(data.rows, data.pca.progress and data.rows.in_batches) as rows:
         scores, leaves, used = xp.concat(pieces).T, xp.concat(nonzero), model.used[:, None]
-        mean, low, scale, means = (
-            x[:, None] for x in (model.mean, model.mean_low, model.scale, gap_means(model))
-        )
+        centering = Centering.of(model.mean, model.mean_low).transpose()
+        scale, means = model.scale[:, None], gap_means(model)[:, None]
 
         def one_slab(at: slice, block: Block) -> Array:
-            axes, values = model.components[:, at].T, block.dense()
-            slab = (values - mean[at, :] - low[at, :]) / scale[at, :] / unit
+            axes = model.components[:, at].T
             if fills and factors is None:
-                filled = (means[at, :] - mean[at, :] - low[at, :]) / scale[at, :] / unit
-                slab = xp.where(xp.isnan(values), filled, slab)
-            elif fills:
-                slab = xp.where(xp.isnan(values), (axes * factors) @ scores, slab)
+                block = block.map(model.backend.filled, means[at, :])
+            slab = centering.at(at).dense(block) / scale[at, :] / unit
+            if factors is not None:
+                slab = model.backend.filled(slab, (axes * factors) @ scores)
             residuals = xp.where(used[at, :] & leaves, slab - axes @ scores, 0.0)
             return residuals.T @ residuals
 

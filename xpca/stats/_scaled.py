@@ -3,8 +3,6 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial, reduce
-from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +10,7 @@ import numpy as np
 from .._backends import Array, backend_of
 from .._data import working_on
 from .._data.dense import Dense
-from .._data.rows import Block, slices
+from .._data.rows import Block, slices, totals
 from .._estimators.fitted import Fitted
 from .._estimators.gaps.factors import MOST_ELEMENTS
 from .._estimators.gaps.filling import filler, is_complete, known_entries
@@ -87,9 +85,8 @@ class ScaledRows:
                 invalid = xp.count_nonzero(~xp.isfinite(piece.rows))
                 return invalid, xp.count_nonzero(piece.present), *summarize(piece)
 
-            fold, d = partial(reduce, _added), rows.shape[1]
             invalid, count, *sums = rows.reduce_blocks(
-                one_block, rows.dtype, fold, least=least, width=d
+                one_block, rows.dtype, totals, least=least, width=rows.shape[1]
             )
             if invalid:
                 if not self.takes_gaps:
@@ -144,7 +141,3 @@ def gap_products(axes: Array, gaps: Array, m: int) -> Iterator[tuple[slice, Arra
         return
     for at in slices(m, max(1, MOST_ELEMENTS // (k * d))):
         yield at, (backend.cast(gaps[at, None, :], axes.dtype) * axes) @ axes.T
-
-
-def _added(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(map(add, a, b))

@@ -13,6 +13,8 @@ _DIGITS = 2 / 3  # of the type's: well clear of rounding, at which the angles wo
 
 
 class Varimax(NamedTuple):
+    """The result of `varimax`."""
+
     loadings: Array
     rotation: Array
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from ..._backends import Array, move, to_host
 from ..._data.dask import is_dask
+from ..._data.lost_digits import require_normal_rows
 from ..._data.rows import Rows
-from ..._data.subnormals import require_normal_rows
 from ..._data.weights import with_weights
 from ..._solvers.request import Request
 from ..fitted import Fitted

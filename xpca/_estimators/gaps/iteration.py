@@ -4,14 +4,12 @@ A round is one pass over the rows. It fills them, and takes one step of subspace
 the last round's components. Only the model is carried between rounds, never the table.
 """
 
-import math
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from ..._backends import Array, Backend, DType, move, to_host
+from ..._backends import Array, Backend, move, to_host
 from ..._data.centered import Centering
 from ..._data.moments import split_sum
 from ..._data.rows import Block, Rows, totals
@@ -24,10 +22,6 @@ from .factors import Factors, shrinkage_noise
 
 MOST_ROUNDS = 500
 LOST_ROUNDINGS = 100  # of a sum of squares, below which what a subtraction leaves is not real
-# Rounds take half the time in float32. It serves until its rounding could hide the change,
-ROUGH_CHANGE = 5e-5
-ROUGH_ROUNDS = 20  # or may be what holds the iteration up,
-ROUGH_CONDITION = 1000  # and only if the rows' systems leave it four digits.
 
 
 class Fills(NamedTuple):
@@ -66,15 +60,13 @@ def converge(rows: Rows, request: Request, means: Array, start: Fitted) -> Fills
 
     anderson = Anderson()
     tolerance = request.for_results(rows.single).contract.rtol
-    spread, change, rough = None, math.inf, True
-    for done in range(MOST_ROUNDS):
+    spread = None
+    for _ in range(MOST_ROUNDS):
         basis = xp.linalg.qr(xp.concat([(state[:k, :] / scale).T, spare], axis=1))[0]
         basis = basis / scale[:, None]
         factors, mean = Factors(state[:k, :], state[k, :]), state[k + 1, :]
-        rough = rough and done < ROUGH_ROUNDS and change > ROUGH_CHANGE and _is_noisy(factors)
-        dtype = xp.float32 if rough else backend.double
-        sums = table.fill_and_sum(factors, mean, basis, dtype)
-        found = table.refit(sums, mean, basis, k, dtype)
+        sums = table.fill_and_sum(factors, mean, basis)
+        found = table.refit(sums, mean, basis, k)
         spare, scale = found.spare, found.scale
         spread = found.spread if spread is None else spread
 
@@ -85,7 +77,7 @@ def converge(rows: Rows, request: Request, means: Array, start: Fitted) -> Fills
         following = anderson.next(point, image)
         # A slow iteration is further from its end than its step says. The extrapolation tells.
         change = float(xp.max(xp.maximum(abs(image - point), abs(following - point))))
-        if change <= tolerance and dtype in (rows.dtype, backend.double):
+        if change <= tolerance:
             break
         state = following * spread
     else:
@@ -125,22 +117,17 @@ class _IncompleteRows:
     def n(self) -> float:
         return max(self.weight, self.count)
 
-    def fill_and_sum(
-        self, factors: Factors, mean: Array, basis: Array, dtype: DType
-    ) -> _FilledSums:
+    def fill_and_sum(self, factors: Factors, mean: Array, basis: Array) -> _FilledSums:
         rows, backend, xp = self.rows, self.rows.backend, self.rows.backend.xp
-        cast = partial(backend.cast, dtype=dtype)
-        reading = xp.result_type(rows.dtype, dtype)
-        factors = Factors(cast(factors.loadings), cast(factors.noise))
-        basis = cast(basis)
-        centering = Centering.of(*split_sum(self.origin, mean * self.unit, backend, reading))
-        unit, roots = backend.cast(self.unit, reading), rows.root_weights(dtype)
+        dtype, unit = backend.double, self.unit
+        centering = Centering.of(*split_sum(self.origin, mean * unit, backend, dtype))
+        roots = rows.root_weights(dtype)
 
         def one_block(where: slice, block: Block) -> _FilledSums:
             centered = centering.dense(block)
             centered /= unit
             gaps = xp.isnan(centered)
-            centered = xp.where(gaps, 0.0, cast(centered))
+            centered = xp.where(gaps, 0.0, centered)
             known = xp.astype(~gaps, dtype)
             scores = factors.scores(centered, known)
             known -= 1  # in place, since a fresh block costs more than the arithmetic
@@ -153,12 +140,11 @@ class _IncompleteRows:
                 sums = backend.column_sums(centered * roots[where, :])
                 squares = backend.column_sums(centered * centered)
             products = backend.multiply(centered.T, backend.multiply(centered, basis))
-            products = backend.cast(products, backend.double)
             return _FilledSums(sums, squares, products, [backend.cast(scores, rows.dtype)])
 
-        return _FilledSums(*rows.reduce_blocks(one_block, reading, totals, least=basis.shape[1]))
+        return _FilledSums(*rows.reduce_blocks(one_block, dtype, totals, least=basis.shape[1]))
 
-    def refit(self, sums: _FilledSums, mean: Array, basis: Array, k: int, dtype: DType) -> _Refit:
+    def refit(self, sums: _FilledSums, mean: Array, basis: Array, k: int) -> _Refit:
         """The model of the completed rows, from their sums about `mean`."""
         backend, xp, options = self.rows.backend, self.rows.backend.xp, self.request.options
         offset, divisor = sums.values / self.weight, self.weight - 1
@@ -175,7 +161,7 @@ class _IncompleteRows:
 
         # Nystrom's approximation of the covariance, `root @ root.T`. It is exact for any
         # eigenvector that the basis spans.
-        whitening = _inverse_root(basis.T @ products, squares @ basis**2, backend, dtype)
+        whitening = _inverse_root(basis.T @ products, squares @ basis**2, backend)
         root = products / scale[:, None] @ whitening
         deviations, rotation = linalg.svd(root, backend)
         loadings = root @ move(rotation, backend, backend.double)
@@ -192,20 +178,13 @@ class _IncompleteRows:
         return _Refit(factors, mean, scale, spread, loadings[:, k:], noise)
 
 
-def _is_noisy(factors: Factors) -> bool:
-    """Whether no row's system has a condition number above ROUGH_CONDITION."""
-    whitened = factors.loadings / factors.noise
-    matrix = to_host(whitened @ whitened.T)
-    return bool(np.isfinite(matrix).all() and np.linalg.norm(matrix, 2) < ROUGH_CONDITION)
-
-
-def _inverse_root(scatter: Array, sizes: Array, backend: Backend, dtype: DType) -> Array:
+def _inverse_root(scatter: Array, sizes: Array, backend: Backend) -> Array:
     """A matrix that whitens scores, and drops what is rounding beside their terms' `sizes`."""
     both = to_host(backend.xp.concat([scatter, sizes[None, :]])).astype(float)
     matrix, lengths = both[:-1], both[-1] ** 0.5
     lengths[lengths == 0] = 1.0
     values, vectors = np.linalg.eigh(matrix / lengths / lengths[:, None])
-    values[values <= LOST_ROUNDINGS * backend.eps(dtype)] = np.inf
+    values[values <= LOST_ROUNDINGS * backend.eps(backend.double)] = np.inf
     return backend.asarray(vectors / np.sqrt(values) / lengths[:, None], backend.double)
 
 

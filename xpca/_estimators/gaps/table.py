@@ -8,13 +8,13 @@ from operator import add
 from typing import NamedTuple
 
 from ..._backends import Array, backend_of, to_host
+from ..._costs import GAPS_READ
 from ..._data.dask import is_dask
 from ..._data.labels import Names, column_label
 from ..._data.rows import Block, Rows, cut
 from ..._data.stored import Sliced, StoredRows
 
 LEAST_HEIGHT = 16  # rows in a block, so that they outweigh adding up its column sums
-COMPUTING_COST = 2  # of filling or picking the values of a slab, in plain readings of it
 SPARSE_GAPS = (
     "Sparse input cannot have gaps: an entry that is not stored is a zero, and filling needs "
     "dense rows. Make it dense, with NaN for the gaps, or drop its NaN entries."
@@ -130,5 +130,5 @@ def completed(rows: Rows, mean: Array, scores: Array = None, loadings: Array = N
 
 def _computed(rows: Rows, read: Callable[[slice, slice], Array], width: int) -> Rows:
     array = Sliced(read, (rows.shape[0], width), rows.dtype)
-    costs = rows.costs._replace(read=rows.costs.read + COMPUTING_COST)
+    costs = rows.costs._replace(read=rows.costs.read + GAPS_READ)
     return rows.held_as(StoredRows, array=array, costs=costs)

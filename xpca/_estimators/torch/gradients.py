@@ -30,8 +30,8 @@ def attach(model: Fitted, X: Array, weights: Any, options: Options, missing: str
         return tracked
 
     # The total weight also enters by itself: in singular values, and in the count of noise axes.
-    each = weights if weights.numel() == X.shape[:-1].numel() else weights.expand(X.shape[:-1])
-    total = each.sum() if each.all() else each.flatten()[X.isfinite().all(-1).flatten()].sum()
+    each = _for_each_row(weights, X)
+    total = each.sum() if each.all() else each[X.isfinite().all(-1).flatten()].sum()
     total = (total - total.detach()).to(model.noise.dtype) + model.weight
     tracked = replace(tracked, tracked_weight=total)
     if not model.noise:
@@ -40,15 +40,19 @@ def attach(model: Fitted, X: Array, weights: Any, options: Options, missing: str
     return replace(tracked, noise=tracked.noise * (left.detach() / left) ** 0.5)
 
 
+def _for_each_row(weights: Array, X: Array) -> Array:
+    samples = X.shape[:-1]
+    return (weights if weights.numel() == samples.numel() else weights.expand(samples)).flatten()
+
+
 def _tracked_means(means: Array, X: Array, weights: Array) -> Array:
     """`means`, with the derivative of the columns' weighted means."""
     rows = X.reshape(-1, X.shape[-1]).to(means.dtype)
     if weights is None:
         again = rows.mean(0)
     else:
-        each = weights if weights.numel() == len(rows) else weights.expand(X.shape[:-1])
         valid = rows.isfinite().all(-1)  # the others have weight 0
-        each = each.flatten()[valid].to(means.dtype)
+        each = _for_each_row(weights, X)[valid].to(means.dtype)
         again = each @ rows[valid] / each.sum()
     return means + (again - again.detach())
 

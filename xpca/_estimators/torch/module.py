@@ -5,12 +5,10 @@ from typing import Any
 import torch
 from torch.nn.functional import linear
 
-from ..._backends import Array, backend_of, move, tracing
-from ..._backends.memory import CPU_BLOCK
+from ..._backends import Array, backend_of, move
 from ..._errors import NotFittedError
 from .. import projection
 from ..fitted import Fitted
-from ..mapping import LEAST_HEIGHT
 
 SHAPES = {
     "mean": (0,),  # (d,)
@@ -61,13 +59,7 @@ class PCAModule(torch.nn.Module):
             return linear(x, weight, buffers["bias"])
         if not mean.numel():
             self._require_state()
-        bias = buffers["bias_low"]
-        if tracing.is_compiling() or x.numel() <= CPU_BLOCK or not x.is_cpu or tracing.is_traced(x):
-            return linear(x - mean, weight, bias)
-        # A centred block is still in cache for its product, where a whole copy would not be.
-        blocks = x.reshape(-1, x.shape[-1]).split(max(LEAST_HEIGHT, CPU_BLOCK // x.shape[-1]))
-        scores = torch.cat([linear(block - mean, weight, bias) for block in blocks])
-        return scores.reshape(*x.shape[:-1], len(bias))
+        return linear(x - mean, weight, buffers["bias_low"])
 
     def _require_state(self) -> None:
         if self.mean.numel() == 0:
