@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo activations test coverage lint benchmark gpu-check
+.PHONY: demo activations test test-oldest coverage lint benchmark gpu-check
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/iris.py --output iris.png
@@ -19,6 +19,13 @@ test: export MALLOC_MMAP_THRESHOLD_ = 1000000000
 test: export MALLOC_TRIM_THRESHOLD_ = 1000000000
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -q -p xdist.plugin -n auto --maxprocesses 8 --dist worksteal $(OPTIONS)
+
+# A quick part of the tests, with each required package at the oldest version that is allowed.
+OLDEST = $(abspath $(VENV))/oldest
+QUICK = tests/test_steps.py tests/test_function.py tests/solvers/test_attempts.py tests/stats \
+	$(addprefix tests/estimators/test_,archive.py errors.py gaps.py incremental.py pca.py)
+test-oldest: $(VENV)/.test $(VENV)/.oldest
+	PYTHONPATH=$(OLDEST) XPCA_ONLY=numpy,torch,pretend-cuda $(MAKE) test OPTIONS="$(QUICK)"
 
 # The lines of the package that no test runs.
 coverage: $(VENV)/.test
@@ -46,4 +53,10 @@ $(VENV)/.demo: pyproject.toml | $(BIN)/python
 
 $(VENV)/.test: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e ".[test]"
+	touch $@
+
+$(VENV)/.oldest: pyproject.toml | $(BIN)/python
+	rm -rf $(OLDEST)
+	$(BIN)/python -m pip install -q --no-deps --target $(OLDEST) $$($(BIN)/python -c "import tomllib; \
+		print(*tomllib.load(open('$<', 'rb'))['project']['dependencies'])" | sed 's/>=/==/g')
 	touch $@

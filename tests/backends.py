@@ -21,7 +21,7 @@ class Place:
     put: Callable
     works: Callable = lambda library: True
     has_float64: bool = True
-    is_view: bool = False  # whether the estimators work on it through a NumPy view
+    is_view: bool = False  # whether the estimators lend it to a library that has its own place
     context: Callable = nullcontext  # inside which a stand-in's arrays live
 
     @property
@@ -71,7 +71,7 @@ def pretend_cupy(name, with_torch):
         needs = find_spec("ml_dtypes") and (not with_torch or PLACES["pretend-cuda"].available)
         return bool(needs) and not PLACES["cupy"].available
 
-    return Place(name, "cupy", on_cupy, works, context=context)
+    return Place(name, "cupy", on_cupy, works, is_view=with_torch, context=context)
 
 
 def on_strict(device):

@@ -45,7 +45,7 @@ def pytest_report_header():
 def pytest_generate_tests(metafunc):
     """Give `place` each back end that computes for itself, and `dtype` each type that it has.
 
-    The mark `views` adds those that lend their arrays to NumPy, and `places` narrows the choice.
+    The mark `views` adds those that lend their arrays to another, and `places` narrows the choice.
     """
     explicit = (mark.args[0] for mark in metafunc.definition.iter_markers("parametrize"))
     if "place" not in metafunc.fixturenames or "place" in explicit:

@@ -1,49 +1,78 @@
-"""Imports go down the layers, and the steps are the code that runs."""
+"""Imports go down the layers, a name means one thing, and the steps are the code that runs."""
 
 import ast
 import graphlib
+import inspect
+from collections import Counter
 from importlib.util import resolve_name
 
-from xpca import PCA, steps
+import xpca
+from xpca import PCA, stats, steps
 
 from .conftest import ROOT
 
-LAYERS = ["_cli", "plot", "stats", "_function", "_estimators", "_solvers", "_data", "_backends"]
+# From the top. "" is the package itself, and the last layer has its loose modules.
+LAYERS = [
+    "__main__",
+    "_cli",
+    "",
+    "plot",
+    "stats",
+    "_function",
+    "_estimators",
+    "_solvers",
+    "_data",
+    "_backends _costs _errors _files _threads steps",
+]
+DEPTHS = {name: depth for depth, layer in enumerate(LAYERS) for name in layer.split(" ")}
+TREES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts): ast.parse(path.read_text("utf-8"))
+    for path in ROOT.glob("xpca/**/*.py")
+}
+MODULES = {name.removesuffix(".__init__") for name in TREES}
 
 
 def imports():
-    """Each module of the package, and those that it imports anywhere in its text."""
-    paths = {
-        ".".join(p.relative_to(ROOT).with_suffix("").parts): p for p in ROOT.glob("xpca/**/*.py")
-    }
-    modules = {name.removesuffix(".__init__") for name in paths}
-    graph = {}
-    for name, path in paths.items():
-        found = graph[name.removesuffix(".__init__")] = set()
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.level:
+    """Each module of the package, with each that it imports anywhere in its text."""
+    for name, tree in TREES.items():
+        for node in ast.walk(tree):
+            found = [x.name for x in node.names] if isinstance(node, ast.Import) else []
+            if isinstance(node, ast.ImportFrom):
                 base = resolve_name("." * node.level + (node.module or ""), name.rpartition(".")[0])
-                found |= {m if (m := f"{base}.{x.name}") in modules else base for x in node.names}
-    return graph
+                found = [m if (m := f"{base}.{x.name}") in MODULES else base for x in node.names]
+            yield from ((name.removesuffix(".__init__"), module) for module in found)
 
 
 def test_no_module_imports_itself_in_a_circle():
-    graph = imports()
-    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(graph)
+    graph = graphlib.TopologicalSorter()
+    for importer, imported in imports():
+        graph.add(importer, imported)
+    assert set(graph.static_order()) > {"xpca", "xpca.steps"}  # a circle raises
 
 
 def test_no_layer_imports_one_above_it():
-    assert {path.parent.name for path in ROOT.glob("xpca/*/__init__.py")} == set(LAYERS)
-
-    def depth(module):
-        folder = [*module.split("."), ""][1]
-        return LAYERS.index(folder) if folder in LAYERS else None
-
-    pairs = [
-        (a, b) for a, found in imports().items() for b in found if None not in map(depth, (a, b))
-    ]
+    depths = {module: DEPTHS[[*module.split("."), ""][1]] for module in MODULES}
+    pairs = [(a, b) for a, b in imports() if b in MODULES]
     assert len(pairs) > 100
-    assert [(a, b) for a, b in pairs if depth(a) > depth(b)] == []
+    assert [(a, b) for a, b in pairs if depths[a] > depths[b]] == []
+
+
+def test_only_back_ends_and_the_torch_folder_import_an_array_library_besides_numpy():
+    importers = {a for a, b in imports() if b.partition(".")[0] in ("torch", "jax", "cupy")}
+    assert {a.rpartition(".")[0] for a in importers} == {"xpca._backends", "xpca._estimators.torch"}
+
+
+def test_no_two_classes_share_a_name():
+    classes = (x for tree in TREES.values() for x in tree.body if isinstance(x, ast.ClassDef))
+    counts = Counter(x.name.lstrip("_") for x in classes)
+    assert counts["Rows"] == 1 == max(counts.values())
+
+
+def test_every_result_type_is_public():
+    assert type(xpca.pca([[0, 0], [3, 4]])) is xpca.PCAResult
+    public = [getattr(stats, name) for name in stats.__all__]
+    results = {inspect.signature(f).return_annotation for f in filter(inspect.isfunction, public)}
+    assert {x for x in results if issubclass(x, tuple)} == set(filter(inspect.isclass, public))
 
 
 def test_the_iris_fit_runs_all_five_steps(monkeypatch, iris):

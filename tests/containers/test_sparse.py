@@ -6,7 +6,6 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 from xpca import PCA, IncrementalPCA
-from xpca._costs import scatter_costs
 
 from .. import backends
 from ..backends import to_numpy
@@ -77,13 +76,11 @@ def test_one_hot_rows_over_many_blocks(kind, solver, rng):
 
 
 @pytest.mark.parametrize("kind", LIBRARIES)
-@pytest.mark.parametrize(("density", "way"), [(0.005, "sparse"), (0.05, "panels"), (0.2, "dense")])
-def test_each_way_to_the_scatter(kind, density, way, rng):
+@pytest.mark.parametrize("density", [0.005, 0.05, 0.2], ids=["sparse", "panels", "dense"])
+def test_each_way_to_the_scatter(kind, density, rng):
     n, d = 2100, 1030
     X = (rng.random((n, d)) < density) * np.float32(0.7)  # repeated values round the worst
     X[:, 500] = 0.7
-    costs = scatter_costs(np.count_nonzero(X) / X.size, d, gpu=False)
-    assert min(costs, key=costs.get) == way
     assert_contract(PCA(5, svd_solver="covariance_eigh").fit(FORMATS[kind](X)), X)
 
 

@@ -15,7 +15,7 @@ from ..backends import assert_beside, to_numpy
 from ..reference import assert_contract, decaying
 from .test_cuda import HalfProducts, hard, slow_float64  # noqa: F401 (a fixture)
 
-pytestmark = pytest.mark.places(where=lambda place: place.module == "cupy")
+pytestmark = [pytest.mark.views, pytest.mark.places(where=lambda place: place.module == "cupy")]
 with_torch = pytest.mark.places(where=lambda place: not place.name.endswith("alone"))
 FITS = {
     "PCA": lambda X, **options: PCA(2, **options).fit(X).explained_variance_ratio_,

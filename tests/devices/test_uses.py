@@ -20,7 +20,9 @@ from ..containers.sparse_formats import sparse_on
 from ..reference import assert_contract, decaying, prepared
 from .test_cuda import on_cuda
 
-on_a_gpu = pytest.mark.places(where=lambda place: place.is_gpu)
+
+def on_a_gpu(test):
+    return pytest.mark.views(pytest.mark.places(where=lambda place: place.is_gpu)(test))
 
 
 @on_a_gpu

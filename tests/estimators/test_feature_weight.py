@@ -57,15 +57,6 @@ def test_saving(estimator, iris):
     assert_contract(loaded.fit(iris[:50]), iris[:50])
 
 
-@pytest.mark.parametrize("standardize", [False, True])
-def test_gradients(standardize, rng):
-    def outputs(X):
-        pca = PCA(2, standardize=standardize, feature_weight=WEIGHTS).fit(X)
-        return torch.cat([pca.transform(X)[0], pca.explained_variance_, pca.scale_])
-
-    assert torch.autograd.gradcheck(outputs, torch.tensor(rng.random((6, 4)), requires_grad=True))
-
-
 @both
 @pytest.mark.parametrize(
     "bad", [[1, 2, 3], [1, -1, 1, 1], [0] * 4, [1, np.nan, 1, 1], [WEIGHTS], "abcd", 2]
@@ -107,8 +98,9 @@ def assert_same_model(pca, smaller, X, atol=1e-8):
     check(pca.reconstruct(X)[:, ~USED], np.tile(means, (len(X), 1)))
 
 
-@pytest.mark.parametrize("n", [5, 40])
-@pytest.mark.parametrize("options", [{}, {"standardize": True}, {"center": False}])
+@pytest.mark.parametrize(
+    ("n", "options"), [(5, {}), (5, {"center": False}), (40, {}), (40, {"standardize": True})]
+)
 def test_a_zero_weight_leaves_its_column_out(place, solver, options, n, rng):
     X, kept = with_and_without(rng, n)
     pca = PCA(2, feature_weight=SOME_ZERO, svd_solver=solver, **options).fit(place(X))

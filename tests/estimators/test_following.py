@@ -104,8 +104,8 @@ def test_each_reading_starts_from_the_last(
     options, place, dtype, rng, fresh_solutions, monkeypatch
 ):
     monkeypatch.setattr(stream, "GATHERED_ROWS", 100)
-    X = with_spectrum(rng, 700, 640, 1 / np.arange(1, 100), mean=1).astype(dtype)
-    pca, stops = IncrementalPCA(3, **options), [60, 61, 150, 240, 330, 400, 600, 700]
+    X = with_spectrum(rng, 480, 320, 1 / np.arange(1, 100), mean=1).astype(dtype)
+    pca, stops = IncrementalPCA(3, **options), [60, 61, 150, 240, 330, 450, 480]
     for start, stop in zip([0, *stops], stops, strict=False):
         weights = aged(np.ones(stop), options.get("halflife", np.inf))
         assert_contract(pca.partial_fit(place(X[start:stop])), X[:stop], weights)

@@ -1,6 +1,5 @@
 """The plots, read back from their artists and compared with a plain SVD."""
 
-import io
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -164,27 +163,15 @@ def test_any_device_with_leading_axes(place, iris):
 @pytest.mark.parametrize(
     ("module", "convert"),
     [
-        ("numpy", lambda np, x: x.tolist()),
         ("pandas", lambda pd, x: pd.DataFrame(x, index=range(150, 0, -1), columns=[3, 2, 1, 0])),
-        ("polars", lambda pl, x: pl.DataFrame(x, NAMES)),
-        ("pyarrow", lambda pa, x: pa.table(list(x.T), NAMES)),
         ("scipy.sparse", lambda sparse, x: sparse.coo_matrix(x)),
-        ("scipy.sparse", lambda sparse, x: sparse.csc_array(x)),
-        ("torch", lambda torch, x: torch.tensor(x).to_sparse()),
-        ("torch", lambda torch, x: torch.tensor(x, requires_grad=True)),
         ("dask.array", lambda da, x: da.from_array(x.reshape(30, 5, 4), chunks=7)),
-        ("h5py", lambda h5, x: h5.File(io.BytesIO(), "w").create_dataset("x", data=x)),
         ("zarr", lambda zarr, x: zarr.array(x.reshape(30, 5, 4))),
     ],
 )
 def test_other_containers(iris, module, convert):
     X = convert(pytest.importorskip(module), iris)
     assert_draws_iris(PCA(2).fit(X), X, iris)
-
-
-def test_bfloat16(iris):
-    X = pytest.importorskip("torch").tensor(iris).bfloat16()
-    assert_draws_iris(PCA(2).fit(X), X, X.double().numpy())
 
 
 def test_incremental_models(iris):

@@ -7,7 +7,6 @@ import os
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_limits
 
 from xpca import PCA
 from xpca import _costs as costs
@@ -87,11 +86,11 @@ def random_fit(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_the_values_and_the_noise_are_those_of_an_svd(seed):
+def test_the_values_and_the_noise_are_those_of_an_svd(seed, monkeypatch):
     name, X, weights, parameters, threads = random_fit(seed)
     print(name, parameters, f"weighted: {weights is not None}, threads: {threads}")
-    with threadpool_limits(threads, "blas"):
-        pca = PCA(**parameters).fit(X, sample_weight=weights)
+    monkeypatch.setattr("xpca._threads.available", lambda: threads)
+    pca = PCA(**parameters).fit(X, sample_weight=weights)
     assert_contract(pca, X, weights)
     assert_noise(pca, X, weights)
 
@@ -109,7 +108,7 @@ def test_the_same_in_batches(seed, monkeypatch):
         return np.split(X, np.sort(rng.integers(len(X), size=5)))
 
     batches = cut(X) if weights is not None else lambda: cut(rng.permutation(X))
-    with threadpool_limits(threads, "blas"):
-        pca = PCA(**parameters).fit(batches, sample_weight=weights)
+    monkeypatch.setattr("xpca._threads.available", lambda: threads)
+    pca = PCA(**parameters).fit(batches, sample_weight=weights)
     assert_contract(pca, X, weights)
     assert_noise(pca, X, weights)

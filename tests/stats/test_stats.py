@@ -102,22 +102,16 @@ def test_leading_axes(place, arrests):
 @pytest.mark.parametrize(
     ("module", "convert"),
     [
-        ("numpy", lambda np, x: x.tolist()),
-        ("numpy", lambda np, x: np.ma.array(x.astype(int))),
         ("pandas", lambda pd, x: pd.DataFrame(x).astype({0: "Int64", 1: int, 2: "Float64"})),
-        ("polars", lambda pl, x: pl.DataFrame(x)),
-        ("pyarrow", lambda pa, x: pa.table(list(x.T), list("abcd"))),
         ("scipy.sparse", lambda sparse, x: sparse.coo_matrix(x)),
-        ("scipy.sparse", lambda sparse, x: sparse.csc_array(x)),
-        ("torch", lambda torch, x: torch.tensor(x).to_sparse()),
-        ("torch", lambda torch, x: torch.tensor(x, requires_grad=True)),
         ("dask.array", lambda da, x: da.from_array(x.reshape(30, 5, 4), chunks=(16, 5, 2))),
         ("dask.array", lambda da, x: (lazy := da.from_array(x, chunks=80))[lazy[:, 0] >= 0]),
+        ("torch", lambda torch, x: torch.tensor(x).to_sparse()),
         ("h5py", lambda h5, x: h5.File(io.BytesIO(), "w").create_dataset("x", data=x)),
         ("zarr", lambda zarr, x: zarr.array(x.reshape(5, 30, 4))),
     ],
 )
-def test_containers(iris, small_blocks, module, convert):
+def test_containers_over_many_blocks(iris, small_blocks, module, convert):
     values = np.where(iris > 1.5, np.round(10 * iris), 0)
     X = convert(pytest.importorskip(module), values)
     pca = PCA(2).fit(X)

@@ -1,0 +1,115 @@
+"""A fast path gives the same result as the general one, so only these notice if it is lost.
+
+Those of the solvers and the streams are tested beside them. docs/architecture.md lists them all.
+"""
+
+import pkgutil
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import xpca
+from xpca import PCA, IncrementalPCA, _data
+from xpca._data import joining
+from xpca._data.stored import Sliced
+
+from .reference import assert_contract, decaying
+
+
+@pytest.fixture
+def spy(monkeypatch):
+    """Gives a list that fills with the arguments of each call of a function in the package."""
+
+    def watch(name):
+        calls, function = [], pkgutil.resolve_name(f"xpca.{name}")
+        monkeypatch.setattr(f"xpca.{name}", lambda *a, **k: calls.append(a) or function(*a, **k))
+        return calls
+
+    return watch
+
+
+def with_gaps(X, rng):
+    return np.where(rng.random(X.shape) < 0.05, np.nan, X)
+
+
+def test_a_few_rows_are_transformed_without_being_read(spy, iris):
+    pca, reads = PCA(2).fit(iris), spy("_data.read")
+    pca.transform(iris[:1])
+    assert not reads
+    pca.transform(np.tile(iris, (2, 1)))
+    assert reads
+
+
+@pytest.mark.parametrize("mean", [0, 100])
+def test_only_a_large_mean_is_subtracted_before_a_product(spy, mean, rng):
+    X, copies = rng.normal(mean, 1, (40_000, 30)), spy("_data.dense.Dense.minus")
+    pca = PCA(2).fit(X)
+    assert bool(copies) == bool(mean)
+    copies.clear()
+    pca.transform(X)
+    assert bool(copies) == bool(mean)
+
+
+@pytest.mark.parametrize(("density", "ways"), [(0.005, ["sparse"]), (0.05, ["panels"]), (0.2, [])])
+def test_the_way_to_a_sparse_scatter_follows_the_density(spy, density, ways, rng):
+    calls = {
+        "sparse": spy("_data.sparse_formats._SciPy.sparse_scatter"),
+        "panels": spy("_data.sparse.Sparse._scatter_by_panels"),
+    }
+    X = scipy.sparse.csr_array(rng.random((400, 1030)) < density)
+    _data.read(X).array.astype(float).scatter()
+    assert [way for way in calls if calls[way]] == ways
+
+
+def test_a_few_factors_are_solved_for_all_rows_at_once(spy, rng):
+    X, each = (
+        with_gaps(decaying(rng, 60, 30), rng),
+        spy("_estimators.gaps.factors.Factors._solve_each"),
+    )
+    PCA(3, missing="mean").fit(X).set_params(missing="impute").impute(X)
+    assert not each
+    PCA(20, missing="mean").fit(X).set_params(missing="impute").impute(X)
+    assert each
+
+
+@pytest.mark.parametrize("kernel", ["filled", "column_range", "column_sums"])
+def test_numpy_has_kernels_of_its_own(spy, kernel, rng):
+    portable = spy(f"_backends.base.Backend.{kernel}")
+    X = with_gaps(decaying(rng, 200, 6), rng)
+    np.testing.assert_allclose(PCA(2, missing="mean").fit(X).mean_, np.nanmean(X, axis=0))
+    assert not portable
+
+
+def test_small_batches_are_multiplied_together(spy, rng):
+    X, products = decaying(rng, 200, 6), spy("_solvers.checksums.exact_moments")
+    assert_contract(IncrementalPCA(2).fit(np.split(X, 20)), X)
+    assert len(products) == 1
+
+
+def test_items_of_short_rows_are_stored_by_columns(spy, rng):
+    calls = spy("steps.center")
+    xpca.pca(rng.standard_normal((4, 50, 3), "float32"))
+    assert [X.mT.flags.c_contiguous for (X,) in calls] == [True]
+
+
+def test_iteration_on_tall_items_forms_their_matrices(spy, rng):
+    products, direct = spy("steps.covariance"), spy("_function.solvers._by_product")
+    xpca.pca(decaying(rng, 400, 130), 2)
+    assert len(products) == 1 and not direct
+
+
+def test_a_sample_of_a_wide_file_reads_only_its_own_rows():
+    X, counts = np.broadcast_to(np.arange(1000.0)[:, None], (1000, 1000)), []
+    file = Sliced(lambda *at: counts.append(len(X[at])) or X[at], X.shape, X.dtype)
+    assert joining.taken(_data.read(file), np.array([3, 700])).array[:, 0].tolist() == [3, 700]
+    assert sum(counts) == 2
+
+
+def test_regular_text_is_converted_in_one_step(spy, tmp_path):
+    from xpca._cli import main
+
+    splits, path = spy("_cli.delimited._rows"), tmp_path / "table.csv"
+    path.write_text("a,b\n1.5,2\n3,4.5\n5,9\n")
+    assert main(["fit", str(path)]) == 0
+    assert not splits
