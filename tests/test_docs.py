@@ -1,6 +1,7 @@
 """The Python blocks of each page run, in order, and its links lead somewhere."""
 
 import re
+import shutil
 
 import pytest
 
@@ -19,6 +20,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
 
     plt.switch_backend("agg")
     monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "examples/data", "examples/data")
     namespace = {"__name__": "__main__"}
     for example in examples(page):
         exec(compile(example, str(page), "exec"), namespace)

@@ -126,6 +126,8 @@ def _block_size(rows: Rows) -> int:
 
 
 def _open(array: Any) -> Rows:
+    if type(array) is np.ndarray and array.ndim == 2:  # the usual input, and no other's kind
+        return dense.open_rows(array)
     return next(rows for open_rows in CONTAINERS if (rows := open_rows(array)))
 
 

@@ -117,4 +117,6 @@ def _peak(x: Array, axis: Any) -> Array:
     xp = tracing.namespace(x)
     peak = xp.max(xp.abs(tracing.stop_gradient(x)), axis=axis, keepdims=True)
     least = float(xp.finfo(peak.dtype).smallest_normal)
-    return xp.where(peak > 0, xp.clip(peak, least, 1 / least), 1.0)
+    # Not `clip`, which array-api-compat 1.12 does in place, and so not under `vmap`.
+    clipped = xp.where(peak < least, least, xp.where(peak > 1 / least, 1 / least, peak))
+    return xp.where(peak > 0, clipped, 1.0)

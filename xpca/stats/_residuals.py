@@ -72,7 +72,7 @@ def _lost(piece: ScaledBlock, factors: Array) -> Array:
     # With no noise, a row of few values would have a singular system.
     S = backend.cast(factors[:, None], axes.dtype) * (1 - backend.eps(piece.rows.dtype) ** 0.5)
     identity = xp.eye(axes.shape[0], dtype=axes.dtype, device=backend.device)
-    lost = backend.cast(xp.count_nonzero(gaps), axes.dtype)
+    lost = xp.sum(backend.cast(gaps, axes.dtype))
     for _, B in gap_products(axes, gaps, gaps.shape[0]):
         lost += xp.sum(xp.linalg.trace(xp.linalg.solve(identity - S * B, S * (B - B @ B)) - B))
     return lost
