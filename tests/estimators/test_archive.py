@@ -162,9 +162,6 @@ def test_cut_damaged_and_foreign_files(iris, tmp_path):
     refused(path, "no xpca model")
 
 
-@pytest.mark.skipif(
-    np.lib.NumpyVersion(np.__version__) < "2.2.0", reason="its savez leaves one open"
-)
 def test_a_failed_save_leaves_the_old_file(iris, path, monkeypatch):
     """Nor does it leave a zip open, whose finalizer would raise."""
 

@@ -157,7 +157,9 @@ def test_a_saved_sketch_carries_on_as_if_it_had_never_stopped(place, rng, tmp_pa
     X = decaying(rng, 300, 100).astype("float32")
     pca = IncrementalPCA(3, max_rank=6, halflife=500).fit(map(place, np.split(X[:180], 9)))
     pca.save(tmp_path / "pca.npz")
-    twins = xpca.load(tmp_path / "pca.npz", like=place(X)), pickle.loads(pickle.dumps(pca))
+    twins = [xpca.load(tmp_path / "pca.npz", like=place(X))]
+    if not place.is_pretend:  # pickling can take a tensor off the pretend card
+        twins.append(pickle.loads(pickle.dumps(pca)))
     assert_array_equal(to_numpy(twins[0].components_), to_numpy(pca.components_))
     expected = to_numpy(pca.partial_fit(place(X[180:])).loadings_)
     for twin in twins:

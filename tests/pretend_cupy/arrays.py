@@ -132,6 +132,8 @@ def run(name, function, args, kwargs):
     options = {key: _on_host(x, flush and key != "out", lenient) for key, x in kwargs.items()}
     with np.errstate(all="ignore"):
         result = function(*given, **options)
+    if name == "count_nonzero":  # which before NumPy 2.3 gives a Python integer
+        result = np.asarray(result)
     if args and _is_ours(args[0]) and result is args[0].host:
         return args[0]
     return out if _is_ours(out) else _on_device(result, flush)
