@@ -1,6 +1,6 @@
 """A fast path gives the same result as the general one, so only these notice if it is lost.
 
-Those of the solvers and the streams are tested beside them. docs/architecture.md lists them all.
+Those of the solvers and the streams are tested beside them. docs/architecture.md lists them.
 """
 
 import pkgutil
@@ -14,7 +14,7 @@ from xpca import PCA, IncrementalPCA, _data
 from xpca._data import joining
 from xpca._data.stored import Sliced
 
-from .reference import assert_contract, decaying
+from .reference import assert_contract, decaying, peak_bytes
 
 
 @pytest.fixture
@@ -85,6 +85,11 @@ def test_small_batches_are_multiplied_together(spy, rng):
     X, products = decaying(rng, 200, 6), spy("_solvers.checksums.exact_moments")
     assert_contract(IncrementalPCA(2).fit(np.split(X, 20)), X)
     assert len(products) == 1
+
+
+def test_valid_items_are_not_copied_to_be_masked(rng):
+    X = rng.standard_normal((2000, 50), "float32")
+    assert peak_bytes(lambda: xpca.pca(X, 3, sample_weight=np.ones(2000))) < 8 * X.nbytes
 
 
 def test_items_of_short_rows_are_stored_by_columns(spy, rng):

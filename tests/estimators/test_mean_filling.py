@@ -89,3 +89,15 @@ def test_the_filled_table_is_not_stored(rng, monkeypatch):
     monkeypatch.setattr("xpca._data.CPU_BLOCK", 2**14)
     X, _ = genotypes(rng, 100_000, 40)
     assert peak_bytes(lambda: PCA(3, missing="mean").fit(X)) < X.nbytes / 3
+
+
+@pytest.mark.parametrize("n", [60, 6000])
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(("mean", "deviation"), [(1e6, 1), (3e37, 1e36)])
+def test_a_large_float32_mean_is_the_nearest_to_the_true_one(mean, deviation, weighted, n, rng):
+    X = rng.normal(mean, deviation, (n, 8)).astype("float32")
+    X[rng.random(X.shape) < 0.2] = np.nan
+    weights = rng.uniform(1, 3, n) if weighted else None
+    means = np.ma.average(np.ma.masked_invalid(X.astype(float)), 0, weights).astype("float32")
+    pca = PCA(2, missing="mean").fit(X, sample_weight=weights)
+    assert_contract(pca, np.where(np.isnan(X), means, X), weights)

@@ -15,7 +15,7 @@ from .base import Array, Backend, DType
 from .numpy import HOST
 from .triangle import by_panels
 
-HALF = (torch.float16, torch.bfloat16)
+HALF_DTYPES = (torch.float16, torch.bfloat16)
 # Terms that a GPU's product adds in one run. Tensor cores lose up to 4e-9 of a sum for each
 # term, and shorter runs would spend more time on adding up the runs than on multiplying.
 RUN = 2048
@@ -88,7 +88,7 @@ class CudaBackend(TorchBackend):
         return None if torch.version.hip else torch.cuda.get_device_capability(self.device)
 
     def multiply(self, block: Array, thin: Array) -> Array:
-        if block.dtype in HALF:
+        if block.dtype in HALF_DTYPES:
             return _half_times(block, thin)
         if block.shape[1] > RUN:
             return _transpose_times(block.T, thin)
@@ -106,7 +106,7 @@ class CudaBackend(TorchBackend):
         def squares(runs: Array) -> Array:
             return torch.linalg.vector_norm(runs, dim=-2, dtype=torch.float32) ** 2
 
-        if block.dtype in HALF:  # `var_mean` would round its results to that type
+        if block.dtype in HALF_DTYPES:  # `var_mean` would round its results to that type
             return self.column_sums(block), self._add_runs(block, REDUCTION_RUN, squares)
         return self._add_runs(block, REDUCTION_RUN, in_one_read).unbind()
 
@@ -129,7 +129,7 @@ def _backend_on(device: Any) -> TorchBackend:
 def _transpose_times(a: Array, b: Array) -> Array:
     """`a.T @ b` in at least float32, as a batch of runs. That also fills the GPU if it is small."""
     n = a.shape[0]
-    options = {"out_dtype": torch.float32} if a.dtype in HALF else {}
+    options = {"out_dtype": torch.float32} if a.dtype in HALF_DTYPES else {}
     if n <= RUN:
         return torch.mm(a.T, b, **options)
     whole = n - n % RUN

@@ -126,7 +126,7 @@ def _block_size(rows: Rows) -> int:
 
 
 def _open(array: Any) -> Rows:
-    if type(array) is np.ndarray and array.ndim == 2:  # the usual input, and no other's kind
+    if type(array) is np.ndarray and array.ndim == 2:  # the usual input need not be offered to each
         return dense.open_rows(array)
     return next(rows for open_rows in CONTAINERS if (rows := open_rows(array)))
 

@@ -24,7 +24,7 @@ def largest_exact(eps: float) -> float:
 
 
 def check_integers(
-    moments: Moments, input_eps: Array, eps: float, rtol: float, names: Names
+    moments: Moments, input_eps: Array, rtol: float, eps: float, names: Names
 ) -> None:
     """Warn of integer columns that were rounded. Those are the ones whose `input_eps` is 0."""
     if np.asarray(input_eps).all():

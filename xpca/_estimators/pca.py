@@ -185,7 +185,7 @@ def fit_rows(rows: Rows, request: Request, solver: str) -> Fitted:
     else:
         spectrum, solver = solve(rows, request, solver, first=small or first)
         moments, (rtol, eps) = spectrum.scaling.moments, request.contract
-        check_integers(moments, rows.input_eps, eps, rtol, rows.names)
+        check_integers(moments, rows.input_eps, rtol, eps, rows.names)
         require_normal_rows(rows, moments.deviations, request.options.rescales)
         fitted = Fitted.of(spectrum, solver, rows.single, rows.input_eps, rows.origin.empty)
     return fitted.finished(request.n_components)

@@ -130,7 +130,7 @@ class Stream:
     def _fitted(self, spectrum: Spectrum, solver: str, request: Request, names: Names) -> Fitted:
         moments, (rtol, eps) = spectrum.scaling.moments, request.contract
         with moments.backend.exact():
-            check_integers(moments, self.input_eps, eps, rtol, names)
+            check_integers(moments, self.input_eps, rtol, eps, names)
             if backend_of(self.like).flushes and self.single:
                 require_normal(
                     moments.deviations, request.options.rescales, lambda: self.subnormals

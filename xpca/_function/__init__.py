@@ -94,7 +94,7 @@ def _for_each_item(
         return [*finish(data), xp.astype(data.mean, working_type(data.mean, settings.single))]
 
     *found, mean = chunks.map_items(one_chunk, X, weights)
-    arguments.check_integers(X, mean[..., 0, :])
+    arguments.warn_of_large_integers(X, mean[..., 0, :])
     return found
 
 

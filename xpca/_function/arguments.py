@@ -61,7 +61,7 @@ def read(
     return X, weights, Settings(int(k), bool(center), bool(standardize), single, headroom)
 
 
-def check_integers(X: Array, mean: Array) -> None:
+def warn_of_large_integers(X: Array, mean: Array) -> None:
     """Warn of integer columns that were rounded, given the (..., d) mean that was found."""
     xp = tracing.namespace(X)
     if "int64" in _type_name(X) and xp.any(abs(mean) > largest_exact(FLOAT64.eps)):

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .. import steps
 from .._backends import Array, tracing
 from .._data.moments import LEAST_WEIGHT
@@ -26,28 +28,28 @@ def prepare(X: Array, weights: Array, settings: Settings) -> Prepared:
     """An item that has no PCA is given harmless values, which spoil no solver and no gradient."""
     xp, n = tracing.namespace(X), X.shape[-2]
     X = xp.astype(X, working_type(X, settings.single), copy=False)
-    shares: Any  # of each row in the mean; None for the plain mean
+    fractions: Any  # of each row in the mean; None for the plain mean
     if weights is None:
         valid = finite = xp.all(xp.isfinite(X), axis=(-2, -1), keepdims=True)
-        X = counted = xp.where(finite, X, 0.0)
-        shares, divisor = None if settings.headroom else 1 / n, n - 1
+        X = counted = where(finite, X, 0.0)
+        fractions, divisor = None if settings.headroom else 1 / n, n - 1
     else:
         finite = xp.all(xp.isfinite(X), axis=-1, keepdims=True)
-        X = xp.where(finite, X, 0.0)
-        valid, shares, divisor = _weigh(weights[..., None], finite)
+        X = where(finite, X, 0.0)
+        valid, fractions, divisor = _weigh(weights[..., None], finite)
         # A copy of the heaviest row stands in for padding, which must not stretch any range.
-        counted = xp.where(shares > 0, X, _heaviest(X, shares))
+        counted = where(fractions > 0, X, _heaviest(X, fractions))
 
     origin = counted[..., :1, :]
     origin = tracing.stop_gradient(xp.astype(origin, working_type(X, not tracing.has_float64(X))))
     if not settings.headroom:
         # The first row may be an outlier, and differences from it would then lose digits.
-        origin = tracing.stop_gradient(origin + _center(counted - origin, shares)[1])
+        origin = tracing.stop_gradient(origin + _center(counted - origin, fractions)[1])
     # Subtracting a row first takes out a large mean, and makes a constant column exactly zero.
-    centered, offset = _center(counted - origin, shares)
+    centered, offset = _center(counted - origin, fractions)
 
     def weighted(rows: Array) -> Array:
-        return rows if weights is None else rows * tracing.safe_sqrt(shares)
+        return rows if weights is None else rows * tracing.safe_sqrt(fractions)
 
     scale = xp.ones_like(xp.abs(origin))
     if settings.standardize:
@@ -62,14 +64,14 @@ def prepare(X: Array, weights: Array, settings: Settings) -> Prepared:
     if settings.standardize:
         if weights is not None:  # huge padding may overflow, and would then spoil the gradients
             finite = finite & xp.all(xp.isfinite(rows / scale), axis=-1, keepdims=True)
-            rows = xp.where(finite, rows, 0.0)
+            rows = where(finite, rows, 0.0)
         rows = rows / scale
-    Z = rows if weights is None else weighted(xp.where(shares > 0, rows, 0.0))
+    Z = rows if weights is None else weighted(where(fractions > 0, rows, 0.0))
     unit = 1.0
     if not settings.headroom:
         unit = _peak(Z, (-2, -1))
         valid = valid & xp.all(xp.isfinite(Z), axis=(-2, -1), keepdims=True)  # a range may overflow
-        Z = xp.where(valid, Z / unit, 0.0)
+        Z = where(valid, Z / unit, 0.0)
     return Prepared(Z, unit, divisor, rows, origin + offset, scale, valid, finite)
 
 
@@ -86,8 +88,15 @@ def squared(x: Array) -> Array:
     return xp.real(x * xp.conj(x)) if tracing.is_complex(x) else x * x
 
 
+def where(condition: Array, x: Array, other: Any) -> Array:
+    """`where`, with no copy of `x` if the condition is on the host and holds everywhere."""
+    if isinstance(condition, np.ndarray) and condition.all():
+        return x
+    return tracing.namespace(x).where(condition, x, other)
+
+
 def _weigh(weights: Array, finite: Array) -> tuple[Array, Array, Array]:
-    """Which items are valid, each row's share of its item's weight, and the divisor for those."""
+    """Which items are valid, each row's fraction of its item's weight, and their divisor."""
     xp = tracing.namespace(weights)
     total = xp.sum(weights, axis=-2, keepdims=True)
     valid = xp.all((finite & (weights > 0)) | (weights == 0), axis=-2, keepdims=True)
@@ -97,18 +106,18 @@ def _weigh(weights: Array, finite: Array) -> tuple[Array, Array, Array]:
     return valid, weights / total, (total - 1) / total
 
 
-def _heaviest(X: Array, shares: Array) -> Array:
+def _heaviest(X: Array, fractions: Array) -> Array:
     xp = tracing.namespace(X)
-    row = xp.argmax(shares, axis=-2, keepdims=True)
+    row = xp.argmax(fractions, axis=-2, keepdims=True)
     return xp.take_along_axis(X, xp.broadcast_to(row, X[..., :1, :].shape), axis=-2)
 
 
-def _center(rows: Array, shares: Any) -> tuple[Array, Array]:
-    """The rows less their mean, and that (..., 1, d) mean. A sum of shares cannot overflow."""
-    if shares is None:
+def _center(rows: Array, fractions: Any) -> tuple[Array, Array]:
+    """The rows less their mean, and that (..., 1, d) mean. A sum of fractions cannot overflow."""
+    if fractions is None:
         centered, mean = steps.center(rows)
         return centered, mean[..., None, :]
-    mean = runs.column_sums(rows * shares)
+    mean = runs.column_sums(rows * fractions)
     return rows - mean, mean
 
 

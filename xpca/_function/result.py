@@ -6,7 +6,7 @@ from typing import NamedTuple
 from .. import steps
 from .._backends import Array, tracing
 from .arguments import Settings
-from .prepare import Prepared, working_type
+from .prepare import Prepared, where, working_type
 from .runs import RUN
 from .solvers import Decomposition
 
@@ -27,7 +27,7 @@ def result(data: Prepared, spectrum: Decomposition, settings: Settings) -> PCARe
     xp, (squares, axes, total) = tracing.namespace(data.Z), spectrum
 
     def publish(x: Array, valid: Array = data.valid) -> Array:
-        return xp.where(valid, xp.astype(x, working_type(x, settings.single), copy=False), math.nan)
+        return where(valid, xp.astype(x, working_type(x, settings.single), copy=False), math.nan)
 
     # Which loadings tie for the sign depends on the precision, so it is chosen after rounding.
     components = steps._with_standard_signs(xp.astype(axes, working_type(axes, settings.single)))

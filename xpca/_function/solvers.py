@@ -17,7 +17,7 @@ ROUNDING = 4 * WORST_ROUNDINGS * FLOAT64.eps  # with a margin for the eigh
 RTOL_SHARE, FLOOR_SHARE = 0.1, 0.5  # of the contract's terms, that a method may use up
 
 # For subspace iteration.
-SPARE = 8  # extra vectors, at least
+OVERSAMPLING = 8  # extra vectors, at least
 FEWEST_BLOCKS = 8  # in the shorter side; with fewer, a full eigh is quicker on a CPU
 FORMED_BLOCKS = 16  # in a side, up to which forming the matrix costs less than a few steps without
 BATCHED_SIDE = 32  # above this, PyTorch's CUDA eigh loops over the batch
@@ -47,7 +47,7 @@ def direct(Z: Array, settings: Settings) -> Decomposition:
 def checked(Z: Array, settings: Settings) -> Decomposition:
     """The leading k components of (items, n, d), each by the cheapest method that is accurate."""
     backend, xp, k = backend_of(Z), tracing.namespace(Z), settings.k
-    width, short = subspace.width_for(k, SPARE), min(Z.shape[-2:])
+    width, short = subspace.width_for(k, OVERSAMPLING), min(Z.shape[-2:])
 
     def allowed(squares: Array) -> Array:
         contract = settings.contract

@@ -13,7 +13,7 @@ from .._backends import Array, tracing
 from .._solvers.contract import FLOOR, rounding_floor
 from .arguments import Settings
 from .derivatives import variation
-from .prepare import Prepared, squared, working_type
+from .prepare import Prepared, squared, where, working_type
 from .solvers import by_svd
 
 # An axis is scaled just as a null one is, and so need not turn, if its deviation over sqrt(eps) is
@@ -52,7 +52,7 @@ def whitened(data: Prepared, eps: float, input_eps: float, settings: Settings) -
         outside = rows - scores @ axes
         result = result + xp.where(fitted, variation(outside), outside) / xp.where(kept, least, 1.0)
     result = xp.astype(result, working_type(result, settings.single), copy=False)
-    return xp.where(data.valid & data.finite, result, math.nan)
+    return where(data.valid & data.finite, result, math.nan)
 
 
 def _rounding(data: Prepared, axes: Array, input_eps: float, settings: Settings) -> Any:

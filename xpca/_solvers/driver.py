@@ -75,7 +75,7 @@ def _first_accurate(
     log_attempt(solver, dtype, passes.take(), "accepted" if promised.passed else "warned", check)
     if not promised.passed:
         remedy = "Ask for fewer components" + ("." if asked == "auto" else ", or use 'auto'.")
-        warn_unresolved(f"svd_solver={solver!r}", remedy, (promised.shares[:-1] <= 1).all())
+        warn_unresolved(f"svd_solver={solver!r}", remedy, (promised.ratios[:-1] <= 1).all())
     return Spectrum.of(pairs, vectors), solver
 
 
@@ -94,7 +94,7 @@ def _measured(
     misses = []
     while not (check := Check.of("measured", pairs, tolerance)).passed:
         if pairs.polished == m:
-            misses.append(check.shares.max())
+            misses.append(check.ratios.max())
             if len(misses) <= iterations and min(misses) in misses[-PATIENCE:]:
                 pairs = power_step(rows, pairs)
             elif budget == math.inf and m < side <= MOST_POLISHED:

@@ -44,7 +44,7 @@ class Eigenpairs:
     leftover: Discarded | None = None
 
     @classmethod
-    def rough(
+    def unchecked(
         cls, scaling: Scaling, values: Array, vectors: Array, solver_errors: Array
     ) -> "Eigenpairs":
         vectors = move(vectors, scaling.backend, scaling.backend.double)

@@ -8,7 +8,7 @@ import numpy as np
 from .._backends import Array
 from .._costs import ITERATION_MARGINS, ORTHOGONALIZING, SINGLE, Machine
 from .._data.moments import Scaling
-from .request import SPARE, Request
+from .request import OVERSAMPLING, Request
 
 BLOCKS_HELD = 8  # beside 2k vectors, before a restart
 SETTLED_SHARE = 1 / 6  # of a young basis's values, that are near their eigenvalues already
@@ -26,7 +26,7 @@ class LanczosCost(NamedTuple):
 
     def basis_limit(self, k: int) -> int:
         """Vectors held before a restart."""
-        return 2 * k + BLOCKS_HELD * max(self.width, SPARE)
+        return 2 * k + BLOCKS_HELD * max(self.width, OVERSAMPLING)
 
     def step_seconds(self, held: float) -> float:
         operations = ORTHOGONALIZING * self.side * held * self.width
@@ -57,8 +57,8 @@ class LanczosCost(NamedTuple):
 
     def worth(self, k: int | None, rtol: float) -> float:
         """The seconds that another method must take, for this one to be worth a try."""
-        steps = ITERATION_MARGINS[k is None] * self.steps(k or SPARE, rtol, DECAYS[-1])
-        return self.seconds(k or SPARE, steps)
+        steps = ITERATION_MARGINS[k is None] * self.steps(k or OVERSAMPLING, rtol, DECAYS[-1])
+        return self.seconds(k or OVERSAMPLING, steps)
 
 
 def extrapolate(values: Array, side: int, scaling: Scaling, request: Request) -> tuple[int, float]:

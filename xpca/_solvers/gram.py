@@ -13,7 +13,7 @@ from . import symmetric
 from .eigenpairs import Eigenpairs
 from .problem import Estimate, Problem
 from .proof import roundings_in_sum
-from .request import SPARE, Request
+from .request import OVERSAMPLING, Request
 
 BLOCK_COLUMNS = 8  # times n: the columns in a block that outweigh adding its n x n product
 
@@ -45,7 +45,7 @@ def estimates(problem: Problem) -> Iterator[Estimate]:
     problem = problem._replace(costs=costs._replace(read=costs.read * costs.by_columns))
     dense = problem._replace(costs=problem.costs._replace(scatter=1))  # blocks are centred first
     statistics_and_copies = 2 * problem.pass_seconds()
-    components = problem.pass_seconds((problem.k or 0) + SPARE)  # that pass measures too
+    components = problem.pass_seconds((problem.k or 0) + OVERSAMPLING)  # that pass measures too
     images = 2 * DOUBLE * (problem.k or 1) * problem.d
     for seconds, precision, memory in symmetric.estimates(dense, problem.n):
         passes = statistics_and_copies + problem.pass_seconds(0, precision) + components

@@ -13,7 +13,7 @@ from .eigenpairs import Eigenpairs
 from .forecast import LanczosCost
 from .lanczos import MARGIN, SMALL_SIDE, Operator, lanczos
 from .problem import Estimate, Problem
-from .request import POLISHED_SHARE, SPARE, Request
+from .request import OVERSAMPLING, POLISHED_SHARE, Request
 
 WIDTHS = (16, 32)  # of a block, at least: below them a product is no quicker
 # Where a pass may run a network, a block holds twice the wanted vectors, which saves about a third
@@ -49,7 +49,9 @@ def estimates(problem: Problem) -> Iterator[Estimate]:
         return
     rtol = problem.rtol / MARGIN
     passes = 2 * problem.pass_seconds() + problem.measure_seconds(SINGLE)
-    results = DOUBLE * (PROJECTED_COPIES * basis**2 + RESULT_COPIES * (k + SPARE) * problem.d)
+    results = DOUBLE * (
+        PROJECTED_COPIES * basis**2 + RESULT_COPIES * (k + OVERSAMPLING) * problem.d
+    )
     for precision in problem.precisions(tensor_cores=False):
         seconds = passes + _lanczos_cost(problem, precision).worth(problem.k, rtol)
         if side < SMALL_SIDE or k > POLISHED_SHARE * problem.short:
@@ -69,7 +71,7 @@ def _lanczos_cost(problem: Problem, precision: int) -> LanczosCost:
     width = more if reading_dominates and 2 * k > least + more else least
     width = max(width, k // (MOST_BLOCKS * least) * least)
     if not problem.ordered:
-        width = min(2 * max(problem.k or LOADER_KS[1], LOADER_KS[0]), problem.n) + SPARE
+        width = min(2 * max(problem.k or LOADER_KS[1], LOADER_KS[0]), problem.n) + OVERSAMPLING
     # On a CPU, a dense tile is still in cache for the second product.
     reads = 1 if problem.costs.multiply == 1 and problem.machine == CPU else 2
     product = reads * problem.pass_seconds(2 * width // reads, precision)

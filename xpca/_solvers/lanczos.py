@@ -11,7 +11,7 @@ from .contract import EIGH_ROUNDINGS, FLOAT64
 from .eigenpairs import Eigenpairs
 from .forecast import LanczosCost, extrapolate
 from .linalg import eigh, graded_eigh, orthonormalize, second_order, symmetrized
-from .request import SPARE, Request
+from .request import OVERSAMPLING, Request
 from .tolerances import OWN_COLUMNS
 
 MARGIN = 4  # an estimated error must be this many times smaller than the contract allows
@@ -61,7 +61,7 @@ def lanczos(
                 kept = request.with_spare(k, side)
                 vectors = basis @ move(rotation[:, :kept], backend, basis.dtype)
                 vectors = orthonormalize(backend.cast(vectors, backend.double), backend).vectors
-                return Eigenpairs.rough(scaling, values[:kept], vectors, errors[:kept])
+                return Eigenpairs.unchecked(scaling, values[:kept], vectors, errors[:kept])
 
             likely_k, decay = extrapolate(values, side, scaling, request)
             needed = cost.steps(likely_k, accuracy(request), decay)
@@ -69,7 +69,7 @@ def lanczos(
                 return None
             due = cost.next_check(steps, needed, held)
 
-            kept = min(held, k + max(width, SPARE))
+            kept = min(held, k + max(width, OVERSAMPLING))
             limit = min(cost.basis_limit(max(k, likely_k)), side - width)
             if kept + 2 * width > side:
                 return _by_forming(operator, scaling, request)
@@ -86,7 +86,7 @@ def whole_eigh(matrix: Array, scaling: Scaling, request: Request) -> Eigenpairs:
 
     values, vectors, errors = graded_eigh(matrix, scaling.backend, strictest)
     kept = request.with_spare(request.wanted(values, scaling), len(values))
-    return Eigenpairs.rough(scaling, values[:kept], vectors[:, :kept], errors[:kept])
+    return Eigenpairs.unchecked(scaling, values[:kept], vectors[:, :kept], errors[:kept])
 
 
 def accuracy(request: Request) -> float:

@@ -131,7 +131,9 @@ def orthonormalize(vectors: Array, backend: Backend, basis: Array = None) -> Ort
 
         lengths = np.sqrt(gram.diagonal())
         divisors = np.where(lengths > 0, lengths, 1.0)
-        inverse = _inverse_root(gram / divisors / divisors[:, None], backend.eps(backend.double))
+        inverse = _inverse_cholesky(
+            gram / divisors / divisors[:, None], backend.eps(backend.double)
+        )
         vectors = vectors @ backend.asarray(inverse / divisors[:, None], dtype)
         independent = (inverse**2).sum(axis=0).max() <= WELL_CONDITIONED
         if independent and ((fine**2).sum(axis=0) < lengths**2).all():
@@ -139,7 +141,7 @@ def orthonormalize(vectors: Array, backend: Backend, basis: Array = None) -> Ort
     raise ArithmeticError("A basis could not be made orthonormal. Use svd_solver='full'.")
 
 
-def _inverse_root(correlations: Array, eps: float) -> Array:
+def _inverse_cholesky(correlations: Array, eps: float) -> Array:
     """The inverse of the upper Cholesky factor, shifted if need be so that it exists."""
     width = len(correlations)
     try:

@@ -92,7 +92,7 @@ def with_complement(pairs: Eigenpairs) -> Eigenpairs:
     others = orthonormalize(backend.asarray(others, backend.double), backend, pairs.vectors).vectors
     values = np.pad(pairs.values, (0, side - m), mode="edge")
     vectors = backend.xp.concat([pairs.vectors, others], axis=1)
-    whole = Eigenpairs.rough(pairs.scaling, values, vectors, np.full(side, np.inf))
+    whole = Eigenpairs.unchecked(pairs.scaling, values, vectors, np.full(side, np.inf))
     return replace(whole, transposed=pairs.transposed, total_eps=pairs.total_eps, polished=side)
 
 

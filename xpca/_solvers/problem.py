@@ -8,7 +8,7 @@ from .._costs import CPU, DOUBLE, HALF, RESULT_MOVES, SINGLE, Costs, Machine, ma
 from .._data.rows import Rows
 from .contract import FLOAT32, FLOAT64
 from .probes import PROBES
-from .request import SPARE, Request
+from .request import OVERSAMPLING, Request
 
 MANY = 4  # k counts as many above a quarter of the side, and the last values are then in doubt
 
@@ -51,7 +51,7 @@ class Problem(NamedTuple):
 
     @property
     def wants_many(self) -> bool:
-        return MANY * (self.k or SPARE) > self.short
+        return MANY * (self.k or OVERSAMPLING) > self.short
 
     def precisions(self, *, tensor_cores: bool) -> list[int]:
         """Those worth trying. Tensor cores need dense blocks, and few components to polish."""
@@ -77,7 +77,7 @@ class Problem(NamedTuple):
         if self.wants_many:
             polishing = self.machine.eigh_seconds(self.short)
             return self.pass_seconds(self.short + PROBES, SINGLE) + polishing
-        width = (self.k or 0) + SPARE if precision == HALF else PROBES
+        width = (self.k or 0) + OVERSAMPLING if precision == HALF else PROBES
         return self.pass_seconds(width + PROBES, SINGLE)
 
 

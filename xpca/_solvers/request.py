@@ -9,7 +9,7 @@ from .._data.moments import Options, Scaling
 from .contract import FLOAT32, FLOAT64, TIE, Contract
 from .mle import most_likely_rank
 
-SPARE = 16  # pairs beyond those wanted, which set them apart from the rest of the spectrum
+OVERSAMPLING = 16  # pairs beyond those wanted, which set them apart from the rest of the spectrum
 POLISHED_SHARE = 1 / 3  # of the side, past which it is quicker to polish the last pairs than these
 
 
@@ -88,7 +88,7 @@ class Request(NamedTuple):
 
     def with_spare(self, k: int, side: int) -> int:
         """Pairs for a solver to pass on. Given all of them, the driver can polish just the last."""
-        return side if self.needs_all or k > POLISHED_SHARE * side else min(side, k + SPARE)
+        return side if self.needs_all or k > POLISHED_SHARE * side else min(side, k + OVERSAMPLING)
 
     def generator(self) -> Any:
         """The source of start vectors. It is on the host, so that every device gets the same."""

@@ -14,7 +14,7 @@ from .forecast import LanczosCost
 from .lanczos import SMALL_SIDE, Operator, lanczos, ritz_errors, whole_eigh
 from .linalg import orthonormalize, where_to_factor
 from .problem import Estimate, Problem
-from .request import SPARE, Request
+from .request import OVERSAMPLING, Request
 
 WIDTHS = (8, 16, 32, 64, 128)  # of a block: small ones need fewer products, large ones fewer steps
 COPIES = (4, 7)  # of the matrix at the peak: with Lanczos, and with LAPACK's workspace
@@ -46,7 +46,7 @@ def _filtered(
 ) -> Eigenpairs | None:
     """By subspace iteration; None if that would take longer than so many `seconds`."""
     backend, side = scaling.backend, matrix.shape[0]
-    machine, width = machine_for(backend), subspace.width_for(k, SPARE)
+    machine, width = machine_for(backend), subspace.width_for(k, OVERSAMPLING)
     product, solving = product_seconds(machine, side, width), machine.eigh_seconds(width)
     if width >= side or USUAL_ROUNDS * (machine.step + solving) > seconds:
         return None
@@ -75,9 +75,9 @@ def _filtered(
         small_eigh,
     )
     values, residuals = ritz.squares[0], ritz.residuals[0]
-    errors, converged = ritz_errors(values, residuals, k, SPARE, request, backend)
-    kept = k + SPARE
-    pairs = Eigenpairs.rough(scaling, values[:kept], ritz.axes[0, :kept, :].T, errors[:kept])
+    errors, converged = ritz_errors(values, residuals, k, OVERSAMPLING, request, backend)
+    kept = k + OVERSAMPLING
+    pairs = Eigenpairs.unchecked(scaling, values[:kept], ritz.axes[0, :kept, :].T, errors[:kept])
     return pairs if converged else None
 
 

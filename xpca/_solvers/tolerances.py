@@ -39,7 +39,8 @@ class Check(NamedTuple):
         return bool((self.errors <= self.allowed).all())
 
     @property
-    def shares(self) -> Array:
+    def ratios(self) -> Array:
+        """Each error over what is allowed."""
         return np.where(self.errors == 0, 0.0, self.errors / self.allowed)
 
 
@@ -94,9 +95,9 @@ def log_attempt(
     fields = {"solver": solver, "precision": precision, "passes": passes, "outcome": outcome}
     message = "%(solver)s in %(precision)s; passes: %(passes)d; "
     if check:
-        worst = int(check.shares.argmax())
+        worst = int(check.ratios.argmax())
         where = "the noise" if worst == check.k else f"component {worst + 1}"
-        fields |= {"how": check.how, "error": check.shares[worst], "where": where}
+        fields |= {"how": check.how, "error": check.ratios[worst], "where": where}
         fields |= {"polished": check.polished}
         message += "polished: %(polished)d; " * bool(check.polished)
         message += "%(how)s error: %(error).2g of what is allowed, in %(where)s; "

@@ -17,7 +17,7 @@ from .eigenpairs import Eigenpairs
 from .lanczos import Operator, ritz_errors
 from .linalg import eigh, orthonormalize, symmetrized
 from .probes import mixtures
-from .request import SPARE, Request
+from .request import OVERSAMPLING, Request
 from .sketch import Sketch
 from .symmetric import product_seconds
 
@@ -47,7 +47,7 @@ class WarmStart(NamedTuple):
     @classmethod
     def after(cls, pairs: Eigenpairs, k: int, request: Request) -> "WarmStart | None":
         """From a fresh solution; None if the next should be fresh too."""
-        view = cls(pairs.vectors[:, : min(k + SPARE, len(pairs.values))])
+        view = cls(pairs.vectors[:, : min(k + OVERSAMPLING, len(pairs.values))])
         return cls(view.vectors + 0) if view.suits(request) else None
 
     def suits(self, request: Request) -> bool:
@@ -136,28 +136,27 @@ def _davidson(
         values, rotation = eigh(symmetrized(basis.T @ images), backend)
         if (k := request.wanted(values, scaling)) >= width:
             return None
-        full, watched = len(values) > RESTART[0] * width, min(k + 2 * SPARE, len(values))
+        full, watched = len(values) > RESTART[0] * width, min(k + 2 * OVERSAMPLING, len(values))
         count = max(watched, full * RESTART[1] * width)
         rotation = move(rotation[:, :count], backend, basis.dtype)
         values, vectors, products = values[:count], basis @ rotation, images @ rotation
         residuals = products - vectors * backend.asarray(values, vectors.dtype)
         lengths = to_host(xp.linalg.vector_norm(residuals, axis=0))
 
-        errors, converged = ritz_errors(values, lengths, k, SPARE, tight, backend)
+        errors, converged = ritz_errors(values, lengths, k, OVERSAMPLING, tight, backend)
         allowed = tight.allowed(values[:k]) / 2
         rising = values[k:] + REACH * lengths[k:] > values[k - 1] + allowed[-1]
         if converged and not rising.any() and step >= SEARCH_STEPS:
             # As many new directions as were searched for may be only some of those that tie.
             new = k - float(xp.sum((first.T @ vectors[:, :k]) ** 2))
-            m = min(k + SPARE, count)
-            pairs = Eigenpairs.rough(scaling, values[:m], vectors[:, :m], errors[:m])
+            m = min(k + OVERSAMPLING, count)
+            pairs = Eigenpairs.unchecked(scaling, values[:m], vectors[:, :m], errors[:m])
             return (pairs, products[:, :m]) if new < search.shape[1] - 1 else None
 
-        rough = np.flatnonzero(np.append(lengths[:k] > allowed, rising))[:width]
-        block = xp.take(residuals, backend.asarray(rough), axis=1)
-        block = (
-            xp.concat([search, block], axis=1) if step < SEARCH_STEPS or not len(rough) else block
-        )
+        unconverged = np.flatnonzero(np.append(lengths[:k] > allowed, rising))[:width]
+        block = xp.take(residuals, backend.asarray(unconverged), axis=1)
+        if step < SEARCH_STEPS or not len(unconverged):
+            block = xp.concat([search, block], axis=1)
         basis, images = (vectors, products) if full else (basis, images)
         block = orthonormalize(block, backend, basis).vectors
         image = operator.times(block)

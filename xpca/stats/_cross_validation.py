@@ -124,12 +124,12 @@ def _squared_errors(data: ScaledRows, held_out: Array, most: int) -> tuple[list[
     with backend.exact():
         factors = [backend.asarray(x, axes.dtype) for x in factors]
 
-    def sums_of(piece: ScaledBlock) -> tuple[Any, ...]:
-        if not len(chosen := np.flatnonzero(held_out[piece.where])):
+    def sums_of(block: ScaledBlock) -> tuple[Any, ...]:
+        if not len(chosen := np.flatnonzero(held_out[block.where])):
             return (0,) * (most + 2)
         index = backend.asarray(chosen)
-        rows = xp.take(piece.rows, index, axis=0)
-        gaps = None if piece.gaps is None else xp.take(piece.gaps, index, axis=0)
+        rows = xp.take(block.rows, index, axis=0)
+        gaps = None if block.gaps is None else xp.take(block.gaps, index, axis=0)
         known = xp.broadcast_to(model.used, rows.shape) if gaps is None else model.used & ~gaps
         sums = [xp.sum(rows**2), *[0.0] * most]
         for at, lacking in gap_products(axes, gaps, len(chosen)):

@@ -34,13 +34,13 @@ def least_squares_scores(pca: Estimator, X: Array) -> Array:
         factor = 1 / spreads if pca.whiten else data.unit
     least = _ROUNDINGS * max(backend.eps(axes.dtype), backend.eps(data.rows.dtype) ** 2)
 
-    def scores_of(piece: ScaledBlock) -> tuple[list[Array]]:
-        products, found = backend.cast(piece.rows, axes.dtype) @ axes.T, []
-        for at, lacking in gap_products(axes, piece.gaps, products.shape[0]):
+    def scores_of(block: ScaledBlock) -> tuple[list[Array]]:
+        products, found = backend.cast(block.rows, axes.dtype) @ axes.T, []
+        for at, lacking in gap_products(axes, block.gaps, products.shape[0]):
             values, vectors = xp.linalg.eigh(whole - lacking)
             values = xp.where(values[:, :1] > least, values, xp.nan)[:, None, :]
             scores = (products[at, None, :] @ vectors / values) @ vectors.mT
-            found.append(backend.cast(scores[:, 0, :], piece.rows.dtype) * factor)
+            found.append(backend.cast(scores[:, 0, :], block.rows.dtype) * factor)
         return (found,)
 
     (pieces,) = data.add_up(scores_of)

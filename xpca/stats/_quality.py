@@ -68,22 +68,22 @@ def samples(pca: Estimator, X: Array) -> Samples:
     data = ScaledRows(pca, X)
     backend, xp = data.backend, data.xp
 
-    def parts_of(piece: ScaledBlock) -> tuple[list[Array], ...]:
-        scores, residuals = piece.parts()
-        return [scores], [xp.vecdot(residuals, residuals)[:, None]], [piece.present]
+    def parts_of(block: ScaledBlock) -> tuple[list[Array], ...]:
+        scores, residuals = block.parts()
+        return [scores], [xp.vecdot(residuals, residuals)[:, None]], [block.present]
 
     pieces = data.add_up(parts_of)
     with backend.exact():
         scores, q, present = map(xp.concat, pieces)
         del pieces
-        totals = backend.cast(backend.column_sums(scores**2), scores.dtype)
+        score_squares = backend.cast(backend.column_sums(scores**2), scores.dtype)
         scores, q = xp.where(present, scores, xp.nan), xp.where(present, q, xp.nan)
         t2, squares = xp.sum(_ratio(xp, scores, data.model.deviations) ** 2, axis=1), scores**2
         fields = {
             "t2": t2,
             "q": q[:, 0] * data.unit * data.unit,
             "cos2": _ratio(xp, squares, xp.sum(squares, axis=1, keepdims=True) + q),
-            "contributions": _ratio(xp, squares, totals / 100),
+            "contributions": _ratio(xp, squares, score_squares / 100),
         }
         return Samples(*(by_row(data.rows.publish(x), X, name) for name, x in fields.items()))
 
@@ -103,10 +103,10 @@ def outlier_contributions(pca: Estimator, X: Array) -> OutlierContributions:
     data = ScaledRows(pca, X)
     xp, model, unit = data.xp, data.model, data.unit
 
-    def parts_of(piece: ScaledBlock) -> tuple[list[Array], ...]:
-        scores, residuals = piece.parts()
+    def parts_of(block: ScaledBlock) -> tuple[list[Array], ...]:
+        scores, residuals = block.parts()
         roots = _ratio(xp, scores, model.deviations) @ model.components, residuals * unit
-        return tuple([xp.where(piece.present, root**2, xp.nan)] for root in roots)
+        return tuple([xp.where(block.present, root**2, xp.nan)] for root in roots)
 
     pieces = data.add_up(parts_of)
     with data.backend.exact():
@@ -117,13 +117,13 @@ def _correlations(data: ScaledRows) -> Array:
     """In float64 if the device has it, because a float32 sum of many rows loses digits."""
     backend, xp, origin = data.backend, data.xp, 0.0
     if data.pca.center:  # X need not be what was fitted, so it has a mean of its own
-        (sums,) = data.add_up(lambda piece: (backend.column_sums(piece.rows),))
+        (sums,) = data.add_up(lambda block: (backend.column_sums(block.rows),))
         with backend.exact():
             origin = sums / max(1, data.count)
 
-    def products_of(piece: ScaledBlock) -> tuple[Array, ...]:
-        rows = xp.where(piece.present, backend.cast(piece.rows, backend.double) - origin, 0.0)
-        scores = rows @ backend.cast(piece.model.components, backend.double).T
+    def products_of(block: ScaledBlock) -> tuple[Array, ...]:
+        rows = xp.where(block.present, backend.cast(block.rows, backend.double) - origin, 0.0)
+        scores = rows @ backend.cast(block.model.components, backend.double).T
         return rows.T @ scores, xp.sum(rows**2, axis=0), xp.sum(scores**2, axis=0)
 
     products, column_squares, score_squares = data.add_up(products_of)

@@ -34,10 +34,10 @@ def residual_moments(data: ScaledRows) -> Residuals:
         imputes = data.filling and data.filling != "mean"
         factors = shrinkage(data.fitted) if imputes else None
 
-    def summary(piece: ScaledBlock) -> tuple[Any, ...]:
-        scores, residuals = piece.parts()
-        q, gaps = xp.vecdot(residuals, residuals), piece.gaps is not None and xp.any(piece.gaps)
-        lost = _lost(piece, factors) if imputes and gaps else 0.0
+    def summary(block: ScaledBlock) -> tuple[Any, ...]:
+        scores, residuals = block.parts()
+        q, gaps = xp.vecdot(residuals, residuals), block.gaps is not None and xp.any(block.gaps)
+        lost = _lost(block, factors) if imputes and gaps else 0.0
         needed = residuals.T @ residuals if n >= d else [(scores, q > 0)]
         return needed, lost, int(gaps), xp.sum(data.backend.cast(q, data.backend.double) ** 2)
 
@@ -61,16 +61,16 @@ def residual_moments(data: ScaledRows) -> Residuals:
     return Residuals(count, trace / (count - 1), theta2, theta3, float(lost) / count / dimensions)
 
 
-def _lost(piece: ScaledBlock, factors: Array) -> Array:
+def _lost(block: ScaledBlock, factors: Array) -> Array:
     """The trace of each row's conditional covariance of its gaps, outside the components.
 
     It is in units of the noise. With B for a row's `gap_products` and S for the shrinkage, it is
     `gaps - trace(B) + trace((I - S B)^-1 S (B - B B))`.
     """
-    backend, xp = piece.model.backend, piece.model.backend.xp
-    axes, gaps = backend.cast(piece.model.components, backend.double), piece.gaps & piece.present
+    backend, xp = block.model.backend, block.model.backend.xp
+    axes, gaps = backend.cast(block.model.components, backend.double), block.gaps & block.present
     # With no noise, a row of few values would have a singular system.
-    S = backend.cast(factors[:, None], axes.dtype) * (1 - backend.eps(piece.rows.dtype) ** 0.5)
+    S = backend.cast(factors[:, None], axes.dtype) * (1 - backend.eps(block.rows.dtype) ** 0.5)
     identity = xp.eye(axes.shape[0], dtype=axes.dtype, device=backend.device)
     lost = xp.sum(backend.cast(gaps, axes.dtype))
     for _, B in gap_products(axes, gaps, gaps.shape[0]):

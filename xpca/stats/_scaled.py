@@ -75,15 +75,15 @@ class ScaledRows:
     def add_up(self, summarize: Callable[[ScaledBlock], tuple[Any, ...]], least: int = 1) -> Any:
         """One pass, to the sum of each field of the summaries. Lists join, in the rows' order.
 
-        If it can, a piece has at `least` so many rows.
+        If it can, a block has at `least` so many rows.
         """
         with working_on(self.rows, self.pca.progress and self.rows.in_batches) as rows:
             read, xp = self._reader(), self.xp
 
             def one_block(where: slice, block: Block) -> tuple[Any, ...]:
-                piece = read(where, block)
-                invalid = xp.count_nonzero(~xp.isfinite(piece.rows))
-                return invalid, xp.count_nonzero(piece.present), *summarize(piece)
+                scaled = read(where, block)
+                invalid = xp.count_nonzero(~xp.isfinite(scaled.rows))
+                return invalid, xp.count_nonzero(scaled.present), *summarize(scaled)
 
             invalid, count, *sums = rows.reduce_blocks(
                 one_block, rows.dtype, totals, least=least, width=rows.shape[1]

@@ -15,7 +15,7 @@ from ..._data.moments import split_sum
 from ..._data.rows import Block, Rows, totals
 from ..._errors import AccuracyWarning, warn
 from ..._solvers import linalg
-from ..._solvers.request import SPARE, Request
+from ..._solvers.request import OVERSAMPLING, Request
 from ..fitted import Fitted
 from .anderson import Anderson
 from .factors import Factors, shrinkage_noise
@@ -55,7 +55,7 @@ def converge(rows: Rows, request: Request, means: Array, start: Fitted) -> Fills
     noise = shrinkage_noise(discarded, discarded, table.n, d, k)
     factors = Factors.of(start.components * ratios[:, None], ratios**2, noise, scale)
     state = _packed(factors, (start.mean - means + start.mean_low) / table.unit)
-    spare = request.generator().standard_normal((d, min(SPARE, d - k)))
+    spare = request.generator().standard_normal((d, min(OVERSAMPLING, d - k)))
     spare = backend.asarray(spare, backend.double)
 
     anderson = Anderson()
@@ -167,9 +167,9 @@ class _IncompleteRows:
         loadings = root @ move(rotation, backend, backend.double)
 
         # Column by column, so that the rounding of a large one does not swamp the others.
-        totals = squares / scale**2
-        left = totals - xp.sum(loadings[:, :k] ** 2, axis=1)
-        real = left > LOST_ROUNDINGS * backend.eps(backend.double) * totals
+        whole = squares / scale**2
+        left = whole - xp.sum(loadings[:, :k] ** 2, axis=1)
+        real = left > LOST_ROUNDINGS * backend.eps(backend.double) * whole
         discarded = float(xp.sum(xp.where(real, left, 0.0)))
         noise = shrinkage_noise(discarded, float(deviations[k]) ** 2, self.n, mean.shape[0], k)
         kept = backend.asarray(deviations[:k] ** 2, backend.double)

@@ -52,7 +52,7 @@ def has_gaps(rows: Rows) -> bool:
 
 def summarize_columns(rows: Rows) -> ColumnSummary:
     backend, xp, dtype, present = rows.backend, rows.backend.xp, rows.dtype, rows.present
-    row_weights = None if rows.weights is None else backend.cast(rows.weights, dtype)[:, None]
+    row_weights = None if rows.weights is None else rows.weights[:, None]
     zeros = xp.zeros(rows.shape[1], dtype=dtype, device=backend.device)
 
     def one_block(where: slice, block: Block) -> ColumnSummary:
@@ -60,6 +60,8 @@ def summarize_columns(rows: Rows) -> ColumnSummary:
         values = values if present is None else xp.where(cut(present, where), values, math.nan)
         ones, zeroed = xp.astype(~xp.isnan(values), dtype), backend.filled(values, zeros)
         counts = weights = backend.column_sums(ones)
+        # The values are not centred, so float32 sums of them would lose digits, or overflow.
+        zeroed = backend.cast(zeroed, backend.double)
         if (factor := cut(row_weights, where)) is not None:
             weights, zeroed = backend.column_sums(ones * factor), zeroed * factor
         lowest, highest = (backend.cast(x, backend.double) for x in backend.column_range(values))
