@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import dask
 import dask.array as da
 import h5py
 import numpy as np
@@ -14,7 +15,7 @@ from dask.callbacks import Callback
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 
-from xpca import PCA, IncrementalPCA
+from xpca import PCA, IncrementalPCA, stats
 
 from .. import backends
 from ..backends import to_numpy
@@ -147,3 +148,14 @@ def test_a_cluster_survives_the_loss_of_a_worker(tmp_path, rng):
         assert_allclose(pca.transform(lazy).compute(), pca.transform(X))
     assert marker.exists()
     assert_contract(pca, X)
+
+
+def test_dask_may_run_any_task_twice(rng):
+    X = decaying(rng, 300, 100)
+    lazy = da.from_array(X, (30, -1))
+    once_more = Callback(pretask=lambda key, graph, state: graph[key](state["cache"]))
+    with dask.config.set(scheduler="synchronous"), once_more:
+        pca = PCA(3, svd_solver="gram_eigh").fit(lazy.T)
+        correlations = stats.variables(model := PCA(3).fit(X), lazy).correlations
+    assert_contract(pca, X.T)
+    assert_allclose(correlations, stats.variables(model, X).correlations)

@@ -189,3 +189,11 @@ def test_a_float32_batch_keeps_a_float64_stream_to_its_contract(rng):
     second = second.astype("float32")
     pca = IncrementalPCA(4).partial_fit(first).partial_fit(second)
     assert_contract(pca, np.vstack([first, second]))
+
+
+def test_a_later_batch_does_not_clear_the_error_of_earlier_ones(rng):
+    X = with_spectrum(rng, 2000, 4, [1, 0.5, 0.3, 2e-5])
+    early, late = (IncrementalPCA().partial_fit(x) for x in (X, X[:2] * 1e-3))
+    for pca in early.merge(late), late.merge(early):
+        with pytest.warns(AccuracyWarning, match="single pass"):
+            pca.summary()

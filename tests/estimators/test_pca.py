@@ -246,3 +246,10 @@ def test_components_can_be_flipped(iris):
     close(pca.transform(iris), -scores)
     with pytest.raises(ValueError, match=r"\(2, 4\)"):
         pca.components_ = pca.components_[:, :3]
+
+
+def test_inverse_transform_rounds_a_large_mean_only_once(rng):
+    X = rng.normal(1e4, 1, (200, 20)).astype("float32")
+    pca, scores = PCA(2).fit(X), rng.standard_normal((50, 2), "float32")
+    exact = scores.astype(float) @ pca.components_ + X.mean(axis=0, dtype=float)
+    assert abs(pca.inverse_transform(scores) - exact).max() < 0.51 * np.spacing(X.max())

@@ -324,3 +324,22 @@ def test_arpack_gives_axes_to_rounding(rng):
     axes = np.linalg.svd(prepared(X))[2][:10]
     found = PCA(10, svd_solver="arpack").fit(X).components_
     assert_allclose(found * np.sign((found * axes).sum(axis=1, keepdims=True)), axes, atol=1e-11)
+
+
+def test_a_proof_allows_for_the_roundings_of_a_long_sum(monkeypatch, rng):
+    """A sum of 20,000 terms may be off by 2,000 roundings, which would swamp the last value."""
+    X, covariance = with_spectrum(rng, 20_000, 4, [1, 0.5, 0.3, 1e-3]), steps.covariance
+    spoil = 1 + 2000 * np.finfo(float).eps * np.eye(4)
+
+    def spoilt(block, **options):
+        product = covariance(block, **options)
+        return product * spoil if product.shape[-1] == 4 else product
+
+    monkeypatch.setattr(steps, "covariance", spoilt)
+    assert_contract(PCA().fit(X), X)
+
+
+def test_the_rounding_of_wide_input_is_null_although_it_adds_up_over_the_columns(rng):
+    X = with_spectrum(rng, 30, 3000, [3, 2, 1], mean=100).astype("float32")
+    scores = PCA(10, whiten=True).fit_transform(X)
+    assert list(scores.any(axis=0)) == [True] * 3 + [False] * 7
