@@ -31,9 +31,12 @@ def prepared(X, weights=None, center=True, standardize=False):
     return Z if weights is None else Z * np.sqrt(w)[:, None]
 
 
+def rtol_for(dtype):
+    return 5e-5 if np.dtype(dtype) == np.float32 else 1e-8
+
+
 def bound(reference, dtype):
-    rtol = 5e-5 if np.dtype(dtype) == np.float32 else 1e-8
-    return rtol * reference + 20 * float(np.finfo(dtype).eps) * reference[0]
+    return rtol_for(dtype) * reference + 20 * float(np.finfo(dtype).eps) * reference[0]
 
 
 def singular_values(Z):

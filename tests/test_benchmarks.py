@@ -5,7 +5,8 @@ import pytest
 
 pytest.importorskip("torch")
 
-from .benchmarks.timing import judge
+from .benchmarks.report import chart
+from .benchmarks.timing import first_run, judge
 
 
 @pytest.mark.parametrize("spell", [str, np.dtype])
@@ -22,3 +23,11 @@ def test_a_result_is_judged_by_the_contract_of_its_type(spell, dtype, miss, accu
     expected = np.array([3.0, 2.0])
     verdict = judge(expected * (1 + miss), expected, spell(dtype))
     assert verdict == (pytest.approx(miss), accurate)
+
+
+def test_each_panel_of_the_chart_shows_the_tolerance_of_its_type():
+    pytest.importorskip("matplotlib")
+    values = np.array([3.0, 2.0])
+    types = "float32", "float64"
+    figure = chart({t: {"xpca": first_run(values.copy, values, "cpu", t)} for t in types})
+    assert [ax.lines[-1].get_ydata()[0] for ax in figure.axes] == [5e-5, 1e-8]

@@ -82,7 +82,7 @@ def main():
             print(report.line([name, f"failed: {type(error).__name__}"]), flush=True)
             sound = False
     if args.chart and all_results:
-        report.chart(all_results, args.chart)
+        report.chart(all_results).savefig(args.chart, dpi=90)
     return 0 if sound else 1
 
 

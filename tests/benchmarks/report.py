@@ -69,8 +69,8 @@ def result_lines(label, results, baselines):
         label = ""
 
 
-def chart(all_results, path):
-    """Time against error, a panel for each workload."""
+def chart(all_results):
+    """A figure of time against error, a panel for each workload."""
     from matplotlib.figure import Figure
 
     columns = min(4, len(all_results))
@@ -86,7 +86,8 @@ def chart(all_results, path):
                 style = {"color": f"C{index}", "marker": "*os^vDP"[index % 7], "ls": ""}
                 size = 13 if name == "xpca" else 7
                 legend[name] = ax.plot(r.seconds, max(r.error, 1e-16), ms=size, **style)[0]
-        ax.axhline(1e-8 if workload == "tiny" else 5e-5, color="grey", ls=":")
+        for rtol in {r.rtol for r in results.values() if r.accurate is not None}:
+            ax.axhline(rtol, color="grey", ls=":")
         times = [r.seconds for r in results.values() if r.times]
         ax.set_xlim(
             10 ** math.floor(math.log10(min(times) / 1.2)),
@@ -99,4 +100,4 @@ def chart(all_results, path):
     )
     figure.supylabel("Largest relative error of a singular value")
     figure.legend(legend.values(), legend, loc="outside upper center", ncols=len(legend))
-    figure.savefig(path, dpi=90)
+    return figure

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from ..backends import to_numpy
-from ..reference import bound
+from ..reference import bound, rtol_for
 
 ROUNDS = 5
 SLOW = {"cpu": 6, "gpu": 0.5}  # seconds past which one or two runs have to do
@@ -25,6 +25,7 @@ class Result:
     times: list = field(default_factory=list)
     error: float = math.nan  # the largest relative error of a singular value
     accurate: bool | None = None  # whether it meets the contract
+    rtol: float = math.nan  # that contract's relative tolerance
     megabytes: float = math.nan
     solver: str = ""
     failure: str = ""
@@ -71,6 +72,7 @@ def first_run(run, expected, device, dtype):
     result = Result([seconds], megabytes=peak() / 1e6, solver=getattr(outcome, "solver_", ""))
     if outcome is not None and expected is not None:
         result.error, result.accurate = judge(outcome, expected, dtype)
+        result.rtol = rtol_for(dtype)
     return result
 
 

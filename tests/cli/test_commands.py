@@ -114,6 +114,21 @@ def test_imputing_matches_r(cli):
     np.testing.assert_allclose(np.load("again.npy"), scores, atol=1e-4)
 
 
+def test_a_saved_stream_imputes_by_regularized_iteration(cli):
+    xpca.IncrementalPCA(1).fit(X).save("m.npz")
+    row = X[:1].copy()
+    row[0, 0] = np.nan
+    np.save("in.npy", row)
+    cli("transform m.npz in.npy --missing impute -o out.npy")
+
+    n, pca = len(X), PCA(1).fit(X)
+    shrinkage = 1 - pca.noise_variance_ * n / (n - 2) / pca.explained_variance_
+    row[0, 0] = 0
+    for _ in range(200):
+        row[0, 0] = pca.inverse_transform(pca.transform(row) * shrinkage)[0, 0]
+    np.testing.assert_allclose(np.load("out.npy"), pca.transform(row))
+
+
 @pytest.mark.parametrize("k", [1, 0.8, "mle"])
 def test_choosing_k(cli, k):
     assert len(cli.fit(text(), f"-k {k}")["components"]) == PCA(k).fit(X).n_components_
