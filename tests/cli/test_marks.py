@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.decomposition import PCA
 
 from .tables import NAMES, X, assert_fits, rows, text, with_cell
 from .test_unpacking import workbook
@@ -29,6 +30,22 @@ def test_the_users_own_mark(cli, chunking):
     [warning] = cli.fit(mostly("x"))["warnings"]
     assert "width is left out as text" in warning and "--na=x" in warning
     assert_fits(cli.fit(mostly("x"), "--missing drop --na x"), X[15:])
+
+
+@pytest.mark.parametrize("form", ["csv", "xlsx"])
+@pytest.mark.parametrize("gaps", [1, 2, 3])
+def test_marks_do_not_make_a_header_of_the_first_row(cli, form, gaps):
+    body = X.tolist()
+    body[0][:gaps] = ["n.d."] * gaps
+    if form == "csv":
+        pd.DataFrame(body).to_csv("in.csv", header=False, index=False)
+    else:
+        pd.DataFrame(body).to_excel("in.xlsx", header=False, index=False)
+    result = cli.result(f"in.{form} --na n.d. --missing mean")
+    filled = X.copy()
+    filled[0, :gaps] = X[1:, :gaps].mean(axis=0)
+    assert result["n_samples"] == len(X)
+    np.testing.assert_allclose(result["explained_variance"], PCA().fit(filled).explained_variance_)
 
 
 def test_a_mark_hides_no_other_text_and_leaves_labels_alone(cli):

@@ -47,8 +47,9 @@ class Cells:
         return np.asarray(pc.is_in(self.strings, pa.array(words, pa.string())))[self.at]
 
     def without(self, words: list[str]) -> "Cells":
+        """With the usual mark of a gap in their place."""
         marked = pc.is_in(self.strings, pa.array(words, pa.string()))
-        return Cells(pc.if_else(marked, "", self.strings), self.at)
+        return Cells(pc.if_else(marked, "NA", self.strings), self.at)
 
     def transpose(self) -> "Cells":
         return Cells(self.strings, self.at.T, self._matches)

@@ -34,7 +34,7 @@ def open_delimited(path: Path, options: Namespace) -> Source:
     sep = options.sep or find_separator(start, split_at)
     if re.fullmatch(_QUOTED_LINES, start) and not split_at(sep).cells.number.any():
         raise ValueError("Each line is one quoted cell. Remove the quotation marks around them.")
-    layout = find_table(split_at(sep), sep, options.header)
+    layout = find_table(split_at(sep), sep, options.header, options.na)
     decimal = options.decimal or find_decimal(layout.sample, sep)
     width = layout.sample.at.shape[1]
 

@@ -1,5 +1,6 @@
 """Finding the table in the first lines of a text file. Where they leave doubt, ask."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
@@ -9,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .cells import Cells
+from .cells import NUMBER, Cells
 from .headings import is_header, names_rows
 from .parser import Record, Records
 from .source import check_width
@@ -52,7 +53,7 @@ def _digits_by_row(found: Records, sep: str) -> list[int]:
     return [sizes[row.at[row.number]].sum() for row in rows if len(row) == width]
 
 
-def find_table(found: Records, sep: str, header: bool | None) -> Layout:
+def find_table(found: Records, sep: str, header: bool | None, marks: list[str]) -> Layout:
     check_width(found.lengths.max(initial=0))
     rows = list(found := found[~found.cells[found.starts].matching(GEO)])
     data = [cells for _, cells in rows if not _is_comment(cells) and cells.number.any()]
@@ -70,7 +71,9 @@ def find_table(found: Records, sep: str, header: bool | None) -> Layout:
     if len(names) != width:
         raise misfit(rows[start], width)
     if header is None:
-        header = is_header(Cells.of(pa.array(names)), below, [top, *body.lines])
+        words = [mark for mark in marks if not re.match(NUMBER, mark)]  # a heading may be 0 too
+        first = Cells.of(pa.array(names)).without(words)
+        header = is_header(first, below.without(words), [top, *body.lines])
         if not header and start and sep != " ":
             _refuse_misfit_header(rows[start - 1], width, sep)
     if not header:

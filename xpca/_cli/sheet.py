@@ -73,7 +73,7 @@ def _table(rows: Records, numbers: Any, note: str, options: Namespace) -> Source
         return Records(cells, full.cumsum() - width, full, some.used, some.lines), numbers[at]
 
     first, typed = padded(rows[: sample_height(width) + DETAILS])
-    layout = find_table(first, ",", options.header)
+    layout = find_table(first, ",", options.header, options.na)
     text = Cells(pc.if_else(np.isnan(typed), first.cells.strings, ""), layout.sample.at)
     body = rows[rows.lines >= layout.first]
 
