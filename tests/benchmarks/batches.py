@@ -12,6 +12,7 @@ import torch
 
 import xpca
 
+from ..reference import bound
 from .activations import cached, dinov2_patches, gpt2_keys
 
 ROUNDS = 7
@@ -51,7 +52,7 @@ def error(variances, X):
     """The largest error of a singular value, as a multiple of what the contract allows."""
     X = X.double()
     expected = torch.linalg.svdvals(X - X.mean(dim=-2, keepdim=True))[:, : variances.shape[-1]]
-    allowed = 5e-5 * expected + 20 * 2.0**-23 * expected[:, :1]
+    allowed = bound(expected.T, "float32").T
     values = (variances.double().clamp(min=0) * (X.shape[-2] - 1)).sqrt()
     return float(((values - expected).abs() / allowed).max())
 

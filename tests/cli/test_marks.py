@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.decomposition import PCA
 
 from .tables import NAMES, X, assert_fits, rows, text, with_cell
 from .test_unpacking import workbook
@@ -37,15 +36,11 @@ def test_the_users_own_mark(cli, chunking):
 def test_marks_do_not_make_a_header_of_the_first_row(cli, form, gaps):
     body = X.tolist()
     body[0][:gaps] = ["n.d."] * gaps
-    if form == "csv":
-        pd.DataFrame(body).to_csv("in.csv", header=False, index=False)
-    else:
-        pd.DataFrame(body).to_excel("in.xlsx", header=False, index=False)
-    result = cli.result(f"in.{form} --na n.d. --missing mean")
+    content = workbook(body) if form == "xlsx" else text([map(str, row) for row in body], None)
     filled = X.copy()
     filled[0, :gaps] = X[1:, :gaps].mean(axis=0)
-    assert result["n_samples"] == len(X)
-    np.testing.assert_allclose(result["explained_variance"], PCA().fit(filled).explained_variance_)
+    assert_fits(result := cli.fit(content, "--na n.d. --missing mean"), filled)
+    assert len(result["components"]) == X.shape[1]
 
 
 def test_a_mark_hides_no_other_text_and_leaves_labels_alone(cli):

@@ -48,6 +48,8 @@ class Cells:
 
     def without(self, words: list[str]) -> "Cells":
         """With the usual mark of a gap in their place."""
+        if not words:  # new strings would have to be matched afresh
+            return self
         marked = pc.is_in(self.strings, pa.array(words, pa.string()))
         return Cells(pc.if_else(marked, "NA", self.strings), self.at)
 

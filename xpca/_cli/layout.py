@@ -1,6 +1,5 @@
 """Finding the table in the first lines of a text file. Where they leave doubt, ask."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
@@ -10,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .cells import NUMBER, Cells
+from .cells import Cells
 from .headings import is_header, names_rows
 from .parser import Record, Records
 from .source import check_width
@@ -71,7 +70,8 @@ def find_table(found: Records, sep: str, header: bool | None, marks: list[str]) 
     if len(names) != width:
         raise misfit(rows[start], width)
     if header is None:
-        words = [mark for mark in marks if not re.match(NUMBER, mark)]  # a heading may be 0 too
+        given = Cells.of(pa.array(marks, pa.string()))
+        words = given[given.text].tolist()  # a mark that is a number may be a heading too
         first = Cells.of(pa.array(names)).without(words)
         header = is_header(first, below.without(words), [top, *body.lines])
         if not header and start and sep != " ":
