@@ -5,26 +5,52 @@ import shutil
 
 import pytest
 
+from xpca.plot._text import cjk_families
+
 from .conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+CHINESE = re.compile("[\u4e00-\u9fff]")
 
 
 def examples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda p: p.name)
-def test_examples_run(page, tmp_path, monkeypatch):
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Runs some examples in order, in one namespace."""
     import matplotlib.pyplot as plt
 
     plt.switch_backend("agg")
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "examples/data", "examples/data")
-    namespace = {"__name__": "__main__"}
-    for example in examples(page):
-        exec(compile(example, str(page), "exec"), namespace)
-        plt.close("all")
+
+    def run(page, examples):
+        namespace = {"__name__": "__main__"}
+        for example in examples:
+            exec(compile(example, str(page), "exec"), namespace)
+            plt.close("all")
+
+    return run
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda p: p.name)
+def test_examples_run(page, run):
+    run(page, [example for example in examples(page) if not CHINESE.search(example)])
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if any(map(CHINESE.search, examples(page)))],
+    ids=lambda p: p.name,
+)
+def test_examples_in_chinese_run(page, run):
+    """They use what the page's first example defines."""
+    if not cjk_families():
+        pytest.skip("needs a Chinese font")
+    first, *others = examples(page)
+    run(page, [first, *filter(CHINESE.search, others)])
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
