@@ -3,11 +3,13 @@
 import hashlib
 import tracemalloc
 
+import array_api_compat as compat
 import numpy as np
 
 from .backends import to_numpy
 
-KNOWN = {}  # singular values by matrix, since each solver and back end meets the same ones
+EPS = np.finfo(float).eps
+KNOWN = {}  # the latest decompositions, since each solver and back end meets the same matrices
 
 
 def prepared(X, weights=None, center=True, standardize=False):
@@ -52,36 +54,77 @@ def _merged(Z):
     return rows * np.sqrt(counts)[:, None]
 
 
-def misses(pca, X, weights=None):
-    """Each value's error as a multiple of the contract's bound, and the reference values."""
+def _decomposed(pca, X, weights):
+    """The matrix of that fit, scaled to a largest entry of 1, and the scale."""
     Z = prepared(X, weights, pca.center, pca.standardize)
     if pca.feature_weight is not None:
         Z = Z * np.sqrt(to_numpy(pca.feature_weight))
-    values, components = to_numpy(pca.singular_values_), to_numpy(pca.components_)
-    dtype, k, unit = components.dtype, len(values), max(Z.max(), -Z.min()) or 1.0
-    Z, values = Z / unit, values.astype(float) / unit
-    reference = _reference(Z, dtype)
-    lengths = np.linalg.norm(components.astype(float) @ Z.T, axis=1)
-    errors = np.maximum(abs(values - reference[:k]), abs(lengths - values))
-    return errors / (bound(reference, dtype)[:k] + 1e-300), reference
+    unit = max(Z.max(), -Z.min()) or 1.0
+    return Z / unit, unit
 
 
-def _reference(Z, dtype):
-    key = Z.shape, dtype, hashlib.sha256(np.ascontiguousarray(Z)).digest()
-    if key not in KNOWN and dtype == np.float32:  # a float64 product is good to 1e-8, and quicker
-        tall = Z if len(Z) >= Z.shape[1] else Z.T
-        KNOWN[key] = np.sqrt(np.maximum(np.linalg.eigvalsh(tall.T @ tall)[::-1], 0))
-    elif key not in KNOWN:
-        KNOWN[key] = singular_values(Z)
-    return KNOWN[key].copy()
+def _reference(Z, dtype, k):
+    """All the singular values, and at least the first k axes that are not null."""
+    key = Z.shape, dtype, k, hashlib.sha256(np.ascontiguousarray(Z)).digest()
+    if key not in KNOWN:
+        if len(KNOWN) > 20:
+            del KNOWN[next(iter(KNOWN))]
+        KNOWN[key] = (dtype == np.float32 and _by_product(Z, k)) or _by_svd(Z, k)
+    return KNOWN[key]
+
+
+def _by_product(Z, k):
+    """This is quicker, and good enough for float32 unless the spectrum is steep."""
+    tall = Z if len(Z) >= Z.shape[1] else Z.T
+    squares, vectors = np.linalg.eigh(tall.T @ tall)
+    values, vectors = np.sqrt(np.maximum(squares[::-1], 0)), vectors[:, ::-1][:, :k]
+    if not values[k - 1] > 1e-4 * values[0]:
+        return None
+    return values, (vectors if tall is Z else tall @ vectors / values[:k]).T
+
+
+def _by_svd(Z, k):
+    rows = _merged(Z)
+    rows = np.linalg.qr(rows, mode="r") if len(rows) > Z.shape[1] else rows
+    return singular_values(Z), np.linalg.svd(rows, full_matrices=False).Vh[:k]
+
+
+def _turns(components, axes, values, Z, dtype, roundings=20):
+    """For each axis above its columns' rounding, sin(angle) * gap as a multiple of its bound."""
+    k = len(axes)
+    own = np.sqrt(axes**2 @ np.square(Z).sum(axis=0))
+    real = values[:k] > roundings * np.finfo(dtype).eps * own + 1e-300
+    steps = -np.diff(np.r_[np.inf, values**2, 0 if len(values) < Z.shape[1] else -np.inf])
+    nearest, values = np.minimum(steps[:k], steps[1 : k + 1])[real], values[:k][real]
+    found, axes = components[:k][real], axes[real]
+    sines = np.linalg.norm(found - (found * axes).sum(axis=1, keepdims=True) * axes, axis=1)
+    # No method in float64, the reference included, places an axis better than the second term.
+    allowed = (5e-4 if dtype == np.float32 else 1e-5) + 40 * EPS * values[:1] / values
+    return sines * np.minimum(1, nearest / values**2) / allowed
+
+
+def _has_float64(x):
+    if compat.is_torch_array(x):
+        return x.device.type != "mps"
+    if compat.is_jax_array(x):
+        return x.device.platform == "cpu" or x.dtype == np.float64  # a CPU's go by way of NumPy
+    return "no_float64" not in str(x.device)
 
 
 def assert_contract(pca, X, weights=None):
-    errors, reference = misses(pca, X, weights)
-    components = to_numpy(pca.components_)
-    eps, k, components = np.finfo(components.dtype).eps, len(errors), components.astype(float)
-    assert errors.max() <= 1
-    assert np.abs(components @ components.T - np.eye(k)).max() <= 100 * eps
+    Z, unit = _decomposed(pca, X, weights)
+    values, components = to_numpy(pca.singular_values_), to_numpy(pca.components_)
+    dtype, k = components.dtype, len(values)
+    values, components = values.astype(float) / unit, components.astype(float)
+    reference, axes = _reference(Z, dtype, k)
+
+    lengths = np.linalg.norm(components @ Z.T, axis=1)
+    errors = np.maximum(abs(values - reference[:k]), abs(lengths - values))
+    assert (errors / (bound(reference, dtype)[:k] + 1e-300)).max() <= 1
+    # Without float64, centring rounds too, so only a larger component has its axis to the bound.
+    roundings = 20 if _has_float64(pca.components_) else 2000
+    assert _turns(components, axes, reference, Z, dtype, roundings).max(initial=0) <= 1
+    assert np.abs(components @ components.T - np.eye(k)).max() <= 100 * np.finfo(dtype).eps
     shares = reference[:k] ** 2 / ((reference**2).sum() or 1)
     np.testing.assert_allclose(to_numpy(pca.explained_variance_ratio_), shares, 2e-4, 1e-6)
 

@@ -1,4 +1,4 @@
-"""A solver, a container and a back end are each one file and one line, as the docs say."""
+"""A container and a back end are each one file and one line, as the docs say."""
 
 import sys
 from types import SimpleNamespace
@@ -9,23 +9,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from xpca import PCA, IncrementalPCA, _backends, _data, stats
-from xpca._costs import DOUBLE, FILE_COSTS
 from xpca._data.stored import Sliced, StoredRows
-from xpca._solvers import covariance
-from xpca._solvers.problem import Estimate
-from xpca._solvers.routes import SOLVERS
 
 from .reference import assert_contract, decaying
-
-
-def test_a_solver(monkeypatch, rng):
-    quick = SimpleNamespace(run=covariance.run, estimates=lambda _: [Estimate(0, DOUBLE, 0)])
-    monkeypatch.setitem(SOLVERS, "quick", quick)
-    X = decaying(rng, 300, 200)
-    for name in "auto", "quick":
-        pca = PCA(3, svd_solver=name).fit(X)
-        assert pca.solver_ == "quick"
-        assert_contract(pca, X)
 
 
 class Factored:
@@ -39,7 +25,7 @@ def open_factored(x):
     if not isinstance(x, Factored):
         return None
     product = Sliced(lambda rows, columns: x.left[rows] @ x.right[:, columns], x.shape, float)
-    return StoredRows(product, _backends.HOST, FILE_COSTS)
+    return StoredRows(product, _backends.HOST, "file")
 
 
 @pytest.mark.parametrize("shape", [(120, 80), (80, 120)])

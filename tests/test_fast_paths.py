@@ -82,9 +82,9 @@ def test_numpy_has_kernels_of_its_own(spy, kernel, rng):
 
 
 def test_small_batches_are_multiplied_together(spy, rng):
-    X, products = decaying(rng, 200, 6), spy("_solvers.checksums.exact_moments")
+    X, products = decaying(rng, 200, 6), spy("steps.covariance")
     assert_contract(IncrementalPCA(2).fit(np.split(X, 20)), X)
-    assert len(products) == 1
+    assert [block.shape for (block,) in products] == [X.shape]
 
 
 def test_valid_items_are_not_copied_to_be_masked(rng):

@@ -93,7 +93,7 @@ import time, warnings, pytest, xpca
 pytestmark = pytest.mark.parametrize("place", ["cuda", "numpy"])
 def test_slow(place): time.sleep(600)
 def test_theirs(place): warnings.warn("a library has changed")
-def test_ours(place): xpca.PCA(1).fit([[2**60 + 1], [2**60 + 2]])
+def test_ours(place): xpca._errors.warn("ours")
 def test_expected(place):
     with pytest.warns(UserWarning): test_ours(place)
 """

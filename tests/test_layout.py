@@ -22,7 +22,7 @@ LAYERS = [
     "_estimators",
     "_solvers",
     "_data",
-    "_backends _costs _errors _files _threads steps",
+    "_backends _errors _files _threads steps",
 ]
 DEPTHS = {name: depth for depth, layer in enumerate(LAYERS) for name in layer.split(" ")}
 TREES = {
@@ -80,7 +80,7 @@ def test_the_iris_fit_runs_all_five_steps(monkeypatch, iris):
     for name in steps.__all__:
         step = getattr(steps, name)
         monkeypatch.setattr(
-            steps, name, lambda *a, step=step: ran.append(step.__name__) or step(*a)
+            steps, name, lambda *a, step=step, **k: ran.append(step.__name__) or step(*a, **k)
         )
     PCA(1).fit(iris[:, 2:]).reconstruct(iris[:, 2:])
     assert ran == ["center", "covariance", "eigh", "project", "reconstruct"]

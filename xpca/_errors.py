@@ -29,9 +29,9 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
-def warn_unresolved(culprit: str, remedy: str, only_noise: bool = False) -> None:
-    what = "noise_variance_" if only_noise else "the smallest of the requested components"
-    warn(f"{culprit} could not resolve {what} to the accuracy contract. {remedy}", AccuracyWarning)
+def warn_unresolved(culprit: str, cause: str) -> None:
+    what = "the smallest components, or the noise,"
+    warn(f"{culprit} could not resolve {what} to the accuracy contract. {cause}", AccuracyWarning)
 
 
 def gigabytes(size: float) -> str:

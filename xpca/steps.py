@@ -42,13 +42,15 @@ def covariance(centered: _Array, *, divisor: float | None = None) -> _Array:
     return products if divisor == 1 else products / divisor
 
 
-def eigh(C: _Array) -> tuple[_Array, _Array]:
+def eigh(C: _Array, *, standard_signs: bool = True) -> tuple[_Array, _Array]:
     """The (..., d) variances of a covariance, largest first, and its (..., d, d) axes as rows.
 
-    The largest loading of each axis is real and positive.
+    With `standard_signs`, the largest loading of each axis is real and positive.
     """
-    variances, axes = _descending_eigh(C)
-    return variances, _with_standard_signs(axes)
+    xp = array_namespace(C)
+    variances, columns = xp.linalg.eigh(C)
+    variances, axes = xp.flip(variances, axis=-1), xp.flip(_adjoint(columns), axis=-2)
+    return variances, _with_standard_signs(axes) if standard_signs else axes
 
 
 def project(centered: _Array, axes: _Array) -> _Array:
@@ -64,12 +66,6 @@ def reconstruct(scores: _Array, axes: _Array, mean: _Array) -> _Array:
 def _adjoint(matrix: _Array) -> _Array:
     """The transpose, conjugated if it is complex."""
     return array_namespace(matrix).conj(matrix.mT) if is_complex(matrix) else matrix.mT
-
-
-def _descending_eigh(C: _Array) -> tuple[_Array, _Array]:
-    xp = array_namespace(C)
-    variances, columns = xp.linalg.eigh(C)
-    return xp.flip(variances, axis=-1), xp.flip(_adjoint(columns), axis=-2)
 
 
 def _with_standard_signs(axes: _Array) -> _Array:

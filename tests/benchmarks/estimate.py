@@ -7,7 +7,7 @@ from unittest.mock import patch
 import torch
 
 import xpca
-from xpca._solvers.problem import Problem
+from xpca._solvers.choose import Problem
 
 from ..pretend_cuda import card
 from ..pretend_cuda.places import marked

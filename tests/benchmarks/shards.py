@@ -3,7 +3,6 @@
 import tempfile
 from functools import partial
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import sklearn.decomposition
@@ -108,7 +107,6 @@ def following(scale=1.0):
             model.partial_fit(batch).transform(batch)
 
     runs = {name: partial(run, make) for name, make in models.items()}
-    runs["xpca, solved afresh"] = patch("xpca._solvers.warm.WIDEST", 0)(lambda: runs["xpca"]())
     found = race(runs, None)
     theirs = found["scikit-learn"].seconds
     lines = [

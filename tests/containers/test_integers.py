@@ -1,56 +1,105 @@
-"""Integers that floating point cannot hold are never rounded in silence."""
+"""Integers that floating point cannot hold give the results of the same integers less an offset."""
 
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose
 
 import xpca
-from xpca import PCA, AccuracyWarning, IncrementalPCA
+from xpca import PCA, IncrementalPCA
+
+from ..backends import to_numpy
 
 NOW = 1_700_000_000_000_000_000  # in nanoseconds
+OFFSETS = [(2**60, 3), (NOW + 110, 1), (-NOW, 1000), (2**53 - 9, 1), (NOW, 10**12 + 1)]
 FITS = {
-    "PCA": lambda X: PCA(1).fit(X),
-    "krylov": lambda X: PCA(1, svd_solver="krylov").fit(X),
-    "stream": lambda X: IncrementalPCA(1).fit([X[:20, :], X[20:, :]]),
-    "function": lambda X: xpca.pca(X, 1),
+    "PCA": lambda X, **options: PCA(2, **options).fit(X),
+    "gram": lambda X, **options: PCA(2, svd_solver="gram_eigh", **options).fit(X),
+    "full": lambda X, **options: PCA(2, svd_solver="full", **options).fit(X),
+    "list": lambda X, **options: PCA(2, svd_solver="gram_eigh", **options).fit(halves(X)),
+    "loader": lambda X, **options: PCA(2, **options).fit(lambda: halves(X)),
+    "stream": lambda X, **options: IncrementalPCA(2, **options).fit(halves(X)),
+    "sketch": lambda X, **options: IncrementalPCA(2, max_rank=2, **options).fit(halves(X)),
 }
 
 
+def halves(X):
+    return [X[:20, :], X[20:, :]]
+
+
 def times(offset, step=1):
-    return np.column_stack([np.arange(35) % 2, offset + step * np.arange(35)])
+    return np.column_stack([step * (np.arange(50) % 7), offset + step * np.arange(50)])
+
+
+def expected(step=1, weights=None):
+    """The variances and the scores, from integers that float64 does hold."""
+    Z = times(0, step) - np.average(times(0, step), 0, weights)
+    variances, axes = np.linalg.eigh(np.cov(Z.T, fweights=weights))
+    return variances[::-1], abs(Z @ axes[:, ::-1])
 
 
 @pytest.mark.views
 @pytest.mark.places(where=lambda place: place.has_float64)
 @pytest.mark.parametrize("fit", FITS)
-@pytest.mark.parametrize(("offset", "step"), [(NOW, 1), (NOW + 110, 1), (-NOW, 1000)])
-def test_the_column_is_named(place, fit, offset, step):
-    with pytest.warns(
-        AccuracyWarning, match="Column 1 .* float64 cannot hold.* Subtract an offset"
-    ):
-        FITS[fit](place(times(offset, step)))
-
-
-@pytest.mark.parametrize("library", ["pandas", "polars", "dask.dataframe"])
-def test_in_a_frame_beside_floats(library):
-    columns = {"x": np.linspace(0, 1, 35), "when": times(NOW)[:, 1]}
-    module = pytest.importorskip(library)
-    lazy = library.startswith("dask")
-    frame = module.from_dict(columns, npartitions=2) if lazy else module.DataFrame(columns)
-    with pytest.warns(AccuracyWarning, match="Column 'when'"):
-        PCA().fit(frame)
+@pytest.mark.parametrize(("offset", "step"), OFFSETS)
+def test_the_variances_and_the_scores(place, fit, offset, step):
+    X, (variances, scores) = place(times(offset, step)), expected(step)
+    pca = FITS[fit](X, whiten=True)
+    assert_allclose(to_numpy(pca.explained_variance_), variances, rtol=1e-8)
+    assert_allclose(abs(to_numpy(pca.transform(X))), scores / variances**0.5, atol=1e-7)
 
 
 @pytest.mark.views
-@pytest.mark.places(where=lambda place: not place.has_float64)
-def test_on_a_device_without_float64(place):
-    with pytest.warns(AccuracyWarning, match="Column 1 .* float32 cannot hold"):
-        PCA(1).fit(place(times(1_700_000_000).astype("int32")))
+@pytest.mark.parametrize(("offset", "step"), OFFSETS)
+def test_the_function_and_padding(place, offset, step):
+    offset, step = (offset, step) if place.has_float64 else (1_700_000_000, 1)
+    X, weights = times(offset, step), np.arange(50) % 3
+    X = np.where(weights[:, None], X, 0).astype("int64" if place.has_float64 else "int32")
+    variances, scores = expected(step, weights)
+    found = xpca.pca(place(X), sample_weight=place(weights))
+    assert_allclose(to_numpy(found.explained_variance), variances, rtol=1e-5)
+    assert_allclose(abs(to_numpy(found.scores))[weights > 0], scores[weights > 0], atol=1e-4 * step)
+    assert_allclose(to_numpy(found.mean)[1], offset + 25 * step, rtol=1e-6)
+    pca = PCA().fit(place(X), sample_weight=place(weights))
+    assert_allclose(to_numpy(pca.explained_variance_), variances, rtol=1e-5)
 
 
-@pytest.mark.parametrize("fit", FITS)
-@pytest.mark.parametrize(("offset", "step"), [(0, 1), (2**53 - 99, 1), (NOW, 10**12 + 1)])
-def test_rounding_that_does_not_matter_needs_no_warning(fit, offset, step):
-    found = FITS[fit](times(offset, step))
-    variance = found.explained_variance if fit == "function" else found.explained_variance_
-    assert_allclose(variance, 105 * float(step) ** 2, rtol=1e-8)
+@pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+@pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow", "dask.dataframe"])
+def test_in_a_frame_beside_floats(library, estimator):
+    columns = {"x": times(0)[:, 0] + 0.5, "when": times(NOW)[:, 1]}
+    module = pytest.importorskip(library)
+    if library == "dask.dataframe":
+        frame = module.from_dict(columns, npartitions=2)
+    else:
+        frame = module.table(columns) if library == "pyarrow" else module.DataFrame(columns)
+        assert_allclose(xpca.pca(frame).explained_variance, expected()[0])
+    pca, (variances, scores) = estimator(whiten=True).fit(frame), expected()
+    assert_allclose(pca.explained_variance_, variances)
+    assert_allclose(abs(np.asarray(pca.transform(frame))), scores / variances**0.5, atol=1e-7)
+
+
+def test_unsigned_integers_at_their_limit():
+    X = times(0).astype("uint64") + np.uint64([0, 2**64 - 50])
+    assert_allclose(PCA().fit(X).explained_variance_, expected()[0])
+
+
+@pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+def test_a_constant_column_stays_constant_under_weights(estimator, rng):
+    X = np.column_stack([times(0), np.full(50, NOW + 110)])
+    pca = estimator(standardize=True).fit(X, sample_weight=1 + rng.random(50))
+    assert pca.scale_[2] == 1 and pca.explained_variance_[2] == 0
+
+
+def test_what_cannot_keep_them_exact_is_refused():
+    pandas = pytest.importorskip("pandas")
+    gaps = pandas.DataFrame({"x": np.r_[np.nan, np.arange(49.0)], "when": times(NOW)[:, 1]})
+    for pca, X, name in (
+        (PCA(1, missing="mean"), gaps, "'when'"),
+        (PCA(1), scipy.sparse.csr_array(times(NOW)), "1"),
+        (IncrementalPCA(1), scipy.sparse.csr_array(times(NOW)), "1"),
+    ):
+        with pytest.raises(ValueError, match=f"Column {name} has integers.* Subtract an offset"):
+            pca.fit(X)
+    found = PCA(1).fit(scipy.sparse.csr_array(times(NOW, 10**12)))
+    assert_allclose(found.explained_variance_, expected(10**12)[0][:1], rtol=1e-8)

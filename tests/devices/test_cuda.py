@@ -8,7 +8,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 from xpca import PCA, IncrementalPCA
-from xpca import _costs as costs
 from xpca._backends import backend_of
 
 from ..backends import PLACES, to_numpy
@@ -101,11 +100,10 @@ def test_tensor_cores_get_the_scale_of_nearly_constant_columns(place, slow_float
 
 
 @pretending
-def test_a_check_on_tensor_cores_is_not_fooled_by_their_own_rounding(attempts, rng, monkeypatch):
-    """With one dominant direction and few columns, the product and the check lose the same."""
-    X = rng.standard_normal((2**16, 1)) * rng.standard_normal(256)
+def test_a_check_on_tensor_cores_is_not_fooled_by_their_own_rounding(attempts, rng):
+    """With one dominant direction, a product and a check of equal runs would lose the same."""
+    X = rng.standard_normal((2**14, 1)) * rng.standard_normal(512)
     X = torch.from_numpy(X + rng.standard_normal(X.shape)).bfloat16()
-    monkeypatch.setattr(costs, "GPU", costs.GPU._replace(flops=(6e14, 1e12, 1e12)))
     with pretend_cuda.card(truncation=60):
         assert_contract(PCA(1).fit(X.cuda()), X.float().numpy())
     assert attempts[0]["precision"] == "bfloat16"
@@ -220,9 +218,8 @@ def test_the_memory_fraction_counts(monkeypatch):
     [PCA(), PCA(2, svd_solver="covariance_eigh"), PCA(svd_solver="krylov"), IncrementalPCA(2)],
     ids=repr,
 )
-def test_no_route_gives_eigh_a_side_that_it_fails_on(pca, monkeypatch):
-    monkeypatch.setattr("xpca._solvers.svd.TRIANGLES", np.inf)  # it would take hours
-    with pretend_cuda.card(memory=1e12), pytest.raises(MemoryError, match=r"23,000|inf GB"):
+def test_no_route_gives_eigh_a_side_that_it_fails_on(pca):
+    with pretend_cuda.card(memory=8e10), pytest.raises(MemoryError, match=r"23,000|93.6 GB"):
         pca.fit(noise(1, 1).expand(30_000, 30_000))
 
 

@@ -8,8 +8,6 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from xpca._costs import DOUBLE, SINGLE, machine_for
-from xpca._solvers.problem import Problem
 
 from ..conftest import ROOT
 
@@ -65,8 +63,6 @@ def test_every_name_in_the_array_namespace_exists():
     names = names_under("xp", *paths)
     assert {"linalg.eigh", "concat"} <= names
     assert missing(names, array_api_compat.cupy) == ONLY_FOR_TORCH
-    problem = Problem(10**6, 1000, 8, machine=machine_for(BACKEND))
-    assert problem.precisions(tensor_cores=True) == [SINGLE, DOUBLE]
 
 
 @pytest.mark.parametrize(

@@ -121,7 +121,7 @@ def refused(path, cause):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"version": 4}, "version 4.*Upgrade"),
+        ({"version": 5}, "version 5.*Upgrade"),
         ({"format": "other"}, "no xpca model"),
         ({"class": "Other"}, "Other"),
         ({"stream": None}, "no whole model"),

@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose
 import xpca
 from xpca import PCA, IncrementalPCA
 from xpca._estimators import stream
-from xpca._solvers import one_pass
 
 from ..backends import to_numpy
 from ..reference import assert_contract, assert_noise, decaying, with_spectrum
@@ -90,19 +89,10 @@ def test_a_bad_halflife(halflife, iris):
         IncrementalPCA(halflife=halflife).partial_fit(iris)
 
 
-@pytest.fixture
-def fresh_solutions(monkeypatch):
-    calls, solve = [], one_pass.leading_pairs
-    monkeypatch.setattr(one_pass, "leading_pairs", lambda *args: calls.append(1) or solve(*args))
-    return calls
-
-
 @pytest.mark.parametrize(
     "options", [{}, {"halflife": 150, "standardize": True}, {"halflife": 150, "center": False}]
 )
-def test_each_reading_starts_from_the_last(
-    options, place, dtype, rng, fresh_solutions, monkeypatch
-):
+def test_a_reading_after_each_batch(options, place, dtype, rng, monkeypatch):
     monkeypatch.setattr(stream, "GATHERED_ROWS", 100)
     X = with_spectrum(rng, 480, 320, 1 / np.arange(1, 100), mean=1).astype(dtype)
     pca, stops = IncrementalPCA(3, **options), [60, 61, 150, 240, 330, 450, 480]
@@ -110,7 +100,6 @@ def test_each_reading_starts_from_the_last(
         weights = aged(np.ones(stop), options.get("halflife", np.inf))
         assert_contract(pca.partial_fit(place(X[start:stop])), X[:stop], weights)
     assert_noise(pca, X, weights)
-    assert len(fresh_solutions) == 1
 
 
 @pytest.mark.parametrize("copies", [1, 12])

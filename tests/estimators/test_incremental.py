@@ -1,6 +1,7 @@
 """Streams give the one-shot answer."""
 
 import copy
+import io
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from xpca import PCA, AccuracyWarning, IncrementalPCA, load
 from xpca._estimators import stream
 
 from ..backends import assert_beside, to_numpy
-from ..reference import assert_contract, decaying, with_spectrum
+from ..reference import assert_contract, assert_noise, decaying, with_spectrum
 
 
 def test_batches_smaller_than_k(place, rng):
@@ -97,15 +98,67 @@ def test_merge_gives_a_new_model(place, iris):
         a.merge(PCA().fit(X))
 
 
-def test_a_stream_warns_of_what_one_pass_cannot_resolve(rng):
-    X = with_spectrum(rng, 300, 10, np.logspace(0, -12, 10))
-    with pytest.warns(AccuracyWarning, match="single pass") as caught:
-        IncrementalPCA().fit(iter([X]))
-    assert caught[0].filename == __file__
+@pytest.mark.places(where=lambda place: place.has_float64)
+@pytest.mark.parametrize("batches", [1, 7])
+@pytest.mark.parametrize("n", [300, 9000])
+def test_a_float64_stream_resolves_what_a_product_cannot(place, n, batches, rng):
+    X = with_spectrum(rng, n, 13, np.logspace(0, -12, 13), mean=0.1)
+    pca = IncrementalPCA().fit(map(place, np.array_split(X, batches)))
+    assert_contract(pca, X)
+    assert_allclose(to_numpy(pca.singular_values_)[8] / (n - 1) ** 0.5, 1e-8, rtol=1e-7)
+
+
+@pytest.mark.parametrize("row", [0, 2500, -1])
+@pytest.mark.parametrize("batches", [1, 4, 40])
+def test_one_huge_row_hides_no_component(place, dtype, row, batches, rng):
+    X = rng.standard_normal((5000, 6)).astype(dtype)
+    X[row] *= 1e9 if dtype == "float64" else 1e5
+    pca = IncrementalPCA(4).fit(map(place, np.split(X, batches)))
+    assert_contract(pca, X)
+    assert_noise(pca, X)
+
+
+def test_the_values_beside_a_huge_first_row(rng):
+    X = rng.standard_normal((1000, 6))
+    X[0] *= 1e9
+    for data in X, np.split(X, 10):
+        values = IncrementalPCA(4).fit(data).singular_values_
+        assert_allclose(values[1:], [32.7, 32.2, 31.2], atol=0.05)
+
+
+def test_merging_streams_whose_means_lie_far_apart(rng):
+    X = rng.standard_normal((4000, 6))
+    X[2000:] += 1e9 * rng.standard_normal(6)
+    a, b = (IncrementalPCA(4).fit(x) for x in np.split(X, 2))
+    assert_contract(a.merge(b), X)
+
+
+@pytest.mark.parametrize("options", [{}, {"center": False, "standardize": True}, {"halflife": 9000}])
+def test_a_steep_stream_is_saved_merged_and_carries_on(options, rng, tmp_path):
+    X = with_spectrum(rng, 6000, 9, np.logspace(0, -10, 9), mean=0.1)
+    weights = 0.5 ** (np.arange(6000)[::-1] / options.get("halflife", np.inf))
+    IncrementalPCA(**options).fit(np.split(X[:4000], 2)).save(tmp_path / "model")
+    pca = load(tmp_path / "model").partial_fit(X[4000:])
+    assert_contract(pca, X, weights)
+    assert_allclose(pca.covariance_, np.cov(X.T, aweights=weights, ddof=0), rtol=1e-3)
+    ordinary = IncrementalPCA(**options).fit(X[:2000] + 1e-3 * rng.standard_normal((2000, 9)))
+    assert pca.merge(ordinary).n_samples_seen_ == ordinary.merge(pca).n_samples_seen_ == 8000
+    assert_allclose(*(m.singular_values_ for m in (pca.merge(ordinary), ordinary.merge(pca))))
+
+
+def test_a_stream_goes_back_to_products_once_they_are_enough(rng):
+    """Its first rows are of low rank, which no product could show. It is then saved as a matrix."""
+    X = np.vstack([with_spectrum(rng, 1500, 8, [3, 2, 1]), rng.standard_normal((6000, 8))])
+    pca, kept_as = IncrementalPCA(), []
+    for batch in np.split(X, 5):
+        pca.partial_fit(batch).save(file := io.BytesIO())
+        kept_as.append("root" if "root" in np.load(io.BytesIO(file.getvalue())) else "matrix")
+    assert kept_as == ["root"] + ["matrix"] * 4
+    assert_contract(pca, X)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_an_array_can_be_read_again(dtype, rng):
+def test_a_steep_array(dtype, rng):
     X = with_spectrum(rng, 20_000, 80, 0.1 ** np.arange(80.0)).astype(dtype)
     assert_contract(IncrementalPCA(12).fit(X), X)
 
@@ -191,9 +244,14 @@ def test_a_float32_batch_keeps_a_float64_stream_to_its_contract(rng):
     assert_contract(pca, np.vstack([first, second]))
 
 
-def test_a_later_batch_does_not_clear_the_error_of_earlier_ones(rng):
-    X = with_spectrum(rng, 2000, 4, [1, 0.5, 0.3, 2e-5])
-    early, late = (IncrementalPCA().partial_fit(x) for x in (X, X[:2] * 1e-3))
-    for pca in early.merge(late), late.merge(early):
-        with pytest.warns(AccuracyWarning, match="single pass"):
-            pca.summary()
+def test_components_that_are_asked_for_too_late_are_not_passed_off_as_right(rng, tmp_path):
+    """The batches were multiplied for two components. Their error is saved and merged with them."""
+    X = with_spectrum(rng, 2000, 5, [1, 0.5, 0.3, 2e-6, 1e-11])
+    early, late = (IncrementalPCA(2).fit(x) for x in (X, X[:20] * 1e-3))
+    early.save(tmp_path / "model")
+    assert_contract(copy.copy(early).set_params(n_components=3), X)
+    for pca in early.merge(late), late.merge(early), load(tmp_path / "model"):
+        with pytest.warns(AccuracyWarning, match="other parameters") as caught:
+            scores = pca.set_params(n_components=5, whiten=True).transform(X)
+        assert caught[0].filename == __file__
+        assert not scores[:, 4].any()

@@ -63,6 +63,18 @@ def test_steep_float32_data_of_any_size(size, rng):
     assert_contract(streamed(IncrementalPCA(8, max_rank=10), X), X)
 
 
+@pytest.mark.parametrize("max_rank", [4, 6, 8])
+def test_small_components_are_kept_beside_a_large_one(place, dtype, max_rank, rng):
+    X = np.zeros((3000, 8))
+    X[:, 1:] = rng.standard_normal((3000, 3)) @ rng.standard_normal((3, 7))
+    X[:, 0] = 1.7e12 + 1e9 * rng.standard_normal(3000)
+    X = X.astype(dtype)
+    pca = IncrementalPCA(4, max_rank=max_rank).fit(map(place, np.split(X, 30)))
+    assert_contract(pca, X)
+    expected = np.linalg.svd(prepared(X), compute_uv=False)[:4]
+    assert_allclose(to_numpy(pca.singular_values_), expected, rtol=1e-4)
+
+
 def test_a_long_idle_spell_does_no_harm(rng):
     X, pca = rng.standard_normal((100, 6), "float32"), IncrementalPCA(2, halflife=10, max_rank=6)
     for batch in [X, *[X * 0] * 40]:

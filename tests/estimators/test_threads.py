@@ -105,7 +105,7 @@ def test_a_child_that_is_forked_during_a_fit_fits_on_all_its_threads():
     assert subprocess.check_output([sys.executable, "-c", FORK], text=True).strip() == "2"
 
 
-@pytest.mark.parametrize("solver", ["covariance_eigh", "krylov"])
+@pytest.mark.parametrize("solver", ["covariance_eigh", "full"])
 def test_an_interrupted_fit_leaves_blas_and_the_model_as_they_were(large, solver):
     reads = iter([None] * (1 if solver == "covariance_eigh" else 3))  # in its first or second pass
 

@@ -47,6 +47,14 @@ def test_truncate_equals_a_refit(estimator, kept, n, first, rng):
     assert pca.n_components == first and pca.n_components_ == (first or 6)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("tenths", range(1, 10))
+def test_a_fraction_that_is_met_exactly_is_not_passed(estimator, kept, tenths, dtype):
+    X = np.vstack([np.eye(10), -np.eye(10)]).astype(dtype)
+    assert estimator(tenths / 10).fit(X).n_components_ == tenths + 1
+    assert kept(estimator().fit(X)).truncate(tenths / 10).n_components_ == tenths + 1
+
+
 def test_null_components_add_no_noise(estimator, kept, rng):
     X = with_spectrum(rng, 30, 6, np.array([3.0, 2, 1]), mean=5)
     pca = kept(estimator(whiten=True).fit(X))

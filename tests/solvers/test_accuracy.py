@@ -1,54 +1,72 @@
 """No silent miss, no idle warning, and null components that are truly null."""
 
-import warnings
-
 import numpy as np
 import pytest
 import sklearn.datasets
 from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_limits
 
-from xpca import PCA, AccuracyWarning, IncrementalPCA, steps
-from xpca._costs import SINGLE
-from xpca._data import scan
-from xpca._solvers.problem import Problem
+from xpca import PCA, IncrementalPCA, steps
 
 from ..backends import to_numpy
-from ..reference import assert_contract, assert_noise, massive, misses, prepared, with_spectrum
+from ..reference import assert_contract, assert_noise, massive, prepared, with_spectrum
 from .hard_inputs import hard_input
-
-ZERO_FLOOR = 1e-6  # of the largest singular value: docs/method.md's, for a float64 stream
-DOUBTFUL = 1e-4  # and the share below which it may warn
-
-
-def fit_recording(fit):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", AccuracyWarning)
-        return fit(), bool(caught)
 
 
 @pytest.mark.parametrize("seed", [*range(45), 303, 554])  # those two have nearly null columns
 def test_the_sweep(seed):
     name, X, k = hard_input(seed)
+    print(name)
     options = {"standardize": seed % 5 == 0}
     assert_contract(PCA(k, **options).fit(X), X)
     assert_contract(PCA(k, svd_solver="krylov", **options).fit(X), X)
-    if X.shape[1] > 300:
-        return
-    stream, warned = fit_recording(lambda: IncrementalPCA(k, **options).fit(np.array_split(X, 4)))
-    errors, reference = misses(stream, X)
-    if warned:
-        assert errors.max() >= 0.01, name
-        assert (errors[reference[:k] > DOUBTFUL * reference[0]] <= 1).all(), name
-        values = stream.singular_values_ / unit(stream, X)
-        assert_allclose(values, reference[:k], atol=ZERO_FLOOR * reference[0], err_msg=name)
-    else:
-        zeroed = (stream.singular_values_ == 0) & (reference[:k] < ZERO_FLOOR * reference[0])
-        assert (errors[~(zeroed & (X.dtype == np.float64))] <= 1).all(), name
+    if X.shape[1] <= 300:
+        assert_contract(IncrementalPCA(k, **options).fit(np.array_split(X, 4)), X)
 
 
-def unit(pca, X):
-    return np.abs(prepared(X, standardize=pca.standardize)).max()
+def with_an_outlier(kind, rng, n=2000, d=1000):
+    """And the options of its fit. The first component dwarfs the others, whose gaps are wide."""
+    X = with_spectrum(rng, n, d, np.arange(1, d + 1) ** -0.5)
+    if kind == "uncentred":
+        return (X + 1000 * X.std()).astype("float32"), {"center": False}
+    X[0] = -9999 if kind == "sentinel" else X[0] * 1e5
+    return X.astype("float32"), {}
+
+
+@pytest.mark.parametrize("size", [1, 2000**-0.5])
+@pytest.mark.parametrize("kind", ["sentinel", "scaled", "uncentred"])
+def test_an_outlier_turns_no_other_axis(kind, size, rng):
+    X, options = with_an_outlier(kind, rng)
+    X[kind == "sentinel" :] *= size
+    for k in 3, 10:
+        for asked in {}, {"svd_solver": "covariance_eigh"}, {"svd_solver": "krylov"}:
+            assert_contract(PCA(k, **options, **asked).fit(X), X)
+    assert_contract(IncrementalPCA(10, **options).fit([X[:1500], X[1500:]]), X)
+
+
+@pytest.mark.views
+@pytest.mark.parametrize("shape", [(1000, 300), (300, 1000)])
+@pytest.mark.parametrize("kind", ["sentinel", "scaled", "uncentred"])
+def test_nor_on_any_device(place, kind, shape, rng):
+    X, options = with_an_outlier(kind, rng, *shape) if shape[0] > 300 else wide_outlier(kind, rng)
+    for solver in "auto", "krylov":
+        assert_contract(PCA(3, svd_solver=solver, **options).fit(place(X)), X)
+
+
+def wide_outlier(kind, rng):
+    X, options = with_an_outlier(kind, rng, 1000, 300)
+    return X.T.copy(), options
+
+
+@pytest.mark.parametrize("asked", [{"svd_solver": "arpack"}, {"tol": 1e-7}])
+@pytest.mark.parametrize("kind", ["sentinel", "scaled", "uncentred", None])
+def test_a_tight_tolerance_is_delivered_in_float32(kind, asked, rng):
+    X, options = with_an_outlier(kind or "uncentred", rng, 1200, 400)
+    options = options if kind else {}
+    axes = np.linalg.svd(prepared(X, **options), full_matrices=False).Vh[:10]
+    found = PCA(10, **options, **asked).fit(X).components_
+    signs = np.sign((found * axes).sum(axis=1, keepdims=True))
+    assert np.linalg.norm(found * signs - axes, axis=1).max() < 2e-6  # 1e-7 over gaps of a tenth
 
 
 def houses(rng, n=5000):
@@ -136,47 +154,68 @@ def test_a_stream_changes_to_float64_when_float32_would_not_do(products, rng):
     assert products == {"float32", "float64"}
 
 
-@pytest.mark.parametrize("shape", [(6000, 400), (100_000, 20), (200, 4000)])
-@pytest.mark.parametrize("spoil", [1e-3, 1e-4])
-def test_a_product_that_rounds_badly_is_found_out(shape, spoil, monkeypatch, rng):
+@pytest.fixture
+def spoil(monkeypatch):
+    """Has `change(product, block)` alter each product of some type and size, and sees that it did."""
+    covariance, spoilt = steps.covariance, []
+
+    def spoil(dtype, dimension, change):
+        def wrapper(block, **options):
+            product = covariance(block, **options)
+            if product.dtype != dtype or product.shape[-1] != dimension:
+                return product
+            changed = change(product, block).astype(dtype)
+            spoilt.append((changed != product).any())
+            return changed
+
+        monkeypatch.setattr(steps, "covariance", wrapper)
+
+    yield spoil
+    assert any(spoilt)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("shape", [(6000, 400), (20_000, 100), (200, 4000)])
+@pytest.mark.parametrize("size", [1e-3, 1e-4, 1e-6])
+def test_a_product_that_rounds_badly_is_found_out(shape, size, stream, spoil, rng):
     """As on hardware that nobody has tried."""
-    covariance, side = steps.covariance, min(shape)
-    error = rng.standard_normal((side, side)).astype("float32") * spoil
-
-    def spoilt(block, **options):
-        product = covariance(block, **options)
-        rough = product.dtype == np.float32 and product.shape[-1] == side
-        return (
-            product + (error + error.T) * np.trace(product) * ~np.eye(side, dtype=bool)
-            if rough
-            else product
-        )
-
-    monkeypatch.setattr(steps, "covariance", spoilt)
+    shape = sorted(shape, reverse=True) if stream else shape
+    error = rng.standard_normal((min(shape),) * 2) * size * ~np.eye(min(shape), dtype=bool)
+    spoil("float32", min(shape), lambda product, _: product + (error + error.T) * product.trace())
     X = (rng.standard_normal(shape) / np.arange(1, shape[1] + 1) ** 0.3).astype("float32")
     solver = "covariance_eigh" if shape[0] > shape[1] else "gram_eigh"
-    assert_contract(PCA(4, svd_solver=solver).fit(X), X)
+    pca = IncrementalPCA(4).fit(np.split(X, 2)) if stream else PCA(4, svd_solver=solver).fit(X)
+    assert_contract(pca, X)
 
 
 @pytest.mark.parametrize("error", ["of one sign", "within ties"])
-def test_an_error_that_is_spread_thinly_is_found_out(error, monkeypatch, attempts, rng):
+def test_an_error_that_is_spread_thinly_is_found_out(error, spoil, rng):
     """Each is too small in any one pair's residual, or in any one entry, to stand out."""
     X = with_spectrum(rng, 6000, 400, np.r_[1 + 1e-4 * rng.random(64), np.full(336, 0.3)])
     axes = np.linalg.svd(X, full_matrices=False).Vh
     direction = axes[:64].sum(axis=0) / 8
-    spoil = (
-        axes[:16].T @ axes[:16] / 1.5 if error == "of one sign" else np.outer(direction, direction)
-    )
-    covariance = steps.covariance
-
-    def spoilt(block, **options):
-        rough = block.dtype == np.float32 and block.shape[-1] == 400
-        return covariance(block, **options) - (rough and np.float32(2e-4 * len(block) * spoil))
-
-    monkeypatch.setattr(steps, "covariance", spoilt)
+    loss = axes[:16].T @ axes[:16] / 1.5 if error == "of one sign" else np.outer(*[direction] * 2)
+    spoil("float32", 400, lambda product, block: product - 2e-4 * len(block) * loss)
     X = X.astype("float32")
     assert_contract(PCA(64, svd_solver="covariance_eigh").fit(X), X)
-    assert attempts[0]["precision"] == "float32" and attempts[0]["polished"]
+
+
+def test_a_direction_that_the_product_loses_is_found_out(spoil, rng):
+    """The others are still exact eigenvectors, so no residual shows it."""
+    X = with_spectrum(rng, 6000, 200, np.linspace(1, 0.1, 200))
+    axis = np.linalg.svd(X, full_matrices=False).Vh[5]
+    spoil("float32", 200, lambda S, _: S - np.outer(axis, axis) * (axis @ S @ axis))
+    X = X.astype("float32")
+    assert_contract(PCA(10, svd_solver="covariance_eigh").fit(X), X)
+
+
+def test_an_error_in_the_noise_alone_is_found_out(spoil, rng):
+    """Each discarded variance moves by far less than a kept one may, but all move one way."""
+    X = with_spectrum(rng, 6000, 200, np.r_[1, 0.9, np.full(198, 0.03)])
+    rest = np.linalg.svd(X, full_matrices=False).Vh[2:]
+    spoil("float32", 200, lambda S, block: S + 3e-5 * len(block) * rest.T @ rest)
+    X = X.astype("float32")
+    assert_noise(PCA(2, svd_solver="covariance_eigh").fit(X), X)
 
 
 @pytest.mark.parametrize(("seed", "threads"), [(4, 1), (0, 2), (1, 1)])
@@ -218,17 +257,14 @@ def test_a_stream_does_not_count_rounding_towards_the_rank(place, dtype, seed):
 
 
 @pytest.mark.parametrize("null", ["zeros", "dependent"])
-def test_a_null_column_costs_a_stream_no_second_solution(null, monkeypatch, rng):
+def test_a_null_column_in_a_stream_of_mixed_units(null, rng):
     X = rng.standard_normal((1200, 300), dtype="float32")
     X[:, :3] *= 1e5
     X[:, 7] = 0 if null == "zeros" else X[:, 8] + X[:, 9]
     X[:, 3:] *= 200
-    sides, eigh = [], np.linalg.eigh
-    monkeypatch.setattr(np.linalg, "eigh", lambda matrix: sides.append(len(matrix)) or eigh(matrix))
-    pca = IncrementalPCA().fit(np.split(X, 3))
-    assert sides[0] == 300 and sum(sides[1:]) <= 1
-    assert pca.singular_values_[-1] == 0
+    pca = IncrementalPCA(whiten=True).fit(np.split(X, 3))
     assert_contract(pca, X)
+    assert list(pca.transform(X).any(axis=0)) == [True] * 299 + [False]
 
 
 @pytest.mark.places(where=lambda place: place.has_float64)
@@ -244,34 +280,12 @@ def test_a_stream_finds_noise_beside_a_very_large_column(d, rng):
     assert_noise(IncrementalPCA(5).fit(np.split(X, 4)), X)
 
 
-def test_a_polished_value_that_rises_past_trusted_ones(monkeypatch, attempts, rng):
-    """The product loses a large direction, and so ranks it among the doubtful last ones."""
-    X = with_spectrum(rng, 6000, 200, np.r_[np.linspace(1, 0.9, 199), 1e-4])
-    axis, covariance = np.linalg.svd(X, full_matrices=False).Vh[5], steps.covariance
-
-    def spoilt(block, **options):
-        product = covariance(block, **options)
-        if block.dtype == np.float32 and block.shape[-1] == 200 and not done:
-            done.append(True)
-            return product - np.float32(np.outer(axis, axis) * (axis @ product @ axis))
-        return product
-
-    done = []
-    monkeypatch.setattr(steps, "covariance", spoilt)
-    monkeypatch.setattr(Problem, "precisions", lambda self, tensor_cores: [SINGLE])
-    monkeypatch.setattr(scan, "VIEW_WIDTH", 1)
-    X = X.astype("float32")
-    assert misses(PCA(svd_solver="covariance_eigh").fit(X), X)[0].max() <= 1
-    assert done and attempts[0]["polished"] > 190
-
-
 def test_a_table_in_mixed_units_keeps_its_small_values_in_any_column_order(rng):
     table = sklearn.datasets.load_breast_cancer().data
     for _ in range(10):
         X = table[:, rng.permutation(table.shape[1])]
         pca = PCA().fit(X)
         assert_contract(pca, X)
-        # Well inside the contract, so that no fit of this kind needs a polish.
         expected = np.linalg.svd(prepared(X), compute_uv=False)
         assert_allclose(pca.singular_values_, expected, rtol=1e-10)
         assert_array_equal(pca.components_.argmax(axis=1), abs(pca.components_).argmax(axis=1))
@@ -284,14 +298,14 @@ def test_streams_of_everyday_tables(place, dtype, table):
 
 
 @pytest.mark.parametrize("shape", [(3000, 12), (30, 80)])
-def test_what_a_float64_stream_cannot_tell_from_zero_is_zero(shape, rng):
+def test_the_null_components_of_a_float64_stream_whiten_to_zero(shape, rng):
     X = rng.standard_normal(shape)
     X[:, -2:] = X[:, :2] + X[:, 2:4]
     pca = IncrementalPCA(whiten=True).fit(np.split(X, 3))
     rank = min(len(X) - 1, X.shape[1] - 2)
     expected = np.linalg.svd(prepared(X), compute_uv=False)
     assert_allclose(pca.singular_values_[:rank], expected[:rank], rtol=1e-8)
-    assert_array_equal(pca.singular_values_[rank:], 0)
+    assert_contract(pca, X)
     assert_array_equal(pca.transform(X)[:, rank:], 0)
 
 
@@ -326,16 +340,10 @@ def test_arpack_gives_axes_to_rounding(rng):
     assert_allclose(found * np.sign((found * axes).sum(axis=1, keepdims=True)), axes, atol=1e-11)
 
 
-def test_a_proof_allows_for_the_roundings_of_a_long_sum(monkeypatch, rng):
-    """A sum of 20,000 terms may be off by 2,000 roundings, which would swamp the last value."""
-    X, covariance = with_spectrum(rng, 20_000, 4, [1, 0.5, 0.3, 1e-3]), steps.covariance
-    spoil = 1 + 2000 * np.finfo(float).eps * np.eye(4)
-
-    def spoilt(block, **options):
-        product = covariance(block, **options)
-        return product * spoil if product.shape[-1] == 4 else product
-
-    monkeypatch.setattr(steps, "covariance", spoilt)
+def test_a_proof_allows_for_the_roundings_of_a_long_sum(spoil, rng):
+    """A sum of 20,000 terms may be off by 200 roundings, which would swamp the last value."""
+    X = with_spectrum(rng, 20_000, 4, [1, 0.5, 0.3, 3e-4])
+    spoil("float64", 4, lambda product, _: product * (1 + 200 * np.finfo(float).eps * np.eye(4)))
     assert_contract(PCA().fit(X), X)
 
 

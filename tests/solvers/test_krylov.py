@@ -5,9 +5,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from xpca import PCA, AccuracyWarning
-from xpca._costs import DOUBLE
-from xpca._solvers import driver, krylov, lanczos
-from xpca._solvers.problem import Estimate
 
 from ..backends import to_numpy
 from ..reference import assert_contract, assert_noise, decaying, prepared, with_spectrum
@@ -115,24 +112,19 @@ def test_an_iteration_that_stalls_is_settled_with_no_warning(place, seed):
 
 
 def test_running_out_of_steps_is_never_silent(monkeypatch, rng):
-    X = rng.standard_normal((500, 400))
-    monkeypatch.setattr(lanczos, "MAX_STEPS", 2)
-    monkeypatch.setattr(driver, "MOST_POLISHED", 399)
-    with pytest.warns(AccuracyWarning, match="krylov"):
-        assert PCA(40, svd_solver="krylov").fit(X).n_components_ == 40
-    monkeypatch.setattr(krylov, "estimates", lambda _: [Estimate(0, DOUBLE, 0)])
-    pca = PCA(40).fit(X[:, :399])
-    assert pca.solver_ != "krylov"
-    assert_contract(pca, X[:, :399])
+    X = rng.standard_normal((2000, 1500))
+    monkeypatch.setattr("xpca._solvers.lanczos.MOST_STEPS", 4)
+    pca = PCA(40, svd_solver="krylov").fit(X)
+    assert pca.solver_ == "covariance_eigh"
+    assert_contract(pca, X)
+    monkeypatch.setattr("xpca._backends.base.host_memory", lambda: 3e7)  # too little for a matrix
+    with pytest.warns(AccuracyWarning, match="krylov.*No other solver fits"):
+        assert PCA(40).fit(X).n_components_ == 40
 
 
-@pytest.mark.parametrize(
-    ("decay", "outcomes"),
-    [(0, ["gave up, as it would be slow", "accepted"]), (1, ["accepted"]), (4, ["accepted"])],
-)
-def test_auto_iterates_on_decay_and_soon_gives_up_on_noise(decay, outcomes, attempts, rng):
+@pytest.mark.parametrize(("decay", "outcomes"), [(0, "gave up, accepted"), (1, "accepted")])
+def test_auto_iterates_on_decay_and_gives_up_on_noise(decay, outcomes, attempts, rng):
     X = rng.standard_normal((6000, 2000), dtype="float32")
     PCA(30).fit(X / np.arange(1, 2001, dtype="float32") ** (decay / 2))
     assert attempts[0]["solver"] == "krylov"
-    assert [line["outcome"] for line in attempts] == outcomes
-    assert decay or attempts[0]["passes"] == 3
+    assert ", ".join(line["outcome"] for line in attempts) == outcomes

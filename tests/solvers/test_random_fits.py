@@ -8,8 +8,7 @@ import os
 import numpy as np
 import pytest
 
-from xpca import PCA
-from xpca import _costs as costs
+from xpca import PCA, IncrementalPCA
 
 from ..reference import assert_contract, assert_noise, with_spectrum
 from . import hard_inputs
@@ -86,7 +85,7 @@ def random_fit(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_the_values_and_the_noise_are_those_of_an_svd(seed, monkeypatch):
+def test_the_values_the_axes_and_the_noise_are_those_of_an_svd(seed, monkeypatch):
     name, X, weights, parameters, threads = random_fit(seed)
     print(name, parameters, f"weighted: {weights is not None}, threads: {threads}")
     monkeypatch.setattr("xpca._threads.available", lambda: threads)
@@ -100,7 +99,7 @@ def test_the_same_in_batches(seed, monkeypatch):
     """Weights need a list. Otherwise it is a shuffled loader, whose wide rows are never held."""
     name, X, weights, parameters, threads = random_fit(seed)
     print(name, parameters, f"weighted: {weights is not None}, threads: {threads}")
-    monkeypatch.setattr(costs, "CPU", costs.CPU._replace(affordable_side=len(X)))
+    monkeypatch.setattr("xpca._solvers.solve.WIDEST_UNSEEN", (len(X), len(X)))
     monkeypatch.setattr("xpca._data.batches.THREADED_SIZE", 1)
     rng = np.random.default_rng(seed)
 
@@ -110,5 +109,21 @@ def test_the_same_in_batches(seed, monkeypatch):
     batches = cut(X) if weights is not None else lambda: cut(rng.permutation(X))
     monkeypatch.setattr("xpca._threads.available", lambda: threads)
     pca = PCA(**parameters).fit(batches, sample_weight=weights)
+    assert_contract(pca, X, weights)
+    assert_noise(pca, X, weights)
+
+
+@pytest.mark.parametrize("seed", SEEDS[1::3])
+def test_the_same_as_a_stream(seed):
+    """A result is read half way, so that the second half starts from it."""
+    name, X, weights, parameters, _ = random_fit(seed)
+    X = X[:, :600]  # so that the matrix stays small
+    del parameters["svd_solver"]
+    print(name, parameters, f"weighted: {weights is not None}")
+    pca, cuts = IncrementalPCA(**parameters), np.random.default_rng(seed).integers(len(X), size=5)
+    for number, rows in enumerate(np.split(np.arange(len(X)), np.sort(cuts))):
+        pca.partial_fit(X[rows], sample_weight=None if weights is None else weights[rows])
+        if number == 3 and pca.n_samples_seen_ > X.shape[1]:
+            assert pca.n_components_
     assert_contract(pca, X, weights)
     assert_noise(pca, X, weights)

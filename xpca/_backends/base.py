@@ -52,6 +52,10 @@ class Backend:
     def float_type(self, single: bool) -> DType:
         return self.xp.float32 if single else self.double
 
+    def adding_type(self, dtype: DType) -> DType:
+        """That of the sums in a product of `dtype`. Tensor cores add in float32."""
+        return self.double if dtype == self.double else self.xp.float32
+
     # Conversion
 
     def asarray(self, x: Any, dtype: DType = None) -> Array:
@@ -92,9 +96,13 @@ class Backend:
         """Bytes that the device could provide."""
         return math.inf if self.gpu else host_memory()
 
-    def capability(self) -> tuple[int, int] | None:
-        """The CUDA compute capability, if `scatter` can use tensor cores where there are any."""
-        return None
+    def has_tensor_cores(self) -> bool:
+        """Whether `scatter` multiplies half-precision blocks, with sums in float32."""
+        return False
+
+    def has_fast_float64(self) -> bool:
+        """Whether float64 takes at most twice as long as float32. An unknown GPU's does not."""
+        return self.has_float64 and not self.gpu
 
     def threads(self) -> int:
         """Blocks to work on at once. Most libraries spread each block over the device instead."""
@@ -132,6 +140,11 @@ class Backend:
         """`block.T @ block`, in double precision."""
         run = max(PRODUCT_RUN, block.shape[1])  # so that the products take no more than the block
         return self._add_runs(block, run, partial(steps.covariance, divisor=1))
+
+    def add_outer(self, scatter: Array, a: Array, b: Array) -> Array:
+        """`scatter + outer(a, b)`, which may overwrite `scatter`. That may be only a diagonal."""
+        scatter += a * b if scatter.ndim == 1 else a[:, None] * b
+        return scatter
 
     def qr_factor(self, matrix: Array) -> Array:
         """The triangular factor of a QR decomposition."""

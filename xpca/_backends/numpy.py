@@ -9,8 +9,11 @@ import numpy as np
 
 from .. import _threads, steps
 from .base import SUM_RUN, Array, Backend, DType
+from .memory import CPU_BLOCK
 
 NUMPY_TYPES = (np.ndarray, np.generic)
+# A float64 and what its rounding took. A frame with both floats and huge integers is read as these.
+TWO_FLOATS = np.dtype([("high", float), ("low", float)])
 BLAS_RUN = 2**16  # beyond so many rows, the sum of BLAS's own runs rounds too much
 
 
@@ -25,6 +28,8 @@ class NumPyBackend(Backend):
         return x.reshape(-1, x.shape[-1]) if x.size and x.flags.c_contiguous else x
 
     def cast(self, x: Array, dtype: DType) -> Array:
+        if x.dtype.names and dtype != TWO_FLOATS:
+            x = x["high"]
         # BLAS also needs adjacent elements along one axis.
         return x.astype(dtype, copy=x.ndim == 2 and x.itemsize not in x.strides)
 
@@ -67,6 +72,14 @@ class NumPyBackend(Backend):
         # NumPy calls syrk for this product, which halves the work and sums in runs itself.
         return self._add_runs(block, BLAS_RUN, partial(steps.covariance, divisor=1))
 
+    def add_outer(self, scatter: Array, a: Array, b: Array) -> Array:
+        if scatter.size <= CPU_BLOCK or scatter.ndim == 1:
+            return super().add_outer(scatter, a, b)
+        height = CPU_BLOCK // len(b)  # so that no second matrix is made
+        for top in range(0, len(a), height):
+            scatter[top : top + height] += a[top : top + height, None] * b
+        return scatter
+
     def qr_factor(self, matrix: Array) -> Array:
         return np.linalg.qr(matrix, mode="r")
 
@@ -80,4 +93,4 @@ def eps_of(dtype: DType) -> float:
     dtype = np.dtype(dtype)
     if dtype.name.startswith(("float", "bfloat")):  # by its own library, which may be ml_dtypes
         return float(import_module(dtype.type.__module__).finfo(dtype).eps)
-    return 0.0 if dtype.kind in "biu" else math.nan
+    return 0.0 if dtype.kind in "biu" or dtype == TWO_FLOATS else math.nan

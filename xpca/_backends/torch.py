@@ -19,6 +19,8 @@ HALF_DTYPES = (torch.float16, torch.bfloat16)
 # Terms that a GPU's product adds in one run. Tensor cores lose up to 4e-9 of a sum for each
 # term, and shorter runs would spend more time on adding up the runs than on multiplying.
 RUN = 2048
+# A thin product on tensor cores checks a large one, so it must not lose as much as that did.
+CHECKING_RUN = RUN // 8
 REDUCTION_RUN = 1024  # a GPU adds these as a tree, so they may be longer than SUM_RUN
 PIECES = 3  # half-precision numbers that hold all the digits of a float32
 BFLOAT16_LOST_BITS = 16  # it is the upper half of a float32
@@ -84,8 +86,12 @@ class CudaBackend(TorchBackend):
         usable = min(allowed, free + torch.cuda.memory_reserved(self.device))
         return max(0, usable - torch.cuda.memory_allocated(self.device))
 
-    def capability(self) -> tuple[int, int] | None:
-        return None if torch.version.hip else torch.cuda.get_device_capability(self.device)
+    def has_tensor_cores(self) -> bool:
+        return self._capability() >= (8, 0)  # from which they take bfloat16
+
+    def has_fast_float64(self) -> bool:
+        # These are the data centre cards. The others take 32 times as long, or more.
+        return self._capability() in {(6, 0), (7, 0), (8, 0), (9, 0), (10, 0)}
 
     def multiply(self, block: Array, thin: Array) -> Array:
         if block.dtype in HALF_DTYPES:
@@ -114,6 +120,12 @@ class CudaBackend(TorchBackend):
         """A block in half precision goes to the tensor cores."""
         return by_panels(block, _transpose_times, self)
 
+    def add_outer(self, scatter: Array, a: Array, b: Array) -> Array:
+        return scatter.addcmul_(a if scatter.ndim == 1 else a[:, None], b)
+
+    def _capability(self) -> tuple[int, int]:
+        return (0, 0) if torch.version.hip else torch.cuda.get_device_capability(self.device)
+
 
 def backend_for(x: Array) -> TorchBackend:
     return _backend_on(x.device)
@@ -126,16 +138,16 @@ def _backend_on(device: Any) -> TorchBackend:
     return kind(xp, device, double, gpu=device.type != "cpu")
 
 
-def _transpose_times(a: Array, b: Array) -> Array:
+def _transpose_times(a: Array, b: Array, run: int = RUN) -> Array:
     """`a.T @ b` in at least float32, as a batch of runs. That also fills the GPU if it is small."""
     n = a.shape[0]
     options = {"out_dtype": torch.float32} if a.dtype in HALF_DTYPES else {}
-    if n <= RUN:
+    if n <= run:
         return torch.mm(a.T, b, **options)
-    whole = n - n % RUN
-    left, right = ((x if whole == n else x[:whole]).unflatten(0, (-1, RUN)) for x in (a, b))
+    whole = n - n % run
+    left, right = ((x if whole == n else x[:whole]).unflatten(0, (-1, run)) for x in (a, b))
     total = torch.bmm(left.mT, right, **options).sum(dim=0)
-    return total if whole == n else total + _transpose_times(a[whole:], b[whole:])
+    return total if whole == n else total + _transpose_times(a[whole:], b[whole:], run)
 
 
 def _half_times(block: Array, thin: Array) -> Array:
@@ -151,7 +163,8 @@ def _in_pieces(block: Array, thin: Array) -> Array:
     for _ in range(PIECES - 1):
         thin = thin - pieces[-1]
         pieces.append(thin.to(block.dtype))
-    return _transpose_times(block.T, torch.cat(pieces, dim=1)).unflatten(1, (PIECES, -1)).sum(dim=1)
+    products = _transpose_times(block.T, torch.cat(pieces, dim=1), CHECKING_RUN)
+    return products.unflatten(1, (PIECES, -1)).sum(dim=1)
 
 
 def _numpy_lacks(dtype: DType) -> bool:

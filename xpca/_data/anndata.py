@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from .._backends import HOST, is_instance
-from .._costs import sparse_costs
 from .sparse import SPARSE_HEIGHT
 from .stored import Sliced, StoredRows
 
@@ -43,5 +42,5 @@ def open_rows(x: Any) -> StoredRows | None:
         return scipy.vstack([slab(*run)[:, columns] for run in pairwise(sorted({0, *cuts, n}))])
 
     matrix = Sliced(read, (n, d), x.dtype)
-    costs = sparse_costs(values.shape[0] / max(1, n * d), x.shape[1], gpu=False, stored=True)
-    return _BackedRows(matrix if by_rows else matrix.T, HOST, costs, sparse=True)
+    density = values.shape[0] / max(1, n * d)
+    return _BackedRows(matrix if by_rows else matrix.T, HOST, "file", density)

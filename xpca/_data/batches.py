@@ -11,8 +11,8 @@ from functools import reduce
 from typing import Any, TypeVar
 
 from .._backends import Array
-from .._costs import LIST_BY_COLUMNS
 from .._errors import warn
+from .integers import is_integral
 from .joining import gathered
 from .labels import check_columns, more_telling
 from .rows import THREADED_SIZE, Fold, Rows, coarser, cut
@@ -141,16 +141,20 @@ def open_list(X: Sequence[Any], read: ReadBatch) -> Rows:
     first, n = batches[0], sum(batch.shape[0] for batch in batches)
     backend, dtype = first.backend, first.backend.float_type(all(b.single for b in batches))
 
+    # Batches of one integer type are sliced as they are, since floats might not hold them.
+    alike = all(batch.array.dtype == first.array.dtype for batch in batches)
+    sliced = first.array.dtype if alike and is_integral(first.array.dtype, backend) else dtype
+
     def slab(rows: slice, columns: slice) -> Array:
         overlaps = _overlaps(batches, rows, n)
-        return backend.join([_dense(replace(batch, dtype=dtype), columns) for batch in overlaps])
+        return backend.join([_dense(replace(batch, dtype=sliced), columns) for batch in overlaps])
 
-    costs = max(batches, key=lambda batch: batch.shape[0]).costs
+    densities = [batch.density for batch in batches if batch.density is not None]
     return first.held_as(
         BatchRows,
-        array=_Listed(slab, (n, first.shape[1]), dtype, members=tuple(batches)),
-        costs=costs._replace(by_columns=LIST_BY_COLUMNS),
-        sparse=any(batch.sparse for batch in batches),
+        array=_Listed(slab, (n, first.shape[1]), sliced, members=tuple(batches)),
+        source="file" if any(batch.source == "file" for batch in batches) else "list",
+        density=max(densities, default=None),
         input_eps=reduce(coarser, (batch.input_eps for batch in batches)),
         dtype=dtype,
         names=names,

@@ -1,23 +1,228 @@
-"""The centred, scaled and weighted data as an operator. It is never formed whole."""
+"""Z, the matrix that PCA decomposes, as an operator. It is never formed whole.
 
+    Z = sqrt(weights) * (X - mean) / (scale * unit)
+
+A solver asks two things of it: the product `Z.T @ Z`, and the pass `project`. Both read the rows a
+block at a time, so they work on every container.
+"""
+
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from operator import mul
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
-from .._backends import Array, DType, backend_of, floats, tracing
+from .._backends import Array, Backend, DType, backend_of, floats, move, tracing
 from .dense import Dense
-from .moments import Scaling
-from .rows import Block, Fold, Rows, cut, total
+from .moments import Moments, Options, diagonal, product_rounding, times_on_both_sides, unit_for
+from .rows import Block, Fold, Rows, cut, total, totals
 
 T = TypeVar("T")
-TILE_HEIGHT = 512  # few enough rows to still be in cache for the second product
-SAFE_FACTOR = 2.0**40  # within it, data times vectors stays in float32's range until it is scaled
+TILE_HEIGHT = 512  # so few rows are still in cache for the second product of a pass
 
 # Means are measured in standard deviations of their column. Left in during a product, a mean
 # of m multiplies the rounding by about 1 + m**2.
 LARGE_MEAN = 3  # only a column that is at least 90% full can have a larger one
 SMALL_MEANS = (8, 1.5)  # the largest and the average at which a dense copy is not worth making
+
+
+@dataclass
+class Centered:
+    """Z, or its transpose. A stream's has no `rows`, and is known only by its moments."""
+
+    rows: Rows | None
+    moments: Moments  # of X: about its mean, or about zero if it is not centred
+    options: Options
+    means: Array  # (d,), of X, even if it is not centred
+    scale: Array  # (d,), or None unless standardizing or weighting the features
+    unit: float  # a power of two that keeps Z's squares in range
+    factor: Array  # (d,), 1 / (scale * unit), and 0 for a column of weight zero; None for ones
+    squares: Array  # (d,), the sum of squares in each column of Z
+    total: float  # the sum of those
+    transposed: bool = False
+    passes: int = 0  # that this operator has made over the rows
+    _centerings: dict[Any, "Centering"] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, moments: Moments, options: Options, rows: Rows | None = None) -> Self:
+        moments.require_spread()
+        backend, xp, spread = moments.backend, moments.backend.xp, moments
+        if not options.center:
+            moments = moments.about(moments.shift * 0, moments.shift * 0)
+        if not options.rescales and moments.unit is None and _is_ordinary(moments.total):
+            squares = moments.squares
+            return cls(rows, moments, options, spread.mean, None, 1.0, None, squares, moments.total)
+
+        scale = counted = xp.ones_like(moments.shift)
+        if options.standardize:
+            scale = xp.where(spread.norms > 0, spread.norms / math.sqrt(spread.weight - 1), scale)
+        if options.feature_weight:
+            weights = backend.asarray(options.feature_weight, backend.double)
+            scale, counted = xp.where(weights > 0, scale / xp.sqrt(weights), 1.0), xp.sign(weights)
+        norms = moments.norms * counted / scale
+        unit = float(unit_for(xp.max(norms), backend))
+        # A constant column is zero in Z whatever its factor, and a huge one might overflow.
+        factor, squares = counted * xp.sign(norms) / scale / unit, (norms / unit) ** 2
+        total = float(xp.sum(squares))
+        return cls(rows, moments, options, spread.mean, scale, unit, factor, squares, total)
+
+    @classmethod
+    def unscaled(cls, moments: Moments, rows: Rows) -> Self:
+        """The centred rows in their own units, however few they are."""
+        squares = moments.squares
+        return cls(rows, moments, Options(), moments.mean, None, 1.0, None, squares, moments.total)
+
+    @property
+    def backend(self) -> Backend:
+        return self.moments.backend
+
+    @property
+    def dimension(self) -> int:
+        """That of `Z.T @ Z`."""
+        return self._rows.shape[0] if self.transposed else self.squares.shape[0]
+
+    @property
+    def most_components(self) -> int:
+        return min(self.moments.rows, self.squares.shape[0] - len(self.options.unweighted))
+
+    def transpose(self) -> Self:
+        return replace(self, transposed=not self.transposed, _centerings={})
+
+    def mean_squares(self) -> Array:
+        """(d,) The sum of squares that each column of Z would have from its mean; 0 if constant."""
+        mean = self.moments.mean if self.factor is None else self.moments.mean * self.factor
+        return mean * mean * (self.backend.xp.sign(self.squares) * self.moments.weight)
+
+    def in_own_units(self, products: Array) -> Array:
+        """The scatter of the moments, or their (d,) error, as that of Z."""
+        if self.factor is None:
+            return products
+        unit = self.moments.unit
+        return times_on_both_sides(products, self.factor if unit is None else self.factor * unit)
+
+    def scatter(self, dtype: DType) -> tuple[Array, Array]:
+        """`Z.T @ Z` as multiplied in `dtype`, and its `error` as `Moments` defines that.
+
+        For the rows as they come, the pass that found the moments has formed it already.
+        """
+        if not self.transposed:
+            return self.in_own_units(self.moments.scatter), self.in_own_units(self.moments.error)
+        backend, n = self.backend, self.dimension
+        # A block of 8 n columns outweighs adding its n x n product to the sum.
+        height = min(8 * n, 8192)
+        gram = self.reduce(
+            lambda block: backend.scatter(backend.cast(block, dtype)),
+            total,
+            backend.adding_type(dtype),
+            least=height,
+            thread_rows=16 * n,
+        )
+        return gram, product_rounding(self.squares.shape[0], n) * diagonal(gram)
+
+    def project(
+        self, vectors: Array, dtype: DType, *, gram: bool = True, exactly: bool = False
+    ) -> tuple[Array, Array]:
+        """`Y.T @ Y` and `Z.T @ Y` for the scores `Y = Z @ vectors`, in one pass.
+
+        The products are in `dtype`, and their sums in double precision, beside `vectors`. Without
+        `gram` the first is left out. `exactly` is as for `centering`.
+        """
+        backend, place = self.backend, backend_of(vectors)
+        adding = backend.adding_type(dtype)
+        vectors = move(vectors, backend, adding)
+
+        def one_tile(centering: Centering, tile: Block) -> tuple[Array, Array]:
+            scores = centering.times(tile, vectors)
+            image = backend.cast(centering.transpose_times(tile, scores), backend.double)
+            return backend.scatter(scores) if gram else 0, image
+
+        H, W = self._reduce_tiles(one_tile, totals, dtype, self.centering(adding, exactly))
+        return move(H, place, place.double) if gram else None, move(W, place, place.double)
+
+    def scores(self, vectors: Array, dtype: DType) -> Array:
+        """`Z @ vectors`. Those of the transpose are the axes of wide data."""
+        vectors = move(vectors, self.backend, dtype)
+
+        def one_tile(centering: Centering, tile: Block) -> list[Array]:
+            return [centering.times(tile, vectors)]
+
+        return self.backend.join(self._reduce_tiles(one_tile, total, dtype, self.centering(dtype)))
+
+    def reduce(
+        self,
+        summarize: Callable[[Array], T],
+        fold: Fold[T],
+        dtype: DType,
+        *,
+        exactly: bool = False,
+        **sizes: int,
+    ) -> T:
+        """Fold summaries of dense blocks of Z. `sizes` are as for `Rows.reduce_blocks`."""
+        rows, at = self._begin_pass(), self.centering(dtype, exactly).at
+
+        def one_block(where: slice, block: Block) -> T:
+            return summarize(at(where).dense(block))
+
+        return rows.reduce_blocks(one_block, dtype, fold, width=rows.shape[1], **sizes)
+
+    def centering(self, dtype: DType, exactly: bool = False) -> "Centering":
+        """What turns a block of the rows into one of Z.
+
+        A small mean is corrected after a product, which spares a copy of the block. `exactly`
+        subtracts it first in any case, since its rounding would show in a null component.
+        """
+        key = dtype, exactly
+        if key not in self._centerings:
+            centering = self._new_centering(dtype, exactly)
+            self._centerings[key] = centering.transpose() if self.transposed else centering
+        return self._centerings[key]
+
+    def _new_centering(self, dtype: DType, exactly: bool) -> "Centering":
+        rows, backend, xp, factor = self._rows, self.backend, self.backend.xp, self.factor
+        large = large_means(self.moments.mean, self.moments.deviations, each=rows.sparse)
+        first = bool(xp.any(large)) or (exactly and not rows.sparse)
+        if first and rows.sparse:  # only the columns with large means are to fill in
+            first = large
+        centering = Centering.of(*self.moments.mean_in(dtype), first)
+        centering = centering._replace(left=rows.root_weights(dtype))
+        if factor is None:
+            return centering
+
+        # Beyond 2**40, the data times a vector might leave float32's range before it is scaled.
+        nonzero, row = xp.where(factor > 0, factor, 1.0), backend.cast(factor, dtype)[None, :]
+        if max(floats(backend, xp.max(factor), 1 / xp.min(nonzero))) > 2.0**40:
+            return centering.scaled_first(row)
+        return centering._replace(right=row)
+
+    def _reduce_tiles(
+        self,
+        term: Callable[["Centering", Block], T],
+        fold: Fold[T],
+        dtype: DType,
+        centering: "Centering",
+    ) -> T:
+        """Fold terms of shifted tiles, which may be sparse, each with the rest of its centering."""
+
+        def one_tile(where: slice, tile: Block) -> T:  # it goes to Dask's workers, so holds no rows
+            own = centering.at(where)
+            return term(own._replace(before=None, factor=None), own.shifted(tile))
+
+        rows = self._begin_pass()
+        return rows.reduce_blocks(one_tile, dtype, fold, least=TILE_HEIGHT, thread_rows=TILE_HEIGHT)
+
+    def _begin_pass(self) -> Rows:
+        self.passes += 1
+        return self._rows.transpose() if self.transposed else self._rows
+
+    @property
+    def _rows(self) -> Rows:
+        assert self.rows is not None
+        return self.rows
+
+
+def _is_ordinary(total: float) -> bool:
+    """Whether the square of this sum of squares is safe in float32."""
+    return 2.0**-24 < total < 2.0**50
 
 
 def large_means(means: Array, deviations: Array, *, each: bool) -> Array:
@@ -72,7 +277,7 @@ class Centering(NamedTuple):
 
     def dense(self, block: Block) -> Array:
         """A centred copy of the block."""
-        block = Dense(block.backend, block.dense())
+        block = block if isinstance(block, Dense) else Dense(block.backend, block.dense())
         if (shifted := self.shifted(block)) is block:
             values = block.dense() - self.after
         else:  # which is a copy already
@@ -88,94 +293,16 @@ class Centering(NamedTuple):
             product -= after @ vectors if after.shape[1] > 1 else after * xp.sum(vectors, axis=0)
         return _times_in_place(product, self.left)
 
-    def transpose_times(self, block: Block, scores: Array, *, exactly: bool = False) -> Array:
-        """The block's term in `Z.T @ scores`, for scores that came from `times`.
-
-        Centred scores sum to zero, so a mean that is taken after the product drops out. `exactly`
-        does not count on that, as it holds only to the rounding of the mean.
-        """
+    def transpose_times(self, block: Block, scores: Array) -> Array:
+        """The block's term in `Z.T @ scores`."""
         scores = scores if self.left is None else scores * self.left
         product, after = self.shifted(block).transpose_times(scores), self.after.T
         if after.shape == (1, scores.shape[0]):  # the block is transposed
             product -= after @ scores
-        elif exactly:
+        else:
             backend = backend_of(scores)
             product -= after * backend.cast(backend.column_sums(scores), scores.dtype)
         return _times_in_place(product, None if self.right is None else self.right.T)
-
-
-@dataclass(frozen=True)
-class Centered:
-    """The matrix Z: all the rows under a `Centering`, multiplied in `dtype`."""
-
-    rows: Rows
-    dtype: DType
-    centering: Centering
-    on_tensor_cores: bool = False  # whether tiles in half precision are multiplied as they are
-
-    @classmethod
-    def of(cls, rows: Rows, scaling: Scaling, dtype: DType, *, exactly: bool = False) -> "Centered":
-        """`exactly` takes even a small mean first, as it would leave a trace on null axes."""
-        backend, xp, factor = rows.backend, rows.backend.xp, scaling.factor
-        large = large_means(scaling.mean_norms(), scaling.norms, each=rows.sparse)
-        first = bool(xp.any(large)) or (exactly and not rows.sparse)
-        first = large if first and rows.sparse else first  # only those columns are to fill in
-        centering = Centering.of(*scaling.moments.mean_in(dtype), first)
-        centering = centering._replace(left=rows.root_weights(dtype))
-
-        nonzero = xp.where(factor > 0, factor, 1.0)
-        plain, *extremes = floats(backend, xp.all(factor == 1), xp.max(factor), 1 / xp.min(nonzero))
-        if max(extremes) > SAFE_FACTOR:
-            centering = centering.scaled_first(backend.cast(factor, dtype)[None, :])
-        elif not plain:
-            centering = centering._replace(right=backend.cast(factor, dtype)[None, :])
-        return cls(rows, dtype, centering)
-
-    def transpose(self) -> "Centered":
-        return replace(self, rows=self.rows.transpose(), centering=self.centering.transpose())
-
-    def times(self, vectors: Array) -> Array:
-        """`Z @ vectors`"""
-        blocks = self.reduce_tiles(lambda centering, tile: [centering.times(tile, vectors)])
-        return self.rows.backend.join(blocks)
-
-    def normal_times(self, vectors: Array) -> Array:
-        """`Z.T @ Z @ vectors`, in one pass."""
-        return self.reduce_tiles(
-            lambda centering, tile: centering.transpose_times(tile, centering.times(tile, vectors))
-        )
-
-    def scatter_along(self, vectors: Array) -> Array:
-        """`(Z @ vectors).T @ (Z @ vectors)`, in double precision."""
-        scatter = self.rows.backend.scatter
-        return self.reduce_tiles(lambda centering, tile: scatter(centering.times(tile, vectors)))
-
-    def reduce(self, summarize: Callable[[Array], T], fold: Fold[T], **sizes: int) -> T:
-        """Fold summaries of dense blocks of Z. `sizes` are as for `Rows.reduce_blocks`."""
-        rows, at = self.rows, self.centering.at
-
-        def one_block(where: slice, block: Block) -> T:
-            return summarize(at(where).dense(block))
-
-        return rows.reduce_blocks(one_block, self.dtype, fold, width=rows.shape[1], **sizes)
-
-    def reduce_tiles(
-        self, term: Callable[[Centering, Block], T], fold: Fold[T] = total, *, dense: bool = False
-    ) -> T:
-        """Fold terms of shifted tiles, each given what is left of its centering.
-
-        A tile may be sparse. `dense` makes it small enough to be filled in.
-        """
-        at = self.centering.at  # the closure goes to Dask's workers, and so must not hold `self`
-
-        def one_tile(where: slice, tile: Block) -> T:
-            centering = at(where)
-            return term(centering._replace(before=None, factor=None), centering.shifted(tile))
-
-        sizes = {"least": TILE_HEIGHT, "thread_rows": TILE_HEIGHT}
-        width = self.rows.shape[1] if dense else None
-        dtype = self.rows.array.dtype if self.on_tensor_cores else self.dtype
-        return self.rows.reduce_blocks(one_tile, dtype, fold, width=width, **sizes)
 
 
 def _times_in_place(owned: Array, term: Array) -> Array:

@@ -10,7 +10,6 @@ from itertools import accumulate
 from typing import Any, TypeVar
 
 from .._backends import Array, Backend, backend_of, is_instance
-from .._costs import FILE_COSTS, sparse_costs
 from . import sparse_formats
 from .rows import Fold, Rows
 from .stored import Sliced, opened
@@ -31,10 +30,8 @@ def open_rows(x: Any) -> Rows | None:
         x = x.copy().compute_chunk_sizes()
     backend = _chunk_backend(x)
     array = _whole_rows(x).reshape(-1, x.shape[-1])
-    sparse, costs = sparse_formats.is_sparse(x._meta), FILE_COSTS
-    if sparse:
-        costs = sparse_costs(TYPICAL_DENSITY, x.shape[-1], backend.gpu, stored=True)
-    return _DaskRows(array, backend, costs, sparse, samples=x.shape[:-1])
+    density = TYPICAL_DENSITY if sparse_formats.is_sparse(x._meta) else None
+    return _DaskRows(array, backend, "file", density, samples=x.shape[:-1])
 
 
 def map_rows(run: Callable[..., Array], x: Any, trailing: tuple[int, ...]) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._backends import HOST, Array, Backend, DType, backend_of
+from .integers import is_integral, largest_exact, lost_in_cast
 from .rows import Rows
 
 
@@ -14,15 +15,22 @@ from .rows import Rows
 class Dense:
     backend: Backend
     values: Array  # (n, d)
+    integers: Array = None  # that they were cast from, until something is subtracted
 
     def dense(self) -> Array:
         return self.values
 
     def map(self, function: Callable[..., Array], *terms: Array) -> "Dense":
-        return Dense(self.backend, function(self.values, *terms))
+        return Dense(self.backend, function(self.values, *terms), self.integers)
 
     def minus(self, term: Array) -> "Dense":
-        return Dense(self.backend, self.values - term)
+        backend, difference = self.backend, self.values - term
+        # Beside a smaller term, a rounded integer leaves a difference as large as itself.
+        if self.integers is not None:
+            dtype = self.values.dtype
+            if backend.xp.max(abs(term)) > largest_exact(backend.eps(dtype)) / 2:
+                difference += lost_in_cast(self.integers, backend, dtype)
+        return Dense(backend, difference)
 
     def times(self, vectors: Array) -> Array:
         return self.backend.multiply(self.values, vectors)
@@ -44,7 +52,8 @@ class DenseRows(Rows):
     def block(self, where: slice, dtype: DType) -> Dense:
         whole = where.stop - where.start == self.shape[0]
         values = self.array if whole else self.array[where, :]
-        return Dense(self.backend, self.backend.cast(values, dtype))
+        integers = values if is_integral(values.dtype, self.backend) else None
+        return Dense(self.backend, self.backend.cast(values, dtype), integers)
 
 
 def open_rows(x: Any) -> DenseRows:

@@ -11,8 +11,8 @@ import numpy as np
 
 from .._backends import HOST, Array, backend_of, is_instance, to_host
 from .._errors import import_extra, warn
+from .integers import largest_exact, two_floats
 from .labels import Coordinates, Names, check_alignment
-from .lost_digits import largest_exact
 
 LIBRARIES = {"pandas": ["DataFrame"], "polars": ["DataFrame"], "pyarrow": ["Table", "RecordBatch"]}
 POINT_ZERO = re.compile(r"\.0\b")  # without which a label is the same as an integer or a float
@@ -50,7 +50,10 @@ def unwrap(x: Any) -> Table:
         return _from_frame(x)
     if _is_dask_frame(x):
         empty = _from_frame(x._meta)
-        return empty._replace(values=x.astype(empty.values.dtype).to_dask_array())
+        if not empty.values.dtype.names:
+            return empty._replace(values=x.astype(empty.values.dtype).to_dask_array())
+        parts = x.map_partitions(_two_floats_of, meta=empty.values, enforce_metadata=False)
+        return empty._replace(values=parts)
     if _is_xarray(x):
         return _from_xarray(x)
     if is_instance(x, "anndata", "AnnData"):
@@ -120,7 +123,8 @@ def with_columns(frame: Any, columns: dict[str, Any]) -> Any:
 def keeping_labels(fill: Callable[[Any], Array], X: Any) -> Any:
     """`fill(X)`, which fills its gaps, as a frame or a labelled array if `X` is one."""
     if _is_dask_frame(X):
-        floats = X.astype(unwrap(X._meta).values.dtype)
+        dtype = unwrap(X._meta).values.dtype
+        floats = X.astype(np.float64 if dtype.names else dtype)
         return floats.map_partitions(lambda part: keeping_labels(fill, part), meta=floats._meta)
     if _is_xarray(X):
         return X.copy(data=fill(X))
@@ -129,7 +133,8 @@ def keeping_labels(fill: Callable[[Any], Array], X: Any) -> Any:
 
     # Only the columns with gaps are replaced, so the others keep their types.
     table = unwrap(X)
-    filled, places = fill(table), np.flatnonzero(np.isnan(table.values).any(axis=0)).tolist()
+    values = HOST.cast(table.values, np.float64) if table.values.dtype.names else table.values
+    filled, places = fill(table), np.flatnonzero(np.isnan(values).any(axis=0)).tolist()
     single = np.broadcast_to(table.eps == HOST.eps(np.float32), filled.shape[1])
     columns = {j: filled[:, j].astype(np.float32 if single[j] else filled.dtype) for j in places}
     if library != "pandas":
@@ -152,7 +157,12 @@ def _is_xarray(x: Any) -> bool:
     return is_instance(x, "xarray", "DataArray")
 
 
-def _from_frame(native: Any) -> Table:
+def _two_floats_of(partition: Any) -> Array:
+    return _from_frame(partition, may_be_huge=True).values
+
+
+def _from_frame(native: Any, may_be_huge: bool = False) -> Table:
+    """With `may_be_huge`, 64-bit integers are kept exact whatever their values are."""
     nw, library = import_extra("narwhals", "frames"), library_of(native)
     is_pandas = library == "pandas"
     if library != "polars":
@@ -169,8 +179,11 @@ def _from_frame(native: Any) -> Table:
     singles = np.array([dtype == nw.Float32 for dtype in schema.values()], bool)
     doubles = np.array([dtype == nw.Float64 for dtype in schema.values()], bool)
     if not (singles.all() or doubles.all()):
-        frame = frame.select(nw.all().cast(nw.Float64))
-    values = frame.to_numpy() if schema else np.empty(frame.shape)
+        floats = wrap(_arrow_floats(native)) if library == "pyarrow" else frame
+        floats = floats.select(nw.all().cast(nw.Float64))
+    else:
+        floats = frame
+    values = floats.to_numpy() if schema else np.empty(frame.shape)
     names = (
         tuple(map(str, schema)) if any(isinstance(x, str) for x in schema) else coordinates(native)
     )
@@ -179,8 +192,12 @@ def _from_frame(native: Any) -> Table:
     values = np.asarray(values, np.float64)
     eps = singles * HOST.eps(np.float32) + doubles * HOST.eps(np.float64)
     # Integers count as float64 if it holds them. An empty frame may stand for a lazy one.
-    rounded = (abs(values[:, eps == 0]) > largest_exact(HOST.eps(np.float64))).any()
-    return Table(values, names, eps if singles.any() or rounded or not len(values) else None)
+    wide = [j for j, dtype in enumerate(schema.values()) if dtype in (nw.Int64, nw.UInt64)]
+    huge = (abs(values[:, eps == 0]) > largest_exact(HOST.eps(np.float64))).any()
+    if wide and (huge or may_be_huge or not len(values)):
+        columns = {j: frame[:, j].fill_null(0).to_numpy() for j in wide}
+        values = two_floats(values, columns, HOST)
+    return Table(values, names, eps if singles.any() or huge or not len(values) else None)
 
 
 def _plain_pandas(frame: Any) -> Any:
@@ -208,6 +225,13 @@ def _plain_arrow(table: Any) -> Any:
         for column in table.columns
     ]
     return pyarrow.table(columns, names=table.column_names)
+
+
+def _arrow_floats(table: Any) -> Any:
+    """Arrow rounds a huge integer only if it is told that it may."""
+    pyarrow = import_module("pyarrow")
+    schema = pyarrow.schema([(name, pyarrow.float64()) for name in table.column_names])
+    return table.cast(schema, safe=False)
 
 
 def _from_xarray(array: Any) -> Table:

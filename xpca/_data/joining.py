@@ -88,4 +88,4 @@ def _picked(part: Rows, indices: Array) -> Rows:
 
 def _densified(part: Rows) -> Rows:
     array = part.block(slice(0, part.shape[0]), part.dtype).dense()
-    return part.held_as(DenseRows, array=array, sparse=False)
+    return part.held_as(DenseRows, array=array, density=None)

@@ -4,7 +4,6 @@ A pass may run a neural network, so none is wasted: the one that shows the first
 the first that is needed. The rows are counted as it goes, and may come in another order next time.
 """
 
-import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
@@ -14,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from .._backends import to_host, tracing
-from .._costs import LOADER_READ
 from .._errors import warn
 from .._threads import SharedSetting
 from .batches import (
@@ -42,8 +40,7 @@ def open_loader(source: Any, read: ReadBatch) -> Rows:
             "makes it afresh, as in lambda: (f(x) for x in loader), or fit an IncrementalPCA."
         )
     loader = _Loader(source, read)
-    costs = loader.first.costs._replace(read=LOADER_READ, by_columns=math.inf)
-    return loader.first.held_as(LoaderRows, array=loader, costs=costs)
+    return loader.first.held_as(LoaderRows, array=loader, source="loader")
 
 
 class LoaderRows(BatchRows):
@@ -89,7 +86,7 @@ class _Loader:
         batches = self._read_each()
         if (first := next(batches, None)) is None:
             raise ValueError(NO_ROWS)
-        self.first, self.shape, self.dtype = first, first.shape, first.dtype
+        self.first, self.shape, self.dtype = first, first.shape, first.array.dtype
         self.begun: Iterator[Rows] | None = chain([first], batches)
 
     def batches(self, least: int) -> Iterator[Rows]:

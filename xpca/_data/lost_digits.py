@@ -1,7 +1,7 @@
 """Values that lose digits before any arithmetic, so that no check of the arithmetic can see it.
 
-They are integers too large for floating point, such as times in nanoseconds, and float32 values
-too small for a library whose kernels flush subnormals to zero.
+They are integers too large for floating point, where integers.py cannot keep them, and float32
+values too small for a library whose kernels flush subnormals to zero.
 """
 
 from collections.abc import Callable
@@ -9,45 +9,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._backends import HOST, Array, to_host
-from .._errors import AccuracyWarning, warn
-from .labels import Names, column_label
+from .._backends import Array, to_host
+from .integers import MODULUS, is_integral, refuse_rounded
 from .moments import Moments
 from .rows import Block, Rows
 
 SMALLEST_SAFE = 2.0**-126 / 2.0**-23  # a deviation beside which a subnormal is only rounding
 
 
-def largest_exact(eps: float) -> float:
-    """Up to which a type of this epsilon holds every integer."""
-    return 2 / eps
-
-
-def check_integers(
-    moments: Moments, input_eps: Array, rtol: float, eps: float, names: Names
-) -> None:
-    """Warn of integer columns that were rounded. Those are the ones whose `input_eps` is 0."""
-    if np.asarray(input_eps).all():
+def require_exact_integers(rows: Rows, moments: Moments, rtol: float) -> None:
+    """For the columns that came as integers, which are those whose `input_eps` is 0."""
+    if np.all(rows.input_eps):
         return
-    means, deviations = to_host(moments.backend.xp.stack([moments.mean, moments.deviations]))
-    warn_of_rounding(means * (input_eps == 0), deviations, eps, rtol, names)
-
-
-def warn_of_rounding(
-    means: Array, deviations: Array, eps: float, rtol: float, names: Names
-) -> None:
-    """Warn if rounding may move a deviation by `rtol` of itself. Both are (..., d), on the host."""
-    spoilt = (abs(means) > largest_exact(eps)) & (eps / 2 * abs(means) > rtol * deviations)
-    if not spoilt.any():
-        return
-    column = int(np.nonzero(spoilt)[-1].min())
-    kind = "float64" if eps < HOST.eps(np.float32) else "float32"
-    warn(
-        f"Column {column_label(names, column)} has integers that {kind} cannot hold, "
-        "and rounding them may change its variance. Subtract an offset from it first, such as its "
-        "first value, while it is still in integers.",
-        AccuracyWarning,
-    )
+    backend = rows.backend
+    eps = backend.eps(backend.double)
+    if is_integral(rows.array.dtype, backend) and not rows.sparse:
+        eps /= MODULUS
+    means = to_host(moments.mean) * (rows.input_eps == 0)
+    refuse_rounded(means, moments.deviations, eps, rtol, rows.names)
 
 
 def require_normal(deviations: Array, each_column: bool, count: Callable[[], Array]) -> None:

@@ -1,25 +1,25 @@
-"""Moments: all that PCA needs to know of some rows, as they are and once they are scaled."""
+"""Moments: all that PCA needs to know of some rows, and the options that rescale them."""
 
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from .._backends import Array, Backend, DType, backend_of, floats, move
+from .._backends import Array, Backend, DType, backend_of, move
+from .._backends.base import PRODUCT_RUN
 
-ORDINARY = (2.0**-12, 2.0**20)  # norms whose fourth powers are safe in float32
-MERGE_ROUNDING = 0.25  # of eps: what adding two scatters leaves, in root mean square
 # The divisor is the sum of the weights less 1. Weights meant to sum to 1 miss it by rounding,
 # which in half precision comes to nearly 1%.
 LEAST_WEIGHT = 1.01
 
 
-@dataclass(frozen=True)
+@dataclass
 class Moments:
     """The weight, mean and scatter of some rows, in double precision. They merge exactly.
 
     The mean is `shift + offset`, kept apart because their sum would round away digits that
-    matter when the mean is far larger than the spread.
+    matter when the mean is far larger than the spread. If the products were in float64, rounding
+    has moved entry (i, j) of the scatter by at most `sqrt(error[i] * error[j])`.
     """
 
     rows: int  # those of positive weight
@@ -27,7 +27,7 @@ class Moments:
     shift: Array  # (d,)
     offset: Array  # (d,)
     scatter: Array  # (d, d), the sum of products of deviations; or (d,), its diagonal alone
-    error: Array  # (d,), the size of the rounding in each column's products
+    error: Array  # (d,)
     unit: Array = None  # (d,), powers of two in which those two measure each column; None for ones
 
     @property  # not cached, since a pickle's arrays may be loaded onto another device
@@ -35,9 +35,19 @@ class Moments:
         return backend_of(self.shift)
 
     @cached_property
+    def squares(self) -> Array:
+        """(d,) The sum of squares in each centred column, as `unit` measures it."""
+        return abs(diagonal(self.scatter))
+
+    @cached_property
+    def total(self) -> float:
+        """The sum of those."""
+        return float(self.backend.xp.sum(self.squares))
+
+    @cached_property
     def norms(self) -> Array:
         """(d,) The length of each centred column."""
-        norms = self.backend.xp.sqrt(abs(diagonal(self.scatter)))
+        norms = self.backend.xp.sqrt(self.squares)
         return norms if self.unit is None else norms * self.unit
 
     @property
@@ -64,17 +74,15 @@ class Moments:
             unit = unit_for(xp.maximum(xp.maximum(a.norms, b.norms), abs(between)), backend)
             a, b, between = a.in_units(unit), b.in_units(unit), between / unit
 
-        scatter = outer(between, between, like=self.scatter)
-        scatter += a.scatter
-        scatter += b.scatter
+        scatter = backend.add_outer(a.scatter + b.scatter, between, between)
         # From the heavier side, so that a distant mean of little weight leaves no rounding.
         heavy, light = (self, other) if self.weight >= other.weight else (other, self)
         offset = heavy.offset + heavy._distance(light) * (light.weight / weight)
         shift, offset = split_sum(heavy.shift, offset, backend, offset.dtype)
         # Each merge rounds the sum once, and m such roundings add up to about sqrt(m) of them.
-        share = MERGE_ROUNDING * math.sqrt(min(a.weight, b.weight) / weight)
-        rounded = between * between + share * diagonal(scatter)
-        error = a.error + b.error + backend.eps(scatter.dtype) * rounded
+        share = math.sqrt(min(a.weight, b.weight) / weight)
+        rounded = 4 * between * between + share * diagonal(scatter)
+        error = a.error + b.error + backend.eps(scatter.dtype) / 4 * rounded
         return Moments(a.rows + b.rows, weight, shift, offset, scatter, error, unit)
 
     def between(self, other: "Moments") -> Array:
@@ -92,10 +100,10 @@ class Moments:
 
     def covariance(self) -> Array:
         """In the data's units."""
-        _require_spread(self)
+        self.require_spread()
         half = self.scatter / (self.weight - 1) / 2
         matrix = half + half.T  # a GPU's product may round its two triangles differently
-        return matrix if self.unit is None else _times_on_both_sides(matrix, self.unit)
+        return matrix if self.unit is None else times_on_both_sides(matrix, self.unit)
 
     def about(self, shift: Array, offset: Array) -> "Moments":
         """The same rows, as if their mean were `shift + offset`."""
@@ -109,7 +117,7 @@ class Moments:
     def in_units(self, unit: Array) -> "Moments":
         own = 1.0 if self.unit is None else self.unit
         ratio = self.backend.xp.where(diagonal(self.scatter) == 0, 1.0, own / unit)
-        scatter = _times_on_both_sides(self.scatter, ratio)
+        scatter = times_on_both_sides(self.scatter, ratio)
         return replace(self, unit=unit, scatter=scatter, error=self.error * ratio * ratio)
 
     def to(self, backend: Backend) -> "Moments":
@@ -120,6 +128,23 @@ class Moments:
         scatter, error = (move(x, backend, backend.double) for x in (self.scatter, self.error))
         unit = None if self.unit is None else move(self.unit, backend, backend.double)
         return Moments(self.rows, self.weight, *mean, scatter, error, unit)
+
+    def columns(self) -> "Moments":
+        """With only the diagonal of the scatter."""
+        return replace(self, scatter=self.squares)
+
+    def require_spread(self) -> None:
+        """Refuse rows that are too few to have a variance."""
+        if self.weight > LEAST_WEIGHT:
+            return
+        if self.weight == self.rows == 1:
+            raise ValueError("PCA needs at least 2 rows to measure variance, but got 1 sample.")
+        if not self.weight:
+            raise ValueError("Every sample weight is zero, so no rows are left to fit.")
+        raise ValueError(
+            f"The sample weights sum to {self.weight:g}. Weights count rows, so their sum must be "
+            "well above 1: rescale them, as in w * len(w) / w.sum()."
+        )
 
 
 class Options(NamedTuple):
@@ -138,74 +163,18 @@ class Options(NamedTuple):
         return tuple(j for j, weight in enumerate(self.feature_weight or ()) if not weight)
 
 
-@dataclass(frozen=True)
-class Scaling:
-    """The matrix that is decomposed: `Z = sqrt(weights) * (X - mean) / (scale * unit)`."""
+def product_rounding(length: int, dimension: int) -> float:
+    """The classical bound on an entry's error in a float64 product, over its columns' lengths.
 
-    moments: Moments  # of X: about its mean, or about zero if it is not centred
-    options: Options
-    means: Array  # (d,), of X, even if it is not centred
-    scale: Array  # (d,), ones unless standardizing or weighting the features
-    unit: float  # a power of two that keeps Z's squares in range
-    factor: Array  # (d,), 1 / (scale * unit); zero for a column that is constant or unweighted
-    ratio: Array  # (d,), of Z's columns to those that `moments` measures; None if they are equal
-    norms: Array  # (d,), of Z's columns
-    error: Array  # (d,), `Moments.error` for Z
-    least: float  # of those norms that are not zero
-    total: float  # Z's sum of squares
-    total_error: float
-
-    @classmethod
-    def of(cls, moments: Moments, options: Options) -> "Scaling":
-        _require_spread(moments)
-        backend, xp, spread = moments.backend, moments.backend.xp, moments.norms
-        means = moments.mean
-        if not options.center:
-            moments = moments.about(spread * 0, spread * 0)
-        scale, lengths = xp.ones_like(spread), moments.norms
-        if options.standardize:
-            scale = xp.where(spread > 0, spread / math.sqrt(moments.weight - 1), scale)
-        if options.feature_weight:
-            weights = backend.asarray(options.feature_weight, backend.double)
-            scale = xp.where(weights > 0, scale / xp.sqrt(weights), 1.0)
-            lengths = xp.where(weights > 0, lengths, 0.0)
-
-        def in_unit(unit: float) -> tuple[Scaling, float]:
-            norms, factor = lengths / scale / unit, xp.sign(lengths) / scale / unit
-            ratio = factor if options.rescales or unit != 1 else None
-            ratio = ratio if moments.unit is None else factor * moments.unit
-            error = moments.error if ratio is None else moments.error * ratio * ratio
-            least = xp.min(xp.where(norms > 0, norms, math.inf))
-            largest, *sizes = floats(backend, xp.max(norms), least, norms @ norms, xp.sum(error))
-            fields = moments, options, means, scale, unit, factor, ratio, norms, error
-            return cls(*fields, *sizes), largest
-
-        scaling, largest = in_unit(1.0)
-        if ORDINARY[0] < largest < ORDINARY[1]:
-            return scaling
-        return in_unit(float(unit_for(xp.max(scaling.norms), backend)))[0]
-
-    @property
-    def backend(self) -> Backend:
-        return self.moments.backend
-
-    @cached_property
-    def most_components(self) -> int:
-        return min(self.moments.rows, self.norms.shape[0] - len(self.options.unweighted))
-
-    def scatter(self) -> Array:
-        """(d, d) `Z.T @ Z`"""
-        scatter = self.moments.scatter
-        return scatter if self.ratio is None else _times_on_both_sides(scatter, self.ratio)
-
-    def mean_norms(self) -> Array:
-        """(d,) The length that each column of Z would have from its mean alone."""
-        return abs(self.moments.mean) * self.factor * math.sqrt(self.moments.weight)
+    Each addition may round by half an epsilon. The `length` terms are added in runs, and then the
+    runs are added. Turning the matrix to another basis takes `dimension` more.
+    """
+    return 2.0**-53 * (min(length, PRODUCT_RUN) + length / PRODUCT_RUN + dimension)
 
 
 def unit_for(norms: Array, backend: Backend) -> Array:
-    """Powers of two that bring `norms` into ORDINARY, as far as their type can hold such powers."""
-    xp, (low, high) = backend.xp, map(math.log2, ORDINARY)
+    """Powers of two that bring `norms` to where their fourth powers are safe in float32."""
+    xp, (low, high) = backend.xp, (-12, 20)  # the exponents of that range
     step = high - low
     steps = xp.round((xp.log2(xp.where(norms > 0, norms, 1.0)) - (low + high) / 2) / step)
     limit = (math.log2(xp.finfo(norms.dtype).max) - 1) // step
@@ -225,25 +194,7 @@ def diagonal(scatter: Array) -> Array:
     return scatter if scatter.ndim == 1 else backend_of(scatter).xp.linalg.diagonal(scatter)
 
 
-def outer(a: Array, b: Array, like: Array) -> Array:
-    """The outer product, or only its diagonal if `like` is a vector."""
-    return a * (b[:, None] if like.ndim == 2 else b)
-
-
-def _times_on_both_sides(scatter: Array, ratio: Array) -> Array:
+def times_on_both_sides(scatter: Array, ratio: Array) -> Array:
     scatter = scatter * ratio
     scatter *= ratio[:, None] if scatter.ndim == 2 else ratio
     return scatter
-
-
-def _require_spread(moments: Moments) -> None:
-    if moments.weight > LEAST_WEIGHT:
-        return
-    if moments.weight == moments.rows == 1:
-        raise ValueError("PCA needs at least 2 rows to measure variance, but got 1 sample.")
-    if not moments.weight:
-        raise ValueError("Every sample weight is zero, so no rows are left to fit.")
-    raise ValueError(
-        f"The sample weights sum to {moments.weight:g}. Weights count rows, so their sum must be "
-        "well above 1: rescale them, as in w * len(w) / w.sum()."
-    )

@@ -6,20 +6,20 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import iadd
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Literal, Protocol, TypeVar
 
 import numpy as np
 from array_api_compat import is_writeable_array
 
 from .. import _threads
-from .._backends import HOST, Array, Backend, DType, move, to_host
+from .._backends import HOST, Array, Backend, DType, floats, move, to_host
 from .._backends.memory import CPU_BLOCK
-from .._costs import Costs
 from .labels import Names, column_label
-from .moments import Moments
 
 T = TypeVar("T")
 Fold = Callable[[Iterable[T]], T]
+# Where the rows come from. A loader may give them in another order in each pass.
+Source = Literal["memory", "list", "file", "loader"]
 
 ALIGNMENT = 64  # rows; tensor cores are three times slower on a block whose stride is odd-sized
 THREADED_SIZE = 2**21  # elements from which starting threads pays
@@ -59,23 +59,13 @@ def totals(terms: Iterable[Iterable[Any]]) -> Any:
 
 
 @dataclass
-class PassCounter:
-    count: int = 0
-
-    def take(self) -> int:
-        """The count, which starts again."""
-        count, self.count = self.count, 0
-        return count
-
-
-@dataclass(frozen=True)
 class Rows:
     """A container gives the first four fields, and `read` fills in the others."""
 
     array: Array  # (n, d), in whatever form the container keeps it
     backend: Backend  # of its blocks
-    costs: Costs = Costs()  # noqa: RUF009 (it is immutable)
-    sparse: bool = False
+    source: Source = "memory"
+    density: float | None = None  # the share of the entries that are stored, if they are sparse
     block_size: int = CPU_BLOCK  # elements
     input_eps: Any = 0.0  # of the type that the values came in; one a column for a mixed frame
     dtype: DType = None  # of the results
@@ -87,32 +77,54 @@ class Rows:
     present: Array = None  # (n, 1), false for rows of weight zero; None if there are none
     start: int = 0  # of these rows in the whole input
     progress: Any = None  # a tqdm bar
-    passes: PassCounter | None = None  # which every view of these rows shares
     in_batches: ClassVar[bool] = False
-    scanned: tuple[DType, Moments] | None = None  # what an earlier pass found, and in which type
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.array.shape
 
     @property
+    def sparse(self) -> bool:
+        return self.density is not None
+
+    @property
     def single(self) -> bool:
         return self.dtype == self.backend.xp.float32
 
     @property
-    def ordered(self) -> bool:
-        """Whether every pass gives the rows in one order, so that they can be indexed."""
-        return self.costs.by_columns < math.inf
+    def stored_eps(self) -> Any:
+        """`input_eps`, or that of the results if the values are rounded to it. Integers are not."""
+        eps = self.backend.eps(self.dtype)
+        if isinstance(self.input_eps, float):
+            return self.input_eps and max(self.input_eps, eps)
+        return np.where(self.input_eps > 0, np.maximum(self.input_eps, eps), 0.0)
 
     @property
-    def product_type(self) -> DType:
-        """The lowest in which products keep the results' digits. Sparse kernels sum no runs."""
-        return self.backend.double if self.sparse else self.dtype
+    def may_lose_digits(self) -> bool:
+        """Whether some columns may be integers, or the user's library flushes subnormal numbers."""
+        return self.origin.flushes or not (isinstance(self.input_eps, float) and self.input_eps)
+
+    @property
+    def ordered(self) -> bool:
+        """Whether every pass gives the rows in one order, so that they can be indexed."""
+        return self.source != "loader"
+
+    def product_type(self, dtype: DType) -> DType:
+        """That in which thin products keep the digits of `dtype`. Sparse kernels sum no runs."""
+        return self.backend.double if self.sparse else dtype
 
     def root_weights(self, dtype: DType) -> Array:
         """(n, 1) What each row is multiplied by; None if there are no weights."""
         backend, weights = self.backend, self.weights
         return None if weights is None else backend.cast(backend.xp.sqrt(weights), dtype)[:, None]
+
+    def counts(self) -> tuple[int, float]:
+        """The rows of positive weight, and the sum of the weights."""
+        if self.weights is None:
+            return self.shape[0], float(self.shape[0])
+        xp = self.backend.xp
+        count, weight = floats(self.backend, xp.count_nonzero(self.weights), xp.sum(self.weights))
+        return int(count), weight
 
     def held_as(self, container: "type[Rows]", **changes: Any) -> "Rows":
         return container(**vars(self) | changes)
@@ -147,7 +159,7 @@ class Rows:
     def part_height(self, threads: int) -> int | None:
         """Rows in a part, or None if all of them can be worked on as they lie."""
         n, d = self.shape
-        parts = threads * math.ceil(n * d * self.costs.read / threads / PART_SIZE)
+        parts = threads * math.ceil(n * d * (self.density or 1) / threads / PART_SIZE)
         return None if threads == 1 else math.ceil(n / max(parts, threads))
 
     def block(self, where: slice, dtype: DType) -> Block:
@@ -186,8 +198,6 @@ class Rows:
         return _threads.serial_blas() if self.threads(1) > 1 else nullcontext()
 
     def begin_pass(self) -> None:
-        if self.passes:
-            self.passes.count += 1
         if self.progress is not None:
             self.progress.reset(total=self.shape[0])
 

@@ -1,154 +1,53 @@
-"""One pass over the rows, to their moments."""
+"""One pass over the rows, to their moments: the steps `center` and `covariance`, a block at a time.
+
+The mean is not known until the pass ends, and `X.T @ X - n * outer(mean, mean)` cancels where the
+mean is large. So a provisional mean, the shift, is subtracted from each block, and only the small
+offset that is left is corrected after the product.
+"""
 
 import math
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import starmap
 from operator import mul
-from typing import NamedTuple
 
 from .. import steps
-from .._backends import Array, DType, backend_of, floats, to_host
+from .._backends import Array, Backend, DType, to_host
 from .centered import Centering, large_means
-from .moments import Moments, Options, Scaling, diagonal, outer, unit_for
+from .integers import MODULUS, is_integral, largest_exact
+from .moments import Moments, diagonal, product_rounding, unit_for
 from .rows import Block, Rows, totals
 
-SAMPLE_ROWS = 64  # enough to place a mean to an eighth of a deviation
+SAMPLE_ROWS = 64  # place a mean to an eighth of a deviation
 FEWEST_SAMPLE_ROWS = 32  # where rows are very long; fewer would not tell a small mean from a large
-WORTH_WAITING = 0.25  # of a block: with less, centring it is quicker than asking whether to
-MEAN_DEVIATION = 0.8  # of a standard deviation, for a Gaussian. It cannot overflow, as that can
 THREAD_ROWS = 32  # times d: the rows that repay a thread its own d x d sums
-PRODUCT_ROWS = 4  # times d: the rows in a block that outweigh adding its d x d product
 MOST_PRODUCT_ROWS = 8192  # past which a copied block would take more memory than it saves time
-VIEW_ROWS = 2**16  # in a block that is multiplied where it lies, so that no cache sets a limit
-VIEW_WIDTH = 256  # columns below which the sums would gain more from a block in cache
-HEADROOM = 0.75  # of a type's range of exponents, which leaves room to merge and to multiply
 
 
 def scan(rows: Rows, dtype: DType, *, products: bool, every_column: bool) -> Moments:
-    """The moments of `rows`, multiplying in `dtype`. Half precision means tensor cores.
+    """The moments of `rows`, multiplied in `dtype`. Half precision means tensor cores.
 
-    Without `products`, only the diagonal of the scatter is formed. `every_column` asks for
-    care even over columns that are negligible beside the others, as standardizing needs.
+    Without `products`, only the diagonal of the scatter is formed. If the squares overflow or
+    underflow, the pass is repeated with the columns scaled by powers of two. `every_column` asks
+    for that even if the column is negligible beside the others, as standardizing needs.
     """
     backend, xp = rows.backend, rows.backend.xp
-    known_in, known = rows.scanned or (None, None)
-    if known and known_in in (dtype, backend.double) and (known.scatter.ndim == 2 or not products):
-        return known if products else replace(known, scatter=diagonal(known.scatter))
-    moments = unchecked_scan(rows, dtype, products)
+    moments = _unchecked_scan(rows, dtype, products)
     # The squares of float32 values cannot underflow in float64, so a zero there is a constant.
     every_column = every_column and not (rows.single and dtype == backend.double != rows.dtype)
-    if in_range(moments, adding_type(rows, dtype), every_column):
+    if _in_range(moments, backend.adding_type(dtype), every_column):
         return moments
 
     sizes = _mean_magnitudes(rows)
     if xp.all(xp.isfinite(sizes)):
         unit = backend.cast(unit_for(backend.cast(sizes, rows.dtype), backend), backend.double)
         if xp.any(unit != 1):
-            moments = unchecked_scan(rows, dtype, products, unit)
-    if not xp.all(xp.isfinite(moments.norms)):  # a NaN anywhere in a column ends up here
+            moments = _unchecked_scan(rows, dtype, products, unit)
+    # A NaN anywhere in a column ends up here.
+    if not (xp.all(xp.isfinite(moments.norms)) and math.isfinite(moments.weight)):
         rows.require_finite()
         raise ValueError("Input is too large in magnitude for its type. Scale it down first.")
     return moments
-
-
-def scan_columns(rows: Rows, options: Options, dtype: DType) -> Scaling:
-    """The means and scales that solvers need before they can multiply."""
-    return Scaling.of(scan(rows, dtype, products=False, every_column=options.rescales), options)
-
-
-def unchecked_scan(
-    rows: Rows, dtype: DType, products: bool, unit: Array = None, *, may_wait: bool = True
-) -> Moments:
-    """Unweighted dense rows need not wait for the device here."""
-
-    def one_part(part: Rows) -> Moments:
-        sums = _sums(part, dtype, _provisional_mean(part, dtype, may_wait), unit, products)
-        eps = part.backend.eps(adding_type(part, dtype))
-        return sums.moments(eps * diagonal(sums.products) + abs(sums.lost), unit)
-
-    thread_rows = THREAD_ROWS * rows.shape[1] if products else 1
-    return rows.reduce(one_part, partial(reduce, Moments.merge), thread_rows)
-
-
-class Sums(NamedTuple):
-    """Sums over some rows less a `shift`. Those with one shift simply add, unlike `Moments`."""
-
-    rows: int
-    weight: float
-    shift: Array  # (d,), or None for zeros
-    sums: Array  # (d,)
-    products: Array  # (d, d), or (d,) for the diagonal alone
-    lost: Array = 0.0  # (d,), how far half precision moved that diagonal, before it was put right
-
-    @classmethod
-    def of(cls, rows: Rows, dtype: DType, shift: Array) -> "Sums":
-        one_part = partial(_sums, dtype=dtype, shift=shift, unit=None, products=True)
-        return rows.reduce(one_part, partial(reduce, Sums.plus), THREAD_ROWS * rows.shape[1])
-
-    def plus(self, other: "Sums") -> "Sums":
-        arrays = self.sums + other.sums, self.products + other.products, self.lost + other.lost
-        return Sums(self.rows + other.rows, self.weight + other.weight, self.shift, *arrays)
-
-    def moments(self, error: Array, unit: Array = None) -> Moments:
-        backend = backend_of(self.sums)
-        offset = self.sums / (self.weight or 1.0)
-        root = offset * math.sqrt(self.weight)
-        scatter = outer(-root, root, like=self.products)
-        scatter += self.products
-        offset = offset if unit is None else offset * unit
-        shift = offset * 0 if self.shift is None else backend.cast(self.shift, backend.double)
-        return Moments(self.rows, self.weight, shift, offset, scatter, error, unit)
-
-
-def product_height(rows: Rows, as_it_lies: bool) -> int:
-    """Rows in a block that is multiplied by itself."""
-    d = rows.shape[1]
-    if as_it_lies and d >= VIEW_WIDTH and not rows.backend.gpu:
-        return rows.block_height(VIEW_ROWS)
-    return rows.block_height(min(PRODUCT_ROWS * d, MOST_PRODUCT_ROWS))
-
-
-def shift_for(mean: Array, deviations: Array, rows: Rows, dtype: DType) -> Array:
-    """The large means alone. Rows in half precision lose nothing to a shift of their own type."""
-    backend, adding = rows.backend, adding_type(rows, dtype)
-    in_half = dtype != adding and backend.eps(rows.array.dtype) > backend.eps(adding)
-    large = backend.xp.where(large_means(mean, deviations, each=True), mean, 0.0)
-    return backend.cast(backend.cast(large, rows.array.dtype if in_half else adding), adding)
-
-
-def in_range(moments: Moments, dtype: DType, columns: Array | bool) -> Array:
-    """Whether sums in `dtype` were clear of overflow, and of underflow in the marked `columns`."""
-    xp, info = moments.backend.xp, moments.backend.xp.finfo(dtype)
-    squares = diagonal(moments.scatter)
-    floor = float(info.smallest_normal) / float(info.eps) ** 2 * moments.rows
-    largest = xp.max(squares)
-    sound = largest > floor
-    if columns is not False:
-        sound &= ~xp.any((squares <= floor) & columns)
-    # The means count too: a merge, or `center=False`, squares them.
-    largest = largest + moments.weight * (moments.shift @ moments.shift)
-    return sound & (largest < float(xp.finfo(squares.dtype).max) ** HEADROOM)
-
-
-def _provisional_mean(part: Rows, dtype: DType, may_wait: bool) -> Array:
-    """What to subtract before multiplying, so that the true mean cancels no digits later.
-
-    It is exact for a constant column. None means that the mean is too small to matter.
-    """
-    xp, sample = part.backend.xp, sample_rows(part, adding_type(part, dtype))
-    centered, offset = steps.center(sample - sample[0, :])
-    mean = sample[0, :] + offset
-    # Any other shift would round values in half precision, or fill in a sparse block.
-    harmless = dtype == sample.dtype and not part.sparse
-    large = math.prod(part.shape) >= WORTH_WAITING * part.block_size
-    ask = may_wait and large and sample.shape[0] >= FEWEST_SAMPLE_ROWS
-    if harmless and not ask:
-        return mean
-    deviations = xp.mean(abs(centered), axis=0) / MEAN_DEVIATION
-    if ask and not xp.any(large_means(mean, deviations, each=part.sparse)):
-        return None
-    return mean if harmless else shift_for(mean, deviations, part, dtype)
 
 
 def sample_rows(part: Rows, dtype: DType) -> Array:
@@ -167,41 +66,123 @@ def sample_rows(part: Rows, dtype: DType) -> Array:
     return xp.where(xp.isfinite(rows), rows, 0.0)  # every weight may be zero, over NaN
 
 
-def _sums(part: Rows, dtype: DType, shift: Array, unit: Array, products: bool) -> Sums:
-    """The weighted sums of `(rows - shift) / unit` and of its products."""
-    backend, xp, n = part.backend, part.backend.xp, part.shape[0]
-    adding = adding_type(part, dtype)
+def _unchecked_scan(rows: Rows, dtype: DType, products: bool, unit: Array = None) -> Moments:
+    one_part = partial(_moments_of, dtype=dtype, products=products, unit=unit)
+    thread_rows = THREAD_ROWS * rows.shape[1] if products else 1
+    return rows.reduce(one_part, partial(reduce, Moments.merge), thread_rows)
+
+
+def _moments_of(part: Rows, dtype: DType, products: bool, unit: Array) -> Moments:
+    """From the weighted sums of `(rows - shift) / unit`, and of its products."""
+    backend, (n, d) = part.backend, part.shape
+    adding, shift = backend.adding_type(dtype), _shift(part, dtype)
     roots, on_tensor_cores = part.root_weights(adding), dtype != adding
     centering = Centering(
         before=None if shift is None else shift[None, :],
         factor=None if unit is None else backend.cast(1 / unit, adding)[None, :],
     )
 
+    rest = _rest_of_shift(part, centering, adding)
+
     def one_block(where: slice, block: Block) -> tuple[Array, Array, Array]:
-        block = _weighted(centering.shifted(block), roots, where)
-        scatter = block.map(partial(backend.cast, dtype=dtype)).scatter() if products else 0
-        sums, squares = block.column_moments() if on_tensor_cores or not products else (None, 0)
+        block = centering.shifted(block)
+        block = _weighted(block if rest is None else block.minus(rest), roots, where)
+        sums, squares, scatter = None, 0, 0
+        if on_tensor_cores:
+            scatter = block.map(partial(backend.cast, dtype=dtype)).scatter()
+        elif products:
+            scatter = block.scatter()
+        if on_tensor_cores or not products:
+            sums, squares = block.column_moments()
         if sums is None or roots is not None:
             sums = _weighted(block, roots, where).column_sums()
         return sums, squares, scatter
 
-    as_it_lies = part.array.dtype == dtype and shift is unit is roots is None
-    height = product_height(part, as_it_lies) if products else part.block_height(SAMPLE_ROWS)
-    # Subtracting the shift widens float32 too, which saves a copy.
-    widened = shift is not None and part.array.dtype == xp.float32 and not part.sparse
-    blocks = part.blocks(height, part.array.dtype if as_it_lies or widened else adding)
+    needs_copy = part.array.dtype != dtype or any(x is not None for x in (shift, unit, roots))
+    height = _product_height(part, needs_copy) if products else part.block_height(SAMPLE_ROWS)
+    # Subtracting a float64 shift widens a float32 block too, which saves a copy.
+    widened = shift is not None and part.array.dtype == backend.xp.float32 and not part.sparse
+    blocks = part.blocks(height, adding if needs_copy and not widened else part.array.dtype)
     sums, squares, scatter = totals(starmap(one_block, blocks))
-    lost = 0.0
-    if products and on_tensor_cores:
+    if not products:
+        scatter = squares
+    elif on_tensor_cores:
         # They lose most on the diagonal. Subtracting lets an overflow there show as NaN.
-        rough = diagonal(scatter)
-        lost = squares - rough
-        rough += lost
+        entries = diagonal(scatter)
+        entries += squares - entries
 
-    count = weight = float(n)
-    if part.weights is not None:
-        count, weight = floats(backend, xp.count_nonzero(part.weights), xp.sum(part.weights))
-    return Sums(int(count), weight, shift, sums, scatter if products else squares, lost)
+    count, weight = part.counts()
+    error, offset = product_rounding(n, d) * diagonal(scatter), sums / (weight or 1.0)
+    scatter = backend.add_outer(scatter, -sums, offset)
+    offset = offset if rest is None else offset + backend.cast(rest[0, :], backend.double)
+    offset = offset if unit is None else offset * unit
+    shift = offset * 0 if shift is None else backend.cast(shift, backend.double)
+    return Moments(count, weight, shift, offset, scatter, error, unit)
+
+
+def _shift(part: Rows, dtype: DType) -> Array:
+    """The mean of a sample, which is exact for a constant column; None if it is too small to matter."""
+    backend, xp = part.backend, part.backend.xp
+    adding = backend.adding_type(dtype)
+    sample = sample_rows(part, adding)
+    first = sample[0, :]
+    centered, offset = steps.center(sample - first)
+    mean = first + offset
+
+    # Subtracting would round a block in half precision, or fill in a sparse one.
+    harmless = dtype == adding and not part.sparse
+    # Under a quarter of a block, subtracting is quicker than asking whether it is needed.
+    large = 4 * part.shape[0] * part.shape[1] >= part.block_size
+    ask = large and sample.shape[0] >= FEWEST_SAMPLE_ROWS
+    if harmless and not ask:
+        return mean
+    # A Gaussian's mean deviation is 0.8 of its standard one, and needs no squares that overflow.
+    deviations = xp.mean(abs(centered), axis=0) / 0.8
+    if ask and not xp.any(large_means(mean, deviations, each=part.sparse)):
+        return None
+    if harmless:
+        return mean
+    shift = xp.where(large_means(mean, deviations, each=True), mean, 0.0)
+    if dtype != adding and backend.eps(part.array.dtype) > backend.eps(adding):
+        # Rows in half precision lose nothing to a shift of their own type.
+        return backend.cast(backend.cast(shift, part.array.dtype), adding)
+    return shift
+
+
+def _rest_of_shift(part: Rows, centering: Centering, dtype: DType) -> Array:
+    """(1, d) What a shift in floats cannot hold of huge integers. Without it, equal ones would vary."""
+    if centering.before is None or part.sparse or not is_integral(part.array.dtype, part.backend):
+        return None
+    xp, first = part.backend.xp, part.block(slice(0, 1), dtype)
+    huge = abs(centering.before) > largest_exact(part.backend.eps(dtype))
+    near = huge & (abs(first.values - centering.before) < MODULUS)
+    return xp.where(near, centering.shifted(first).dense(), 0.0) if xp.any(near) else None
+
+
+def _product_height(rows: Rows, needs_copy: bool) -> int:
+    """Rows in a block that is multiplied by itself. With 4 d, that outweighs adding its product."""
+    d = rows.shape[1]
+    # From 256 columns, a long product gains more than the column sums do from a block in cache.
+    if not needs_copy and d >= 256 and not rows.backend.gpu:
+        return rows.block_height(2**16)
+    return rows.block_height(min(4 * d, MOST_PRODUCT_ROWS))
+
+
+def _in_range(moments: Moments, dtype: DType, every_column: bool) -> bool:
+    """Whether sums in `dtype` were clear of overflow and underflow."""
+    backend, d = moments.backend, moments.shift.shape[0]
+    least, greatest = _safe_squares(backend, dtype)
+    # The means count too: a merge, or `center=False`, squares them.
+    uncentered = moments.total + moments.weight * float(moments.shift @ moments.shift)
+    if not (moments.total > least * moments.rows * d and uncentered < greatest):  # NaN fails too
+        return False
+    return not every_column or bool(backend.xp.all(moments.squares > least * moments.rows))
+
+
+def _safe_squares(backend: Backend, dtype: DType) -> tuple[float, float]:
+    """The least square that keeps its digits, and a sum that leaves room to merge and multiply."""
+    info, double = backend.xp.finfo(dtype), backend.xp.finfo(backend.double)
+    return float(info.smallest_normal) / float(info.eps) ** 2, float(double.max) ** 0.75
 
 
 def _mean_magnitudes(rows: Rows) -> Array:
@@ -218,8 +199,3 @@ def _mean_magnitudes(rows: Rows) -> Array:
 
 def _weighted(block: Block, roots: Array, where: slice) -> Block:
     return block if roots is None else block.map(mul, roots[where, :])
-
-
-def adding_type(rows: Rows, dtype: DType) -> DType:
-    """Tensor cores multiply in half precision, but add in float32."""
-    return rows.backend.float_type(single=dtype != rows.backend.double)

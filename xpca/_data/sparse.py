@@ -11,14 +11,26 @@ from typing import Any, Self
 from .._backends import Array, Backend, DType, to_host
 from .._backends.base import PRODUCT_RUN
 from .._backends.memory import CPU_BLOCK
-from .._costs import PANEL_WIDTH, scatter_costs
 from .._threads import fold_map
 from .rows import Rows, total
 
 SPARSE_HEIGHT = 2**14  # rows that outweigh the dense vectors which go with a block
 DENSE_ROWS = 4  # times d: the rows, once made dense, that outweigh adding their d x d product
 GPU_DENSE_SIZE = 2**24  # elements to make dense at a time, which keep a GPU busy
+PANEL_WIDTH = 256  # columns of a dense panel that stays in cache
 SPLITTER = 2.0**27 + 1  # Veltkamp's, which cuts a float64 into two halves of its digits
+
+
+def scatter_work(density: float, d: int, gpu: bool) -> dict[str, float]:
+    """The ways to form a sparse block's scatter, and the work of each beside a dense product's."""
+    work = {"dense": 1.3}  # which includes filling in the zeros
+    if gpu:  # cuSPARSE's sparse-by-sparse product fails, or gives zeros, past about 1e9 terms
+        return work
+    # That product multiplies only pairs of entries, and breaks even where 3% are stored.
+    work["sparse"] = 1.3 * (density / 0.03) ** 2
+    if d >= 4 * PANEL_WIDTH:  # with fewer panels, their triangle is most of the square
+        work["panels"] = 0.2 + 12 * density  # to make the panels, and to multiply by them
+    return work
 
 
 class SparseRows(Rows):
@@ -126,8 +138,8 @@ class Sparse(ABC):
 
     def scatter(self) -> Array:
         backend, (n, d) = self.backend, self.shape
-        costs = scatter_costs(self.density, d, backend.gpu)
-        way = min(costs, key=costs.__getitem__)
+        work = scatter_work(self.density, d, backend.gpu)
+        way = min(work, key=work.__getitem__)
         if way == "sparse":
             return self.astype(backend.double).sparse_scatter()
         if way == "panels":

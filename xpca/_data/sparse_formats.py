@@ -6,7 +6,6 @@ from importlib import import_module
 from typing import Any, Self
 
 from .._backends import Array, backend_of, is_instance
-from .._costs import sparse_costs
 from .sparse import Sparse, SparseRows
 
 # PyTorch 2.11 gives the second even to a caller who has switched the checks off by name.
@@ -20,8 +19,7 @@ def open_rows(x: Any) -> SparseRows | None:
     if x.ndim != 2:
         raise ValueError(f"Sparse input must have two axes, not {x.ndim}. Reshape your data.")
     matrix = kind.of(x)
-    costs = sparse_costs(matrix.density, x.shape[1], matrix.backend.gpu)
-    return SparseRows(matrix, matrix.backend, costs, sparse=True)
+    return SparseRows(matrix, matrix.backend, density=matrix.density)
 
 
 def is_sparse(x: Any) -> bool:

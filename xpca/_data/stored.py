@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from .._backends import HOST, Array, DType, backend_of
-from .._costs import FILE_COSTS
 from . import dense, sparse_formats
 from .rows import PART_SIZE, Rows
 
@@ -69,7 +68,7 @@ def open_rows(x: Any) -> StoredRows | None:
         return backend.join(pieces)
 
     chunks = len(x.shape) == 2 and getattr(x, "chunks", None)
-    return StoredRows(Sliced(read, shape, x.dtype, chunks or (1, 1)), backend, FILE_COSTS)
+    return StoredRows(Sliced(read, shape, x.dtype, chunks or (1, 1)), backend, "file")
 
 
 def opened(part: Rows) -> Rows:

@@ -16,13 +16,13 @@ from .._backends import HOST, Array, to_host
 from .._data.labels import Coordinates, Names, named
 from .._data.moments import Moments
 from .._files import replacing
+from .._solvers.factor import Factor
 from .fitted import Fitted
-from .sketched import SketchedStream
 from .stream import Stream
 
 File = str | os.PathLike[str] | BinaryIO
 
-VERSION = 3
+VERSION = 4
 MODEL_SHAPES = {
     "components": "kd",
     "deviations": "k",
@@ -36,6 +36,7 @@ MODEL_SHAPES = {
 FACTS_ADDED_IN: dict[int, dict[str, Any]] = {  # each version, and what they are in an older file
     2: {"rotated": False, "gap_noise": None},
     3: {"every_axis": False, "unweighted": [], "residuals": None},
+    4: {},
 }
 MODEL_FACTS = ("rows", "weight", "solver", *FACTS_ADDED_IN[2], *FACTS_ADDED_IN[3])
 STREAM_SHAPES = {
@@ -46,7 +47,7 @@ STREAM_SHAPES = {
     "error": "d",
     "input_eps": "d",
 }
-SKETCH_SHAPES = STREAM_SHAPES | {"scatter": "d", "root": "md"}
+FACTOR_SHAPES = STREAM_SHAPES | {"scatter": "d", "root": "md"}
 FLOATS = ("float32", "float64")
 
 
@@ -85,8 +86,8 @@ def write(path: File, contents: Contents) -> None:
         ones = np.ones(stream.width)
         fields = vars(moments) | {"input_eps": stream.input_eps * ones}
         arrays |= {name: ones if fields[name] is None else fields[name] for name in STREAM_SHAPES}
-        if isinstance(stream, SketchedStream):
-            arrays["root"] = np.concat([to_host(piece) for piece in stream.pieces])
+        if isinstance(stream.summary, Factor):
+            arrays["root"] = np.concat([to_host(piece) for piece in stream.summary.pieces])
 
     arrays["header"] = json.dumps(header, default=_encode)
     if not isinstance(path, str | os.PathLike):
@@ -176,8 +177,13 @@ def _migrated(
     version = header["version"]
     for later in range(version + 1, VERSION + 1):
         header = header | {"model": header["model"] and header["model"] | FACTS_ADDED_IN[later]}
-    if version < 2 and header["stream"]:  # which took the input to be as precise as the results
-        arrays = {**arrays, "input_eps": np.zeros(arrays["shift"].shape)}
+    if seen := header["stream"]:
+        arrays = dict(arrays)
+        if version < 2:  # which took the input to be as precise as the results
+            eps = HOST.eps(np.float32 if seen["dtype"] == "float32" else np.float64)
+            arrays["input_eps"] = np.full(arrays["shift"].shape, eps)
+        if version < 4:  # whose error bounded a variance, which d entries of the matrix make up
+            arrays["error"] = arrays["error"] / max(1, arrays["error"].size)
     return header | {"coordinates": None} if version < 3 else header, arrays
 
 
@@ -185,17 +191,19 @@ def _stream(
     seen: dict[str, Any], max_rank: Any, arrays: Mapping[str, Array], sizes: dict[str, int]
 ) -> Stream:
     _require(seen["dtype"] in FLOATS, f"its type, {seen['dtype']!r}, is invalid")
-    found = _arrays(arrays, STREAM_SHAPES if max_rank is None else SKETCH_SHAPES, sizes)
+    factored = max_rank is not None or "root" in arrays
+    found = _arrays(arrays, FACTOR_SHAPES if factored else STREAM_SHAPES, sizes)
     fields = {name: found[name].astype(float) for name in STREAM_SHAPES}
     _require((fields["unit"] > 0).all(), "a unit is not positive")
     eps, unit = fields.pop("input_eps"), fields.pop("unit")
     moments = Moments(*_counts(seen), **fields, unit=None if (unit == 1).all() else unit)
     eps = float(eps[0]) if (eps == eps[0]).all() else eps
-    common = moments, seen["dtype"] == "float32", eps, HOST.empty
-    if max_rank is None:
-        return Stream(*common)
-    _require(sizes["m"] >= min(max_rank, moments.rows), "root has too few rows")
-    return SketchedStream(*common, max_rank=max_rank, pieces=(found["root"].astype(seen["dtype"]),))
+    summary: Moments | Factor = moments
+    if factored:
+        least = min(max_rank or sizes["d"], sizes["d"], moments.rows)
+        _require(sizes["m"] >= least, "root has too few rows")
+        summary = Factor(moments, (found["root"],), found["root"].dtype, max_rank)
+    return Stream(summary, seen["dtype"] == "float32", eps, HOST.empty)
 
 
 def _fitted(fields: dict[str, Any], model: dict[str, Any]) -> Fitted:

@@ -3,7 +3,6 @@
 import math
 
 from .._backends import Array, tracing
-from .._costs import DOUBLE, SINGLE
 from .._data.rows import Block, Rows
 from .._errors import TooLargeError, gigabytes
 from .fitted import Fitted
@@ -53,7 +52,7 @@ def _with_eigenvalues(model: Fitted, along: Array, elsewhere: Array) -> Array:
     """The d x d matrix with eigenvalues `along` the components, and one for every other axis."""
     backend, components = model.backend, model.components
     d = components.shape[1]
-    needed = MATRICES * d * d * (SINGLE if model.single else DOUBLE)
+    needed = MATRICES * d * d * (4 if model.single else 8)
     if needed > backend.memory():
         raise TooLargeError(
             f"A {d:,} x {d:,} matrix needs about {gigabytes(needed)} to build. "

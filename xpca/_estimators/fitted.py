@@ -11,8 +11,9 @@ import numpy as np
 from .. import steps
 from .._backends import HOST, Array, Backend, DType, backend_of, move, to_host, tracing, worker_for
 from .._data.moments import split_sum
-from .._solvers.contract import rounding_floor
-from .._solvers.eigenpairs import Spectrum
+from .._solvers.contract import FLOAT32, FLOAT64, rounding_floor
+from .._solvers.request import count_for_fraction
+from .._solvers.solve import Solution
 from .ignored import Columns, padded, used, without
 
 TRACE = 32  # roundings in a loading, which can go and leave the components orthonormal
@@ -47,49 +48,52 @@ class Fitted:
     tracked_weight: Array = None  # `weight` as a tensor, if gradients flow to the sample weights
 
     @classmethod
-    def of(
-        cls, spectrum: Spectrum, solver: str, single: bool, input_eps: Array, like: Array
-    ) -> "Fitted":
-        scaling, backend = spectrum.scaling, spectrum.scaling.backend
-        moments = scaling.moments
-        xp = backend.xp
-        dtype = backend.float_type(single)
-        unweighted = scaling.options.unweighted
-        vectors = _within_weighted(spectrum.vectors, unweighted, backend)
+    def of(cls, solution: Solution, single: bool, input_eps: Array, like: Array) -> "Fitted":
+        """In the user's units and precision. `input_eps` is as for `Rows`."""
+        Z, (values, vectors, _, _, discarded), solver = solution
+        backend, moments, unweighted = Z.backend, Z.moments, Z.options.unweighted
+        xp, dtype = backend.xp, backend.float_type(single)
+        vectors = move(vectors, backend, backend.double)
+        vectors = _within_weighted(vectors, unweighted, backend)
         d, k = vectors.shape[0] - len(unweighted), vectors.shape[1]
-        upload = np.array([spectrum.values, spectrum.values * spectrum.resolved])
-        upload = backend.asarray(upload, backend.double)
-        values, resolved = upload[0, :], upload[1, :]
 
-        # What rounding alone puts into each component, and into all the discarded ones.
-        eps, squares = backend.eps(dtype), scaling.norms**2
-        stored = np.maximum(input_eps, eps)
-        stored = backend.asarray(stored, backend.double) if stored.ndim else float(stored)
-        floors = rounding_floor(squares, scaling.mean_norms() ** 2, stored, eps)
-        rounding = floors @ (vectors * vectors)
-        aspect = 1 + math.sqrt(d / moments.rows)  # noise's largest singular value, over its average
-        null = resolved <= aspect * xp.sqrt(rounding)
-        is_noise = backend.cast(xp.sum(floors) - xp.sum(rounding) < spectrum.discarded, dtype)
+        # Under float64's own floor, a value cannot be told from zero.
+        values = np.maximum(values, 0.0)
+        floor = FLOAT64.floor(1.0) ** 2 * values[0]
+        discarded = discarded if min(values[-1], discarded) > floor else 0.0
+        to_deviation = Z.unit / math.sqrt(moments.weight - 1)
+        figures = np.array([values - floor, values**0.5 * to_deviation, values / (Z.total or 1.0)])
+        figures = backend.asarray(figures, backend.double)  # in one wait for a GPU
 
-        to_deviation = scaling.unit / math.sqrt(moments.weight - 1)
+        # Nor can one that the input's rounding could have made. The largest singular value of
+        # noise is `aspect` times its average one.
+        if not isinstance(input_eps, float):
+            input_eps = backend.asarray(input_eps, backend.double)
+        floors = rounding_floor(Z.squares, Z.mean_squares(), input_eps, backend.eps(dtype))
+        rounding, aspect = floors @ (vectors * vectors), 1 + math.sqrt(d / moments.rows)
         axes_left = min(max(moments.weight, moments.rows), d) - k
-        noise = math.sqrt(spectrum.discarded / axes_left) * to_deviation if axes_left > 0 else 0.0
+        if discarded and axes_left > 0:
+            is_noise = backend.cast(xp.sum(floors) - xp.sum(rounding) < discarded, dtype)
+            noise = is_noise * (math.sqrt(discarded / axes_left) * to_deviation)
+        else:
+            noise = backend.cast(figures[2, 0] * 0, dtype)
+
         mean, mean_low = moments.mean_in(dtype)
         return cls(
-            components=finished_axes(vectors.T, scaling.norms > 0, dtype, backend),
-            deviations=backend.cast(values * to_deviation, dtype),
-            shares=backend.cast(values * values / (scaling.total or 1.0), dtype),
-            null=null,
-            noise=is_noise * noise,
+            components=_finished_axes(vectors.T, Z.squares > 0, dtype, backend),
+            deviations=backend.cast(figures[1, :], dtype),
+            shares=backend.cast(figures[2, :], dtype),
+            null=figures[0, :] <= aspect**2 * rounding,
+            noise=noise,
             mean=mean,
             mean_low=mean_low,
-            scale=backend.cast(scaling.scale, dtype),
+            scale=xp.ones_like(mean) if Z.scale is None else backend.cast(Z.scale, dtype),
             rows=moments.rows,
             weight=moments.weight,
             solver=solver,
             like=like,
             unweighted=unweighted,
-            column_means=None if scaling.options.center else backend.cast(scaling.means, dtype),
+            column_means=None if Z.options.center else backend.cast(Z.means, dtype),
         )
 
     @property
@@ -195,8 +199,8 @@ class Fitted:
 
     def count_for(self, fraction: float) -> int | None:
         """How many components hold more than `fraction` of the variance; None if these do not."""
-        shares, null = to_host(self.shares).astype(float), to_host(self.null)
-        count = int((np.cumulative_sum(shares[~null]) <= fraction).sum()) + 1
+        shares = to_host(self.shares).astype(float)
+        count = count_for_fraction(shares, fraction, FLOAT32 if self.single else FLOAT64)
         return min(count, len(shares)) if count <= len(shares) or not self.noise else None
 
     @tracing.uncompiled
@@ -241,7 +245,7 @@ def _within_weighted(vectors: Array, unweighted: Columns, backend: Backend) -> A
     return padded(backend.xp.linalg.qr(without(vectors.T, unweighted).T)[0].T, unweighted, 0.0).T
 
 
-def finished_axes(axes: Array, varies: Array, dtype: DType, backend: Backend) -> Array:
+def _finished_axes(axes: Array, varies: Array, dtype: DType, backend: Backend) -> Array:
     """With standard signs, no trace of rounding on constant columns, and in C order."""
     xp = backend.xp
     axes = backend.cast(axes, dtype)

@@ -8,11 +8,14 @@ import numpy as np
 
 from .._backends import Array, move, to_host
 from .._data.arrays import spelled_out, unmasked
+from .._data.centered import Centered
 from .._data.moments import LEAST_WEIGHT, Moments, unit_for
 from .._data.rows import Rows
-from .._solvers import one_pass
+from .._solvers.choose import COVARIANCE
 from .._solvers.contract import WORST_ROUNDINGS
+from .._solvers.one_pass import solve_matrix
 from .._solvers.request import Request
+from .._solvers.solve import Solution, kept
 from .fitted import Fitted
 from .parameters import is_number, require
 
@@ -38,17 +41,22 @@ def fit_matrix(rows: Rows, n_samples: Any, mean: Any, request: Request) -> Fitte
     factor = xp.where(variances > 0, 1 / unit, 0.0)
     scatter = C * factor * factor[:, None]
     scatter = (scatter + scatter.T) * ((n - 1) / 2)
-    eps = max(ENTRY_ROUNDINGS * request.contract.eps, float(np.max(rows.input_eps)) / 2)
     # It has d axes, as if it came from at least so many rows.
-    moments = Moments(
-        max(d, round(n)), n, mean, mean * 0, scatter, eps * xp.linalg.diagonal(scatter), unit
-    )
+    moments = Moments(max(d, round(n)), n, mean, mean * 0, scatter, mean * 0, unit)
+    Z = Centered.of(moments, request.options)
+    spectrum = kept(Z, request, solve_matrix(Z, request))
 
-    spectrum, _ = one_pass.spectrum(one_pass.leading_pairs(moments, request), request)
-    # The entries' roundings add up to about sqrt(d) of them in an eigenvalue.
-    rounding = math.sqrt(d) * to_host(spectrum.scaling.error @ spectrum.vectors**2)
-    spectrum = spectrum._replace(resolved=spectrum.resolved & (spectrum.values**2 > rounding))
-    fitted = Fitted.of(spectrum, "covariance_eigh", rows.single, 0.0, rows.origin.empty)
+    # The entries' own roundings add up to about sqrt(d) of them in an eigenvalue. What lies within
+    # that is null, and is no noise.
+    eps = max(ENTRY_ROUNDINGS * request.contract.eps, float(np.max(rows.input_eps)) / 2)
+    floors = math.sqrt(d) * eps * to_host(Z.in_own_units(moments.squares))
+    rounding = floors @ to_host(spectrum.vectors) ** 2
+    null = spectrum.values <= rounding
+    if null[-1] or spectrum.discarded <= floors.sum() - rounding.sum():
+        spectrum = spectrum._replace(discarded=0.0)
+    spectrum = spectrum._replace(values=np.where(null, 0.0, spectrum.values))
+    solution = Solution(Z, spectrum, COVARIANCE)
+    fitted = Fitted.of(solution, rows.single, request.contract.eps, rows.origin.empty)
     return replace(fitted, rows=round(n), every_axis=True).finished(request.n_components)
 
 

@@ -8,21 +8,16 @@ from typing import Any, Self
 
 from .. import _data
 from .._backends import Array, backend_of, move, tracing
-from .._costs import machine_for
 from .._data import progress_bar
 from .._data.batches import BatchRows, batch_data, blaming_batch, is_batches, one_pass_over
 from .._data.labels import Names, more_telling
-from .._data.moments import Moments
 from .._data.rows import Rows
-from .._data.weights import decayed
 from .._errors import TooLargeError, gigabytes, warn_unresolved
-from .._solvers import symmetric
+from .._solvers.choose import LARGEST_GPU_EIGH, can_factor, matrix_memory
 from .._solvers.request import Request
 from .fitted import Fitted
 from .model import Model
 from .parameters import is_integer, is_number, read_request, require
-from .pca import fit_rows
-from .sketched import SketchedStream
 from .sklearn import not_fitted, with_request
 from .stream import Stream, check_mergeable
 from .traced import require_eager
@@ -31,8 +26,7 @@ from .traced import require_eager
 class IncrementalPCA(Model):
     """PCA of data that comes in batches, with the result of fitting it all at once.
 
-    It keeps a d x d matrix, however many rows go by. One pass cannot resolve a float64 singular
-    value under about 1e-6 of its columns' size, and reports it as zero.
+    It keeps a d x d matrix, however many rows go by.
 
     The parameters are those of `PCA`, and:
 
@@ -101,19 +95,12 @@ class IncrementalPCA(Model):
         """Start afresh from an array, or from one pass over batches such as a DataLoader's."""
         fresh = self._with(None, None)
         request = fresh._request()
-        stream = is_batches(X) or isinstance(X, BatchRows)
         with progress_bar(self.progress) as bar:
-            if stream:
+            if is_batches(X) or isinstance(X, BatchRows):
                 fresh._add_each(X, sample_weight, bar)
             else:
                 fresh._add(X, sample_weight, bar)
             fitted, resolved = fresh._solve(request)
-            if not resolved and not stream:  # an array can be read again
-                with tracing.paused(X):
-                    rows = replace(_data.read(X, sample_weight), progress=bar)
-                    rows, _ = decayed(rows, self.halflife)
-                    with rows.exact():
-                        fitted, resolved = fit_rows(rows, request, "auto"), True
         _warn_unless(resolved)
         with self._lock:
             self._stream, self._names = fresh._stream, fresh._names
@@ -131,7 +118,7 @@ class IncrementalPCA(Model):
             return self._with(ours, self._names)
         if ours:
             self._column_check(ours.width)(theirs.width, other._names)
-        theirs = theirs.settled(their_request)
+        theirs = theirs.flushed(their_request)
         return self._with(
             ours.merge(theirs, request) if ours else theirs, more_telling(self._names, other._names)
         )
@@ -142,7 +129,7 @@ class IncrementalPCA(Model):
 
         with self._lock:
             request, owner = self._request(), type(self).__name__
-            own = Rank(self._stream and self._stream.settled(request), self._names, self._memory())
+            own = Rank(self._stream and self._stream.flushed(request), self._names, self._memory())
             self._stream, self._names = merge_ranks(own, request, group, owner)
             self._fitted = None
         return self
@@ -169,14 +156,14 @@ class IncrementalPCA(Model):
     @property
     def var_(self) -> Array:
         """(d,) Each column's variance, with divisor n as in scikit-learn."""
-        return self._of_moments(lambda moments: moments.deviations**2)
+        return self._derived(lambda stream: stream.moments.deviations**2)
 
     @property
     def covariance_(self) -> Array:
         """(d, d) The covariance so far, in the data's units, with divisor total weight - 1."""
         if self.max_rank is not None:
             raise AttributeError("covariance_ is not kept with max_rank. See get_covariance().")
-        return self._of_moments(Moments.covariance)
+        return self._derived(Stream.covariance)
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._stream is not None
@@ -218,7 +205,7 @@ class IncrementalPCA(Model):
 
     def _saved_state(self) -> tuple[Fitted | None, Stream]:
         with self._lock:
-            return self._model if self._is_solved() else None, self._seen.settled(self._request())
+            return self._model if self._is_solved() else None, self._seen.flushed(self._request())
 
     def _with(self, stream: Stream | None, names: Names) -> Self:
         other = copy.copy(self)
@@ -246,11 +233,11 @@ class IncrementalPCA(Model):
         """The parameters that say what a stream remembers."""
         return {"max_rank": self.max_rank, "halflife": self.halflife}
 
-    def _of_moments(self, derive: Callable[[Moments], Array]) -> Array:
-        stream = self._seen.settled(self._request())
+    def _derived(self, derive: Callable[[Stream], Array]) -> Array:
+        stream = self._seen.flushed(self._request())
         origin = backend_of(stream.like)
         with stream.moments.backend.exact():
-            return move(derive(stream.moments), origin, origin.float_type(stream.single))
+            return move(derive(stream), origin, origin.float_type(stream.single))
 
     def _add_each(self, batches: Iterable[Array], sample_weight: Array, bar: Any) -> None:
         if sample_weight is not None:
@@ -280,16 +267,15 @@ class IncrementalPCA(Model):
         return rows.shape[0]
 
     def _begin(self, rows: Rows, request: Request) -> Stream:
-        if self.max_rank is not None:
-            return SketchedStream.before(rows, max_rank=int(self.max_rank))
-        _require_room(rows, request)
-        return Stream.before(rows)
+        if self.max_rank is None:
+            _require_room(rows, request)
+        return Stream.before(rows, self.max_rank and int(self.max_rank))
 
     def _solve(self, request: Request) -> tuple[Fitted, bool]:
         if self._stream is None:
             request.check_shape(0, 0)
         with tracing.paused(self._seen.like):
-            fitted, resolved, self._stream = self._seen.solve(request, self._names)
+            fitted, resolved, self._stream = self._seen.solve(request)
         return fitted, resolved
 
 
@@ -309,12 +295,11 @@ def _check_max_rank(rank: Any, request: Request) -> None:
 
 def _require_room(rows: Rows, request: Request) -> None:
     d, memory = rows.shape[1], rows.backend.memory()
-    needed = symmetric.memory(d, d, request.k or d)  # a fraction may need them all
-    limit = machine_for(rows.backend).largest_eigh
+    needed = matrix_memory(d, d, request.k or d)  # a fraction may need them all
     if needed > memory:
         cause = f"needs about {gigabytes(needed)}, but the device has {gigabytes(memory)}"
-    elif d > limit:
-        cause = f"a GPU's eigendecomposition fails past a side of {limit:,}"
+    elif not can_factor(d, rows.backend):
+        cause = f"a GPU's eigendecomposition fails past a side of {LARGEST_GPU_EIGH:,}"
     else:
         return
     raise TooLargeError(
@@ -326,4 +311,5 @@ def _require_room(rows: Rows, request: Request) -> None:
 
 def _warn_unless(resolved: bool) -> None:
     if not resolved:
-        warn_unresolved("A single pass", "Ask for fewer components, or use PCA, which can reread.")
+        cause = "Its batches were multiplied for other parameters. Set those back, or start afresh."
+        warn_unresolved("The stream", cause)

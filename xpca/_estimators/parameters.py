@@ -7,8 +7,8 @@ from typing import Any
 from .._backends import to_host
 from .._data.arrays import spelled_out
 from .._data.moments import Options
+from .._solvers.choose import SOLVERS
 from .._solvers.request import Request
-from .._solvers.routes import SOLVERS
 
 SOLVER_ALIASES = {"randomized": "krylov", "arpack": "krylov"}
 TO_ROUNDING = 1e-15  # the relative residual for "arpack", whose name promises no less

@@ -7,13 +7,10 @@ from .. import _data
 from .._backends import Array, tracing
 from .._data import frames
 from .._data.batches import is_batches
-from .._data.loader import LoaderRows
-from .._data.lost_digits import check_integers, require_normal_rows
+from .._data.lost_digits import require_exact_integers, require_normal_rows
 from .._data.rows import Rows
-from .._solvers.driver import solve
-from .._solvers.first_pass import first_pass
 from .._solvers.request import Request
-from . import textbook
+from .._solvers.solve import solve
 from .fitted import Fitted
 from .from_covariance import fit_matrix
 from .gaps.fit import fit_with_gaps
@@ -171,21 +168,11 @@ class PCA(Model):
 
 def fit_rows(rows: Rows, request: Request, solver: str) -> Fitted:
     """The model of complete rows. Call it inside `rows.exact()`."""
-    request, first = request.for_results(rows.single), None
-    if isinstance(rows, LoaderRows):
-        rows, first = first_pass(rows, request, solver)
-    request.check_shape(*rows.shape)
-    if rows.present is not None and (count := rows.backend.xp.count_nonzero(rows.present)):
-        request.check_shape(int(count), rows.shape[1])
-    small = None
-    if solver in ("auto", textbook.SOLVER):
-        small = _data.within_memory(partial(textbook.fit, request=request), rows)
-    if isinstance(small, Fitted):
-        fitted = small
-    else:
-        spectrum, solver = solve(rows, request, solver, first=small or first)
-        moments, (rtol, eps) = spectrum.scaling.moments, request.contract
-        check_integers(moments, rows.input_eps, rtol, eps, rows.names)
+    request = request.for_results(rows.single)
+    solution = solve(rows, request, solver)
+    if rows.may_lose_digits:
+        moments = solution.Z.moments
+        require_exact_integers(rows, moments, request.contract.rtol)
         require_normal_rows(rows, moments.deviations, request.options.rescales)
-        fitted = Fitted.of(spectrum, solver, rows.single, rows.input_eps, rows.origin.empty)
+    fitted = Fitted.of(solution, rows.single, rows.stored_eps, rows.origin.empty)
     return fitted.finished(request.n_components)

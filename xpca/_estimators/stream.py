@@ -1,6 +1,10 @@
-"""Stream: what an IncrementalPCA remembers of the batches that it has seen."""
+"""Stream: what an IncrementalPCA remembers of the batches that it has seen.
 
-from dataclasses import dataclass, replace
+That is their scatter matrix, to which each batch is added in the lowest precision that passes the
+test: on tensor cores, in float32 or in float64. If none does, the matrix gives way to a factor.
+"""
+
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -8,18 +12,19 @@ import numpy as np
 
 from .. import _data
 from .._backends import Array, Backend, backend_of, floats, move, worker_for
-from .._data.labels import Names
-from .._data.lost_digits import check_integers, count_subnormals, require_normal
+from .._data.centered import Centered
+from .._data.integers import largest_exact
+from .._data.lost_digits import count_subnormals, require_exact_integers, require_normal
 from .._data.moments import Moments
 from .._data.rows import Rows, coarser
 from .._data.weights import decayed
-from .._solvers import checksums, one_pass, probes
-from .._solvers.checksums import RoughSums
-from .._solvers.eigenpairs import Eigenpairs, Spectrum
-from .._solvers.problem import dtype_for
+from .._solvers import one_pass
+from .._solvers.choose import COVARIANCE, Precision, Problem, dtype_for, precisions
+from .._solvers.factor import Factor
+from .._solvers.one_pass import Gauge
 from .._solvers.request import Request
-from .._solvers.tolerances import log_attempt
-from .._solvers.warm import WarmStart
+from .._solvers.solve import Solution, log_attempt
+from .._solvers.spectrum import SPARE
 from .fitted import Fitted
 
 GATHERED_ROWS = 1024  # smaller batches wait for each other, as each merge costs d x d whatever n is
@@ -36,168 +41,202 @@ class _Batch(NamedTuple):
 
 @dataclass(frozen=True)
 class Stream:
-    """A batch is in `waiting`, in `rough` or in `moments`. Once `settled`, all are in the last."""
+    """Small batches are in `waiting` at first. Once it is `flushed`, all are in the `summary`."""
 
-    moments: Moments
+    summary: Moments | Factor
     single: bool  # whether results are float32
     input_eps: Array  # as in `Rows`: the coarsest of any batch
     like: Array  # an empty array of the user's library and device
     waiting: tuple[_Batch, ...] = ()
-    rough: RoughSums | None = None
-    failed: int = 0  # the highest precision that has proved too rough
-    mixtures: Array = None  # for probes, kept on the device so that no batch waits for them
-    subnormals: Array = 0  # in each column, where the user's library flushes them
-    max_rank: int | None = None  # which only a `SketchedStream` has
     halflife: float | None = None  # by which the rows that wait will age the others
-    warm: WarmStart | None = None  # from when it was last solved
+    subnormals: Array = 0  # in each column, where the user's library flushes them
+    gauge: Gauge | None = None
+    # A precision that has failed is tried again when the rows have doubled, at this count.
+    retry_at: dict[Precision, int] = field(default_factory=dict)
+    start: Array = None  # the last components, from which Lanczos finds the next
 
     @classmethod
-    def before(cls, rows: Rows, **fields: Any) -> Self:
+    def before(cls, rows: Rows, max_rank: int | None) -> Self:
         """An empty stream, in the place and type of its first batch."""
         zeros = rows.backend.asarray(np.zeros(rows.shape[1]), rows.backend.double)
         moments = Moments(0, 0.0, zeros, zeros, zeros, zeros)
-        return cls(moments, rows.single, rows.input_eps, rows.origin.empty, **fields)
+        summary = moments if max_rank is None else Factor(moments, (), rows.dtype, max_rank)
+        return cls(summary, rows.single, rows.stored_eps, rows.origin.empty)
+
+    @property
+    def moments(self) -> Moments:
+        return self.summary.moments if isinstance(self.summary, Factor) else self.summary
+
+    @property
+    def max_rank(self) -> int | None:
+        return self.summary.max_rank if isinstance(self.summary, Factor) else None
 
     @property
     def rows(self) -> int:
-        parts = self.moments, self.rough and self.rough.sums, *self.waiting
-        return sum(part.rows for part in parts if part)
+        return self.moments.rows + sum(batch.rows for batch in self.waiting)
 
     @property
     def width(self) -> int:
         return self.moments.shift.shape[0]
 
     def add(self, rows: Rows, request: Request, halflife: float | None) -> Self:
-        stream = self if halflife == self.halflife else self.settled(request)
-        eps = coarser(self.input_eps, rows.input_eps)
+        stream = self if halflife == self.halflife else self.flushed(request)
+        eps = coarser(self.input_eps, rows.stored_eps)
         stream = replace(stream, input_eps=eps, halflife=halflife)
         if rows.backend.flushes and rows.backend == backend_of(self.like):
             with rows.backend.exact():
                 stream = replace(stream, subnormals=self.subnormals + count_subnormals(rows))
         if (batch := self._copy_if_small(rows)) is None:
-            return (stream._without_waiting(request) if halflife else stream)._taking(rows, request)
+            return (stream.flushed(request) if halflife else stream)._taking(rows, request)
         stream = replace(stream, waiting=(*stream.waiting, batch))
         count = sum(batch.values.shape[0] for batch in stream.waiting)
         full = count >= max(GATHERED_ROWS, GATHERED_SHARE * self.width)
-        return stream._without_waiting(request) if full else stream
+        return stream.flushed(request) if full else stream
 
-    def settled(self, request: Request) -> Self:
-        return self._without_waiting(request)._without_rough()
+    def flushed(self, request: Request) -> Self:
+        if not self.waiting:
+            return self
+        return replace(self, waiting=())._taking(self._rows_of(self.waiting), request)
 
     def merge(self, other: Self, request: Request) -> Self:
-        """Both streams, in the place and type of this one. `other` must be settled."""
+        """Both streams, in the place and type of this one. `other` must be flushed."""
+        stream, request = self.flushed(request), request.for_results(self.single)
         if self.single and not other.single:
-            _require_float32_range(other.moments)
-        stream = self._without_waiting(request) if self.halflife else self  # or they would age it
-        eps = coarser(self.input_eps, other.input_eps)
-        return replace(stream._with_stream(other, request), input_eps=eps)
+            require_float32_range(other.moments)
+        ours, theirs, backend = stream.summary, other.summary, stream.moments.backend
+        stream = replace(stream, input_eps=coarser(self.input_eps, other.input_eps))
+        with backend.exact():
+            if isinstance(ours, Moments) and isinstance(theirs, Moments):
+                theirs = theirs.to(backend)
+                merged = ours.merge(theirs)
+                if one_pass.survives_merge(merged, ours.error + theirs.error, request):
+                    return replace(stream, summary=merged)
+            return replace(stream, summary=stream.factor().merge(other.factor(), request))
+
+    def factor(self) -> Factor:
+        """The summary in that form."""
+        if isinstance(self.summary, Factor):
+            return self.summary
+        with self.moments.backend.exact():
+            return Factor.of(self.summary)
+
+    def covariance(self) -> Array:
+        moments = self.moments
+        if isinstance(self.summary, Factor):
+            root = moments.backend.join(list(self.summary.pieces))
+            root = root if moments.unit is None else root / moments.unit
+            moments = replace(moments, scatter=moments.backend.scatter(root))
+        return moments.covariance()
 
     def to(self, origin: Backend) -> Self:
-        """For a user of that library and device. This stream must be settled."""
-        moments, single = self.moments.to(worker_for(origin)), self.single or not origin.has_float64
-        return type(self)(moments, single, self.input_eps, origin.empty, max_rank=self.max_rank)
+        """For a user of that library and device. This stream must be flushed."""
+        backend, single = worker_for(origin), self.single or not origin.has_float64
+        summary: Moments | Factor
+        if isinstance(self.summary, Factor):
+            summary = self.summary.to(backend, backend.float_type(single and bool(self.max_rank)))
+        else:
+            summary = self.summary.to(backend)
+        return type(self)(summary, single, self.input_eps, origin.empty)
 
-    def solve(self, request: Request, names: Names) -> tuple[Fitted, bool, Self]:
+    def solve(self, request: Request) -> tuple[Fitted, bool, Self]:
         """The model so far, whether it meets the contract, and this stream for the next time."""
-        request, backend = self._checked(request), self.moments.backend
-        with backend.exact():
-            stream = self._without_rough()
-            pairs, warm = stream._solve_warm(request) or (None, None)
-            if not (pairs and one_pass.are_enough(pairs, request)):
-                stream, warm = stream.settled(request), None
-                pairs = one_pass.leading_pairs(stream.moments, request)
-            spectrum, check = one_pass.spectrum(pairs, request)
-            log_attempt(
-                "stream", backend.double, 1, "accepted" if check.passed else "warned", check
-            )
-            warm = warm or WarmStart.after(pairs, check.k, request)
-        fitted = self._fitted(spectrum, "covariance_eigh", request, names)
-        return fitted, check.passed, replace(stream, warm=warm)
-
-    def _checked(self, request: Request) -> Request:
         if self.rows:
             request.check_shape(self.rows, self.width)
-        return request.for_results(self.single)
-
-    def _solve_warm(self, request: Request) -> tuple[Eigenpairs, WarmStart] | None:
-        if not (self.warm and self.warm.suits(request)):
-            return None
-        warm = self.warm.upon(self.moments)
-        if batches := self.waiting[warm.batches :]:
-            warm = warm.add(*decayed(self._rows_of(batches), self.halflife), len(batches))
-        return warm.solve(self.moments, request)
-
-    def _fitted(self, spectrum: Spectrum, solver: str, request: Request, names: Names) -> Fitted:
-        moments, (rtol, eps) = spectrum.scaling.moments, request.contract
-        with moments.backend.exact():
-            check_integers(moments, self.input_eps, rtol, eps, names)
+        request, backend = request.for_results(self.single), self.moments.backend
+        with backend.exact():
+            solution, stream = self._solved(request)
+            Z, spectrum, _ = solution
             if backend_of(self.like).flushes and self.single:
-                require_normal(
-                    moments.deviations, request.options.rescales, lambda: self.subnormals
-                )
-            fitted = Fitted.of(spectrum, solver, self.single, self.input_eps, self.like)
-        return fitted.finished(request.n_components)
+                deviations = Z.moments.deviations
+                require_normal(deviations, request.options.rescales, lambda: self.subnormals)
+            fitted = Fitted.of(solution, self.single, self.input_eps, self.like)
+        log_attempt("stream", backend.double, 1, spectrum)
+
+        fraction = request.n_components
+        if self.max_rank and isinstance(fraction, float) and fitted.count_for(fraction) is None:
+            raise ValueError(
+                f"n_components={fraction} is out of reach: the max_rank={self.max_rank} directions "
+                f"hold {spectrum.values.sum() / Z.total:.3g} of the variance. Ask for less, or "
+                "start again with a larger max_rank."
+            )
+        return fitted.finished(request.n_components), spectrum.error <= 1, stream
+
+    def _solved(self, request: Request) -> tuple[Solution, Self]:
+        stream, found = self, None
+        if (start := self._start_for(request)) is not None:
+            rows, decay = None, 1.0
+            if self.waiting:
+                rows, decay = decayed(self._rows_of(self.waiting), self.halflife)
+            found = one_pass.solve_beside(self.summary, rows, decay, request, start)
+        if found is None:
+            stream = self.flushed(request)
+            found = one_pass.solve_afresh(stream.summary, stream.gauge, request)
+
+        # A block of more vectors would take longer than a narrow one from a random start.
+        (Z, spectrum), m = found, (request.k or self.width) + SPARE
+        narrow = 16 * m <= self.width and not self.max_rank and Z.backend.has_float64
+        stream = replace(stream, start=spectrum.vectors[:, :m] + 0 if narrow else None)
+        solver = "sketch" if self.max_rank else COVARIANCE
+        return Solution(Z, one_pass.judged(Z, spectrum, request), solver), stream
+
+    def _start_for(self, request: Request) -> Array:
+        suits = self.start is not None and request.k == self.start.shape[1] - SPARE
+        return self.start if suits else None
 
     def _taking(self, rows: Rows, request: Request) -> Self:
         """With those rows as the latest."""
         (rows, decay), stream = decayed(rows, self.halflife), self
         if decay != 1:
             with self.moments.backend.exact():
-                stream = self._aged(decay)
-        if self.single and not rows.single:  # its range must be checked
-            alone = self.before(rows, max_rank=self.max_rank)._taking(rows, request)
-            return stream.merge(alone.settled(request), request)
-        rows = replace(rows, dtype=rows.backend.float_type(self.single))
+                stream = replace(self, summary=self.summary.aged(decay), gauge=self._aged_gauge(decay))
+        if not self.single:
+            rows = replace(rows, dtype=rows.backend.double)
         with rows.backend.exact():
-            add = partial(stream._with_rows, request.for_results(self.single))
-            return _data.within_memory(add, rows)
+            request = request.for_results(self.single)
+            stream = _data.within_memory(partial(stream._with_rows, request), rows)
+            require_exact_integers(rows, stream.moments, request.contract.rtol)
+        if self.single and not rows.single:
+            require_float32_range(stream.moments)
+        return stream
 
-    def _aged(self, factor: float) -> Self:
-        stream = self._without_rough()
-        return replace(stream, moments=stream.moments.aged(factor))
-
-    def _with_stream(self, other: Self, request: Request) -> Self:
-        return self._with(other.moments)
+    def _aged_gauge(self, decay: float) -> Gauge | None:
+        """Its tolerance shrinks with the rows that it stands for."""
+        gauge = self.gauge
+        if gauge is None or decay < 1e-6:
+            return None
+        return gauge._replace(factor=gauge.factor / decay**0.5, unit_error=gauge.unit_error * decay)
 
     def _with_rows(self, request: Request, rows: Rows) -> Self:
-        """They are multiplied in the lowest precision that proves good enough."""
-        stream, backend = self, rows.backend
-        for precision in checksums.rough_precisions(rows, request):
-            if precision <= stream.failed:
-                continue
-            dtype = dtype_for(precision, rows)
-            if rough := stream.rough and stream.rough.with_batch(rows, request, dtype):
-                return replace(stream, rough=rough)
-            stream = stream._without_rough()  # the probes are missing, or may just be out of date
-            if not (pilot := checksums.pilot_moments(rows, stream.moments, request)):
-                break
-            fresh = RoughSums.like(pilot, rows, request, dtype)
-            if rough := fresh and fresh.with_batch(rows, request, dtype):
-                return replace(stream, rough=rough)
-            stream = replace(stream, rough=None, failed=precision)
+        stream, moments, (count, weight) = self, self.moments, rows.counts()
+        count, weight = count + moments.rows, weight + moments.weight
+        enough = self.max_rank is None and one_pass.has_enough_rows(count, weight, moments, request)
+        if enough and isinstance(self.summary, Moments):
+            for precision in self._precisions(rows, request, count):
+                dtype, start = dtype_for(precision, rows), self._start_for(request)
+                if found := one_pass.with_product(moments, self.gauge, rows, request, dtype, start):
+                    return replace(stream, summary=found[0], gauge=found[1])
+                stream = stream._failed(precision, count)
 
-        if stream.mixtures is None or backend_of(stream.mixtures) != backend:
-            mixtures = backend.asarray(probes.mixtures(self.width), backend.double)
-            stream = replace(stream, mixtures=mixtures)
-        return stream._with(checksums.exact_moments(rows, request, stream.mixtures))
+        factor = self.factor().with_rows(rows, request)
+        highest: Precision = "double" if moments.backend.has_float64 else "single"
+        if enough and count >= stream.retry_at.get(highest, 0):
+            if found := one_pass.as_product(factor, request):
+                return replace(stream, summary=found[0], gauge=found[1])
+            stream = stream._failed(highest, count)
+        return replace(stream, summary=factor, gauge=None)
 
-    def _with(self, moments: Moments) -> Self:
-        with self.moments.backend.exact():
-            merged = self.moments.merge(moments.to(self.moments.backend))
-        return replace(self._cooled(), moments=merged)
+    def _precisions(self, rows: Rows, request: Request, count: int) -> list[Precision]:
+        """Those in which to try a batch. Only one that came in half precision is exact in it."""
+        problem = Problem.of(rows, request)._replace(
+            k=request.k or self.width,
+            source="memory",
+            tensor_cores=rows.backend.has_tensor_cores() and np.min(rows.input_eps) > 1e-4,
+        )
+        *lower, highest = precisions(problem, self.width)
+        return [*(p for p in lower if count >= self.retry_at.get(p, 0)), highest]
 
-    def _cooled(self) -> Self:
-        return replace(self, warm=self.warm and WarmStart(self.warm.vectors))
-
-    def _without_rough(self) -> Self:
-        if not (self.rough and (moments := self.rough.moments())):
-            return self
-        return replace(self._with(moments), rough=self.rough._replace(sums=None, miss=0.0))
-
-    def _without_waiting(self, request: Request) -> Self:
-        if not self.waiting:
-            return self
-        return replace(self._cooled(), waiting=())._taking(self._rows_of(self.waiting), request)
+    def _failed(self, precision: Precision, count: int) -> Self:
+        return replace(self, retry_at=self.retry_at | {precision: 2 * count})
 
     def _rows_of(self, batches: tuple[_Batch, ...]) -> Rows:
         backend, xp, weights = self.moments.backend, self.moments.backend.xp, None
@@ -210,7 +249,8 @@ class Stream:
     def _copy_if_small(self, rows: Rows) -> _Batch | None:
         """None also for values that need the full checks."""
         (n, d), source, xp = rows.shape, rows.backend, rows.backend.xp
-        if n >= GATHERED_ROWS or n > rows.block_height(GATHERED_ROWS // 2) or rows.sparse:
+        large = n >= GATHERED_ROWS or n > rows.block_height(GATHERED_ROWS // 2)
+        if large or rows.sparse or self.max_rank:
             return None
         with source.exact():
             # Copies, since the caller may fill the same buffers with the next batch.
@@ -219,7 +259,8 @@ class Stream:
             sizes = [] if weights is None else [xp.max(weights), xp.count_nonzero(weights)]
             largest, *weighed = floats(source, xp.max(abs(values)), *sizes)
         heaviest, count = weighed or (1, n)
-        if not (largest < GATHERED_RANGE and heaviest < GATHERED_RANGE):
+        limit = GATHERED_RANGE if np.all(rows.input_eps) else largest_exact(source.eps(rows.dtype))
+        if not (largest < limit and heaviest < GATHERED_RANGE):
             return None
         backend = self.moments.backend
         weights = None if weights is None else move(weights, backend, backend.double)
@@ -240,7 +281,7 @@ def _weights(batch: _Batch, backend: Backend) -> Array:
     return backend.xp.ones(batch.rows, dtype=backend.double, device=backend.device)
 
 
-def _require_float32_range(moments: Moments) -> None:
+def require_float32_range(moments: Moments) -> None:
     with moments.backend.exact():
         variance = moments.norms @ moments.norms / (moments.weight or 1)
         size = float(moments.shift @ moments.shift + variance) ** 0.5

@@ -16,7 +16,7 @@ from .._backends import Array, backend_of, tracing
 from .._data.lost_digits import require_normal
 from .._estimators.parameters import read_eps
 from . import arguments, chunks, derivatives, solvers
-from .prepare import Prepared, prepare, working_type
+from .prepare import Prepared, prepare
 from .result import PCAResult, result
 from .zca import whitened
 
@@ -88,14 +88,13 @@ def _for_each_item(
             return finish(prepare(X, weights, settings))
 
     def one_chunk(X: Array, weights: Array) -> list[Array]:
-        xp, data = tracing.namespace(X), prepare(X, weights, settings)
+        X, offset = arguments.without_large_offset(X, weights, settings)
+        data = prepare(X, weights, settings)
         if backend_of(X).flushes and settings.single:
             _require_normal(X, data, settings)
-        return [*finish(data), xp.astype(data.mean, working_type(data.mean, settings.single))]
+        return list(finish(data if offset is None else data._replace(mean=data.mean + offset)))
 
-    *found, mean = chunks.map_items(one_chunk, X, weights)
-    arguments.warn_of_large_integers(X, mean[..., 0, :])
-    return found
+    return chunks.map_items(one_chunk, X, weights)
 
 
 def _require_normal(X: Array, data: Prepared, settings: arguments.Settings) -> None:

@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import HOST, Array, backend_of, move, to_host, tracing
+from .._backends import HOST, Array, backend_of, move, tracing
+from .._backends.numpy import TWO_FLOATS
 from .._data import frames
 from .._data.arrays import spelled_out
-from .._data.lost_digits import largest_exact, warn_of_rounding
+from .._data.integers import is_integral, largest_exact, lost_in_cast
 from .._data.moments import LEAST_WEIGHT
 from .._data.weights import require_broadcast
 from .._estimators.parameters import is_integer, require
@@ -61,13 +62,20 @@ def read(
     return X, weights, Settings(int(k), bool(center), bool(standardize), single, headroom)
 
 
-def warn_of_large_integers(X: Array, mean: Array) -> None:
-    """Warn of integer columns that were rounded, given the (..., d) mean that was found."""
-    xp = tracing.namespace(X)
-    if "int64" in _type_name(X) and xp.any(abs(mean) > largest_exact(FLOAT64.eps)):
-        values = to_host(X)
-        deviations = (values - values.min(axis=-2, keepdims=True)).std(axis=-2)
-        warn_of_rounding(to_host(mean), deviations, FLOAT64.eps, FLOAT64.rtol, None)
+def without_large_offset(X: Array, weights: Array, settings: Settings) -> tuple[Array, Array]:
+    """Huge integers less an (..., 1, d) offset, so that floats hold them; or else `X` and None."""
+    backend = backend_of(X)
+    if not (settings.center and is_integral(X.dtype, backend) and 0 not in X.shape):
+        return X, None
+    xp, dtype = backend.xp, backend.double
+    values = backend.cast(X, dtype)
+    counted = values if weights is None else xp.where(weights[..., None] > 0, values, 0.0)
+    highest, lowest = (pick(counted, axis=-2, keepdims=True) for pick in (xp.max, xp.min))
+    offset = xp.where(highest > -lowest, highest, lowest)
+    if not xp.any(large := abs(offset) > largest_exact(settings.contract.eps) / 2):
+        return values, None
+    offset = xp.where(large, offset, 0.0)
+    return (values - offset) + lost_in_cast(X, backend, dtype), offset
 
 
 def _type_name(x: Array) -> str:
@@ -79,7 +87,8 @@ def _numbers(x: Any, name: str) -> Array:
         raise TypeError(f"{name} {ONE_ARRAY}")
     if not tracing.is_traced(x) and backend_of(x) is HOST:
         x = _on_host(x, name)
-    if not any(kind in _type_name(x) for kind in ("bool", "int", "float", "complex")):
+    numeric = any(kind in _type_name(x) for kind in ("bool", "int", "float", "complex"))
+    if not (numeric or x.dtype == TWO_FLOATS):
         raise ValueError(f"{name} must hold numbers, but has type {x.dtype}. Convert it first.")
     return x
 
@@ -91,7 +100,8 @@ def _on_host(given: Any, name: str) -> Array:
     ):
         raise ValueError(f"{name} {ONE_ARRAY}")
     x = spelled_out(given, name)
-    if x.dtype == object and frames.library_of(given):  # as with pandas' nullable columns
+    # NumPy makes objects of pandas' nullable columns, and rounds huge integers beside floats.
+    if frames.library_of(given) and x.dtype in (object, np.float64):
         return frames.unwrap(given).values
     if x.dtype == object and x.ndim < 2:
         raise ValueError(f"{name} {ONE_ARRAY}")

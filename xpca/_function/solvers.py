@@ -102,9 +102,10 @@ def _product_with(Z: Array, width: int) -> Callable[[Array], Array]:
 def _by_product(Z: Array, k: int | None = None) -> Decomposition:
     xp = tracing.namespace(Z)
     if Z.shape[-2] >= Z.shape[-1]:
-        squares, axes = steps._descending_eigh(steps.covariance(Z, divisor=1))
+        squares, axes = steps.eigh(steps.covariance(Z, divisor=1), standard_signs=False)
     else:
-        squares, left = steps._descending_eigh(steps.covariance(steps._adjoint(Z), divisor=1))
+        gram = steps.covariance(steps._adjoint(Z), divisor=1)
+        squares, left = steps.eigh(gram, standard_signs=False)
         # Dividing by the singular values would fail for null components. QR completes the basis.
         axes = steps._adjoint(xp.linalg.qr(steps._adjoint(left[..., :k, :] @ Z))[0])
     return Decomposition(squares[..., :k], axes[..., :k, :], xp.sum(squares, axis=-1))

@@ -1,1 +1,1 @@
-"""From rows to their spectrum. A solver finds rough eigenpairs, and the driver makes them right."""
+"""From rows to their leading eigenpairs, within the contract. Start reading at solve.py."""

@@ -1,44 +1,43 @@
-"""The accuracy contract: `|s - s_ref| <= rtol * s_ref + 20 * eps * s_ref[0]`."""
+"""The accuracy contract, which docs/method.md states in full.
+
+    |s - s_ref| <= rtol * s_ref + 20 * eps * s_ref[0]       for each singular value
+    sin(angle to the true axis) * relative gap <= angle     for each axis
+"""
 
 from typing import NamedTuple
 
 from .._backends import Array
 
 FLOOR = 20  # roundings of the largest singular value
-STORAGE_ROUNDING = 0.35  # of eps: storing moves a value by under 0.3, in root mean square
-WORST_ROUNDINGS = 64  # that a sum may be off by, which happens when its terms are all equal
-EIGH_ROUNDINGS = 8  # of its largest value, that eigh, or a QR and an SVD, may leave in each
 NOISE_RTOL = 1e-2  # of the discarded variance, which is held to this much besides
+WORST_ROUNDINGS = 64  # that a sum may be off by, which happens when its terms are all equal
 TIE = 8  # roundings of the largest singular value, within which two cannot be told apart
 
 
 class Contract(NamedTuple):
     rtol: float
-    eps: float
+    eps: float  # of the results' type
+    angle: float
 
     def floor(self, largest: Array) -> Array:
         """The singular value that cannot be told from zero beside the `largest` one."""
         return FLOOR * self.eps * largest
 
-    def allowed(self, squares: Array, largest: Array = None) -> Array:
-        """How far each of these descending squared singular values may be off."""
-        values = abs(squares) ** 0.5
-        margin = self.rtol * values + self.floor(values[0] if largest is None else largest)
-        return margin * (values + abs(values - margin))
-
     def rank(self, squares: Array) -> int:
-        """How many of them are above the floor."""
+        """How many of these descending squared singular values are above that floor."""
         return int((squares > self.floor(abs(squares[0]) ** 0.5) ** 2).sum())
 
 
-FLOAT32 = Contract(rtol=5e-5, eps=2.0**-23)
-FLOAT64 = Contract(rtol=1e-8, eps=2.0**-52)
+FLOAT32 = Contract(rtol=5e-5, eps=2.0**-23, angle=5e-4)
+FLOAT64 = Contract(rtol=1e-8, eps=2.0**-52, angle=1e-5)
+EIGH_ROUNDING = 8 * FLOAT64.eps  # of the largest eigenvalue, that `eigh` may leave in each
 
 
 def rounding_floor(squares: Array, mean_squares: Array, input_eps: Array, eps: float) -> Array:
     """What cannot be told from rounding, in a column's sum of `squares` about its mean.
 
-    Values were rounded once to be stored, and their deviations a few times to be computed.
+    Storing a value moves it by under 0.35 `input_eps` of itself, in root mean square. Computing
+    with its deviation rounds that a few more times.
     """
-    storing = (STORAGE_ROUNDING * input_eps) ** 2 * (squares + mean_squares)
-    return storing + (FLOOR * eps) ** 2 * squares
+    storing = (0.35 * input_eps) ** 2
+    return (storing + (FLOOR * eps) ** 2) * squares + storing * mean_squares

@@ -1,138 +1,229 @@
-"""Leading eigenpairs of a positive semidefinite operator, by thick-restart block Lanczos."""
+"""A few leading eigenpairs by iteration, and the Rayleigh-Ritz pass that checks any subspace.
+
+Block Lanczos builds an orthonormal basis from a random block and its repeated images. The matrix
+is small in that basis, and its eigenpairs there, the Ritz pairs, converge to the leading true
+ones. A thick restart bounds the memory (Wu and Simon, 2000).
+"""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
-from .._backends import Array, Backend, DType, move, to_host
-from .._data.moments import Scaling
-from .contract import EIGH_ROUNDINGS, FLOAT64
-from .eigenpairs import Eigenpairs
-from .forecast import LanczosCost, extrapolate
-from .linalg import eigh, graded_eigh, orthonormalize, second_order, symmetrized
-from .request import OVERSAMPLING, Request
-from .tolerances import OWN_COLUMNS
+from .._backends import Array, Backend, DType, backend_of, move, to_host
+from .._data.centered import Centered
+from .._data.moments import diagonal
+from . import subspace
+from .contract import EIGH_ROUNDING, WORST_ROUNDINGS
+from .linalg import bordered, eigh, orthonormalize
+from .request import Request
+from .spectrum import SPARE, Spectrum
+from .tolerance import Tolerance
 
-MARGIN = 4  # an estimated error must be this many times smaller than the contract allows
-FEWEST_BLOCKS = 4  # if so many span the whole space, forming the matrix is quicker
-SMALL_SIDE = 128  # below it, that is so for the usual widths
-MAX_STEPS = 1000
-FIRST_CHECK = 2  # steps; the values of the first alone say nothing of the spectrum
-EIGH_SHARE = 0.1  # of the error aimed for, that eigh may take up
+AIM = 1 / 4  # of the tolerance; the rest is left for rounding
+MOST_STEPS = 1000  # where no other route is left
 
 
-class Operator(NamedTuple):
-    times: Callable[[Array], Array]
-    side: int
-    backend: Backend
-    dtype: DType
+def solve_by_iteration(
+    Z: Centered, request: Request, dtype: DType, width: int, most_steps: int | None
+) -> Spectrum | None:
+    """Without forming a matrix: each step is a pass over the rows. None if it gave up."""
+    assert Z.rows is not None
+    backend = Z.backend
+
+    def times(block: Array) -> Array:
+        return backend.cast(Z.project(block, dtype, gram=False)[1], dtype)
+
+    start = backend.asarray(_random_block(request, Z.dimension, width), dtype)
+    with Z.rows.between_passes():
+        found = lanczos(times, start, Z, request, most_steps, checks_after=1.1)
+        if found is None:
+            return None
+        # Its residuals come from a recurrence, which knows nothing of the products' rounding.
+        hidden = 2 * backend.eps(dtype) * found.values[0]
+        return rayleigh_ritz(Z, request, found.vectors, dtype, hidden)
+
+
+def leading_pairs(S: Array, Z: Centered, request: Request, start: Array = None) -> Spectrum:
+    """Those of a formed matrix: by iteration if few are wanted, or else all of them by `eigh`."""
+    place, dimension, k = backend_of(S), S.shape[0], request.k_of(S.shape[0])
+    found = None
+    if place.gpu and k and 8 * k <= dimension:
+        found = _by_filtering(S, Z, request, k)
+    # Each step of Lanczos waits for a GPU, whose `eigh` is quicker until the matrix is large.
+    large = dimension >= (4096 if place.gpu else 200 if k else 400)
+    if found is None and large and 10 * (k or 1) <= dimension:
+        found = iterate_on(lambda block: place.multiply(S.T, block), Z, request, place, start)
+    return found or Spectrum(*eigh(S, place), "eigh", 0.0)
+
+
+def iterate_on(
+    times: Callable[[Array], Array], Z: Centered, request: Request, place: Backend, start: Array
+) -> Spectrum | None:
+    """Lanczos on a matrix that is in memory, in float64. None if `eigh` would be quicker.
+
+    The vectors in `start`, if there are any, are those of a similar matrix. They are mixed with
+    random ones, or a direction that they all miss would never be found.
+    """
+    dimension = Z.dimension
+    # A narrow block needs the fewest products, but a large matrix is read once for each step.
+    width = 64 if place.gpu else 8 if dimension <= 1024 else 16
+    width = width if start is None else start.shape[1]
+    block = place.asarray(_random_block(request, dimension, width))
+    if start is not None:
+        block = move(start, place, place.double) + block / dimension**0.5
+    most_steps = dimension // 2 // width  # so many products take about as long as `eigh`
+    return lanczos(times, block, Z, request, most_steps, checks_after=1.25)
 
 
 def lanczos(
-    operator: Operator, scaling: Scaling, request: Request, cost: LanczosCost, budget: float
-) -> Eigenpairs | None:
-    """The pairs once they converge; or None, on finding that it would take over `budget` more."""
-    backend, side, width = operator.backend, operator.side, cost.width
-    if side <= FEWEST_BLOCKS * width:
-        return _by_forming(operator, scaling, request)
-    start = backend.asarray(request.generator().random((side, width)) - 0.5, operator.dtype)
+    times: Callable[[Array], Array],
+    start: Array,
+    Z: Centered,
+    request: Request,
+    most_steps: int | None,
+    checks_after: float,
+) -> Spectrum | None:
+    """The wanted pairs of the operator `times` and a few more, from a block of vectors.
+
+    It gives up with None if `most_steps` are too few, or if the basis would fill the whole space.
+    A check of the pairs takes an `eigh`, so it waits until the basis is `checks_after` as large.
+    """
+    backend, (dimension, width) = backend_of(start), start.shape
     basis = block = orthonormalize(start, backend).vectors
     projected = np.zeros((0, 0))  # basis.T @ A @ basis
-    due, limit = FIRST_CHECK, side - width  # the step of the next check, and the vectors to hold
+    last_step, k, next_check = most_steps or MOST_STEPS, request.k or 1, 2.0 * width
 
-    steps = 0
-    while True:
-        steps += 1
-        block, coupling, remainder = orthonormalize(operator.times(block), backend, basis)
+    for step in range(1, last_step + 1):
+        block, coupling, remainder = orthonormalize(times(block), backend, basis)
         projected, held = bordered(projected, coupling), basis.shape[1]
-        if steps >= min(due, MAX_STEPS) or held + width > limit:
+        full = held + width > min(basis_limit(k, width), dimension - width)
+        if held >= next_check or full or step == last_step:
             values, rotation = map(to_host, eigh(projected, backend))
-            k = request.wanted(values, scaling)
-            # Only the newest block leaves the basis, so this is each pair's whole residual.
-            newest = rotation[-width:]
-            residuals = abs(((remainder @ newest) * newest).sum(axis=0)) ** 0.5
-            errors, converged = ritz_errors(values, residuals, k, width, request, backend)
+            k, next_check = request.needed(values, Z), checks_after * held
+            m = k + SPARE
+            if m <= held:
+                # Only the newest block's image leaves the basis, so it holds the whole residual.
+                newest = rotation[-width:, :m]
+                residuals = abs(((remainder @ newest) * newest).sum(axis=0)) ** 0.5
+                # Under the rounding of the products, further steps would gain nothing.
+                residuals[residuals <= backend.eps(start.dtype) / 4 * values[0]] = 0
+                T = Tolerance.of(Z, request, values[:m])
+                error = T.ritz_error(request, residuals)
+                done = error <= AIM and _within_tol(values[:k], residuals[:k], request)
+                if done and _may_hide_copies(T, residuals, width):
+                    wider = backend.asarray(_random_block(request, dimension, k), start.dtype)
+                    room = m + 2 * k <= dimension
+                    return lanczos(times, wider, Z, request, most_steps, checks_after) if room else None
+                if done or (step == last_step and not most_steps):
+                    vectors = basis @ move(rotation[:, :m], backend, basis.dtype)
+                    vectors = orthonormalize(backend.cast(vectors, backend.double), backend).vectors
+                    return Spectrum(values[:m], vectors, "Lanczos", error)
 
-            if converged and _may_hide_copies(values, residuals, k, width, request):
-                wider = cost._replace(width=k, product=cost.product * k / width)
-                return lanczos(operator, scaling, request, wider, budget)
-            if converged or steps == MAX_STEPS:
-                kept = request.with_spare(k, side)
-                vectors = basis @ move(rotation[:, :kept], backend, basis.dtype)
-                vectors = orthonormalize(backend.cast(vectors, backend.double), backend).vectors
-                return Eigenpairs.unchecked(scaling, values[:kept], vectors, errors[:kept])
-
-            likely_k, decay = extrapolate(values, side, scaling, request)
-            needed = cost.steps(likely_k, accuracy(request), decay)
-            if cost.seconds_left(likely_k, steps, needed) > budget:
+            kept = min(held, m + width)
+            if kept + 2 * width > dimension:
                 return None
-            due = cost.next_check(steps, needed, held)
-
-            kept = min(held, k + max(width, OVERSAMPLING))
-            limit = min(cost.basis_limit(max(k, likely_k)), side - width)
-            if kept + 2 * width > side:
-                return _by_forming(operator, scaling, request)
-            if held + width > limit:  # restart from the leading pairs
+            if most_steps and _is_hopeless(values, k, Z, request, most_steps * width):
+                return None
+            if full and kept < held:  # restart from the leading pairs
                 basis = basis @ move(rotation[:, :kept], backend, basis.dtype)
-                projected = np.diag(values[:kept])
+                projected, next_check = np.diag(values[:kept]), checks_after * kept
         basis = backend.xp.concat([basis, block], axis=1)
+    return None
 
 
-def whole_eigh(matrix: Array, scaling: Scaling, request: Request) -> Eigenpairs:
-    def strictest(values: Array) -> float:
-        beside = min(values[0] ** 0.5, OWN_COLUMNS * scaling.least)
-        return EIGH_SHARE * request.allowed(values[: request.wanted(values, scaling)], beside).min()
-
-    values, vectors, errors = graded_eigh(matrix, scaling.backend, strictest)
-    kept = request.with_spare(request.wanted(values, scaling), len(values))
-    return Eigenpairs.unchecked(scaling, values[:kept], vectors[:, :kept], errors[:kept])
+def basis_limit(k: int, width: int) -> int:
+    """The vectors that are held before a restart."""
+    return 2 * k + 8 * max(width, 16)
 
 
-def accuracy(request: Request) -> float:
-    """The relative error in a value at which the iteration stops. `tol` is for its root."""
-    return min(request.tol, 0.5) ** 2 if request.tol else request.contract.rtol / MARGIN
+def rayleigh_ritz(Z: Centered, request: Request, V: Array, dtype: DType, hidden: float) -> Spectrum:
+    """The best pairs in the span of V, judged by their true residuals, in one pass.
 
+    `hidden` is as for `Tolerance.ritz_error`.
+    """
+    assert Z.rows is not None
+    place, xp, dtype = backend_of(V), backend_of(V).xp, Z.rows.product_type(dtype)
+    H, W = Z.project(V, dtype)
+    values, rotation = eigh(H, place)
+    rotation = move(rotation, place, V.dtype)
+    residuals = xp.linalg.vector_norm((W - V @ (V.T @ W)) @ rotation, axis=0)
+    V = V @ rotation
 
-def bordered(matrix: Array, columns: Array) -> Array:
-    """A symmetric `matrix` grown by new last `columns`, and the rows that mirror them."""
-    old, size = len(matrix), len(columns)
-    grown = np.empty((size, size))
-    grown[:old, :old], grown[:, old:], grown[old:, :] = matrix, columns, columns.T
-    return grown
-
-
-def ritz_errors(
-    values: Array, residuals: Array, k: int, width: int, request: Request, backend: Backend
-) -> tuple[Array, bool]:
-    """How far each value may be from its eigenvalue, and whether the first k have converged."""
-    # The part of the spectrum that the basis has missed is taken to begin half a block further.
-    down, gaps = width // 2, np.zeros_like(values)
-    gaps[:-down] = values[:-down] - (values[down:] + residuals[down:])
-    errors = second_order(residuals, gaps)
-    if request.tol:
-        good = residuals[:k] <= request.tol * values[:k]
+    # A score is rounded at the size of its own columns, and a sum of squares at its own size.
+    if Z.transposed:
+        own = xp.full_like(residuals, Z.total / Z.dimension)
     else:
-        good = MARGIN * errors[:k] <= request.contract.allowed(values[:k])
-    # The projected problem resolves nothing smaller than this.
-    good |= residuals[:k] <= 2 * backend.eps(backend.double) * abs(values[0])
-    rounding = EIGH_ROUNDINGS * FLOAT64.eps * abs(values[0])
-    return errors + rounding, k + down < len(values) and good.all()
+        own = move(Z.squares, place, V.dtype) @ (V * V)
+    residuals, own, sums = to_host(xp.stack([residuals, own, diagonal(H) @ rotation**2]))
+    eps = Z.backend.eps(dtype)
+    blur = 2 * eps * np.sqrt(own, dtype=float)
+    rounding = blur * (2 * abs(values) ** 0.5 + blur) + WORST_ROUNDINGS * eps * sums
+    rounding += EIGH_ROUNDING * abs(values[0])
+
+    T = Tolerance.of(Z, request, values, V)
+    error = T.ritz_error(request, residuals, rounding, hidden)
+    of_total = T.noise_error(rounding * 0, WORST_ROUNDINGS * eps * Z.total)
+    return Spectrum(values, V, "Rayleigh-Ritz", max(error, of_total))
 
 
-def _may_hide_copies(values: Array, residuals: Array, k: int, width: int, request: Request) -> bool:
-    """Whether a whole block of values coincide: more copies than that would go unseen."""
-    allowed = request.contract.allowed(values[:k])
+def _random_block(request: Request, dimension: int, width: int) -> Array:
+    return request.generator().random((dimension, width)) - 0.5
+
+
+def _within_tol(values: Array, residuals: Array, request: Request) -> bool:
+    """A `tol` may be tighter than the contract that stands for it."""
+    return not request.tol or bool((residuals <= request.tol * abs(values)).all())
+
+
+def _may_hide_copies(T: Tolerance, residuals: Array, width: int) -> bool:
+    """Whether a whole block of values coincide. A block finds only as many copies as it is wide."""
+    values, t, k = T.values, T.t, T.k
     return any(
-        values[i] - values[end - 1] <= 2 * (MARGIN * residuals[i:end].max() + allowed[i])
-        and values[i] - values[k - 1] > allowed[k - 1] / 2
+        values[i] - values[end - 1] <= 8 * residuals[i:end].max() + 2 * t[i]
+        and values[i] - values[k - 1] > t[k - 1] / 2
         for i, end in enumerate(range(width, k))
     )
 
 
-def _by_forming(operator: Operator, scaling: Scaling, request: Request) -> Eigenpairs:
-    """The answer when a basis would span the whole space anyway."""
-    backend = operator.backend
-    identity = backend.xp.eye(operator.side, dtype=operator.dtype, device=backend.device)
-    matrix = backend.cast(operator.times(identity), backend.double)
-    return whole_eigh(symmetrized(matrix), scaling, request)
+def _is_hopeless(values: Array, k: int, Z: Centered, request: Request, most_vectors: int) -> bool:
+    """Whether the Ritz values show already that so many vectors will not be enough."""
+    settled = min(k, len(values) // 3)  # the later ones are still far below their eigenvalues
+    last, rest = values[settled - 1], Z.total - values[:settled].sum()
+    # Lanczos converges by the gaps, and a value near the mean of the rest lies in a flat bulk.
+    if len(values) > 3 * SPARE and last * (Z.dimension - settled) < 2 * rest:
+        return True
+    if not isinstance(fraction := request.n_components, float) or k <= len(values) // 3:
+        return False
+    # No later value exceeds the last, and each wanted pair takes about three vectors.
+    lacking = rest - (1 - fraction) * Z.total
+    return 3 * (settled + lacking / last) > most_vectors
+
+
+def _by_filtering(S: Array, Z: Centered, request: Request, k: int) -> Spectrum | None:
+    """By filtered subspace iteration, which waits for a GPU far less often than Lanczos does."""
+    place, dimension = backend_of(S), S.shape[0]
+
+    # A batch of one can have its small matrices factored on the host.
+    def orthonormal_rows(block: Array) -> Array:
+        return orthonormalize(block[0, ...].T, place).vectors.T[None, ...]
+
+    def small_eigh(small: Array) -> tuple[Array, Array]:
+        values, columns = eigh(small[0, ...], place)
+        both = move(np.concat([values[None, :], to_host(columns).T]), place)  # in one wait
+        return both[:1, :], both[None, 1:, :]
+
+    ritz = subspace.iterate(
+        lambda block: block @ S[None, ...],
+        place.asarray(_random_block(request, subspace.width_for(k, 2 * SPARE), dimension)),
+        k,
+        lambda values: AIM * request.contract.angle * values,
+        # A GPU's `eigh` takes as long as a product for each two columns, and a round as 20.
+        subspace.Budget(total=min(dimension / 2, 400), round=20),
+        orthonormal_rows,
+        small_eigh,
+    )
+    values, residuals = ritz.squares[0, : k + SPARE], ritz.residuals[0, : k + SPARE]
+    error = Tolerance.of(Z, request, values).ritz_error(request, residuals)
+    if not (ritz.converged.all() and error <= AIM):
+        return None
+    return Spectrum(values, ritz.axes[0, : k + SPARE, :].T, "filter", error)

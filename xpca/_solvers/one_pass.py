@@ -1,50 +1,204 @@
-"""The spectrum of rows that cannot be read again, from their moments and measured error alone."""
+"""The scatter matrix of rows that cannot be read again.
+
+Each batch is tested while it is at hand, by Freivalds's test, with the tolerance T of the rows so
+far. More rows only add to the matrix, so T only grows, and an earlier T serves until the batches
+have used it up. What they have used is kept in `Moments.error`, so that it is saved and merged with
+them, and can be judged again if the parameters change.
+"""
 
 from dataclasses import replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from .._backends import to_host
+from .. import _data
+from .._backends import Array, DType, backend_of, move
+from .._data.centered import Centered
 from .._data.moments import Moments
-from .contract import FLOAT64, WORST_ROUNDINGS
-from .covariance import from_moments
-from .eigenpairs import Eigenpairs, Spectrum
-from .lanczos import whole_eigh
+from .._data.rows import Rows, total
+from .._data.scan import scan
+from .contract import FLOAT64
+from .direct import product_error, solve_in_float64
+from .factor import Factor
+from .lanczos import iterate_on
 from .request import Request
-from .tolerances import Check, tolerances
-
-ZERO_SAFETY = 4  # measured roundings within which a value counts as zero
-
-
-def leading_pairs(moments: Moments, request: Request) -> Eigenpairs:
-    pairs = from_moments(moments, request)
-    if are_enough(pairs, request):
-        return pairs
-    return whole_eigh(pairs.matrix, pairs.scaling, request._replace(n_components=None))
+from .solve import kept
+from .spectrum import SPARE, Spectrum, sorted_spectrum
+from .tolerance import Probes, Tolerance, error_bounds
 
 
-def are_enough(pairs: Eigenpairs, request: Request) -> bool:
-    """Solving for a few values can lose those far below the first, and the noise with them."""
-    solved = replace(pairs, errors=pairs.solver_errors)
-    return Check.of("proved", solved, tolerances(pairs, request)).passed
+class Gauge(NamedTuple):
+    """The tolerance of some rows, by which later batches are tested."""
+
+    request: Request
+    counts: tuple[int, float]  # of those rows, and their weight
+    spectrum: Spectrum  # of those rows
+    probes: Probes
+    factor: Array  # (d,), from the data's units to those of T
+    unit_error: Array  # (d,), an error in proportion to the columns that would just use T up
+
+    @classmethod
+    def of(cls, moments: Moments, request: Request, start: Array = None) -> Self:
+        Z = Centered.of(moments, request.options)
+        spectrum = solve_matrix(Z, request, start)
+        T, backend, xp = leading_tolerance(Z, request, spectrum), Z.backend, Z.backend.xp
+        # A column that has been constant so far has no factor, but a later batch may vary in it.
+        counted = backend.asarray(request.options.feature_weight or 1.0, backend.double)
+        factor = xp.sign(counted) * xp.ones_like(Z.squares) / Z.unit
+        factor = factor if Z.factor is None else xp.where(Z.squares > 0, Z.factor, factor)
+        exposure = T.proved_error(moments.squares * factor * factor)
+        unit_error = moments.squares / (exposure or 1.0)
+        counts = moments.rows, moments.weight
+        return cls(request, counts, spectrum, Probes.of(T), factor, unit_error)
+
+    def measured_error(self, batch: Centered, dtype: DType) -> Array:
+        """(d,) That of the batch's product, as `Moments` holds it."""
+        backend, probes = batch.backend, self.probes
+        factor = move(self.factor, backend, backend.double)[:, None]
+        vectors = move(probes.vectors, backend, backend.double) * factor
+        image = product_error(batch, batch.moments.scatter, vectors, dtype) * factor
+        place = backend_of(probes.vectors)
+        return max(probes.errors(move(image, place, place.double))) * self.unit_error
+
+    def used(self, moments: Moments) -> float:
+        """The share of T that their error takes."""
+        error = moments.error
+        if not self.request.options.center:  # adding the mean's square to the matrix rounds it
+            error = error + moments.backend.eps(error.dtype) * moments.weight * moments.mean**2
+        return self.probes.T.proved_error(error * self.factor * self.factor)
 
 
-def spectrum(pairs: Eigenpairs, request: Request) -> tuple[Spectrum, Check]:
-    """The spectrum, and how it stands with the contract."""
-    scaling, backend = pairs.scaling, pairs.scaling.backend
-    xp = backend.xp
+def with_product(
+    moments: Moments, gauge: Gauge | None, rows: Rows, request: Request, dtype: DType, start: Array
+) -> tuple[Moments, Gauge] | None:
+    """With the rows multiplied in `dtype` and added; None if that precision is not enough."""
+    batch = scan(rows, dtype, products=True, every_column=request.options.rescales)
+    if not batch.weight and gauge:
+        return moments, gauge
+    if batch.unit is not None or moments.unit is not None or _has_faint_column(batch, rows):
+        return None
+    merged = moments.merge(replace(batch, error=batch.error * 0).to(moments.backend))
+    Z = Centered.unscaled(batch, rows)
+    if gauge and gauge.request == request:
+        measured = replace(merged, error=merged.error + gauge.measured_error(Z, dtype))
+        if gauge.used(measured) <= 1:
+            return measured, gauge
+    return _if_accepted(merged, moments, Z, request, dtype, start)
 
-    # Only float64's rounding is small enough for what lies within it to be called zero.
-    vectors = pairs.vectors
-    fine = xp.minimum(scaling.error, WORST_ROUNDINGS * FLOAT64.eps * scaling.norms**2)
-    sizes = xp.stack([scaling.error @ (vectors * vectors), (xp.sqrt(fine) @ abs(vectors)) ** 2])
-    errors, aligned = to_host(sizes).astype(float)
-    zero = pairs.values <= ZERO_SAFETY * aligned + pairs.solver_errors
-    order = np.argsort(zero, stable=True)  # the rounding of large columns can outrank a small one
-    values, errors = (np.where(zero, 0.0, x)[order] for x in (pairs.values, errors))
-    k = request.wanted(values, scaling)
-    errors += np.where(zero, 0.0, pairs.solver_errors)[order]
 
-    pairs = replace(pairs, values=values, errors=errors)
-    check = Check("measured", errors[:k], request.contract.allowed(values[:k]), k)
-    return Spectrum.of(pairs, xp.take(vectors, backend.asarray(order[:k]), axis=1)), check
+def as_product(factor: Factor, request: Request) -> tuple[Moments, Gauge] | None:
+    """The moments with `R.T @ R` as their matrix; None if float64 is not enough for that."""
+    columns, backend = factor.moments, factor.moments.backend
+    rows = _data.read(backend.join(list(factor.pieces)), natively=True)
+    product = scan(rows, backend.double, products=True, every_column=False)
+    product = product.about(product.shift * 0, product.shift * 0)
+    if product.unit is not None or columns.unit is not None:
+        return None
+    merged, Z = replace(columns, scatter=product.scatter), Centered.unscaled(product, rows)
+    return _if_accepted(merged, replace(columns, weight=0.0), Z, request, backend.double, None)
+
+
+def survives_merge(merged: Moments, earlier_error: Array, request: Request) -> bool:
+    """Whether adding matrices up has left their small components whole."""
+    if merged.unit is not None or not has_enough_rows(merged.rows, merged.weight, merged, request):
+        return False
+    return Gauge.of(merged, request).used(replace(merged, error=abs(merged.error - earlier_error))) <= 1 / 2
+
+
+def has_enough_rows(count: int, weight: float, moments: Moments, request: Request) -> bool:
+    """Whether a matrix can stand for so many. With fewer, it is better to keep the rows.
+
+    No product resolves a null component to float64's contract, and with fewer rows than columns
+    some are null. In float32 that matters only if they are among those wanted.
+    """
+    d = moments.shift.shape[0]
+    return weight > 2 and count > (d if request.contract.eps == FLOAT64.eps else request.k_of(d) or 1)
+
+
+def solve_matrix(Z: Centered, request: Request, start: Array = None) -> Spectrum:
+    """The eigenpairs of the matrix as it stands. There are no rows to go back to."""
+    S, error = Z.scatter(Z.backend.double)
+    return solve_in_float64(Z, request, S, error * 0, start)
+
+
+def solve_afresh(
+    summary: Moments | Factor, gauge: Gauge | None, request: Request
+) -> tuple[Centered, Spectrum]:
+    if isinstance(summary, Factor):
+        return summary.solve(request)
+    Z = Centered.of(summary, request.options)
+    if gauge and (gauge.request, gauge.counts) == (request, (summary.rows, summary.weight)):
+        return Z, gauge.spectrum  # which was found to test the last batch
+    return Z, solve_matrix(Z, request)
+
+
+def solve_beside(
+    summary: Moments | Factor, rows: Rows | None, decay: float, request: Request, start: Array
+) -> tuple[Centered, Spectrum] | None:
+    """The eigenpairs of a stream times `decay` and some later rows, by Lanczos from `start`.
+
+    Adding a few rows to a large matrix would take longer than this. None if it does not converge.
+    """
+    if isinstance(summary, Factor):
+        matrix, recent = None, summary.aged(decay) if decay != 1 else summary
+    else:
+        matrix, recent = summary.scatter, Factor(summary.columns().aged(decay), (), summary.backend.double)
+    recent, backend = recent if rows is None else recent.with_rows(rows, None), recent.moments.backend
+    if recent.moments.unit is not None:
+        return None
+    Z = recent.centered(request.options)
+    pieces, factor = recent.pieces_of(Z), 1.0 if Z.factor is None else Z.factor[:, None]
+
+    def times(vectors: Array) -> Array:
+        vectors = vectors * factor
+        product = total(backend.multiply(x.T, backend.multiply(x, vectors)) for x in pieces)
+        if matrix is not None:
+            product += decay * backend.multiply(matrix.T, vectors)
+        return product * factor
+
+    spectrum = iterate_on(times, Z, request, backend, start)
+    if spectrum is None:
+        return None
+    error = spectrum.error + leading_tolerance(Z, request, spectrum).eigh_error()
+    return (Z, spectrum) if error <= 1 else None
+
+
+def judged(Z: Centered, spectrum: Spectrum, request: Request) -> Spectrum:
+    """The kept components, with the share of the contract that the products' error takes.
+
+    The parameters may have changed since the batches were accepted.
+    """
+    error = Z.in_own_units(Z.moments.error)
+    # Probes overstate a norm about threefold, so half of what they found is still cautious.
+    share = leading_tolerance(Z, request, spectrum).proved_error(error) / 2
+    if share > 1:  # then what cannot be told from that error must not be whitened
+        values, vectors = spectrum.values.copy(), spectrum.vectors
+        found = values[: vectors.shape[1]]
+        found[found <= np.minimum(*error_bounds(error, vectors))] = 0
+        spectrum = sorted_spectrum(found, vectors, "probed", share)
+    return kept(Z, request, spectrum)._replace(test="probed", error=share)
+
+
+def leading_tolerance(Z: Centered, request: Request, spectrum: Spectrum) -> Tolerance:
+    m = min(request.needed(spectrum.values, Z) + SPARE, spectrum.vectors.shape[1])
+    return Tolerance.of(Z, request, spectrum.values, spectrum.vectors).leading(m)
+
+
+def _if_accepted(
+    merged: Moments, earlier: Moments, batch: Centered, request: Request, dtype: DType, start: Array
+) -> tuple[Moments, Gauge] | None:
+    """Test the batch with a new gauge, that of the `merged` rows."""
+    gauge = Gauge.of(merged, request, start)
+    merged = replace(merged, error=merged.error + gauge.measured_error(batch, dtype))
+    before = gauge.used(earlier)
+    # Taking only half of what is left lets the gauge serve until the rows have doubled.
+    left = max(1 - before, 1 - earlier.weight / merged.weight)
+    return (merged, gauge) if gauge.used(merged) - before <= left / 2 else None
+
+
+def _has_faint_column(moments: Moments, rows: Rows) -> bool:
+    """Whether one's squares underflow in float64. A later `standardize` would need them."""
+    if rows.single:
+        return False
+    sizes = abs(moments.mean) + moments.deviations
+    return bool(moments.backend.xp.any((sizes > 0) & (sizes < 1e-130)))

@@ -5,12 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backends import Array
-from .._data.moments import Options, Scaling
+from .._data.centered import Centered
+from .._data.moments import Options
 from .contract import FLOAT32, FLOAT64, TIE, Contract
 from .mle import most_likely_rank
-
-OVERSAMPLING = 16  # pairs beyond those wanted, which set them apart from the rest of the spectrum
-POLISHED_SHARE = 1 / 3  # of the side, past which it is quicker to polish the last pairs than these
 
 
 class Request(NamedTuple):
@@ -21,7 +19,13 @@ class Request(NamedTuple):
     contract: Contract = FLOAT64
 
     def for_results(self, single: bool) -> "Request":
-        return self._replace(contract=FLOAT32 if single else FLOAT64)
+        """With the contract of that precision, or a tighter one if `tol` asks for it."""
+        contract = FLOAT32 if single else FLOAT64
+        if self.tol:
+            # An iteration goes on to `tol` itself, but a check in float64 can confirm only 1e-9.
+            tol = max(self.tol, contract.eps, 1e-9)
+            contract = Contract(min(contract.rtol, tol / 2), contract.eps, min(contract.angle, tol))
+        return Request(self.n_components, self.options, self.tol, self.random_state, contract)
 
     @property
     def k(self) -> int | None:
@@ -61,37 +65,34 @@ class Request(NamedTuple):
                 "feature_weight is not zero."
             )
 
-    def wanted(self, squares: Array, scaling: Scaling) -> int:
-        """How many components to keep, given the leading squared singular values on the host.
+    def needed(self, squares: Array, Z: Centered) -> int:
+        """How many eigenvalues must meet the contract, given the leading ones on the host.
 
         The answer is more than `len(squares)` if those do not hold enough of the variance.
         """
-        if k := self.k:
-            return k
-        limit = scaling.most_components
-        if self.n_components is None:
-            return limit
+        if not isinstance(self.n_components, float):
+            return self.k or Z.most_components
+        count = count_for_fraction(squares / (Z.total or 1.0), self.n_components, self.contract)
+        return min(count, Z.most_components)
+
+    def kept(self, squares: Array, Z: Centered) -> int:
+        """How many of those the model keeps."""
+        k = min(self.needed(squares, Z), len(squares))
         if self.n_components == "mle":
-            return most_likely_rank(squares[:limit], scaling.moments.weight, self.contract)
-        return min(self.count_for_fraction(squares, scaling.total), limit)
-
-    def count_for_fraction(self, squares: Array, total: float) -> int:
-        # A fraction next to 1 may never be passed, through rounding. Null axes cannot help.
-        shares = squares[: self.contract.rank(squares)].cumsum() / total
-        passed = shares > float(self.n_components or 1) + TIE * FLOAT64.eps  # by more than rounding
-        return int((~passed).sum()) + 1
-
-    def allowed(self, squares: Array, largest: Array = None) -> Array:
-        """`Contract.allowed`, or what `tol` allows if that is more."""
-        allowed = self.contract.allowed(squares, largest)
-        return np.maximum(allowed, 2 * self.tol * squares) if self.tol else allowed
-
-    def with_spare(self, k: int, side: int) -> int:
-        """Pairs for a solver to pass on. Given all of them, the driver can polish just the last."""
-        return side if self.needs_all or k > POLISHED_SHARE * side else min(side, k + OVERSAMPLING)
+            return most_likely_rank(squares[:k], Z.moments.weight, self.contract)
+        return k
 
     def generator(self) -> Any:
         """The source of start vectors. It is on the host, so that every device gets the same."""
         if hasattr(self.random_state, "standard_normal"):
             return self.random_state
         return np.random.default_rng(self.random_state or 0)
+
+
+def count_for_fraction(shares: Array, fraction: float, contract: Contract) -> int:
+    """The fewest leading `shares` whose sum passes `fraction` by more than their rounding.
+
+    Null components cannot help. If the others never pass it, the answer is one more than they are.
+    """
+    sums = shares[: contract.rank(shares)].cumsum()
+    return int((sums <= fraction + contract.eps + TIE * FLOAT64.eps).sum()) + 1

@@ -45,13 +45,17 @@ class Budget(NamedTuple):
     round: float = 1  # what a round takes besides its filter
 
 
+def _eigh(matrices: Array) -> tuple[Array, Array]:
+    return steps.eigh(matrices, standard_signs=False)
+
+
 def _orthonormalize(block: Array) -> Array:
     """By `eigh`, which a GPU runs for a whole batch, where QR takes one item at a time."""
     xp = tracing.namespace(block)
     for _ in range(2):  # the second pass mends what the first lost by squaring
         lengths = _lengths(block)
         block = block / xp.where(lengths > 0, lengths, 1.0)
-        sizes, turn = steps._descending_eigh(steps.project(block, block))
+        sizes, turn = _eigh(steps.project(block, block))
         block = (turn / xp.sqrt(xp.abs(sizes) + LOST)[..., None]) @ block
     return block
 
@@ -63,7 +67,7 @@ def iterate(
     allowed: ArrayMap,
     budget: Budget,
     orthonormalize: ArrayMap = _orthonormalize,
-    eigh: Callable[[Array], tuple[Array, Array]] = steps._descending_eigh,
+    eigh: Callable[[Array], tuple[Array, Array]] = _eigh,
 ) -> Ritz:
     """From a random (width, side) `start`, until k residuals are within what is `allowed`."""
     xp, image = tracing.namespace(start), multiply(start)

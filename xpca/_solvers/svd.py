@@ -1,66 +1,56 @@
-"""The SVD of the data itself. Nothing is squared, so it resolves every component."""
+"""The last resort: a QR and an SVD in float64. Nothing is squared, so nothing needs a test.
 
-import math
-from collections.abc import Callable, Iterable, Iterator
+A blocked QR leaves a small triangle with the same singular values and right vectors as Z.
+"""
+
+from collections.abc import Callable, Iterable
 from functools import partial, reduce
 
-from .._backends import Array, Backend, DType, backend_of, move
-from .._costs import DOUBLE, QR_SLOWDOWN
+import numpy as np
+
+from .._backends import HOST, Array, Backend, move, to_host
 from .._data.centered import Centered
-from .._data.rows import Rows
-from .._data.scan import scan_columns
-from .contract import EIGH_ROUNDINGS
-from .eigenpairs import Eigenpairs
-from .linalg import svd, where_to_factor
-from .problem import Estimate, Problem
-from .request import Request
+from .linalg import svd
+from .spectrum import Spectrum
 
-BLOCK_ROWS = 8  # times the side: the rows in a block that outweigh merging its triangle
-THREAD_BLOCKS = 4  # that repay a thread its own triangles
-TRIANGLES = 4  # in memory beside a block
+BLOCK_ROWS = 8  # times the dimension: the rows in a block that outweigh merging its triangle
 
 
-def run(rows: Rows, request: Request, dtype: DType, budget: float) -> Eigenpairs:
-    backend, (n, d) = rows.backend, rows.shape
-    height, transposed = BLOCK_ROWS * min(n, d), n < d and rows.ordered
-    scaling = scan_columns(rows, request.options, dtype)
-    data = Centered.of(rows, scaling, dtype, exactly=True)
-    data = data.transpose() if transposed else data
-
-    # A blocked QR leaves a small triangle with the same singular values and right vectors.
-    factor = partial(_triangle, backend)
-    stack = partial(_pairwise, partial(_stacked_triangle, backend))
-    triangle = data.reduce(factor, stack, least=height, thread_rows=THREAD_BLOCKS * height)
-    values, vectors = svd(triangle, backend)
-
-    # Each reflection sums over a block's rows, and its rounding adds up where they repeat.
-    longest = min(max(n, d), data.rows.block_height(height, min(n, d)))
-    rounding = backend.eps(dtype) * values[0]
-    blurs = EIGH_ROUNDINGS * rounding, (EIGH_ROUNDINGS + longest) * rounding
-    likely, worst = (blur * (2 * values + blur) for blur in blurs)
-    return Eigenpairs(scaling, values**2, move(vectors, backend, dtype), likely, worst, transposed)
+def solve_by_svd(Z: Centered) -> Spectrum:
+    backend, height = Z.backend, BLOCK_ROWS * Z.dimension
+    R = Z.reduce(
+        lambda block: triangle([block], backend),
+        partial(_pairwise, lambda *pair: triangle(pair, backend)),
+        backend.double,
+        exactly=True,
+        least=height,
+        thread_rows=4 * height,
+    )
+    singular_values, vectors = svd(R, backend)
+    values = singular_values**2
+    # The QR's rounding inflates a null value, so those near it are measured along their axes.
+    if (real := int((singular_values >= 1e-12 * singular_values[0]).sum())) < len(values):
+        H, _ = Z.project(vectors[:, real:], backend.double, exactly=True)
+        values[real:] = np.minimum.accumulate(np.minimum(values[real:], to_host(H).diagonal()))
+    return Spectrum(np.pad(values, (0, Z.dimension - len(values))), vectors, "SVD", 0.0)
 
 
-def estimates(problem: Problem) -> Iterator[Estimate]:
-    machine, short, precision = problem.machine, problem.short, problem.highest
-    product = problem.n * problem.d * short / machine.rate(precision)
-    seconds = QR_SLOWDOWN * (product + problem.pass_seconds()) + machine.eigh_seconds(short)
-    memory = DOUBLE * ((BLOCK_ROWS + TRIANGLES) * short**2 + (problem.k or 1) * problem.d)
-    if problem.n < problem.d and not problem.ordered:  # its "triangle" is as large as the data
-        memory += DOUBLE * TRIANGLES * problem.n * problem.d
-        seconds = seconds if problem.wants_many else math.inf
-    yield Estimate(seconds, 2 * precision, memory)  # a product would need twice the digits
+def triangle(blocks: Iterable[Array], backend: Backend) -> Array:
+    """The factor R of a QR decomposition of the blocks' rows, in float64.
 
-
-def _triangle(backend: Backend, block: Array) -> Array:
-    # MPS goes to the host here, and must: its QR would allocate rows x rows.
-    block = where_to_factor(block, backend)
-    return backend_of(block).qr_factor(block)
-
-
-def _stacked_triangle(backend: Backend, *triangles: Array) -> Array:
-    place = backend_of(triangles[0])
-    return _triangle(backend, place.xp.concat([move(x, place) for x in triangles], axis=0))
+    A reflection sums over the rows, and where those repeat its rounding grows with their number.
+    So short runs of rows are factored first, and then their triangles.
+    """
+    # A device without float64 sends them to the host. MPS must: its QR allocates rows x rows.
+    place = backend if backend.has_float64 else HOST
+    xp, rows = place.xp, place.join([move(block, place, place.double) for block in blocks])
+    d = rows.shape[1]
+    run = max(256, BLOCK_ROWS * d)
+    while (count := rows.shape[0] // run) > 1:
+        triangles = place.qr_factor(xp.reshape(rows[: count * run, :], (count, run, d)))
+        triangles = xp.reshape(triangles, (-1, d))
+        rows = xp.concat([triangles, rows[count * run :, :]]) if rows.shape[0] % run else triangles
+    return place.qr_factor(rows)
 
 
 def _pairwise(merge: Callable[[Array, Array], Array], items: Iterable[Array]) -> Array:

@@ -15,12 +15,13 @@ from ..._data.moments import split_sum
 from ..._data.rows import Block, Rows, totals
 from ..._errors import AccuracyWarning, warn
 from ..._solvers import linalg
-from ..._solvers.request import OVERSAMPLING, Request
+from ..._solvers.request import Request
 from ..fitted import Fitted
 from .anderson import Anderson
 from .factors import Factors, shrinkage_noise
 
 MOST_ROUNDS = 500
+OVERSAMPLING = 16  # axes beyond the components, which speed up the subspace iteration
 LOST_ROUNDINGS = 100  # of a sum of squares, below which what a subtraction leaves is not real
 
 

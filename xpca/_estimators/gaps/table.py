@@ -8,7 +8,6 @@ from operator import add
 from typing import NamedTuple
 
 from ..._backends import Array, backend_of, to_host
-from ..._costs import GAPS_READ
 from ..._data.dask import is_dask
 from ..._data.labels import Names, column_label
 from ..._data.rows import Block, Rows, cut
@@ -132,5 +131,4 @@ def completed(rows: Rows, mean: Array, scores: Array = None, loadings: Array = N
 
 def _computed(rows: Rows, read: Callable[[slice, slice], Array], width: int) -> Rows:
     array = Sliced(read, (rows.shape[0], width), rows.dtype)
-    costs = rows.costs._replace(read=rows.costs.read + GAPS_READ)
-    return rows.held_as(StoredRows, array=array, costs=costs)
+    return rows.held_as(StoredRows, array=array)

@@ -7,15 +7,17 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 
-from ..._backends import HOST, backend_of
+from ..._backends import HOST, Backend, backend_of
 from ..._data.labels import Names, check_columns, more_telling
-from ..._data.moments import Moments, diagonal
+from ..._data.moments import Moments
+from ..._data.rows import coarser
+from ..._solvers.one_pass import survives_merge
 from ..._solvers.request import Request
-from ..stream import Stream, check_mergeable
+from ..stream import Stream, check_mergeable, require_float32_range
 
 
 class Rank(NamedTuple):
-    stream: Stream | None  # settled
+    stream: Stream | None  # flushed
     names: Names
     memory: dict[str, Any]  # as for `check_mergeable`
 
@@ -26,9 +28,9 @@ def merge_ranks(
     """The stream of every rank's rows, which is the same to the bit on all of them."""
     if not dist.is_available() or not dist.is_initialized():
         raise RuntimeError("all_reduce needs torch.distributed.init_process_group() first.")
+    own = mine.stream
     # First all but the d x d matrices. That is small, and gives the mean to meet at.
-    own, ranks = mine.stream, [mine] * dist.get_world_size(group)
-    dist.all_gather_object(ranks, mine._replace(stream=own and _outline(own)), group=group)
+    ranks = _gathered(mine._replace(stream=own and _outline(own)), group)
     check_mergeable([rank.memory for rank in ranks])
     if not (streams := [rank.stream for rank in ranks if rank.stream]):
         return None, None
@@ -36,28 +38,54 @@ def merge_ranks(
     for stream, theirs, _ in ranks:
         if stream:
             check_columns(streams[0].width, names, owner, stream.width, theirs)
-    whole = reduce(lambda a, b: a.merge(b, request), streams)
 
     on_gpu = "nccl" in dist.get_backend(group)
     wire = backend_of(torch.empty(0, device="cuda" if on_gpu else "cpu"))
     if own and on_gpu and own.moments.backend.xp is wire.xp and own.moments.backend.gpu:
         wire = own.moments.backend
-    if whole.max_rank is None:
+    origin = backend_of(own.like) if own else wire
+    if all(isinstance(stream.summary, Moments) for stream in streams):
+        whole = _summed(own, streams, wire, group)
+        errors = wire.asarray(sum(stream.moments.error for stream in streams))
         with wire.exact():
-            outline = whole.moments.to(wire)
-            scatter = torch.zeros(whole.width, whole.width, dtype=wire.double, device=wire.device)
-            if own and own.moments.weight:
-                scatter += _contribution(own.moments.to(wire), outline)
-            dist.all_reduce(scatter, group=group)
-        whole = replace(whole, moments=replace(outline, scatter=scatter))
-    return whole.to(backend_of(own.like) if own else wire), names
+            survives = survives_merge(whole.moments, errors, request.for_results(whole.single))
+        if all(_gathered(survives, group)):  # other cards might not round alike
+            return whole.to(origin), names
+
+    # Factors cannot be summed, so each rank stacks them all.
+    streams = _gathered(own and replace(own, summary=own.factor()).to(HOST), group)
+    return reduce(lambda a, b: a.merge(b, request), filter(None, streams)).to(origin), names
+
+
+def _gathered(mine: Any, group: Any) -> list[Any]:
+    everyones = [mine] * dist.get_world_size(group)
+    dist.all_gather_object(everyones, mine, group=group)
+    return everyones
 
 
 def _outline(stream: Stream) -> Stream:
-    moments = stream.moments
-    with moments.backend.exact():
-        outline = replace(moments, scatter=diagonal(moments.scatter))
-    return replace(stream, moments=outline).to(HOST)
+    """Without its matrix or the rows of its factor."""
+    summary = stream.summary
+    with stream.moments.backend.exact():
+        outline = summary.columns() if isinstance(summary, Moments) else summary._replace(pieces=())
+    return replace(stream, summary=outline).to(HOST)
+
+
+def _summed(own: Stream | None, outlines: list[Stream], wire: Backend, group: Any) -> Stream:
+    """The stream of all the ranks' matrices."""
+    first, d = outlines[0], outlines[0].width
+    with HOST.exact():
+        merged = reduce(Moments.merge, (outline.moments for outline in outlines))
+    if first.single and not all(outline.single for outline in outlines):
+        require_float32_range(merged)
+    with wire.exact():
+        merged = merged.to(wire)
+        scatter = torch.zeros(d, d, dtype=wire.double, device=wire.device)
+        if own and own.moments.weight:
+            scatter += _contribution(own.moments.to(wire), merged)
+        dist.all_reduce(scatter, group=group)
+    eps = reduce(coarser, (outline.input_eps for outline in outlines))
+    return replace(first, summary=replace(merged, scatter=scatter), input_eps=eps)
 
 
 def _contribution(own: Moments, whole: Moments) -> Any:

@@ -17,12 +17,11 @@ import numpy as np
 
 from ..._backends import Array, DType, move, to_host
 from ..._data.centered import Centered, Centering
-from ..._data.moments import Options, Scaling
+from ..._data.moments import Moments, Options
 from ..._data.rows import Block, Rows
-from ..._data.scan import scan_columns
+from ..._data.scan import scan
 from ..._errors import AccuracyWarning, warn
 from ..._solvers.contract import TIE
-from ..._solvers.lanczos import Operator
 from ..fitted import Fitted
 from . import resolvent
 
@@ -46,10 +45,10 @@ def pull_back(rows: Rows, options: Options, model: Fitted, given: Gradients) -> 
     backend, xp = rows.backend, rows.backend.xp
     model = model.to(backend, backend.double)
     given = Gradients(*(move(x, backend, backend.double) for x in given))
-    columns = scan_columns(rows, options._replace(center=True), rows.dtype)
-    scaling = Scaling.of(columns.moments, options)
-    unit = scaling.unit * math.sqrt(scaling.total / (model.weight - 1)) or 1.0
-    dtype = _working_type(rows, model, scaling)
+    moments = scan(rows, rows.dtype, products=False, every_column=options.rescales)
+    Z = Centered.of(moments, options, rows)
+    unit = Z.unit * math.sqrt(Z.total / (model.weight - 1)) or 1.0
+    dtype = _working_type(rows, model, Z)
 
     # An eigenvalue is stationary in its eigenvector, so these terms hold the components fixed.
     to_total = -float(given.shares @ model.shares)
@@ -60,28 +59,28 @@ def pull_back(rows: Rows, options: Options, model: Fitted, given: Gradients) -> 
     if noise := float(model.noise):
         b += float(given.noise) * (unit / noise) * unit / (2 * model.axes_left)
     if xp.any(to_axes := model.masked(given.components)):
-        A += _through_gaps(Centered.of(rows, scaling, dtype), scaling, model, to_axes)
-    return _to_rows(rows, options, columns, model, given, A, b, unit, dtype)
+        A += _through_gaps(rows, Z, dtype, model, to_axes)
+    return _to_rows(rows, options, moments, model, given, A, b, unit, dtype)
 
 
-def _working_type(rows: Rows, model: Fitted, scaling: Scaling) -> DType:
+def _working_type(rows: Rows, model: Fitted, Z: Centered) -> DType:
     """The input's own, unless its range or its precision would not do."""
     deviations = to_host(model.deviations)[~to_host(model.null)]
     steep = len(deviations) and deviations[-1] < STEEP * deviations[0]
-    return rows.backend.double if steep or scaling.unit != 1 else rows.dtype
+    return rows.backend.double if steep or Z.unit != 1 else rows.dtype
 
 
-def _through_gaps(data: Centered, scaling: Scaling, model: Fitted, gradient: Array) -> Array:
+def _through_gaps(rows: Rows, Z: Centered, dtype: DType, model: Fitted, gradient: Array) -> Array:
     """(k, d) Solve `(variance_i - C) u_i = gradient_i`, orthogonally to component i.
 
     The loss then changes by `sum(u_i @ dC @ v_i)`.
     """
-    backend, xp, V = scaling.backend, scaling.backend.xp, model.components
-    k, d = V.shape
-    trace = scaling.total or 1.0
-    eps = backend.eps(data.rows.dtype)
+    backend, xp, V = Z.backend, Z.backend.xp, model.components
+    k = V.shape[0]
+    trace = Z.total or 1.0
+    eps = backend.eps(rows.dtype)
     # The fit's variances may be off by its tolerance, which would hide a tie.
-    variances = to_host(data.scatter_along(backend.cast(V.T, data.dtype))).diagonal() / trace
+    variances = to_host(Z.project(V.T, dtype)[0]).diagonal() / trace
     null, largest = to_host(model.null), variances.max()
     margins = TIE * eps * np.sqrt(variances * largest) + eps**2 * largest
     size = float(xp.max(abs(gradient))) or 1.0
@@ -95,14 +94,16 @@ def _through_gaps(data: Centered, scaling: Scaling, model: Fitted, gradient: Arr
     if k < model.width:
         outside = (gradient - along @ V) / size
         part, whole = to_host(xp.linalg.vector_norm(xp.stack([outside, gradient / size]), axis=-1))
-        allowed = RESIDUALS[data.rows.single] * part + eps * whole
-        operator = Operator(lambda block: data.normal_times(block) / trace, d, backend, data.dtype)
+        allowed = RESIDUALS[rows.single] * part + eps * whole
+
+        def times(block: Array) -> Array:
+            return backend.cast(Z.project(block, dtype, gram=False)[1] / trace, dtype)
 
         def ties_with(discarded: Array) -> Array:
             return (discarded[:, None] >= variances - margins) | null
 
-        with data.rows.between_passes():
-            found = resolvent.solve(operator, V.T, variances, outside.T, allowed, ties_with)
+        with rows.between_passes():
+            found = resolvent.solve(times, dtype, V.T, variances, outside.T, allowed, ties_with)
         pull = pull + found.vectors.T * size
         left_out = max(left_out, found.left_out * size)
         if not found.converged:
@@ -123,7 +124,7 @@ def _through_gaps(data: Centered, scaling: Scaling, model: Fitted, gradient: Arr
 def _to_rows(
     rows: Rows,
     options: Options,
-    columns: Scaling,
+    moments: Moments,
     model: Fitted,
     given: Gradients,
     A: Array,
@@ -133,7 +134,6 @@ def _to_rows(
 ) -> tuple[Array, Array]:
     """The chain rule through C, the mean and the scale, each of which is a sum over the rows."""
     backend, xp, (n, d), k = rows.backend, rows.backend.xp, rows.shape, A.shape[0]
-    moments = columns.moments
     divisor = model.weight - 1
     V = model.components
     centering = Centering.of(*moments.mean_in(dtype))

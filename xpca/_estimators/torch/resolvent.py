@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._backends import Array, move, to_host
-from ..._solvers.lanczos import Operator, bordered
-from ..._solvers.linalg import eigh, orthonormalize
+from ..._backends import Array, DType, backend_of, move, to_host
+from ..._solvers.linalg import bordered, eigh, orthonormalize
 
 LEAST_WIDTH = 16  # of a block, since BLAS takes about as long for any fewer vectors
 LEAST_BLOCKS = 4  # held before a restart
@@ -21,33 +20,35 @@ RESTART_SHARE = 1 / 3  # of the basis, that a restart keeps
 MAX_STEPS = 1000
 
 
-class Solution(NamedTuple):
+class Solved(NamedTuple):
     vectors: Array  # (d, k)
     left_out: float  # the largest part of a right-hand side that lay along a tied direction
     converged: bool
 
 
 def solve(
-    operator: Operator,
+    times: Callable[[Array], Array],
+    dtype: DType,
     kept: Array,
     shifts: Array,
     targets: Array,
     allowed: Array,
     tied: Callable[[Array], Array],
-) -> Solution:
+) -> Solved:
     """Iterate until the residual of each column of the (d, k) `targets` is `allowed`.
 
-    The columns of `kept` are the components, to which `targets` are orthogonal. Given m
-    eigenvalues, `tied` marks the (m, k) gaps to leave out. Small arrays are on the host.
+    `times` multiplies by C, in `dtype`. The columns of `kept` are the components, to which
+    `targets` are orthogonal. Given m eigenvalues, `tied` marks the (m, k) gaps to leave out. Small
+    arrays are on the host.
     """
-    backend, xp, (d, k) = operator.backend, operator.backend.xp, kept.shape
+    backend, xp, (d, k) = backend_of(kept), backend_of(kept).xp, kept.shape
     width, room = max(k, LEAST_WIDTH), d - k
     if room <= (LEAST_BLOCKS + 1) * width:  # a few blocks would span it all, so one does
         width = room
     limit = min(max(LEAST_BLOCKS * width, LEAST_BASIS), room - width)
 
     def upload(x: Array) -> Array:
-        return move(x, backend, operator.dtype)
+        return move(x, backend, dtype)
 
     basis = upload(kept)
     block = upload(np.random.default_rng(0).random((d, width)) - 0.5)
@@ -59,7 +60,7 @@ def solve(
     projected = np.zeros((0, 0))
     left_out = 0.0
     for step in range(1, MAX_STEPS + 1):
-        basis, image = xp.concat([basis, block], axis=1), operator.times(block)
+        basis, image = xp.concat([basis, block], axis=1), times(block)
         new = basis[:, k:]
         if width < room:
             block, coupling, _ = orthonormalize(image, backend, basis)
@@ -84,4 +85,4 @@ def solve(
             targets, leading = block @ upload(residuals), int(RESTART_SHARE * limit)
             basis = xp.concat([basis[:, :k], new @ upload(rotation[:, :leading])], axis=1)
             projected = np.diag(values[:leading])
-    return Solution(solution, left_out, converged)
+    return Solved(solution, left_out, converged)

@@ -1,0 +1,54 @@
+"""Integers that floating point cannot hold, such as times in nanoseconds.
+
+Rounding 2**60 + 3 to float64 loses the 3 before any arithmetic begins. So a block keeps the
+integers that it was cast from, and puts back what they lost once a large mean has been subtracted.
+Where that cannot be done, and the rounding would matter, the input is refused.
+"""
+
+import numpy as np
+
+from .._backends import Array, Backend, DType, to_host
+from .._backends.numpy import TWO_FLOATS
+from .labels import Names, column_label
+
+MODULUS = 2**11  # float64 holds any multiple of it in 64 bits, and float32 any in 32
+
+
+def largest_exact(eps: float) -> float:
+    """Up to which a type of this epsilon holds every integer."""
+    return 2 / eps
+
+
+def is_integral(dtype: DType, backend: Backend) -> bool:
+    """Whether values of this type are integers, or a table that holds integers exactly."""
+    return backend.eps(dtype) == 0
+
+
+def lost_in_cast(x: Array, backend: Backend, dtype: DType) -> Array:
+    """`x - cast(x)`, exactly."""
+    if getattr(x.dtype, "names", None):
+        return x["low"]
+    remainder = x % MODULUS
+    multiple = backend.cast(x - remainder, dtype)
+    return (multiple - backend.cast(x, dtype)) + backend.cast(remainder, dtype)
+
+
+def two_floats(values: Array, columns: dict[int, Array], backend: Backend) -> Array:
+    """A table of float64 `values`, beside what they lost of the integer `columns` at some places."""
+    table = np.zeros(values.shape, TWO_FLOATS)
+    table["high"] = values
+    for j, integers in columns.items():
+        table["low"][:, j] = lost_in_cast(integers, backend, np.float64)
+    return table
+
+
+def refuse_rounded(means: Array, deviations: Array, eps: float, rtol: float, names: Names) -> None:
+    """Refuse columns of integers whose rounding, to a type of `eps`, may have moved a deviation."""
+    means, deviations = abs(to_host(means)), to_host(deviations)
+    spoilt = (means > largest_exact(eps)) & (eps / 2 * means > rtol * deviations)
+    if spoilt.any():
+        raise ValueError(
+            f"Column {column_label(names, int(spoilt.argmax()))} has integers that floating point "
+            "cannot hold, and this kind of input cannot keep them exact. Subtract an offset from "
+            "it first, such as its first value, while it is still in integers."
+        )

@@ -1,0 +1,207 @@
+"""Which routes to try, and in what order: a pure function of the problem's shape.
+
+It compares counts of operations, and knows only two things of a device: whether it has tensor
+cores, and whether its float64 is fast. docs/method.md has these rules as a table.
+"""
+
+from functools import lru_cache
+from typing import Literal, NamedTuple, Self
+
+from .._backends import Backend, DType
+from .._data.rows import Rows, Source
+from .._data.sparse import scatter_work
+from .lanczos import basis_limit
+from .request import Request
+from .spectrum import SPARE
+from .svd import BLOCK_ROWS
+
+COVARIANCE, GRAM, KRYLOV, FULL = SOLVERS = "covariance_eigh", "gram_eigh", "krylov", "full"
+LARGEST_GPU_EIGH = 23_000  # cuSOLVER's fails on dimensions not much larger
+Precision = Literal["half", "single", "double"]  # "half" means tensor cores
+
+
+class Problem(NamedTuple):
+    n: int
+    d: int
+    k: int | None  # None for a fraction of the variance
+    single: bool = True  # whether the contract is one that float32 products can meet
+    source: Source = "memory"
+    density: float | None = None  # if it is sparse
+    gpu: bool = False
+    tensor_cores: bool = False
+    float64: Literal["fast", "slow", "absent"] = "fast"
+
+    @classmethod
+    def of(cls, rows: Rows, request: Request) -> Self:
+        backend, (n, d) = rows.backend, rows.shape
+        float64 = "fast" if backend.has_fast_float64() else "slow"
+        return cls(
+            n,
+            d,
+            request.k_of(min(n, d)),
+            rows.single and request.contract.rtol > 1e-5,
+            rows.source,
+            rows.density,
+            backend.gpu,
+            backend.has_tensor_cores(),
+            float64 if backend.has_float64 else "absent",
+        )
+
+
+class Route(NamedTuple):
+    solver: str
+    precision: Precision
+    transposed: bool  # whether it works on `Z @ Z.T`
+    dimension: int  # of the largest matrix that it factors
+    memory: int  # its peak, in bytes
+    width: int = 0  # of a Lanczos block
+    most_steps: int | None = None  # of Lanczos, which are then as much work as the direct route
+
+
+@lru_cache
+def choose(problem: Problem, solver: str = "auto") -> tuple[Route, ...]:
+    """The routes in order. Each is tried if the last was rejected, or does not fit in memory."""
+    n, d = problem.n, problem.d
+    direct = solver if solver in (COVARIANCE, GRAM) else COVARIANCE if n >= d else GRAM
+    if problem.source == "loader":  # whose rows cannot be indexed
+        direct = COVARIANCE
+    dimension = d if direct == COVARIANCE else n
+    products = [_direct(problem, direct, p) for p in precisions(problem, dimension)]
+    iterations = _iterations(problem, products)
+    full = _full(problem)
+
+    if solver == FULL:
+        return (full,)
+    if solver in (COVARIANCE, GRAM):
+        return *products, full
+    if n < d and direct == COVARIANCE:
+        # The matrix of a wide loader would be larger than its rows, and QR holds those. So Lanczos
+        # has no rival there, and no cap.
+        return *(route._replace(most_steps=None) for route in iterations), full, *products
+    others = [*products, full]
+    if iterations and (solver == KRYLOV or _iteration_may_win(problem, iterations[0])):
+        return *iterations, *others
+    return *others, *iterations
+
+
+def precisions(problem: Problem, dimension: int) -> list[Precision]:
+    """Those in which to form a matrix of that dimension, from the lowest."""
+    if problem.float64 == "absent":
+        return ["single"]
+    # A product in low precision needs another pass to check it. That pays only if the product is
+    # large, and it usually fails if many components are wanted.
+    least = {"memory": 96, "list": 96, "file": 768, "loader": None}[problem.source]
+    if least and problem.gpu:
+        least = 1  # there, a float64 copy of the rows costs more than the check
+    size = problem.n * problem.d
+    if problem.gpu and problem.float64 == "fast":
+        large = size > 2**22 or size * dimension > 2**30
+    else:
+        large = size > 2**18
+    few = 4 * (problem.k or 1) <= dimension
+    if not (problem.single and least and dimension >= least and large and few):
+        return ["double"]
+    # Tensor cores wait for memory until the matrix has some hundreds of columns.
+    if problem.tensor_cores and problem.density is None and dimension >= 512:
+        return ["half", "single", "double"]
+    return ["single", "double"]
+
+
+def dtype_for(precision: Precision, rows: Rows) -> DType:
+    backend, xp = rows.backend, rows.backend.xp
+    if precision != "half":
+        return backend.float_type(single=precision == "single")
+    # Only input that came in float16 is sure to fit its range.
+    fits = rows.input_eps == backend.eps(xp.float16) and rows.weights is None
+    return xp.float16 if fits else xp.bfloat16
+
+
+def matrix_memory(dimension: int, d: int, k: int | None) -> int:
+    """The bytes to form a matrix and solve it. For many pairs, `eigh` needs a workspace too."""
+    copies = 4 if 10 * (k or 1) <= dimension else 7
+    return 8 * (copies * dimension**2 + (k or 1) * d)
+
+
+def can_factor(dimension: int, backend: Backend) -> bool:
+    return not (backend.gpu and dimension > LARGEST_GPU_EIGH)
+
+
+def _direct(problem: Problem, solver: str, precision: Precision) -> Route:
+    dimension = problem.d if solver == COVARIANCE else problem.n
+    memory = matrix_memory(dimension, problem.d, problem.k)
+    return Route(solver, precision, solver == GRAM, dimension, memory)
+
+
+def _full(problem: Problem) -> Route:
+    n, d = problem.n, problem.d
+    transposed = n < d and problem.source != "loader"
+    size = min(n, d) * (n if transposed else d)  # of a triangle
+    memory = 8 * ((BLOCK_ROWS + 4) * size + (problem.k or 1) * d)
+    return Route(FULL, "double", transposed, 0, memory)
+
+
+def _iterations(problem: Problem, products: list[Route]) -> list[Route]:
+    """Block Lanczos in each precision; none if its basis would fill the whole space."""
+    n, d, k = problem.n, problem.d, problem.k or 1
+    transposed = n < d and problem.source in ("memory", "file")  # a list is slow to read that way
+    dimension, width = n if transposed else d, _width(problem)
+    if k + SPARE + 3 * width > dimension or 3 * k > min(n, d) + SPARE:
+        return []
+    basis = min(dimension, basis_limit(k, width))
+    available = {"absent": ["single"]}.get(problem.float64, ["single", "double"])
+    routes = []
+    for precision in available if problem.single or len(available) == 1 else ["double"]:
+        rival = products[0] if precision == "single" else products[-1]
+        steps = int(_direct_work(problem, rival) / _step_work(problem, width, precision))
+        size = 4 if precision == "single" else 8
+        memory = 2 * size * basis * dimension + 8 * (4 * basis**2 + 3 * (k + SPARE) * d)
+        routes.append(Route(KRYLOV, precision, transposed, basis, memory, width, max(steps, 2)))
+    return routes
+
+
+def _width(problem: Problem) -> int:
+    """Of a Lanczos block. A narrow one needs fewer operations, and a wide one fewer passes."""
+    if problem.source == "loader":  # a pass may run a network
+        return min(2 * max(problem.k or 128, 32), problem.n) + 2 * SPARE
+    k = problem.k or 32
+    # Under 16 vectors, a product is no quicker. A sparse one takes as long as it has vectors.
+    least = 32 if k > 24 and problem.density is None else 16
+    return max(least, k // 64 * 16)
+
+
+def _iteration_may_win(problem: Problem, route: Route) -> bool:
+    """Whether its steps are as many as a spectrum that falls like 1 / i needs."""
+    return (route.most_steps or 0) >= 6 + 2 * (problem.k or 128) / route.width
+
+
+# Work is counted in the multiply-adds of a large float32 product.
+
+
+def _direct_work(problem: Problem, route: Route) -> float:
+    """One triangle of the product, its passes, and the eigenpairs of the matrix."""
+    n, d, dimension = problem.n, problem.d, route.dimension
+    product = n * d * dimension / 2 * _weight(problem, route.precision)
+    if problem.density is not None and not route.transposed:
+        product *= min(scatter_work(problem.density, d, problem.gpu).values())
+    vectors = min(4 * (problem.k or dimension) + 128, 4 * dimension)
+    return product + _read_work(problem) + vectors * dimension**2 * _weight(problem, "double")
+
+
+def _step_work(problem: Problem, width: int, precision: Precision) -> float:
+    """One pass, with two thin products."""
+    entries = problem.n * problem.d
+    if problem.density is not None:  # a sparse product is this much slower for each stored entry
+        entries *= problem.density * (125 if problem.gpu else 12)
+    return _read_work(problem) + 2 * width * entries * _weight(problem, precision)
+
+
+def _read_work(problem: Problem) -> float:
+    """A pass reads each stored entry, and has some fixed work: on a GPU, launches and waits."""
+    each = {"memory": 25, "list": 25, "file": 200, "loader": 2500}[problem.source]
+    return problem.n * problem.d * (problem.density or 1) * each + (2e10 if problem.gpu else 1e7)
+
+
+def _weight(problem: Problem, precision: Precision) -> float:
+    if precision == "double":
+        return 32 if problem.float64 == "slow" else 2
+    return 1 / 8 if precision == "half" else 1

@@ -1,0 +1,155 @@
+"""Factor: a scatter matrix held as `R.T @ R`, so that nothing is squared.
+
+Centred rows are added to R as they come, and R is shortened now and then. A QR decomposition does
+that with no loss. With `max_rank`, R is projected on its leading directions in its place. That can
+only take variance away, so each variance is then a lower bound on the true one.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from .. import _data
+from .._backends import Array, Backend, DType, move
+from .._data.centered import Centered, Centering
+from .._data.moments import Moments, Options
+from .._data.rows import Rows
+from .._data.scan import scan
+from .._data.stored import Sliced, StoredRows
+from .contract import FLOAT64, WORST_ROUNDINGS, Contract
+from .linalg import eigh
+from .request import Request
+from .solve import solve
+from .spectrum import SPARE, Spectrum
+from .svd import triangle
+
+
+class Factor(NamedTuple):
+    # They hold only the diagonal of the scatter. Their error is that of any matrix that R came from.
+    moments: Moments
+    pieces: tuple[Array, ...]  # of R, oldest first, in the data's units
+    dtype: DType  # of those
+    max_rank: int | None = None
+
+    @classmethod
+    def of(cls, moments: Moments) -> Self:
+        """The root of their matrix, found from its correlations so that small columns keep theirs."""
+        backend, xp = moments.backend, moments.backend.xp
+        if not moments.weight:
+            return cls(moments.columns(), (), backend.double)
+        lengths = xp.sqrt(moments.squares)
+        inverse = xp.where(lengths > 0, 1 / lengths, 0.0)
+        values, vectors = eigh(moments.scatter * inverse * inverse[:, None], backend)
+        roots = backend.asarray(values.clip(0) ** 0.5, backend.double)
+        root = move(vectors, backend, backend.double).T * roots[:, None] * moments.norms
+        return cls(moments.columns(), (root,), backend.double)
+
+    @property
+    def height(self) -> int:
+        return sum(piece.shape[0] for piece in self.pieces)
+
+    def merge(self, other: Self, request: Request) -> Self:
+        return self._joined(other.to(self.moments.backend, self.dtype))._shortened(request)
+
+    def with_rows(self, rows: Rows, request: Request | None) -> Self:
+        """With those rows added. Without a `request` it is never shortened."""
+        backend, dtype = self.moments.backend, rows.dtype if self.max_rank else rows.backend.double
+        moments = scan(rows, dtype, products=False, every_column=True)
+        batch = replace(moments, error=moments.error * 0).to(backend)
+        factor = self._joined(self._replace(moments=batch, pieces=()))
+        centering = Centering.of(*moments.mean_in(dtype))
+        for part in replace(rows, progress=None).parts():
+            weighted = centering._replace(left=part.root_weights(dtype))
+            for where, block in part.blocks(self._step, dtype):
+                piece = move(weighted.at(where).dense(block), backend, self.dtype)
+                factor = factor._replace(pieces=(*factor.pieces, piece))
+                factor = factor._shortened(request) if request else factor
+        return factor
+
+    def aged(self, decay: float) -> Self:
+        pieces = tuple(piece * decay**0.5 for piece in self.pieces)
+        return self._replace(moments=self.moments.aged(decay), pieces=pieces)
+
+    def to(self, backend: Backend, dtype: DType) -> Self:
+        pieces = tuple(move(piece, backend, dtype) for piece in self.pieces)
+        return self._replace(moments=self.moments.to(backend), pieces=pieces, dtype=dtype)
+
+    def pieces_of(self, Z: Centered) -> list[Array]:
+        """Rows in the data's units that have the scatter of Z. If it is not centred, one is the mean."""
+        mean = Z.means * (0.0 if Z.options.center else self.moments.weight**0.5)
+        return [*self.pieces, Z.backend.cast(mean[None, :], self.dtype)]
+
+    def centered(self, options: Options) -> Centered:
+        """Its Z. The mean stays a row of its own, so that leaving it in adds no error."""
+        Z = Centered.of(self.moments, options)
+        exact = self.max_rank or Z.moments.unit is not None
+        return replace(Z, moments=replace(Z.moments, error=self.moments.error * (0.0 if exact else 1.0)))
+
+    def solve(self, request: Request) -> tuple[Centered, Spectrum]:
+        """The components are those of an uncentred fit of R, by the ordinary solver."""
+        Z = self.centered(request.options)
+        backend, pieces = Z.backend, self.pieces_of(Z)
+        if Z.factor is not None:
+            pieces = [backend.cast(backend.cast(x, backend.double) * Z.factor, x.dtype) for x in pieces]
+        most = min(self.max_rank or Z.most_components, Z.most_components)
+        plain = Request(min(request.k + SPARE, most) if request.k else most, Options(center=False), contract=request.contract)
+        found = solve(_data.read(backend.join(pieces), natively=True), plain)
+
+        square = found.Z.unit**2
+        values, vectors, test, error, discarded = found.spectrum
+        values, discarded = values * square, discarded * square
+        # What the projections took is known as a difference, and only if it is more than rounding.
+        lost = Z.total - found.Z.total * square
+        if lost > WORST_ROUNDINGS * backend.eps(self.dtype) * Z.total:
+            discarded += lost
+        # The other eigenvalues are known only by their sum, so each is given their mean.
+        others = Z.dimension - len(values)
+        values = np.concat([values, np.full(others, discarded / max(1, others))])
+        return Z, Spectrum(values, vectors, test, error)
+
+    @property
+    def _step(self) -> int:
+        """The rows that are added at a time. R is shortened when it has four times as many."""
+        d = self.moments.shift.shape[0]
+        # With fewer rows the steps would be mostly overhead, and each QR adds a little rounding.
+        return max(self.max_rank, 16) if self.max_rank else max(d, 2**18 // d)
+
+    def _joined(self, other: Self) -> Self:
+        """The distance between the two means takes one more row."""
+        a, b = self.moments, other.moments
+        between, merged = a.backend.cast(a.between(b), self.dtype), a.merge(b)
+        # Stacking rows rounds nothing.
+        merged = replace(merged, error=a.error + b.error if merged.unit is None else a.error * 0)
+        return self._replace(moments=merged, pieces=(*self.pieces, *other.pieces, between[None, :]))
+
+    def _shortened(self, request: Request) -> Self:
+        backend, xp = self.moments.backend, self.moments.backend.xp
+        if not xp.max(self.moments.norms) < xp.finfo(self.dtype).max:
+            raise ValueError("Input is too large in magnitude for its type. Scale it down first.")
+        if self.height <= 4 * self._step:
+            return self
+        d = self.moments.shift.shape[0]
+        if self.max_rank is None or self.max_rank >= d:
+            return self._replace(pieces=(move(triangle(self.pieces, backend), backend, self.dtype),))
+        return self._replace(pieces=(self._projected(self.max_rank, request.options),))
+
+    def _projected(self, rank: int, options: Options) -> Array:
+        """`U.T @ R`, for the leading left singular vectors U. They are the axes of R's transpose."""
+        backend, d = self.moments.backend, self.moments.shift.shape[0]
+
+        def slab(columns: slice, rows: slice) -> Array:  # which spares a copy of all of R
+            return backend.xp.concat([piece[:, columns] for piece in self.pieces])[rows, :].T
+
+        transpose = StoredRows(Sliced(slab, (d, self.height), self.dtype), backend)
+        rows = _data.read_as_it_is(transpose)
+        if weights := options.feature_weight:  # those of the features are those of its rows, and must sum to over 1
+            roots = backend.asarray(weights, backend.double)
+            rows = replace(rows, weights=2 * roots / max(weights))
+        # It is enough that what is dropped is within 1% of the least that could be. R's rows mix
+        # all the features, so their rounding sets no floor, and the eps is float64's.
+        loose = Contract(rtol=5e-3, eps=FLOAT64.eps, angle=0.1)
+        rank = min(rank, d - len(options.unweighted))
+        plain = Request(rank, Options(center=False), contract=loose)
+        U = move(solve(rows, plain, "covariance_eigh").spectrum.vectors, backend, self.dtype)
+        return backend.xp.concat([U.T @ part.array.T for part in rows.parts()], axis=1)

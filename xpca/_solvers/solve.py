@@ -1,0 +1,232 @@
+"""The solver: take the routes in the order that `choose` gives, until a result is accepted.
+
+| Result                            | Accepted by                         | In         |
+|-----------------------------------|-------------------------------------|------------|
+| a float64 product                 | an a priori bound, with deflation   | direct.py  |
+| a float32 or tensor-core product  | Freivalds's test                    | direct.py  |
+| any subspace, such as Lanczos's   | a Rayleigh-Ritz pass                | lanczos.py |
+| anything still in doubt           | QR and SVD in float64, with no test | svd.py     |
+
+tolerance.py has the inequality behind the tests.
+"""
+
+import logging
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+from .._backends import Array, Backend, DType
+from .._backends.memory import is_out_of_memory
+from .._data import within_memory
+from .._data.centered import Centered
+from .._data.loader import LoaderRows
+from .._data.moments import Moments
+from .._data.rows import Rows
+from .._data.scan import THREAD_ROWS, scan
+from .._errors import TooLargeError, gigabytes, warn_unresolved
+from .choose import (
+    COVARIANCE,
+    FULL,
+    GRAM,
+    KRYLOV,
+    LARGEST_GPU_EIGH,
+    Problem,
+    Route,
+    can_factor,
+    choose,
+    dtype_for,
+    matrix_memory,
+)
+from .direct import solve_in_float64, solve_in_low_precision
+from .lanczos import solve_by_iteration
+from .linalg import orthonormalize
+from .request import Request
+from .spectrum import Spectrum
+from .svd import solve_by_svd
+from .tolerance import discarded
+
+LOGGER = logging.getLogger("xpca")
+# The columns of a loader whose matrix is formed before its rows are counted: on a CPU, and a GPU.
+WIDEST_UNSEEN = (4096, 16_384)
+
+
+class Solution(NamedTuple):
+    Z: Centered
+    spectrum: Spectrum  # of the kept components alone, whose vectors are the (d, k) axes
+    solver: str
+
+
+@dataclass
+class _Scans:
+    """Every route begins with the moments, so one that is rejected passes them on."""
+
+    every_column: bool
+    known: dict[DType, Moments] = field(default_factory=dict)  # by their precision
+    passes: int = 0  # since the last line of the log
+
+    def moments(self, rows: Rows, dtype: DType, products: bool) -> Moments:
+        known = self.known.get(dtype) or self.known.get(rows.backend.double)
+        if known and (known.scatter.ndim == 2 or not products):
+            return known if products else known.columns()
+        self.known.clear()  # which frees any matrix
+        moments = scan(rows, dtype, products=products, every_column=self.every_column)
+        self.known[dtype], self.passes = moments, self.passes + 1
+        return moments
+
+    def has_product(self) -> bool:
+        return any(moments.scatter.ndim == 2 for moments in self.known.values())
+
+
+def solve(rows: Rows, request: Request, solver: str = "auto") -> Solution:
+    """Call it inside `rows.exact()`."""
+    scans = _Scans(request.options.rescales)
+    if isinstance(rows, LoaderRows):
+        rows = _first_pass(rows, request, solver, scans)
+    request.check_shape(*rows.shape)
+    if rows.present is not None and (count := rows.counts()[0]):
+        request.check_shape(count, rows.shape[1])
+
+    routes = _possible(choose(Problem.of(rows, request), solver), rows, solver)
+    if scans.has_product():
+        routes.sort(key=lambda route: route.solver != COVARIANCE)
+    best = None
+    while routes:
+        route = routes.pop(0)
+        # Lanczos is cut short only where another solver can take over.
+        patient = solver == KRYLOV or all(other.solver == KRYLOV for other in routes)
+        try:
+            found = within_memory(partial(_attempt, route, request, scans, patient), rows)
+        except (MemoryError, RuntimeError) as error:
+            routes = [other for other in routes if other.memory < route.memory]
+            if not routes or not is_out_of_memory(error):
+                raise
+            LOGGER.debug("%(outcome)s", {"outcome": "out of memory; trying leaner routes"})
+            continue
+        if found is None:
+            routes = [other for other in routes if other.solver != route.solver]
+        elif found.spectrum.error <= 1:
+            return found
+        best = found or best
+
+    if best is None:
+        raise TooLargeError(
+            f"n_components={request.n_components!r} takes too many components for an iteration, and "
+            "no direct solver fits in memory. Ask for a small n_components."
+        )
+    warn_unresolved(f"svd_solver={best.solver!r}", "No other solver fits in memory.")
+    return best
+
+
+def kept(Z: Centered, request: Request, spectrum: Spectrum) -> Spectrum:
+    """With only the components that the model keeps, and the sum of the others."""
+    values, vectors, test, error, _ = spectrum
+    k = min(request.kept(values, Z), vectors.shape[1])
+    return Spectrum(values[:k], vectors[:, :k], test, error, discarded(Z, values, k))
+
+
+def log_attempt(solver: str, dtype: DType, passes: int, spectrum: Spectrum | None) -> None:
+    """One DEBUG line. The record's `args` hold each field by name."""
+    if not LOGGER.isEnabledFor(logging.DEBUG):
+        return
+    precision = getattr(dtype, "__name__", str(dtype)).rpartition(".")[2]
+    fields = {"solver": solver, "precision": precision, "passes": passes, "outcome": "gave up"}
+    message = "%(solver)s in %(precision)s; passes: %(passes)d; "
+    if spectrum:
+        outcome = "accepted" if spectrum.error <= 1 else "rejected"
+        fields |= {"test": spectrum.test, "error": spectrum.error, "outcome": outcome}
+        message += "%(test)s error: %(error).2g of what is allowed; "
+    LOGGER.debug(message + "%(outcome)s", fields)
+
+
+def _attempt(
+    route: Route, request: Request, scans: _Scans, patient: bool, rows: Rows
+) -> Solution | None:
+    """None if Lanczos gave up."""
+    backend, dtype = rows.backend, dtype_for(route.precision, rows)
+    # With a few hundred columns, the passes have threads and the rest is too light to need any.
+    light = rows.shape[1] <= 512 and rows.threads(THREAD_ROWS * rows.shape[1]) > 1
+    with rows.between_passes() if light else nullcontext():
+        products = route.solver == COVARIANCE
+        moments = scans.moments(rows, dtype if products else backend.adding_type(dtype), products)
+        Z = Centered.of(moments, request.options, rows)
+        Z = Z.transpose() if route.transposed else Z
+
+        spectrum: Spectrum | None
+        if route.solver == FULL:
+            spectrum = solve_by_svd(Z)
+        elif route.solver == KRYLOV:
+            most_steps = None if patient else route.most_steps
+            spectrum = solve_by_iteration(Z, request, dtype, route.width, most_steps)
+        elif route.precision == "double":
+            spectrum = solve_in_float64(Z, request, *Z.scatter(dtype))
+        else:
+            spectrum = solve_in_low_precision(Z, request, dtype)
+
+        if spectrum:
+            spectrum = kept(Z, request, spectrum)
+            if Z.transposed:
+                spectrum = spectrum._replace(vectors=_axes(Z, spectrum, backend.adding_type(dtype)))
+    log_attempt(route.solver, dtype, scans.passes + Z.passes, spectrum)
+    scans.passes = 0
+    return spectrum and Solution(Z, spectrum, route.solver)
+
+
+def _axes(Z: Centered, spectrum: Spectrum, dtype: DType) -> Array:
+    """Those of wide data are its transpose's scores, made orthonormal in order.
+
+    The order leaves no trace of a large axis in a small one.
+    """
+    scores = Z.scores(spectrum.vectors, dtype)
+    return orthonormalize(scores, Z.backend).vectors
+
+
+def _first_pass(
+    loader: LoaderRows, request: Request, solver: str, scans: _Scans
+) -> Rows:
+    """Count a loader's rows, without which no route can be chosen, and put their moments in `scans`.
+
+    If the scatter matrix is affordable it is formed too, and then there is usually no second pass.
+    """
+    if solver == GRAM:
+        raise ValueError(
+            "svd_solver='gram_eigh' indexes the rows, but these batches may come in another order. "
+            "Use 'auto', or put the batches in a list."
+        )
+    backend, d = loader.backend, loader.shape[1]
+    request.check_width(d)
+    small = d <= WIDEST_UNSEEN[backend.gpu]
+    products = solver == "auto" and small and matrix_memory(d, d, request.k_of(d)) <= backend.memory()
+    if products and (wide := loader.if_fewer_than(d)):
+        return wide  # which takes less memory than the matrix would
+    if solver == COVARIANCE:
+        products = bool(_possible(choose(Problem.of(loader, request)._replace(n=d), solver), loader, solver))
+
+    iterates = not (products or request.needs_all or solver == FULL)  # in the results' own type
+    dtype = loader.dtype if iterates else backend.double
+    within_memory(partial(scans.moments, dtype=dtype, products=products), loader)
+    return loader
+
+
+def _possible(routes: tuple[Route, ...], rows: Rows, solver: str) -> list[Route]:
+    """Those that the device has room for. If the one that was asked for is not among them, refuse."""
+    backend: Backend = rows.backend
+    # For 16 MB, asking about the free memory would take longer than the work.
+    memory = backend.memory() if max(route.memory for route in routes) > 2**24 else 2**24
+    asked = [route for route in routes if route.solver == solver] or routes
+    factorable = [route for route in asked if can_factor(route.dimension, backend)]
+    if any(route.memory <= memory for route in factorable):
+        return [r for r in routes if r.memory <= memory and can_factor(r.dimension, backend)]
+
+    remedy = "Ask for" if solver in ("auto", KRYLOV) else "Use svd_solver='auto' or 'krylov', with"
+    shape = "{:,} x {:,} input".format(*rows.shape)
+    if not factorable:
+        raise TooLargeError(
+            f"svd_solver={solver!r} on {shape} needs an eigendecomposition of side over "
+            f"{LARGEST_GPU_EIGH:,}, where a GPU's fails. {remedy} a small n_components."
+        )
+    leanest = min(factorable, key=lambda route: route.memory)
+    raise TooLargeError(
+        f"svd_solver={leanest.solver!r} needs about {gigabytes(leanest.memory)} for {shape}, "
+        f"and the device has {gigabytes(memory)}. {remedy} a small n_components."
+    )

@@ -1,0 +1,188 @@
+"""The inequality by which a result is accepted, and the ways to bound its one norm.
+
+The computed `S = Z.T @ Z` differs from the true product by E. Let T have the eigenvectors of S,
+and as its eigenvalues the error t[i] that each eigenvalue of S may have.
+
+    If ‖T^-1/2 E T^-1/2‖ <= 1, then S - T <= Z.T @ Z <= S + T.
+
+So by Weyl's monotonicity theorem each eigenvalue is within its t[i]. Also |v[i] @ E @ v[j]| is at
+most sqrt(t[i] t[j]), which bounds how far axis i turns towards axis j.
+
+Each test here returns the error that it finds, as a share of what is allowed.
+"""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from .._backends import Array, backend_of, move, to_host
+from .._data.centered import Centered
+from .contract import EIGH_ROUNDING, FLOAT64, FLOOR, NOISE_RTOL
+from .request import Request
+
+PROBES = 8  # they cost a pass no more than one would
+
+
+class Tolerance(NamedTuple):
+    """The matrix T. Any direction beyond its `vectors` has the last of its eigenvalues."""
+
+    values: Array  # (m,), the leading eigenvalues of S, on the host
+    vectors: Array  # (dimension, m), or None while an iteration has not formed them
+    t: Array  # (m,), on the host
+    k: int  # how many are wanted
+    complete: bool  # whether there is no direction beyond
+    noise: float  # how far the sum of the unwanted eigenvalues may be off
+
+    @classmethod
+    def of(cls, Z: Centered, request: Request, values: Array, vectors: Array = None) -> Self:
+        rtol, eps, angle = request.contract
+        k = min(request.needed(values, Z), len(values) if vectors is None else vectors.shape[1])
+        wanted, own = abs(values[:k]), _own_squares(Z, vectors, k)
+
+        # A wanted eigenvalue is either known to rtol, or known to lie under the rounding of its
+        # own columns. That floor does not grow with the first, so an outlier loosens no other.
+        floor = (FLOOR / 2 * eps) ** 2
+        t = np.maximum(_allowed(wanted, rtol, wanted[0]), floor * own - wanted)
+
+        # An unwanted one may rise as far as the last wanted one, but no further than keeps
+        # sqrt(t[i] t[j]) within `angle` times each wanted eigenvalue.
+        highest = max(t[-1], (angle * wanted[-1]) ** 2 / t[-1])
+        t = np.concat([t, np.minimum(t[-1] + values[k - 1] - values[k:], highest)])
+
+        noise = math.inf
+        if k < Z.most_components:
+            rest = discarded(Z, values, k)
+            left = Z.total - own.sum() if vectors is not None and not Z.transposed else own[0]
+            noise = max(_allowed(rest, NOISE_RTOL / 2, Z.total), floor * left - rest)
+        return cls(values, vectors, t, k, len(values) == Z.dimension, float(noise))
+
+    def proved_error(self, error: Array) -> float:
+        """The a priori test, given that |E[i, j]| <= sqrt(error[i] error[j])."""
+        norm, along = error_bounds(error, self.vectors)
+        beyond = 0.0 if self.complete else norm / self.t[-1]
+        pairs = min(norm / self.t.min(), (along / self.t).sum() + beyond)
+        return max(float(pairs), self.noise_error(along, norm))
+
+    def eigh_error(self) -> float:
+        """What `eigh` or Lanczos adds. They round every eigenvalue at the scale of the largest."""
+        return float(EIGH_ROUNDING * abs(self.values[0]) / min(self.t.min(), self.noise / self.k))
+
+    def leading(self, m: int) -> Self:
+        """With only the first m eigenpairs, which are quicker to apply."""
+        if m >= len(self.t):
+            return self
+        values, vectors, t = self.values[:m], self.vectors[:, :m], self.t[:m]
+        return self._replace(values=values, vectors=vectors, t=t, complete=False)
+
+    def ritz_error(
+        self, request: Request, residuals: Array, rounding: Array = 0.0, hidden: float = 0.0
+    ) -> float:
+        """The test of Ritz pairs, by the lengths of their residuals.
+
+        A pair's angle to the true invariant subspace is residual / gap, and its value is off by
+        residual**2 / gap (Kato and Temple), besides its `rounding`. The gap is to the spectrum that
+        the subspace leaves out. That is taken to end at the last pair, or at most `hidden` above.
+        """
+        k, values, t = self.k, self.values, self.t[: self.k]
+        wanted, rounding = abs(values[:k]), rounding + np.zeros_like(values)
+        gaps = math.inf if self.complete else wanted - (values[-1] + residuals[-1] + hidden)
+        if request.tol:  # which takes the place of the contract
+            allowed = np.maximum(request.tol * wanted, t)
+            errors = np.maximum(residuals[:k], rounding[:k] + np.clip(-gaps, 0, hidden))
+            return max(float((errors / allowed).max()), self.noise_error(rounding, 0.0))
+
+        # Values that nearly tie can pool their residuals in one direction.
+        closeness = t[:, None] / (t[:, None] + abs(values[:k, None] - values[:k]))
+        pooled = np.sqrt(closeness**2 @ residuals[:k] ** 2)
+        sines = np.where(gaps > pooled, pooled / gaps, 1.0)
+        errors = rounding.copy()
+        errors[:k] += pooled * sines + np.maximum(-gaps, 0)
+
+        # The contract weighs each angle by the gap to the nearest other value, as a share.
+        steps = -np.diff(values, prepend=math.inf, append=-math.inf)
+        nearest = np.minimum(np.minimum(steps[:k], steps[1 : k + 1]), wanted)
+        turned = sines * nearest / np.maximum(request.contract.angle * wanted, t)
+        return max(float((errors[:k] / t).max()), float(turned.max()), self.noise_error(errors, 0.0))
+
+    def noise_error(self, errors: Array, total_error: float) -> float:
+        """From the error in each eigenvalue, and in the trace from which the wanted are taken."""
+        error = errors[self.k :].sum() if self.complete else errors[: self.k].sum() + total_error
+        return float(error / self.noise)
+
+
+class Probes(NamedTuple):
+    """Freivalds's test of F = T^-1/2 E T^-1/2, which takes one thin pass over the rows.
+
+    For Gaussian G with eight columns, ‖F G‖ is at least 0.9 ‖F‖, 999 times in 1,000.
+    """
+
+    T: Tolerance
+    vectors: Array  # T^-1/2 G, divided by `size` so that float32 holds it
+    size: Array
+    roots: Array  # (m, 1), of T's eigenvalues, beside its vectors
+    unwanted: Array  # T^1/2 G, without its part along the wanted eigenvectors
+
+    @classmethod
+    def of(cls, T: Tolerance) -> Self:
+        place, V = backend_of(T.vectors), T.vectors
+        G = np.random.default_rng(0).standard_normal((V.shape[0], PROBES))
+        G, roots = place.asarray(G, V.dtype), place.asarray(T.t[:, None] ** 0.5, V.dtype)
+        probes, wanted = _scaled(G, T, 1 / roots), V[:, : T.k]
+        size, unwanted = place.xp.max(abs(probes)), _scaled(G - wanted @ (wanted.T @ G), T, roots)
+        return cls(T, probes / size, size, roots, unwanted)
+
+    def errors(self, image: Array) -> tuple[float, float]:
+        """That of the eigenpairs and that of the noise, given `E @ vectors`."""
+        xp, image = backend_of(image).xp, image * self.size
+        whitened = _scaled(image, self.T, 1 / self.roots)
+        # Each probe also samples the trace of E over the unwanted directions (Hutchinson).
+        traces = xp.sum(self.unwanted * image, axis=0, keepdims=True)
+        found = to_host(xp.concat([whitened.T @ whitened, traces]))
+        if not np.isfinite(found).all():
+            return math.inf, math.inf
+        norm, trace = np.linalg.norm(found[:-1], 2) ** 0.5, (found[-1] ** 2).mean() ** 0.5
+        return float(norm), float(trace / self.T.noise)
+
+
+def _scaled(X: Array, T: Tolerance, factors: Array) -> Array:
+    """X times the matrix that has T's eigenvectors, and these (m, 1) eigenvalues."""
+    if T.complete:
+        return T.vectors @ (T.vectors.T @ X * factors)
+    along, beyond = T.vectors.T @ X, factors[-1, :]
+    return T.vectors @ (along * factors) + (X - T.vectors @ along) * beyond
+
+
+def error_bounds(error: Array, vectors: Array) -> tuple[float, Array]:
+    """Bounds on ‖E‖ and on each v @ E @ v, given that |E[i, j]| <= sqrt(error[i] error[j]).
+
+    The second is small for an axis of small columns, whatever the other columns hold.
+    """
+    place = backend_of(vectors)
+    error = move(error, place, vectors.dtype)
+    along = to_host(place.xp.sqrt(error) @ abs(vectors)).astype(float, copy=False)
+    return float(place.xp.sum(error)), along * along
+
+
+def discarded(Z: Centered, values: Array, k: int) -> float:
+    """The sum of the eigenvalues after the first k. Adding them up is better than subtracting."""
+    if k >= Z.most_components:
+        return 0.0
+    rest = values[k:].sum() if len(values) == Z.dimension else Z.total - values[:k].sum()
+    return max(0.0, float(rest))
+
+
+def _allowed(squares: Array, rtol: float, largest: float) -> Array:
+    """How far squares may move, if their roots may move by `rtol` and by float64's own floor."""
+    roots = squares**0.5
+    margin = rtol * roots + (FLOOR / 2 * FLOAT64.eps * largest**0.5 + 1e-150)  # and never by 0
+    return margin * (roots + abs(roots - margin))
+
+
+def _own_squares(Z: Centered, vectors: Array, k: int) -> Array:
+    """(k,) The squares of the columns that each axis involves; the least, if it is not known."""
+    if vectors is None or Z.transposed:
+        xp = Z.backend.xp
+        return np.full(k, float(xp.min(xp.where(Z.squares > 0, Z.squares, Z.total))))
+    axes = vectors[:, :k]
+    return to_host(move(Z.squares, backend_of(axes), axes.dtype) @ (axes * axes))
