@@ -74,6 +74,5 @@ def _with_standard_signs(axes: _Array) -> _Array:
     sizes = xp.abs(axes)
     tie = 1 - float(xp.finfo(axes.dtype).eps) ** 0.5
     capped = xp.minimum(sizes, tie * xp.max(sizes, axis=-1, keepdims=True))
-    first = xp.argmax(capped, axis=-1, keepdims=True)
-    leading = xp.take_along_axis(axes, first, axis=-1)
+    leading = xp.take_along_axis(axes, xp.argmax(capped, axis=-1, keepdims=True), axis=-1)
     return axes * (xp.abs(leading) / leading) + 0.0  # adding zero turns -0.0 into 0.0

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any
 
 import array_api_compat as compat
+import numpy as np
 
 from .._errors import import_extra
 from .base import Array, Backend, DType
@@ -59,11 +60,13 @@ def worker_for(backend: Backend) -> Backend:
 
 def to_host(x: Any) -> Array:
     """`x` as a NumPy array. From a GPU this waits for the device, so keep it off hot loops."""
-    return backend_of(x).to_numpy(x)
+    return x if type(x) is np.ndarray else backend_of(x).to_numpy(x)
 
 
 def move(x: Any, backend: Backend, dtype: DType = None) -> Array:
     """`x`, from any library and device, as an array of `backend`."""
+    if backend is HOST and type(x) is np.ndarray:
+        return x if dtype is None else x.astype(dtype, copy=False)
     if (source := backend_of(x)).xp is not backend.xp:
         x = source.to_numpy(x)
     return backend.asarray(x, dtype)
@@ -72,7 +75,7 @@ def move(x: Any, backend: Backend, dtype: DType = None) -> Array:
 def floats(backend: Backend, *scalars: Array) -> list[float]:
     """The values of several 0-d arrays, for one wait on a GPU."""
     if not backend.gpu:
-        return [float(scalar) for scalar in scalars]
+        return list(map(float, scalars))
     return to_host(backend.xp.stack([backend.cast(x, backend.double) for x in scalars])).tolist()
 
 

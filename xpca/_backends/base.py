@@ -40,7 +40,7 @@ class Backend:
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (type(self), self.xp.__name__, self.device, self.double, self.gpu)
 
-    @property
+    @cached_property
     def has_float64(self) -> bool:
         return self.double != self.xp.float32
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import _threads, steps
+from . import lean_numpy
 from .base import SUM_RUN, Array, Backend, DType
 from .memory import CPU_BLOCK
 
@@ -61,15 +62,17 @@ class NumPyBackend(Backend):
 
     def column_sums(self, block: Array) -> Array:
         n, d = block.shape
-        ones, whole = np.ones(SUM_RUN, block.dtype), n - n % SUM_RUN
+        ones, whole = _ones(block.dtype), n - n % SUM_RUN
         if not block.flags.c_contiguous:
             return self._add_runs(block, SUM_RUN, lambda runs: ones[: runs.shape[-2]] @ runs)
         # One call to BLAS, however narrow the rows: each run takes rows that lie far apart.
         runs = (ones @ block[:whole].reshape(SUM_RUN, -1)).reshape(whole // SUM_RUN, d)
-        return runs.sum(axis=0, dtype=np.float64) + ones[: n - whole] @ block[whole:]
+        return np.add.reduce(runs, 0, np.float64) + ones[: n - whole] @ block[whole:]
 
     def scatter(self, block: Array) -> Array:
         # NumPy calls syrk for this product, which halves the work and sums in runs itself.
+        if len(block) <= BLAS_RUN:
+            return steps.covariance(block, divisor=1).astype(np.float64, copy=False)
         return self._add_runs(block, BLAS_RUN, partial(steps.covariance, divisor=1))
 
     def add_outer(self, scatter: Array, a: Array, b: Array) -> Array:
@@ -84,7 +87,12 @@ class NumPyBackend(Backend):
         return np.linalg.qr(matrix, mode="r")
 
 
-HOST = NumPyBackend(np, "cpu", np.float64)
+HOST = NumPyBackend(lean_numpy, "cpu", np.float64)
+
+
+@cache
+def _ones(dtype: DType) -> Array:
+    return np.ones(SUM_RUN, dtype)
 
 
 @cache

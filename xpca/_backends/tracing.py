@@ -13,6 +13,8 @@ from typing import Any, ParamSpec, TypeVar
 import array_api_compat as compat
 import numpy as np
 
+from . import lean_numpy
+
 Array = Any
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -22,8 +24,8 @@ SINGLE_TYPES = ("float8", "float16", "float32", "complex32", "complex64")  # bfl
 
 def namespace(x: Array) -> Any:
     """The array API namespace of `x`."""
-    if isinstance(x, np.ndarray):
-        return np  # which needs no wrapper
+    if isinstance(x, np.ndarray):  # which needs no wrapper
+        return lean_numpy if type(x) is np.ndarray else np
     if _torch_of(x):
         import array_api_compat.torch as xp  # the compiler warns of `array_namespace`'s cache
 
@@ -87,6 +89,24 @@ def has_tangent(x: Any) -> bool:
     """Whether `x` is a dual tensor of PyTorch's forward mode."""
     torch = _torch_of(x)
     return bool(torch) and torch.autograd.forward_ad.unpack_dual(x).tangent is not None
+
+
+def require_eager(*inputs: Any) -> None:
+    """Refuse the inputs of a fit if it cannot read them, or would drop their tangents."""
+    for x in inputs:
+        if x is None or isinstance(x, np.ndarray):
+            continue
+        if not is_readable(x):
+            raise TypeError(
+                "An estimator's fit reads the values of its data, and jit, vmap, jax.grad, "
+                "torch.func, torch.export and the meta device hide them. Use xpca.pca(X, k) "
+                "there, or fit outside and call transform inside."
+            )
+        if has_tangent(x):
+            raise NotImplementedError(
+                "An estimator's fit has no forward-mode derivative. Use xpca.pca(X, k), which has "
+                "one, or detach the input."
+            )
 
 
 def is_compiling() -> bool:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._backends import HOST, backend_of, tracing
+from .._backends import HOST, Array, backend_of, tracing
 from .._backends.memory import CPU_BLOCK, gpu_block_size, is_out_of_memory
 from .._errors import import_extra
 from . import anndata, dask, dense, frames, sparse_formats, stored
@@ -45,8 +45,9 @@ def read(
     With `gaps`, masked entries become NaN. `natively` keeps an array in its own library, so that
     gradients flow.
     """
-    table = frames.unwrap(X)
-    if isinstance(table.values, Rows):
+    if type(X) is np.ndarray and X.dtype.kind == "f" and X.ndim == 2 and X.size:
+        rows = _read_plain(X)
+    elif isinstance((table := frames.unwrap(X)).values, Rows):
         rows = table.values
     elif is_batches(table.values):
         opener = open_list if isinstance(table.values, list | tuple) else open_loader
@@ -104,6 +105,13 @@ def within_memory(work: Callable[[Rows], T], rows: Rows) -> T:
         rows = replace(rows, block_size=rows.block_size // SHRINKING)
 
 
+def _read_plain(X: Array) -> Rows:
+    """A NumPy table of floats, which is the usual input, need not be offered to each container."""
+    eps = HOST.eps(X.dtype)
+    dtype = np.float32 if X.itemsize <= 4 else np.float64
+    return dense.DenseRows(X, HOST, input_eps=eps, dtype=dtype, origin=HOST, samples=X.shape[:1])
+
+
 def _read_table(table: frames.Table, gaps: bool, natively: bool, allow_empty: bool) -> Rows:
     array = as_array(table.values)
     array = unmasked(array) if gaps else array
@@ -134,8 +142,6 @@ def _block_size(rows: Rows) -> int:
 
 
 def _open(array: Any) -> Rows:
-    if type(array) is np.ndarray and array.ndim == 2:  # the usual input need not be offered to each
-        return dense.open_rows(array)
     return next(rows for open_rows in CONTAINERS if (rows := open_rows(array)))
 
 

@@ -192,5 +192,5 @@ def _is_pair(x: Any) -> bool:
 
 
 def _place(rows: Rows) -> str:
-    library = rows.origin.xp.__name__.rpartition(".")[2]
+    library = type(rows.origin.empty).__module__.partition(".")[0]
     return f"{'sparse' if rows.sparse else 'dense'} {library} data on {rows.origin.device}"

@@ -18,6 +18,7 @@ from .moments import Moments, Options, diagonal, product_rounding, times_on_both
 from .rows import Block, Fold, Rows, cut, total, totals
 
 T = TypeVar("T")
+CENTERED = Options()
 TILE_HEIGHT = 512  # so few rows are still in cache for the second product of a pass
 
 # Means are measured in standard deviations of their column. Left in during a product, a mean
@@ -33,12 +34,14 @@ class Centered:
     rows: Rows | None
     moments: Moments  # of X: about its mean, or about zero if it is not centred
     options: Options
-    means: Array  # (d,), of X, even if it is not centred
+    spread: Moments  # of X about its mean, even if it is not centred
     scale: Array  # (d,), or None unless standardizing or weighting the features
     unit: float  # a power of two that keeps Z's squares in range
     factor: Array  # (d,), 1 / (scale * unit), and 0 for a column of weight zero; None for ones
     squares: Array  # (d,), the sum of squares in each column of Z
     total: float  # the sum of those
+    backend: Backend
+    most_components: int  # the lesser of its rows and its columns, not counting those of weight zero
     transposed: bool = False
     passes: int = 0  # that this operator has made over the rows
     _centerings: dict[Any, "Centering"] = field(default_factory=dict)
@@ -46,13 +49,14 @@ class Centered:
     @classmethod
     def of(cls, moments: Moments, options: Options, rows: Rows | None = None) -> Self:
         moments.require_spread()
+        plain = not options.rescales and moments.unit is None
+        # Within this range, the square of a sum of squares is safe in float32.
+        if plain and options.center and 2.0**-24 < moments.total < 2.0**50:
+            return cls.unscaled(moments, rows)
+
         backend, xp, spread = moments.backend, moments.backend.xp, moments
         if not options.center:
             moments = moments.about(moments.shift * 0, moments.shift * 0)
-        if not options.rescales and moments.unit is None and _is_ordinary(moments.total):
-            squares = moments.squares
-            return cls(rows, moments, options, spread.mean, None, 1.0, None, squares, moments.total)
-
         scale = counted = xp.ones_like(moments.shift)
         if options.standardize:
             scale = xp.where(spread.norms > 0, spread.norms / math.sqrt(spread.weight - 1), scale)
@@ -64,26 +68,20 @@ class Centered:
         # A constant column is zero in Z whatever its factor, and a huge one might overflow.
         factor, squares = counted * xp.sign(norms) / scale / unit, (norms / unit) ** 2
         total = float(xp.sum(squares))
-        return cls(rows, moments, options, spread.mean, scale, unit, factor, squares, total)
+        most = min(moments.rows, squares.shape[0] - len(options.unweighted))
+        scaling = scale, unit, None if plain and unit == 1 and moments.unit is None else factor
+        return cls(rows, moments, options, spread, *scaling, squares, total, backend, most)
 
     @classmethod
-    def unscaled(cls, moments: Moments, rows: Rows) -> Self:
+    def unscaled(cls, moments: Moments, rows: Rows | None) -> Self:
         """The centred rows in their own units, however few they are."""
-        squares = moments.squares
-        return cls(rows, moments, Options(), moments.mean, None, 1.0, None, squares, moments.total)
-
-    @property
-    def backend(self) -> Backend:
-        return self.moments.backend
+        sizes, most = (moments.squares, moments.total), min(moments.rows, moments.shift.shape[0])
+        return cls(rows, moments, CENTERED, moments, None, 1.0, None, *sizes, moments.backend, most)
 
     @property
     def dimension(self) -> int:
         """That of `Z.T @ Z`."""
         return self._rows.shape[0] if self.transposed else self.squares.shape[0]
-
-    @property
-    def most_components(self) -> int:
-        return min(self.moments.rows, self.squares.shape[0] - len(self.options.unweighted))
 
     def transpose(self) -> Self:
         return replace(self, transposed=not self.transposed, _centerings={})
@@ -117,7 +115,7 @@ class Centered:
             least=height,
             thread_rows=16 * n,
         )
-        return gram, product_rounding(self.squares.shape[0], n) * diagonal(gram)
+        return gram, product_rounding(self.squares.shape[0], height) * diagonal(gram)
 
     def project(
         self, vectors: Array, dtype: DType, *, gram: bool = True, exactly: bool = False
@@ -218,11 +216,6 @@ class Centered:
     def _rows(self) -> Rows:
         assert self.rows is not None
         return self.rows
-
-
-def _is_ordinary(total: float) -> bool:
-    """Whether the square of this sum of squares is safe in float32."""
-    return 2.0**-24 < total < 2.0**50
 
 
 def large_means(means: Array, deviations: Array, *, each: bool) -> Array:

@@ -11,7 +11,7 @@ from .integers import is_integral, largest_exact, lost_in_cast
 from .rows import Rows
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Dense:
     backend: Backend
     values: Array  # (n, d)
@@ -52,7 +52,7 @@ class DenseRows(Rows):
     def block(self, where: slice, dtype: DType) -> Dense:
         whole = where.stop - where.start == self.shape[0]
         values = self.array if whole else self.array[where, :]
-        integers = values if is_integral(values.dtype, self.backend) else None
+        integers = values if values.dtype != dtype and is_integral(values.dtype, self.backend) else None
         return Dense(self.backend, self.backend.cast(values, dtype), integers)
 
 

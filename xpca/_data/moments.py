@@ -1,12 +1,13 @@
 """Moments: all that PCA needs to know of some rows, and the options that rescale them."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from .._backends import Array, Backend, DType, backend_of, move
+from .._backends import Array, Backend, DType, backend_of, floats, move
 from .._backends.base import PRODUCT_RUN
+from .._backends.tracing import namespace
 
 # The divisor is the sum of the weights less 1. Weights meant to sum to 1 miss it by rounding,
 # which in half precision comes to nearly 1%.
@@ -29,20 +30,31 @@ class Moments:
     scatter: Array  # (d, d), the sum of products of deviations; or (d,), its diagonal alone
     error: Array  # (d,)
     unit: Array = None  # (d,), powers of two in which those two measure each column; None for ones
+    squares: Array = field(init=False)  # (d,), the diagonal of the scatter
+    _sizes: list[float] | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        self.squares = abs(diagonal(self.scatter))
 
     @property  # not cached, since a pickle's arrays may be loaded onto another device
     def backend(self) -> Backend:
         return backend_of(self.shift)
 
-    @cached_property
-    def squares(self) -> Array:
-        """(d,) The sum of squares in each centred column, as `unit` measures it."""
-        return abs(diagonal(self.scatter))
-
-    @cached_property
+    @property
     def total(self) -> float:
-        """The sum of those."""
-        return float(self.backend.xp.sum(self.squares))
+        """The sum of the squares."""
+        return (self._sizes or self._read_sizes())[0]
+
+    @property
+    def size(self) -> float:
+        """The squared length of the mean."""
+        return (self._sizes or self._read_sizes())[1]
+
+    def _read_sizes(self) -> list[float]:
+        """Both at once, and only once, since that waits for a GPU."""
+        backend, mean = backend_of(self.shift), self.shift + self.offset
+        self._sizes = floats(backend, backend.xp.sum(self.squares), mean @ mean)
+        return self._sizes
 
     @cached_property
     def norms(self) -> Array:
@@ -160,16 +172,18 @@ class Options(NamedTuple):
     @property
     def unweighted(self) -> tuple[int, ...]:
         """The columns of weight zero."""
-        return tuple(j for j, weight in enumerate(self.feature_weight or ()) if not weight)
+        weights = self.feature_weight
+        return tuple(j for j, weight in enumerate(weights) if not weight) if weights else ()
 
 
-def product_rounding(length: int, dimension: int) -> float:
+def product_rounding(length: int, height: int) -> float:
     """The classical bound on an entry's error in a float64 product, over its columns' lengths.
 
-    Each addition may round by half an epsilon. The `length` terms are added in runs, and then the
-    runs are added. Turning the matrix to another basis takes `dimension` more.
+    Each addition may round by half an epsilon. The `length` terms are added in runs, the runs in
+    blocks of `height` terms, and then the blocks.
     """
-    return 2.0**-53 * (min(length, PRODUCT_RUN) + length / PRODUCT_RUN + dimension)
+    height = max(1, min(length, height))
+    return 2.0**-53 * (min(height, PRODUCT_RUN) + height / PRODUCT_RUN + length / height + 2)
 
 
 def unit_for(norms: Array, backend: Backend) -> Array:
@@ -191,7 +205,7 @@ def split_sum(high: Array, low: Array, backend: Backend, dtype: DType) -> tuple[
 
 
 def diagonal(scatter: Array) -> Array:
-    return scatter if scatter.ndim == 1 else backend_of(scatter).xp.linalg.diagonal(scatter)
+    return scatter if scatter.ndim == 1 else namespace(scatter).linalg.diagonal(scatter)
 
 
 def times_on_both_sides(scatter: Array, ratio: Array) -> Array:

@@ -158,9 +158,11 @@ class Rows:
 
     def part_height(self, threads: int) -> int | None:
         """Rows in a part, or None if all of them can be worked on as they lie."""
+        if threads == 1:
+            return None
         n, d = self.shape
         parts = threads * math.ceil(n * d * (self.density or 1) / threads / PART_SIZE)
-        return None if threads == 1 else math.ceil(n / max(parts, threads))
+        return math.ceil(n / max(parts, threads))
 
     def block(self, where: slice, dtype: DType) -> Block:
         raise NotImplementedError
@@ -203,11 +205,11 @@ class Rows:
 
     def reduce(self, summarize: Callable[["Rows"], T], fold: Fold[T], thread_rows: int = 1) -> T:
         """Summarize each part, and fold the summaries, which come in order."""
-        n, threads = self.shape[0], self.threads(thread_rows)
+        threads = self.threads(thread_rows)
         self.begin_pass()
         if (height := self.part_height(threads)) is None:
             return summarize(self)
-        parts = slices(n, height)
+        parts = slices(self.shape[0], height)
         return _threads.fold_map(fold, lambda where: summarize(self.part(where)), parts, threads)
 
     def reduce_blocks(

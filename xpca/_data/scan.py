@@ -75,6 +75,14 @@ def _unchecked_scan(rows: Rows, dtype: DType, products: bool, unit: Array = None
 def _moments_of(part: Rows, dtype: DType, products: bool, unit: Array) -> Moments:
     """From the weighted sums of `(rows - shift) / unit`, and of its products."""
     backend, (n, d) = part.backend, part.shape
+    as_given = part.weights is None and unit is None and not (part.sparse or part.may_lose_digits)
+    if products and as_given and dtype == backend.double and n <= 256 and n * d <= part.block_size:
+        # So few rows are their own sample. Centring them twice leaves nothing to correct.
+        centered, shift = steps.center(backend.cast(part.array, dtype))
+        centered, offset = steps.center(centered)
+        scatter = steps.covariance(centered, divisor=1)
+        return Moments(n, float(n), shift, offset, scatter, product_rounding(n, n) * diagonal(scatter))
+
     adding, shift = backend.adding_type(dtype), _shift(part, dtype)
     roots, on_tensor_cores = part.root_weights(adding), dtype != adding
     centering = Centering(
@@ -82,7 +90,7 @@ def _moments_of(part: Rows, dtype: DType, products: bool, unit: Array) -> Moment
         factor=None if unit is None else backend.cast(1 / unit, adding)[None, :],
     )
 
-    rest = _rest_of_shift(part, centering, adding)
+    rest = _rest_of_shift(part, centering, adding) if part.may_lose_digits else None
 
     def one_block(where: slice, block: Block) -> tuple[Array, Array, Array]:
         block = centering.shifted(block)
@@ -98,7 +106,7 @@ def _moments_of(part: Rows, dtype: DType, products: bool, unit: Array) -> Moment
             sums = _weighted(block, roots, where).column_sums()
         return sums, squares, scatter
 
-    needs_copy = part.array.dtype != dtype or any(x is not None for x in (shift, unit, roots))
+    needs_copy = part.array.dtype != dtype or not (shift is None and unit is None and roots is None)
     height = _product_height(part, needs_copy) if products else part.block_height(SAMPLE_ROWS)
     # Subtracting a float64 shift widens a float32 block too, which saves a copy.
     widened = shift is not None and part.array.dtype == backend.xp.float32 and not part.sparse
@@ -112,7 +120,7 @@ def _moments_of(part: Rows, dtype: DType, products: bool, unit: Array) -> Moment
         entries += squares - entries
 
     count, weight = part.counts()
-    error, offset = product_rounding(n, d) * diagonal(scatter), sums / (weight or 1.0)
+    error, offset = product_rounding(n, height) * diagonal(scatter), sums / (weight or 1.0)
     scatter = backend.add_outer(scatter, -sums, offset)
     offset = offset if rest is None else offset + backend.cast(rest[0, :], backend.double)
     offset = offset if unit is None else offset * unit
@@ -173,10 +181,10 @@ def _in_range(moments: Moments, dtype: DType, every_column: bool) -> bool:
     backend, d = moments.backend, moments.shift.shape[0]
     least, greatest = _safe_squares(backend, dtype)
     # The means count too: a merge, or `center=False`, squares them.
-    uncentered = moments.total + moments.weight * float(moments.shift @ moments.shift)
-    if not (moments.total > least * moments.rows * d and uncentered < greatest):  # NaN fails too
+    total, least = moments.total, least * moments.rows
+    if not (total > least * d and total + moments.weight * moments.size < greatest):  # NaN fails too
         return False
-    return not every_column or bool(backend.xp.all(moments.squares > least * moments.rows))
+    return not every_column or bool(backend.xp.all(moments.squares > least))
 
 
 def _safe_squares(backend: Backend, dtype: DType) -> tuple[float, float]:

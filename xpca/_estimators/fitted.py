@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import steps
 from .._backends import HOST, Array, Backend, DType, backend_of, move, to_host, tracing, worker_for
+from .._data.centered import Centered
 from .._data.moments import split_sum
 from .._solvers.contract import FLOAT32, FLOAT64, rounding_floor
 from .._solvers.request import count_for_fraction
@@ -50,41 +51,31 @@ class Fitted:
     @classmethod
     def of(cls, solution: Solution, single: bool, input_eps: Array, like: Array) -> "Fitted":
         """In the user's units and precision. `input_eps` is as for `Rows`."""
-        Z, (values, vectors, _, _, discarded), solver = solution
+        Z, (values, vectors, _, _), discarded, solver = solution
         backend, moments, unweighted = Z.backend, Z.moments, Z.options.unweighted
         xp, dtype = backend.xp, backend.float_type(single)
         vectors = move(vectors, backend, backend.double)
-        vectors = _within_weighted(vectors, unweighted, backend)
+        if unweighted:
+            vectors = _within_weighted(vectors, unweighted, backend)
         d, k = vectors.shape[0] - len(unweighted), vectors.shape[1]
 
-        # Under float64's own floor, a value cannot be told from zero.
         values = np.maximum(values, 0.0)
-        floor = FLOAT64.floor(1.0) ** 2 * values[0]
-        discarded = discarded if min(values[-1], discarded) > floor else 0.0
-        to_deviation = Z.unit / math.sqrt(moments.weight - 1)
-        figures = np.array([values - floor, values**0.5 * to_deviation, values / (Z.total or 1.0)])
-        figures = backend.asarray(figures, backend.double)  # in one wait for a GPU
-
-        # Nor can one that the input's rounding could have made. The largest singular value of
-        # noise is `aspect` times its average one.
-        if not isinstance(input_eps, float):
-            input_eps = backend.asarray(input_eps, backend.double)
-        floors = rounding_floor(Z.squares, Z.mean_squares(), input_eps, backend.eps(dtype))
-        rounding, aspect = floors @ (vectors * vectors), 1 + math.sqrt(d / moments.rows)
+        null, noise = _rounding(Z, values, vectors, discarded, input_eps, backend.eps(dtype))
+        to_variance = 1 / (moments.weight - 1)
         axes_left = min(max(moments.weight, moments.rows), d) - k
-        if discarded and axes_left > 0:
-            is_noise = backend.cast(xp.sum(floors) - xp.sum(rounding) < discarded, dtype)
-            noise = is_noise * (math.sqrt(discarded / axes_left) * to_deviation)
-        else:
-            noise = backend.cast(figures[2, 0] * 0, dtype)
+        noise = noise / axes_left if axes_left > 0 else 0.0
+        deviations = np.sqrt(values * to_variance)
+        deviations = deviations if Z.unit == 1 else deviations * Z.unit
+        figures = deviations, values / (Z.total or 1.0), [math.sqrt(noise * to_variance) * Z.unit]
+        figures = backend.cast(backend.asarray(np.concat(figures), backend.double), dtype)  # one wait
 
         mean, mean_low = moments.mean_in(dtype)
         return cls(
-            components=_finished_axes(vectors.T, Z.squares > 0, dtype, backend),
-            deviations=backend.cast(figures[1, :], dtype),
-            shares=backend.cast(figures[2, :], dtype),
-            null=figures[0, :] <= aspect**2 * rounding,
-            noise=noise,
+            components=_finished_axes(vectors.T, Z.squares, dtype, backend),
+            deviations=figures[:k],
+            shares=figures[k : 2 * k],
+            null=null,
+            noise=figures[2 * k, ...],
             mean=mean,
             mean_low=mean_low,
             scale=xp.ones_like(mean) if Z.scale is None else backend.cast(Z.scale, dtype),
@@ -93,7 +84,7 @@ class Fitted:
             solver=solver,
             like=like,
             unweighted=unweighted,
-            column_means=None if Z.options.center else backend.cast(Z.means, dtype),
+            column_means=None if Z.options.center else backend.cast(Z.spread.mean, dtype),
         )
 
     @property
@@ -237,20 +228,43 @@ class Fitted:
         return replace(self, **arrays, tracked_weight=weight)
 
 
+def _rounding(
+    Z: Centered, values: Array, vectors: Array, discarded: float, input_eps: Array, eps: float
+) -> tuple[Array, float]:
+    """Which components the input's rounding could have made, and `discarded`, or 0 if it could too."""
+    backend, xp, moments = Z.backend, Z.backend.xp, Z.moments
+    floor = FLOAT64.floor(1.0) ** 2 * float(values[0])  # under which float64 itself sees nothing
+    least = min(float(values[-1]), discarded or math.inf)
+    # The largest singular value of noise is this many times its average one.
+    aspect = 1 + math.sqrt(vectors.shape[0] / moments.rows)
+
+    # Usually all are far above the rounding of all the columns together.
+    if Z.factor is None and isinstance(input_eps, float):
+        whole = rounding_floor(Z.total, moments.weight * moments.size, input_eps, eps)
+        if least > floor + aspect**2 * whole:
+            return xp.zeros(len(values), dtype=xp.bool, device=backend.device), discarded
+
+    if not isinstance(input_eps, float):
+        input_eps = backend.asarray(input_eps, backend.double)
+    floors = rounding_floor(Z.squares, Z.mean_squares(), input_eps, eps)
+    along = floors @ (vectors * vectors)
+    null = backend.asarray(values - floor, backend.double) <= aspect**2 * along
+    is_noise = discarded and least > floor and discarded > float(xp.sum(floors) - xp.sum(along))
+    return null, discarded if is_noise else 0.0
+
+
 def _within_weighted(vectors: Array, unweighted: Columns, backend: Backend) -> Array:
     """A solver takes the `unweighted` columns for constants, so its null axes may lie in them."""
-    if not unweighted:
-        return vectors
     # Unlike Gram-Schmidt, Householder's QR completes a basis where an axis has vanished.
     return padded(backend.xp.linalg.qr(without(vectors.T, unweighted).T)[0].T, unweighted, 0.0).T
 
 
-def _finished_axes(axes: Array, varies: Array, dtype: DType, backend: Backend) -> Array:
+def _finished_axes(axes: Array, squares: Array, dtype: DType, backend: Backend) -> Array:
     """With standard signs, no trace of rounding on constant columns, and in C order."""
     xp = backend.xp
     axes = backend.cast(axes, dtype)
-    if backend.gpu or not xp.all(varies):  # asking a GPU would take longer than doing it
-        axes = xp.where(varies | (abs(axes) > TRACE * backend.eps(dtype)), axes, 0.0)
+    if backend.gpu or not xp.all(squares):  # asking a GPU would take longer than doing it
+        axes = xp.where((squares > 0) | (abs(axes) > TRACE * backend.eps(dtype)), axes, 0.0)
     return in_c_order(steps._with_standard_signs(axes), backend)
 
 

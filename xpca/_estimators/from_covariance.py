@@ -15,7 +15,7 @@ from .._solvers.choose import COVARIANCE
 from .._solvers.contract import WORST_ROUNDINGS
 from .._solvers.one_pass import solve_matrix
 from .._solvers.request import Request
-from .._solvers.solve import Solution, kept
+from .._solvers.solve import Solution
 from .fitted import Fitted
 from .parameters import is_number, require
 
@@ -44,7 +44,7 @@ def fit_matrix(rows: Rows, n_samples: Any, mean: Any, request: Request) -> Fitte
     # It has d axes, as if it came from at least so many rows.
     moments = Moments(max(d, round(n)), n, mean, mean * 0, scatter, mean * 0, unit)
     Z = Centered.of(moments, request.options)
-    spectrum = kept(Z, request, solve_matrix(Z, request))
+    _, spectrum, discarded, _ = Solution.of(Z, request, solve_matrix(Z, request), COVARIANCE)
 
     # The entries' own roundings add up to about sqrt(d) of them in an eigenvalue. What lies within
     # that is null, and is no noise.
@@ -52,10 +52,10 @@ def fit_matrix(rows: Rows, n_samples: Any, mean: Any, request: Request) -> Fitte
     floors = math.sqrt(d) * eps * to_host(Z.in_own_units(moments.squares))
     rounding = floors @ to_host(spectrum.vectors) ** 2
     null = spectrum.values <= rounding
-    if null[-1] or spectrum.discarded <= floors.sum() - rounding.sum():
-        spectrum = spectrum._replace(discarded=0.0)
+    if null[-1] or discarded <= floors.sum() - rounding.sum():
+        discarded = 0.0
     spectrum = spectrum._replace(values=np.where(null, 0.0, spectrum.values))
-    solution = Solution(Z, spectrum, COVARIANCE)
+    solution = Solution(Z, spectrum, discarded, COVARIANCE)
     fitted = Fitted.of(solution, rows.single, request.contract.eps, rows.origin.empty)
     return replace(fitted, rows=round(n), every_axis=True).finished(request.n_components)
 

@@ -20,7 +20,6 @@ from .model import Model
 from .parameters import is_integer, is_number, read_request, require
 from .sklearn import not_fitted, with_request
 from .stream import Stream, check_mergeable
-from .traced import require_eager
 
 
 class IncrementalPCA(Model):
@@ -249,7 +248,7 @@ class IncrementalPCA(Model):
                 bar.update(added)
 
     def _add(self, X: Array, sample_weight: Array, bar: Any = None) -> int:
-        require_eager(X, sample_weight, self.feature_weight)
+        tracing.require_eager(X, sample_weight, self.feature_weight)
         request = self._request()
         with tracing.paused(X), self._lock:
             rows, stream = _data.read(X, sample_weight), self._stream

@@ -37,11 +37,12 @@ def map_rows(
     With `gaps`, masked entries become NaN. `progress` shows a bar if `X` is in batches.
     """
     k, d = model.components.shape
-    if _is_one_plain_block(X, model):  # reading it as `Rows` would take longer than the work
+    # Reading a few rows as `Rows` would take longer than the work.
+    if is_few_rows(X) and model.backend is HOST and X.dtype == model.components.dtype:
         check(X.shape[1], None)
         with HOST.exact():
             result = prepare(model, DenseRows(X, HOST))(Dense(HOST, X))
-            if not finite or math.isfinite(result.sum()):
+            if not finite or math.isfinite(HOST.xp.sum(result)):
                 return result
 
     trailing = {"k": (k,), "d": (d,), "": ()}[gives]
@@ -70,9 +71,7 @@ def map_rows(
     return dask.map_rows(run, values, trailing) if dask.is_dask(values) else run(values)
 
 
-def _is_one_plain_block(X: Any, model: Fitted) -> bool:
-    """Whether `X` is a few NumPy rows, in the place and type of the model."""
-    kept = model.components
-    if not (type(X) is type(kept) is np.ndarray and X.dtype == kept.dtype):
-        return False
-    return X.ndim == 2 and X.size > 0 and len(X) <= LEAST_HEIGHT
+def is_few_rows(X: Any) -> bool:
+    """Whether `X` is a short NumPy table of the type that its results would have."""
+    plain = type(X) is np.ndarray and X.ndim == 2 and X.dtype in (np.float64, np.float32)
+    return plain and X.size > 0 and len(X) <= LEAST_HEIGHT

@@ -45,7 +45,11 @@ class Model(Attributes, Transformer, ABC):
 
     def fit_transform(self, X: Array, y: object = None, sample_weight: Array = None) -> Array:
         """`fit(X).transform(X)`, except that NaN in a row of weight zero scores NaN."""
-        X, before = in_one_order(X, REORDERED, gaps=self._fills_gaps()), dict(vars(self))
+        if mapping.is_few_rows(X) and sample_weight is None and not self._fills_gaps():
+            # The fit checks these very rows, and after it nothing is left that could fail.
+            model = self.fit(X)._unedited()
+            return self._as_output(projection.scores_of(model, X, self._whitening()), X)
+        X, before = in_one_order(X, REORDERED, self._fills_gaps()), dict(vars(self))
         try:
             return self.fit(X, sample_weight=sample_weight)._transform(X, sample_weight)
         except BaseException:  # a second pass can fail where the first did not

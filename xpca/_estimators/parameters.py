@@ -11,13 +11,14 @@ from .._solvers.choose import SOLVERS
 from .._solvers.request import Request
 
 SOLVER_ALIASES = {"randomized": "krylov", "arpack": "krylov"}
+SOLVER_NAMES = ("auto", *SOLVERS, *SOLVER_ALIASES)
 TO_ROUNDING = 1e-15  # the relative residual for "arpack", whose name promises no less
 
 
 def read_request(model: Any, tol: Any = None, random_state: Any = None) -> Request:
     for name in ("whiten", "standardize", "center", "copy", "progress"):
-        flag = getattr(model, name)
-        require(flag in (True, False), name, flag, "True or False")
+        if (flag := getattr(model, name)) not in (True, False):
+            require(False, name, flag, "True or False")
     read_eps("whiten_eps", model.whiten_eps)
     valid_tol = tol is None or (isinstance(tol, Real) and 0 <= float(tol) < math.inf)
     require(valid_tol, "tol", tol, "None or a number that is not negative")
@@ -35,9 +36,8 @@ def read_request(model: Any, tol: Any = None, random_state: Any = None) -> Reque
 
 
 def read_solver(name: Any) -> str:
-    known = ["auto", *SOLVERS, *SOLVER_ALIASES]
-    if name not in known:
-        require(False, "svd_solver", name, f"one of {', '.join(map(repr, known))}")
+    if name not in SOLVER_NAMES:
+        require(False, "svd_solver", name, f"one of {', '.join(map(repr, SOLVER_NAMES))}")
     return SOLVER_ALIASES.get(name, name)
 
 
@@ -61,11 +61,11 @@ def read_eps(name: str, value: Any) -> float:
 
 
 def is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool)
+    return isinstance(value, (float, int, Real)) and not isinstance(value, bool)
 
 
 def is_integer(value: Any) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)
+    return isinstance(value, (int, Integral)) and not isinstance(value, bool)
 
 
 def is_fraction(value: Any) -> bool:

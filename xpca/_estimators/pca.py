@@ -17,7 +17,6 @@ from .gaps.fit import fit_with_gaps
 from .gaps.table import has_gaps
 from .model import Model
 from .parameters import TO_ROUNDING, is_number, read_request, read_solver, require
-from .traced import require_eager
 
 OVERSAMPLES = 10  # scikit-learn's default
 NO_GRADIENTS = (
@@ -100,11 +99,12 @@ class PCA(Model):
         iterable. A weight of 3 counts its row three times.
         """
         request, solver = self._request(), read_solver(self.svd_solver)
-        require_eager(X, sample_weight, self.feature_weight)
+        tracing.require_eager(X, sample_weight, self.feature_weight)
         missing, flows = self._missing(), tracing.flows(X, sample_weight)
         with tracing.paused(X):
-            rows = _data.read(X, sample_weight, gaps=self._fills_gaps())
-            self._check_labels("feature_weight", self.feature_weight, rows.names)
+            rows = _data.read(X, sample_weight, gaps=missing != "error")
+            if self.feature_weight is not None:
+                self._check_labels("feature_weight", self.feature_weight, rows.names)
             with _data.working_on(rows, self.progress) as rows:
                 if missing == "error" or not has_gaps(rows):
                     fitted = fit_rows(rows, request, solver)
@@ -130,7 +130,7 @@ class PCA(Model):
         array([25.])
         """
         request, _ = self._request(), read_solver(self.svd_solver)
-        require_eager(C, mean, self.feature_weight)
+        tracing.require_eager(C, mean, self.feature_weight)
         if any(map(tracing.is_differentiated, (C, mean))):
             raise ValueError("Gradients do not flow through fit_covariance. Detach C and mean.")
         if is_batches(C):
@@ -153,15 +153,16 @@ class PCA(Model):
 
     def _missing(self) -> str:
         valid = isinstance(self.missing, str) and self.missing in ("error", "mean", "impute")
-        require(valid, "missing", self.missing, "'error', 'mean' or 'impute'")
+        if not valid:
+            require(False, "missing", self.missing, "'error', 'mean' or 'impute'")
         return self.missing
 
     def _request(self) -> Request:
         self._missing()
         request = read_request(self, self.tol, self.random_state)
         # Whoever raises scikit-learn's n_oversamples is asking for the most accurate axes.
-        raised = is_number(self.n_oversamples) and self.n_oversamples > OVERSAMPLES
-        oversampled = self.svd_solver == "randomized" and raised
+        raised = self.svd_solver == "randomized" and is_number(self.n_oversamples)
+        oversampled = raised and self.n_oversamples > OVERSAMPLES
         exactly = (self.svd_solver == "arpack" or oversampled) and not self.tol
         return request._replace(tol=TO_ROUNDING) if exactly else request
 

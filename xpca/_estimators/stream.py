@@ -145,7 +145,7 @@ class Stream:
         request, backend = request.for_results(self.single), self.moments.backend
         with backend.exact():
             solution, stream = self._solved(request)
-            Z, spectrum, _ = solution
+            Z, spectrum = solution.Z, solution.spectrum
             if backend_of(self.like).flushes and self.single:
                 deviations = Z.moments.deviations
                 require_normal(deviations, request.options.rescales, lambda: self.subnormals)
@@ -177,7 +177,7 @@ class Stream:
         narrow = 16 * m <= self.width and not self.max_rank and Z.backend.has_float64
         stream = replace(stream, start=spectrum.vectors[:, :m] + 0 if narrow else None)
         solver = "sketch" if self.max_rank else COVARIANCE
-        return Solution(Z, one_pass.judged(Z, spectrum, request), solver), stream
+        return Solution.of(Z, request, one_pass.judged(Z, spectrum, request), solver), stream
 
     def _start_for(self, request: Request) -> Array:
         suits = self.start is not None and request.k == self.start.shape[1] - SPARE

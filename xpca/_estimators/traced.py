@@ -1,11 +1,10 @@
-"""The estimators under a tracer. A fitted model maps rows there, and a fit is refused.
+"""The estimators under a tracer. A fitted model maps rows there.
 
 A tracer's arrays have no values to check and no memory to view. So the model is brought to them,
 and the functions of projection.py take all the rows as one block.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -61,19 +60,3 @@ def map_rows(model: TracedModel, prepare: Prepare, X: Array) -> Array:
         X = backend.cast(X, model.components.dtype)
         rows = DenseRows(X, backend, origin=backend)
         return prepare(model, rows)(Dense(backend, X))
-
-
-def require_eager(*inputs: Any) -> None:
-    """Refuse the inputs of a fit if it cannot read them, or would drop their tangents."""
-    for x in (x for x in inputs if x is not None):
-        if not tracing.is_readable(x):
-            raise TypeError(
-                "An estimator's fit reads the values of its data, and jit, vmap, jax.grad, "
-                "torch.func, torch.export and the meta device hide them. Use xpca.pca(X, k) "
-                "there, or fit outside and call transform inside."
-            )
-        if tracing.has_tangent(x):
-            raise NotImplementedError(
-                "An estimator's fit has no forward-mode derivative. Use xpca.pca(X, k), which has "
-                "one, or detach the input."
-            )

@@ -24,7 +24,7 @@ class Problem(NamedTuple):
     n: int
     d: int
     k: int | None  # None for a fraction of the variance
-    single: bool = True  # whether the contract is one that float32 products can meet
+    single: bool = True  # whether float32 products have a chance to meet the contract
     source: Source = "memory"
     density: float | None = None  # if it is sparse
     gpu: bool = False
@@ -34,12 +34,14 @@ class Problem(NamedTuple):
     @classmethod
     def of(cls, rows: Rows, request: Request) -> Self:
         backend, (n, d) = rows.backend, rows.shape
+        # The last variance that a fraction f keeps may be as small as 1 - f of the mean one.
+        fraction = request.n_components if isinstance(request.n_components, float) else 0
         float64 = "fast" if backend.has_fast_float64() else "slow"
         return cls(
             n,
             d,
             request.k_of(min(n, d)),
-            rows.single and request.contract.rtol > 1e-5,
+            rows.single and request.contract.rtol > 1e-5 and fraction <= 0.95,
             rows.source,
             rows.density,
             backend.gpu,
@@ -152,7 +154,8 @@ def _iterations(problem: Problem, products: list[Route]) -> list[Route]:
     routes = []
     for precision in available if problem.single or len(available) == 1 else ["double"]:
         rival = products[0] if precision == "single" else products[-1]
-        steps = int(_direct_work(problem, rival) / _step_work(problem, width, precision))
+        checking = _step_work(problem, k + SPARE, precision)
+        steps = int((_direct_work(problem, rival) - checking) / _step_work(problem, width, precision))
         size = 4 if precision == "single" else 8
         memory = 2 * size * basis * dimension + 8 * (4 * basis**2 + 3 * (k + SPARE) * d)
         routes.append(Route(KRYLOV, precision, transposed, basis, memory, width, max(steps, 2)))
@@ -171,7 +174,7 @@ def _width(problem: Problem) -> int:
 
 def _iteration_may_win(problem: Problem, route: Route) -> bool:
     """Whether its steps are as many as a spectrum that falls like 1 / i needs."""
-    return (route.most_steps or 0) >= 6 + 2 * (problem.k or 128) / route.width
+    return (route.most_steps or 0) >= (6 if problem.single else 8) + 2 * (problem.k or 128) / route.width
 
 
 # Work is counted in the multiply-adds of a large float32 product.
@@ -192,7 +195,8 @@ def _step_work(problem: Problem, width: int, precision: Precision) -> float:
     entries = problem.n * problem.d
     if problem.density is not None:  # a sparse product is this much slower for each stored entry
         entries *= problem.density * (125 if problem.gpu else 12)
-    return _read_work(problem) + 2 * width * entries * _weight(problem, precision)
+    reading = _read_work(problem) * (2 if precision == "double" else 1)
+    return reading + 2 * width * entries * _weight(problem, precision)
 
 
 def _read_work(problem: Problem) -> float:

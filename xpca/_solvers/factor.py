@@ -77,7 +77,7 @@ class Factor(NamedTuple):
 
     def pieces_of(self, Z: Centered) -> list[Array]:
         """Rows in the data's units that have the scatter of Z. If it is not centred, one is the mean."""
-        mean = Z.means * (0.0 if Z.options.center else self.moments.weight**0.5)
+        mean = Z.spread.mean * (0.0 if Z.options.center else self.moments.weight**0.5)
         return [*self.pieces, Z.backend.cast(mean[None, :], self.dtype)]
 
     def centered(self, options: Options) -> Centered:
@@ -97,8 +97,8 @@ class Factor(NamedTuple):
         found = solve(_data.read(backend.join(pieces), natively=True), plain)
 
         square = found.Z.unit**2
-        values, vectors, test, error, discarded = found.spectrum
-        values, discarded = values * square, discarded * square
+        values, vectors, test, error = found.spectrum
+        values, discarded = values * square, found.discarded * square
         # What the projections took is known as a difference, and only if it is more than rounding.
         lost = Z.total - found.Z.total * square
         if lost > WORST_ROUNDINGS * backend.eps(self.dtype) * Z.total:

@@ -9,14 +9,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._backends import Array, Backend, DType, backend_of, move, to_host
+from .._backends import HOST, Array, Backend, DType, backend_of, move, to_host
 from .._data.centered import Centered
 from .._data.moments import diagonal
 from . import subspace
 from .contract import EIGH_ROUNDING, WORST_ROUNDINGS
 from .linalg import bordered, eigh, orthonormalize
 from .request import Request
-from .spectrum import SPARE, Spectrum
+from .spectrum import SPARE, Spectrum, sorted_spectrum
 from .tolerance import Tolerance
 
 AIM = 1 / 4  # of the tolerance; the rest is left for rounding
@@ -53,7 +53,19 @@ def leading_pairs(S: Array, Z: Centered, request: Request, start: Array = None) 
     large = dimension >= (4096 if place.gpu else 200 if k else 400)
     if found is None and large and 10 * (k or 1) <= dimension:
         found = iterate_on(lambda block: place.multiply(S.T, block), Z, request, place, start)
-    return found or Spectrum(*eigh(S, place), "eigh", 0.0)
+    return found or all_pairs(S)
+
+
+def all_pairs(S: Array) -> Spectrum:
+    """By `eigh`. On the host, constant columns are left out of it, as each is an exact null axis."""
+    place = backend_of(S)
+    if place is not HOST or np.count_nonzero(S.diagonal()) in (0, len(S)):
+        return Spectrum(*eigh(S, place), "eigh", 0.0)
+    varies = S.diagonal() != 0
+    values, vectors = eigh(S.compress(varies, 0).compress(varies, 1), place)
+    V, m = np.zeros_like(S), len(values)
+    V[varies, :m], V[~varies, np.arange(m, len(S))] = vectors, 1
+    return sorted_spectrum(np.concat([values, np.zeros(len(S) - m)]), V, "eigh", 0.0)
 
 
 def iterate_on(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import steps
-from .._backends import Array, Backend, backend_of, move, to_host, tracing
+from .._backends import HOST, Array, Backend, backend_of, move, to_host, tracing
 
 HOST_SIDE = 128  # up to which LAPACK is done before a GPU's solver would be
 WELL_CONDITIONED = 10  # the most that orthonormalizing may magnify a column's squared rounding
@@ -17,6 +17,8 @@ SHARPEN_BELOW = 1e-5  # of the largest singular value; see `svd`
 
 def where_to_factor(matrix: Array, backend: Backend) -> Array:
     """`matrix` on the device, or on the host if it is small or the device has no float64."""
+    if backend is HOST and type(matrix) is np.ndarray:
+        return matrix
     if (backend.gpu and max(matrix.shape) <= HOST_SIDE) or not backend.has_float64:
         return to_host(matrix).astype(float, copy=False)
     return move(matrix, backend)

@@ -22,7 +22,6 @@ from .direct import product_error, solve_in_float64
 from .factor import Factor
 from .lanczos import iterate_on
 from .request import Request
-from .solve import kept
 from .spectrum import SPARE, Spectrum, sorted_spectrum
 from .tolerance import Probes, Tolerance, error_bounds
 
@@ -164,7 +163,7 @@ def solve_beside(
 
 
 def judged(Z: Centered, spectrum: Spectrum, request: Request) -> Spectrum:
-    """The kept components, with the share of the contract that the products' error takes.
+    """With the share of the contract that the products' error takes.
 
     The parameters may have changed since the batches were accepted.
     """
@@ -176,7 +175,7 @@ def judged(Z: Centered, spectrum: Spectrum, request: Request) -> Spectrum:
         found = values[: vectors.shape[1]]
         found[found <= np.minimum(*error_bounds(error, vectors))] = 0
         spectrum = sorted_spectrum(found, vectors, "probed", share)
-    return kept(Z, request, spectrum)._replace(test="probed", error=share)
+    return spectrum._replace(test="probed", error=share)
 
 
 def leading_tolerance(Z: Centered, request: Request, spectrum: Spectrum) -> Tolerance:

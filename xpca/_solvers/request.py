@@ -42,7 +42,7 @@ class Request(NamedTuple):
     def check_shape(self, n: int, d: int) -> None:
         if not n:
             raise ValueError("PCA needs at least 2 rows to measure variance, but got 0 samples.")
-        if self.k and self.k > min(n, d):
+        if (k := self.k) and k > min(n, d):
             raise ValueError(
                 f"n_components={self.k} is more than min(n_samples={n}, n_features={d}). "
                 f"Ask for at most {min(n, d)}."
@@ -52,7 +52,8 @@ class Request(NamedTuple):
                 f"n_components='mle' needs at least as many rows as columns, but got {n} x {d}. "
                 "Give a number of components or a fraction of the variance."
             )
-        self.check_width(d)
+        if self.options.feature_weight:
+            self.check_width(d)
 
     def check_width(self, d: int) -> None:
         if self.k and self.k > d:

@@ -14,9 +14,10 @@ import logging
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
+from operator import attrgetter
 from typing import NamedTuple
 
-from .._backends import Array, Backend, DType
+from .._backends import DType
 from .._backends.memory import is_out_of_memory
 from .._data import within_memory
 from .._data.centered import Centered
@@ -54,7 +55,15 @@ WIDEST_UNSEEN = (4096, 16_384)
 class Solution(NamedTuple):
     Z: Centered
     spectrum: Spectrum  # of the kept components alone, whose vectors are the (d, k) axes
+    discarded: float  # the sum of the other eigenvalues
     solver: str
+
+    @classmethod
+    def of(cls, Z: Centered, request: Request, spectrum: Spectrum, solver: str) -> "Solution":
+        values, vectors, test, error = spectrum
+        k = min(request.kept(values, Z), vectors.shape[1])
+        kept = Spectrum(values[:k], vectors[:, :k], test, error)
+        return cls(Z, kept, discarded(Z, values, k), solver)
 
 
 @dataclass
@@ -81,22 +90,23 @@ class _Scans:
 def solve(rows: Rows, request: Request, solver: str = "auto") -> Solution:
     """Call it inside `rows.exact()`."""
     scans = _Scans(request.options.rescales)
-    if isinstance(rows, LoaderRows):
+    if is_loader := isinstance(rows, LoaderRows):
         rows = _first_pass(rows, request, solver, scans)
     request.check_shape(*rows.shape)
     if rows.present is not None and (count := rows.counts()[0]):
         request.check_shape(count, rows.shape[1])
 
     routes = _possible(choose(Problem.of(rows, request), solver), rows, solver)
-    if scans.has_product():
+    if is_loader and scans.has_product():
         routes.sort(key=lambda route: route.solver != COVARIANCE)
     best = None
     while routes:
         route = routes.pop(0)
         # Lanczos is cut short only where another solver can take over.
-        patient = solver == KRYLOV or all(other.solver == KRYLOV for other in routes)
+        if route.solver == KRYLOV and (solver == KRYLOV or {r.solver for r in routes} <= {KRYLOV}):
+            route = route._replace(most_steps=None)
         try:
-            found = within_memory(partial(_attempt, route, request, scans, patient), rows)
+            found = within_memory(partial(_attempt, route, request, scans), rows)
         except (MemoryError, RuntimeError) as error:
             routes = [other for other in routes if other.memory < route.memory]
             if not routes or not is_out_of_memory(error):
@@ -118,13 +128,6 @@ def solve(rows: Rows, request: Request, solver: str = "auto") -> Solution:
     return best
 
 
-def kept(Z: Centered, request: Request, spectrum: Spectrum) -> Spectrum:
-    """With only the components that the model keeps, and the sum of the others."""
-    values, vectors, test, error, _ = spectrum
-    k = min(request.kept(values, Z), vectors.shape[1])
-    return Spectrum(values[:k], vectors[:, :k], test, error, discarded(Z, values, k))
-
-
 def log_attempt(solver: str, dtype: DType, passes: int, spectrum: Spectrum | None) -> None:
     """One DEBUG line. The record's `args` hold each field by name."""
     if not LOGGER.isEnabledFor(logging.DEBUG):
@@ -140,12 +143,12 @@ def log_attempt(solver: str, dtype: DType, passes: int, spectrum: Spectrum | Non
 
 
 def _attempt(
-    route: Route, request: Request, scans: _Scans, patient: bool, rows: Rows
+    route: Route, request: Request, scans: _Scans, rows: Rows
 ) -> Solution | None:
     """None if Lanczos gave up."""
     backend, dtype = rows.backend, dtype_for(route.precision, rows)
     # With a few hundred columns, the passes have threads and the rest is too light to need any.
-    light = rows.shape[1] <= 512 and rows.threads(THREAD_ROWS * rows.shape[1]) > 1
+    light = (d := rows.shape[1]) <= 512 and rows.threads(THREAD_ROWS * d) > 1
     with rows.between_passes() if light else nullcontext():
         products = route.solver == COVARIANCE
         moments = scans.moments(rows, dtype if products else backend.adding_type(dtype), products)
@@ -156,29 +159,27 @@ def _attempt(
         if route.solver == FULL:
             spectrum = solve_by_svd(Z)
         elif route.solver == KRYLOV:
-            most_steps = None if patient else route.most_steps
-            spectrum = solve_by_iteration(Z, request, dtype, route.width, most_steps)
+            spectrum = solve_by_iteration(Z, request, dtype, route.width, route.most_steps)
         elif route.precision == "double":
             spectrum = solve_in_float64(Z, request, *Z.scatter(dtype))
         else:
             spectrum = solve_in_low_precision(Z, request, dtype)
 
-        if spectrum:
-            spectrum = kept(Z, request, spectrum)
-            if Z.transposed:
-                spectrum = spectrum._replace(vectors=_axes(Z, spectrum, backend.adding_type(dtype)))
+        found = spectrum and Solution.of(Z, request, spectrum, route.solver)
+        if found and Z.transposed:
+            found = _with_axes(found, backend.adding_type(dtype))
     log_attempt(route.solver, dtype, scans.passes + Z.passes, spectrum)
     scans.passes = 0
-    return spectrum and Solution(Z, spectrum, route.solver)
+    return found or None
 
 
-def _axes(Z: Centered, spectrum: Spectrum, dtype: DType) -> Array:
+def _with_axes(found: Solution, dtype: DType) -> Solution:
     """Those of wide data are its transpose's scores, made orthonormal in order.
 
     The order leaves no trace of a large axis in a small one.
     """
-    scores = Z.scores(spectrum.vectors, dtype)
-    return orthonormalize(scores, Z.backend).vectors
+    axes = orthonormalize(found.Z.scores(found.spectrum.vectors, dtype), found.Z.backend).vectors
+    return found._replace(spectrum=found.spectrum._replace(vectors=axes))
 
 
 def _first_pass(
@@ -210,9 +211,10 @@ def _first_pass(
 
 def _possible(routes: tuple[Route, ...], rows: Rows, solver: str) -> list[Route]:
     """Those that the device has room for. If the one that was asked for is not among them, refuse."""
-    backend: Backend = rows.backend
     # For 16 MB, asking about the free memory would take longer than the work.
-    memory = backend.memory() if max(route.memory for route in routes) > 2**24 else 2**24
+    if max(map(attrgetter("memory"), routes)) <= 2**24:
+        return list(routes)
+    backend, memory = rows.backend, rows.backend.memory()
     asked = [route for route in routes if route.solver == solver] or routes
     factorable = [route for route in asked if can_factor(route.dimension, backend)]
     if any(route.memory <= memory for route in factorable):

@@ -16,7 +16,6 @@ class Spectrum(NamedTuple):
     vectors: Array  # (dimension, m), in double precision
     test: str  # that judged them
     error: float  # that it found, as a share of what is allowed; so they are accepted up to 1
-    discarded: float = 0.0  # the sum of the other eigenvalues, once only the kept ones are here
 
 
 def sorted_spectrum(values: Array, vectors: Array, test: str, error: float) -> Spectrum:

@@ -42,19 +42,25 @@ class Tolerance(NamedTuple):
 
         # A wanted eigenvalue is either known to rtol, or known to lie under the rounding of its
         # own columns. That floor does not grow with the first, so an outlier loosens no other.
-        floor = (FLOOR / 2 * eps) ** 2
-        t = np.maximum(_allowed(wanted, rtol, wanted[0]), floor * own - wanted)
+        # Only `finest` does, which is the least singular value that float64 can see beside it.
+        floor = (0.8 * FLOOR * eps) ** 2
+        finest = FLOOR / 2 * FLOAT64.eps * float(wanted[0]) ** 0.5 + 1e-150  # and never 0
+        t = np.maximum(2 * rtol * wanted + finest * np.sqrt(wanted), floor * own - wanted) + finest**2
+        if not own.all():  # an axis that lies wholly in constant columns is exact
+            t[own == 0] = max(t[0], wanted[0])
 
         # An unwanted one may rise as far as the last wanted one, but no further than keeps
         # sqrt(t[i] t[j]) within `angle` times each wanted eigenvalue.
-        highest = max(t[-1], (angle * wanted[-1]) ** 2 / t[-1])
-        t = np.concat([t, np.minimum(t[-1] + values[k - 1] - values[k:], highest)])
+        if k < len(values):
+            least = t.min()
+            highest = max(least, (angle * wanted[-1]) ** 2 / least)
+            t = np.concat([t, np.minimum(least + values[k - 1] - values[k:], highest)])
 
         noise = math.inf
         if k < Z.most_components:
             rest = discarded(Z, values, k)
             left = Z.total - own.sum() if vectors is not None and not Z.transposed else own[0]
-            noise = max(_allowed(rest, NOISE_RTOL / 2, Z.total), floor * left - rest)
+            noise = max(0.99 * NOISE_RTOL * rest, floor * left - rest, finest**2)
         return cls(values, vectors, t, k, len(values) == Z.dimension, float(noise))
 
     def proved_error(self, error: Array) -> float:
@@ -124,13 +130,17 @@ class Probes(NamedTuple):
     unwanted: Array  # T^1/2 G, without its part along the wanted eigenvectors
 
     @classmethod
-    def of(cls, T: Tolerance) -> Self:
+    def of(cls, T: Tolerance, G: Array = None) -> Self:
         place, V = backend_of(T.vectors), T.vectors
-        G = np.random.default_rng(0).standard_normal((V.shape[0], PROBES))
+        G = np.random.default_rng(0).standard_normal((V.shape[0], PROBES)) if G is None else G
         G, roots = place.asarray(G, V.dtype), place.asarray(T.t[:, None] ** 0.5, V.dtype)
         probes, wanted = _scaled(G, T, 1 / roots), V[:, : T.k]
         size, unwanted = place.xp.max(abs(probes)), _scaled(G - wanted @ (wanted.T @ G), T, roots)
         return cls(T, probes / size, size, roots, unwanted)
+
+    def following(self, image: Array) -> Self:
+        """The probes that have `F @ G` in the place of G, given `E @ vectors`."""
+        return self.of(self.T, _scaled(image * self.size, self.T, 1 / self.roots))
 
     def errors(self, image: Array) -> tuple[float, float]:
         """That of the eigenpairs and that of the noise, given `E @ vectors`."""
@@ -168,15 +178,9 @@ def discarded(Z: Centered, values: Array, k: int) -> float:
     """The sum of the eigenvalues after the first k. Adding them up is better than subtracting."""
     if k >= Z.most_components:
         return 0.0
-    rest = values[k:].sum() if len(values) == Z.dimension else Z.total - values[:k].sum()
-    return max(0.0, float(rest))
-
-
-def _allowed(squares: Array, rtol: float, largest: float) -> Array:
-    """How far squares may move, if their roots may move by `rtol` and by float64's own floor."""
-    roots = squares**0.5
-    margin = rtol * roots + (FLOOR / 2 * FLOAT64.eps * largest**0.5 + 1e-150)  # and never by 0
-    return margin * (roots + abs(roots - margin))
+    if len(values) == Z.dimension:
+        return max(0.0, sum(values[k:].tolist()))
+    return max(0.0, Z.total - sum(values[:k].tolist()))
 
 
 def _own_squares(Z: Centered, vectors: Array, k: int) -> Array:

@@ -1,0 +1,69 @@
+"""NumPy's namespace for plain arrays, with its commonest functions called directly.
+
+NumPy wraps its reductions in several layers of Python, which on a small table take longer than the
+arithmetic does. These give the same results in about a third of the time.
+"""
+
+from functools import cache
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+Array = Any
+Axis = int | tuple[int, ...] | None
+
+
+def __getattr__(name: str) -> Any:
+    """Every other name is NumPy's own."""
+    if name.startswith("__") and name != "__array_namespace_info__":
+        raise AttributeError(name)
+    return globals().setdefault(name, getattr(np, name))
+
+
+def sum(x: Array, axis: Axis = None, dtype: Any = None, keepdims: bool = False) -> Array:
+    return np.add.reduce(x, axis, dtype, None, keepdims)
+
+
+def max(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
+    return np.maximum.reduce(x, axis, None, None, keepdims)
+
+
+def mean(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
+    if x.dtype.char not in "fd" or not isinstance(axis, int):
+        return np.mean(x, axis, keepdims=keepdims)
+    return np.add.reduce(x, axis, None, None, keepdims) / x.shape[axis]
+
+
+def argmax(x: Array, axis: int | None = None, keepdims: bool = False) -> Array:
+    return x.argmax(axis, keepdims=keepdims)
+
+
+def flip(x: Array, axis: int | None = None) -> Array:
+    if axis is None or axis >= 0:
+        return np.flip(x, axis)
+    return x[(..., slice(None, None, -1), *[slice(None)] * (-1 - axis))]
+
+
+def take_along_axis(x: Array, indices: Array, axis: int = -1) -> Array:
+    if x.ndim != 2 or axis != -1:
+        return np.take_along_axis(x, indices, axis)
+    return x[np.arange(len(x))[:, None], indices]
+
+
+def all(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
+    return np.logical_and.reduce(x, axis, bool, None, keepdims)
+
+
+def ones_like(x: Array, dtype: Any = None) -> Array:
+    ones = np.empty_like(x, dtype)
+    ones.fill(1)
+    return ones
+
+
+def reshape(x: Array, shape: tuple[int, ...]) -> Array:
+    return x.reshape(shape)
+
+
+finfo = cache(np.finfo)
+linalg = SimpleNamespace(**vars(np.linalg) | {"diagonal": lambda x: x.diagonal(0, -2, -1)})
