@@ -12,7 +12,7 @@ from xpca._solvers.choose import Problem
 from ..pretend_cuda import card
 from ..pretend_cuda.places import marked
 from . import report
-from .peers import plain_scatter
+from .peers import BATCHES, plain_scatter
 
 HEADER = ["Workload", "Estimate", "Against plain torch", "Launches", "Waits", "Most ms in"]
 # The most that really runs, before the bill is extended to the full size. Much less than a block
@@ -26,7 +26,7 @@ def lines(workloads):
     yield "Launches and waits are those of a smaller run.\n"
     yield report.table(HEADER)
     for name, w in workloads.items():
-        seconds, bill, parts = xpca_seconds(w)
+        seconds, bill, parts = stream_seconds(w) if w.batch else xpca_seconds(w)
         most = ", ".join(f"{op} {1e3 * share:.1f}" for op, share in parts.most_common(4))
         times = report.duration(seconds), f"{baseline_seconds(w) / seconds:.2f}x"
         yield report.line([f"{name}: {w}", *times, bill.launches, bill.waits, most])
@@ -44,15 +44,24 @@ def xpca_seconds(w):
     return first.seconds - first.busy.total() + parts.total(), first, parts
 
 
+def stream_seconds(w):
+    """For each batch of a stream that is under way. Some batches do the work of several."""
+    X, stream = w.make(), xpca.IncrementalPCA(w.k)
+    with card():
+        stream.partial_fit(marked(X))
+    with card() as bill:
+        for _ in range(BATCHES):
+            stream.partial_fit(X)
+    parts = Counter({op: seconds / BATCHES for op, seconds in bill.busy.items()})
+    each = replace(bill, launches=bill.launches // BATCHES, waits=round(bill.waits / BATCHES))
+    return bill.seconds / BATCHES, each, parts
+
+
 def bill_for(X, w):
-    stream = xpca.IncrementalPCA(w.k)
-    if w.batch:
-        with card():
-            stream.partial_fit(marked(X))
     # The route is that of the full size, where fixed costs count for less.
     full = Problem.of
     with card() as bill, patch.object(Problem, "of", lambda *a: full(*a)._replace(n=w.n, d=w.d)):
-        stream.partial_fit(X) if w.batch else xpca.PCA(w.k).fit(marked(X))
+        xpca.PCA(w.k).fit(marked(X))
     return bill
 
 

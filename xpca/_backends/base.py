@@ -141,8 +141,10 @@ class Backend:
         run = max(PRODUCT_RUN, block.shape[1])  # so that the products take no more than the block
         return self._add_runs(block, run, partial(steps.covariance, divisor=1))
 
-    def add_outer(self, scatter: Array, a: Array, b: Array) -> Array:
-        """`scatter + outer(a, b)`, which may overwrite `scatter`. That may be only a diagonal."""
+    def add_outer(self, scatter: Array, a: Array, b: Array, scale: float = 1.0) -> Array:
+        """`scale * scatter + outer(a, b)`. It may overwrite `scatter`, which may be a diagonal."""
+        if scale != 1:
+            scatter *= scale
         scatter += a * b if scatter.ndim == 1 else a[:, None] * b
         return scatter
 

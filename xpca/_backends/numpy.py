@@ -75,9 +75,9 @@ class NumPyBackend(Backend):
             return steps.covariance(block, divisor=1).astype(np.float64, copy=False)
         return self._add_runs(block, BLAS_RUN, partial(steps.covariance, divisor=1))
 
-    def add_outer(self, scatter: Array, a: Array, b: Array) -> Array:
-        if scatter.size <= CPU_BLOCK or scatter.ndim == 1:
-            return super().add_outer(scatter, a, b)
+    def add_outer(self, scatter: Array, a: Array, b: Array, scale: float = 1.0) -> Array:
+        if scatter.size <= CPU_BLOCK or scatter.ndim == 1 or scale != 1:
+            return super().add_outer(scatter, a, b, scale)
         height = CPU_BLOCK // len(b)  # so that no second matrix is made
         for top in range(0, len(a), height):
             scatter[top : top + height] += a[top : top + height, None] * b

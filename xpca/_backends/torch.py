@@ -120,8 +120,10 @@ class CudaBackend(TorchBackend):
         """A block in half precision goes to the tensor cores."""
         return by_panels(block, _transpose_times, self)
 
-    def add_outer(self, scatter: Array, a: Array, b: Array) -> Array:
-        return scatter.addcmul_(a if scatter.ndim == 1 else a[:, None], b)
+    def add_outer(self, scatter: Array, a: Array, b: Array, scale: float = 1.0) -> Array:
+        if scatter.ndim == 1:
+            return super().add_outer(scatter, a, b, scale)
+        return scatter.addr_(a, b, beta=scale)
 
     def _capability(self) -> tuple[int, int]:
         return (0, 0) if torch.version.hip else torch.cuda.get_device_capability(self.device)

@@ -69,14 +69,6 @@ def read_detached(X: Any, *, gaps: bool = False, allow_empty: bool = False) -> R
     return read(table, gaps=gaps, natively=backend_of(table.values).gpu, allow_empty=allow_empty)
 
 
-def read_as_it_is(rows: Rows) -> Rows:
-    """The rows that a container has opened, with the fields that `read` fills in."""
-    backend, eps = rows.backend, rows.backend.eps(rows.array.dtype)
-    return replace(
-        rows, block_size=_block_size(rows), input_eps=eps, dtype=rows.array.dtype, origin=backend
-    )
-
-
 def in_one_order(X: Any, warning: str, gaps: bool = False) -> Any:
     """`X`, for several calls that count on its order. If that changes, they give `warning`."""
     if isinstance(X, list | tuple) or not is_batches(X):

@@ -131,11 +131,19 @@ class Centered:
 
         def one_tile(centering: Centering, tile: Block) -> tuple[Array, Array]:
             scores = centering.times(tile, vectors)
-            image = backend.cast(centering.transpose_times(tile, scores), backend.double)
+            image = backend.cast(centering.transpose_times(tile, scores, exactly=True), backend.double)
             return backend.scatter(scores) if gram else 0, image
 
         H, W = self._reduce_tiles(one_tile, totals, dtype, self.centering(adding, exactly))
         return move(H, place, place.double) if gram else None, move(W, place, place.double)
+
+    def times(self, vectors: Array) -> Array:
+        """`Z.T @ Z @ vectors` in their own type: `project`, without the care that a test needs."""
+
+        def one_tile(centering: Centering, tile: Block) -> Array:
+            return centering.transpose_times(tile, centering.times(tile, vectors), exactly=False)
+
+        return self._reduce_tiles(one_tile, total, vectors.dtype, self.centering(vectors.dtype))
 
     def scores(self, vectors: Array, dtype: DType) -> Array:
         """`Z @ vectors`. Those of the transpose are the axes of wide data."""
@@ -286,13 +294,17 @@ class Centering(NamedTuple):
             product -= after @ vectors if after.shape[1] > 1 else after * xp.sum(vectors, axis=0)
         return _times_in_place(product, self.left)
 
-    def transpose_times(self, block: Block, scores: Array) -> Array:
-        """The block's term in `Z.T @ scores`."""
+    def transpose_times(self, block: Block, scores: Array, *, exactly: bool) -> Array:
+        """The block's term in `Z.T @ scores`, for scores that came from `times`.
+
+        Centred scores sum to zero, so a mean that is taken after the product drops out. `exactly`
+        does not count on that, as it holds only to the rounding of the mean.
+        """
         scores = scores if self.left is None else scores * self.left
         product, after = self.shifted(block).transpose_times(scores), self.after.T
         if after.shape == (1, scores.shape[0]):  # the block is transposed
             product -= after @ scores
-        else:
+        elif exactly:
             backend = backend_of(scores)
             product -= after * backend.cast(backend.column_sums(scores), scores.dtype)
         return _times_in_place(product, None if self.right is None else self.right.T)

@@ -92,6 +92,11 @@ class Rows:
         return self.dtype == self.backend.xp.float32
 
     @property
+    def came_in_half(self) -> bool:
+        """Whether the values are float16 or bfloat16, which tensor cores multiply exactly."""
+        return isinstance(self.input_eps, float) and self.input_eps in (2.0**-7, 2.0**-10)
+
+    @property
     def stored_eps(self) -> Any:
         """`input_eps`, or that of the results if the values are rounded to it. Integers are not."""
         eps = self.backend.eps(self.dtype)
@@ -112,6 +117,10 @@ class Rows:
     def product_type(self, dtype: DType) -> DType:
         """That in which thin products keep the digits of `dtype`. Sparse kernels sum no runs."""
         return self.backend.double if self.sparse else dtype
+
+    def longest_row(self) -> int:
+        """The most entries that one row may store."""
+        return self.shape[1]
 
     def root_weights(self, dtype: DType) -> Array:
         """(n, 1) What each row is multiplied by; None if there are no weights."""

@@ -12,7 +12,7 @@ from itertools import starmap
 from operator import mul
 
 from .. import steps
-from .._backends import Array, Backend, DType, to_host
+from .._backends import Array, Backend, DType, floats, to_host
 from .centered import Centering, large_means
 from .integers import MODULUS, is_integral, largest_exact
 from .moments import Moments, diagonal, product_rounding, unit_for
@@ -112,16 +112,18 @@ def _moments_of(part: Rows, dtype: DType, products: bool, unit: Array) -> Moment
     widened = shift is not None and part.array.dtype == backend.xp.float32 and not part.sparse
     blocks = part.blocks(height, adding if needs_copy and not widened else part.array.dtype)
     sums, squares, scatter = totals(starmap(one_block, blocks))
-    if not products:
-        scatter = squares
-    elif on_tensor_cores:
-        # They lose most on the diagonal. Subtracting lets an overflow there show as NaN.
+    scatter, scale = scatter if products else squares, 1.0
+    if products and on_tensor_cores:
+        # They cut their sums towards zero, which takes about the same share of every entry. The
+        # diagonal shows that share, and is then made exact. An overflow there becomes NaN.
         entries = diagonal(scatter)
-        entries += squares - entries
+        exact, cut = floats(backend, backend.xp.sum(squares), backend.xp.sum(entries))
+        scale = exact / cut if cut else 1.0
+        entries += squares / (scale or math.nan) - entries
 
     count, weight = part.counts()
     error, offset = product_rounding(n, height) * diagonal(scatter), sums / (weight or 1.0)
-    scatter = backend.add_outer(scatter, -sums, offset)
+    scatter = backend.add_outer(scatter, -sums, offset, scale)
     offset = offset if rest is None else offset + backend.cast(rest[0, :], backend.double)
     offset = offset if unit is None else offset * unit
     shift = offset * 0 if shift is None else backend.cast(shift, backend.double)

@@ -34,6 +34,10 @@ def scatter_work(density: float, d: int, gpu: bool) -> dict[str, float]:
 
 
 class SparseRows(Rows):
+    def longest_row(self) -> int:
+        starts = self.array.starts
+        return int(self.backend.xp.max(starts[1:] - starts[:-1]))
+
     def block_height(self, least: int = 1, width: int | None = None) -> int:
         n, d = self.shape
         if width:

@@ -4,6 +4,7 @@ That is their scatter matrix, to which each batch is added in the lowest precisi
 test: on tensor cores, in float32 or in float64. If none does, the matrix gives way to a factor.
 """
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -29,6 +30,8 @@ from .fitted import Fitted
 
 GATHERED_ROWS = 1024  # smaller batches wait for each other, as each merge costs d x d whatever n is
 GATHERED_SHARE = 1 / 2  # of d, if that is more: so many rows take less memory than a merge does
+# On a GPU, testing and merging take some 150 launches, so batches wait until they fill this much.
+GATHERED_GPU_BYTES = 2**28
 GATHERED_RANGE = 2.0**60  # larger values might be refused later, when it would be too late
 FLOAT32_RANGE = 2.0**126  # a quarter of the largest, which leaves room for two means' distance
 
@@ -37,6 +40,7 @@ class _Batch(NamedTuple):
     values: Array
     weights: Array
     rows: int  # those of positive weight
+    bytes: int
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class Stream:
     halflife: float | None = None  # by which the rows that wait will age the others
     subnormals: Array = 0  # in each column, where the user's library flushes them
     gauge: Gauge | None = None
-    # A precision that has failed is tried again when the rows have doubled, at this count.
+    # A precision that has failed is tried again at this count of rows.
     retry_at: dict[Precision, int] = field(default_factory=dict)
     start: Array = None  # the last components, from which Lanczos finds the next
 
@@ -89,9 +93,7 @@ class Stream:
         if (batch := self._copy_if_small(rows)) is None:
             return (stream.flushed(request) if halflife else stream)._taking(rows, request)
         stream = replace(stream, waiting=(*stream.waiting, batch))
-        count = sum(batch.values.shape[0] for batch in stream.waiting)
-        full = count >= max(GATHERED_ROWS, GATHERED_SHARE * self.width)
-        return stream.flushed(request) if full else stream
+        return stream.flushed(request) if stream._has_gathered_enough() else stream
 
     def flushed(self, request: Request) -> Self:
         if not self.waiting:
@@ -163,7 +165,8 @@ class Stream:
 
     def _solved(self, request: Request) -> tuple[Solution, Self]:
         stream, found = self, None
-        if (start := self._start_for(request)) is not None:
+        few_wait = sum(batch.values.shape[0] for batch in self.waiting) < self._gathered_rows
+        if few_wait and (start := self._start_for(request)) is not None:
             rows, decay = None, 1.0
             if self.waiting:
                 rows, decay = decayed(self._rows_of(self.waiting), self.halflife)
@@ -230,13 +233,22 @@ class Stream:
         problem = Problem.of(rows, request)._replace(
             k=request.k or self.width,
             source="memory",
-            tensor_cores=rows.backend.has_tensor_cores() and np.min(rows.input_eps) > 1e-4,
+            tensor_cores=rows.backend.has_tensor_cores() and rows.came_in_half,
         )
         *lower, highest = precisions(problem, self.width)
         return [*(p for p in lower if count >= self.retry_at.get(p, 0)), highest]
 
     def _failed(self, precision: Precision, count: int) -> Self:
-        return replace(self, retry_at=self.retry_at | {precision: 2 * count})
+        return replace(self, retry_at=self.retry_at | {precision: (2 if precision == "double" else 8) * count})
+
+    @property
+    def _gathered_rows(self) -> float:
+        return max(GATHERED_ROWS, GATHERED_SHARE * self.width)
+
+    def _has_gathered_enough(self) -> bool:
+        if self.moments.backend.gpu:
+            return sum(batch.bytes for batch in self.waiting) >= GATHERED_GPU_BYTES
+        return sum(batch.values.shape[0] for batch in self.waiting) >= self._gathered_rows
 
     def _rows_of(self, batches: tuple[_Batch, ...]) -> Rows:
         backend, xp, weights = self.moments.backend, self.moments.backend.xp, None
@@ -244,27 +256,33 @@ class Stream:
             values = xp.concat([batch.values for batch in batches], axis=0)
             if any(batch.weights is not None for batch in batches):
                 weights = xp.concat([_weights(batch, backend) for batch in batches])
-        return replace(_data.read(values, weights, natively=True), input_eps=self.input_eps)
+        return _data.read(values, weights, natively=True)
 
     def _copy_if_small(self, rows: Rows) -> _Batch | None:
         """None also for values that need the full checks."""
         (n, d), source, xp = rows.shape, rows.backend, rows.backend.xp
-        large = n >= GATHERED_ROWS or n > rows.block_height(GATHERED_ROWS // 2)
-        if large or rows.sparse or self.max_rank:
+        backend, itemsize = self.moments.backend, 4 if rows.single else 8
+        # Half precision stays as it is, for the tensor cores.
+        half = backend == source and backend.has_tensor_cores() and rows.came_in_half
+        dtype, size = rows.array.dtype if half else rows.dtype, n * d * (2 if half else itemsize)
+        small = n < GATHERED_ROWS and n <= rows.block_height(GATHERED_ROWS // 2)
+        if backend.gpu and self.rows:  # a first batch is often the only one
+            small = 4 * size <= GATHERED_GPU_BYTES
+        if not small or rows.sparse or self.max_rank:
             return None
         with source.exact():
             # Copies, since the caller may fill the same buffers with the next batch.
-            values = rows.map(lambda block: block.dense() + 0, (d,), least=n)
+            values = source.join(rows.reduce_blocks(lambda _, x: [x.dense() + 0], dtype, least=n))
             weights = None if rows.weights is None else rows.weights + 0
             sizes = [] if weights is None else [xp.max(weights), xp.count_nonzero(weights)]
-            largest, *weighed = floats(source, xp.max(abs(values)), *sizes)
+            largest, *weighed = floats(source, xp.linalg.vector_norm(values, ord=math.inf), *sizes)
         heaviest, count = weighed or (1, n)
         limit = GATHERED_RANGE if np.all(rows.input_eps) else largest_exact(source.eps(rows.dtype))
         if not (largest < limit and heaviest < GATHERED_RANGE):
             return None
-        backend = self.moments.backend
         weights = None if weights is None else move(weights, backend, backend.double)
-        return _Batch(move(values, backend, backend.float_type(rows.single)), weights, int(count))
+        values = values if half else move(values, backend, backend.float_type(rows.single))
+        return _Batch(values, weights, int(count), size)
 
 
 def check_mergeable(memories: list[dict[str, Any]]) -> None:

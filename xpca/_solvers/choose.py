@@ -92,7 +92,7 @@ def precisions(problem: Problem, dimension: int) -> list[Precision]:
         return ["single"]
     # A product in low precision needs another pass to check it. That pays only if the product is
     # large, and it usually fails if many components are wanted.
-    least = {"memory": 96, "list": 96, "file": 768, "loader": None}[problem.source]
+    least = {"memory": 128, "list": 128, "file": 768, "loader": None}[problem.source]
     if least and problem.gpu:
         least = 1  # there, a float64 copy of the rows costs more than the check
     size = problem.n * problem.d
@@ -154,8 +154,7 @@ def _iterations(problem: Problem, products: list[Route]) -> list[Route]:
     routes = []
     for precision in available if problem.single or len(available) == 1 else ["double"]:
         rival = products[0] if precision == "single" else products[-1]
-        checking = _step_work(problem, k + SPARE, precision)
-        steps = int((_direct_work(problem, rival) - checking) / _step_work(problem, width, precision))
+        steps = int(_direct_work(problem, rival) / _step_work(problem, width, precision))
         size = 4 if precision == "single" else 8
         memory = 2 * size * basis * dimension + 8 * (4 * basis**2 + 3 * (k + SPARE) * d)
         routes.append(Route(KRYLOV, precision, transposed, basis, memory, width, max(steps, 2)))
@@ -173,8 +172,9 @@ def _width(problem: Problem) -> int:
 
 
 def _iteration_may_win(problem: Problem, route: Route) -> bool:
-    """Whether its steps are as many as a spectrum that falls like 1 / i needs."""
-    return (route.most_steps or 0) >= (6 if problem.single else 8) + 2 * (problem.k or 128) / route.width
+    """Whether its cap allows the steps that a spectrum like 1 / i needs, and the final pass."""
+    vectors = 3 * (problem.k or 128) + SPARE
+    return (route.most_steps or 0) >= (5 if problem.single else 8) + vectors / route.width
 
 
 # Work is counted in the multiply-adds of a large float32 product.
@@ -187,7 +187,8 @@ def _direct_work(problem: Problem, route: Route) -> float:
     if problem.density is not None and not route.transposed:
         product *= min(scatter_work(problem.density, d, problem.gpu).values())
     vectors = min(4 * (problem.k or dimension) + 128, 4 * dimension)
-    return product + _read_work(problem) + vectors * dimension**2 * _weight(problem, "double")
+    passes = 1 + route.transposed + (route.precision != "double")  # to centre, and to check
+    return product + passes * _read_work(problem) + vectors * dimension**2 * _weight(problem, "double")
 
 
 def _step_work(problem: Problem, width: int, precision: Precision) -> float:

@@ -55,6 +55,7 @@ def solve_by_deflation(
         limits = np.minimum(t, digits * abs(values[solved:]))
         solved += _covered(limits[:-1], norm, along[:-1], of_eigh)
         large, small = V[:, :solved], V[:, solved:]
+        # Turning S to the small vectors may round as much again as the product did.
         if from_rows := from_rows or of_product > 1 / 2:
             H, C, error, is_own = _from_rows(Z, large, small, exactly=eps == FLOAT64.eps)
         else:
@@ -70,7 +71,7 @@ def solve_by_deflation(
         large, small = large + small @ angles.T, (small - large @ angles) @ rotation
         values, V = np.concat([values[:solved], inner]), place.xp.concat([large, small], axis=1)
         # If no value has moved by a tenth, T stands, and only the new `eigh` is to be judged.
-        share = 1.1 * of_product + EIGH_ROUNDING * float(inner[0]) / least
+        share = 2 * of_product + EIGH_ROUNDING * float(inner[0]) / least
         if not from_rows and of_eigh < inner[-1] / 10 and share <= 1:
             return sorted_spectrum(values, V, "proved", share)
         coordinates, T = rotation if is_own else small, Tolerance.of(Z, request, values, V)

@@ -31,14 +31,16 @@ def solve_in_float64(
         return Spectrum(values, V, "proved", norm / least + unsolved)
 
     T = Tolerance.of(Z, request, values, V)
-    if (unsolved := unsolved + T.eigh_error()) < 1:
-        if (share := T.proved_error(error)) + unsolved <= 1:
-            return Spectrum(values, V, "proved", share + unsolved)
-        # The bound lets every rounding go the same way, and so is usually a thousandfold too high.
-        if share < 3000 and Z.rows is not None:
-            share = max(probed_errors(Z, S, T.leading(T.k + SPARE), Z.backend.double))
-            if share + unsolved <= 1:
-                return Spectrum(values, V, "probed", share + unsolved)
+    test, share, unsolved = "proved", T.proved_error(error), unsolved + T.eigh_error()
+    # The bound lets every rounding go the same way, and so is usually a thousandfold too high.
+    # Probes show how much lower the error is, in a pass that is far thinner than deflation's.
+    enough = 1 - unsolved if unsolved < 1 else 1 / 2
+    if enough < share < 3000 and Z.rows is not None:
+        measured = max(probed_errors(Z, S, T.leading(T.k + SPARE), Z.backend.double))
+        if measured <= enough:
+            test, share, error = "probed", measured, error * (measured / share)
+    if share + unsolved <= 1:
+        return Spectrum(values, V, test, share + unsolved)
 
     if not T.complete:
         T = Tolerance.of(Z, request, *all_pairs(S)[:2])
@@ -69,7 +71,7 @@ def probed_errors(Z: Centered, S: Array, T: Tolerance, dtype: DType) -> tuple[fl
     error, of_noise = probes.errors(image)
     # ‖F G‖ overstates ‖F‖ where F has many eigenvalues of one size. The root of ‖F F G‖ is up to
     # three times nearer, for one more pass, which is thinner than any other remedy for many pairs.
-    if 0.75 < error < 3 and of_noise <= 1 and T.k > 2 * SPARE:
+    if 1 / 2 < error < 3 and of_noise <= 1 and T.k > 2 * SPARE:
         again = probes.following(image)
         error = again.errors(product_error(Z, S, again.vectors, dtype))[0] ** 0.5
     return error, of_noise

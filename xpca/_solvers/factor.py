@@ -16,7 +16,6 @@ from .._data.centered import Centered, Centering
 from .._data.moments import Moments, Options
 from .._data.rows import Rows
 from .._data.scan import scan
-from .._data.stored import Sliced, StoredRows
 from .contract import FLOAT64, WORST_ROUNDINGS, Contract
 from .linalg import eigh
 from .request import Request
@@ -137,12 +136,8 @@ class Factor(NamedTuple):
     def _projected(self, rank: int, options: Options) -> Array:
         """`U.T @ R`, for the leading left singular vectors U. They are the axes of R's transpose."""
         backend, d = self.moments.backend, self.moments.shift.shape[0]
-
-        def slab(columns: slice, rows: slice) -> Array:  # which spares a copy of all of R
-            return backend.xp.concat([piece[:, columns] for piece in self.pieces])[rows, :].T
-
-        transpose = StoredRows(Sliced(slab, (d, self.height), self.dtype), backend)
-        rows = _data.read_as_it_is(transpose)
+        R = backend.join(list(self.pieces))
+        rows = _data.read(R.T, natively=True)
         if weights := options.feature_weight:  # those of the features are those of its rows, and must sum to over 1
             roots = backend.asarray(weights, backend.double)
             rows = replace(rows, weights=2 * roots / max(weights))
@@ -152,4 +147,4 @@ class Factor(NamedTuple):
         rank = min(rank, d - len(options.unweighted))
         plain = Request(rank, Options(center=False), contract=loose)
         U = move(solve(rows, plain, "covariance_eigh").spectrum.vectors, backend, self.dtype)
-        return backend.xp.concat([U.T @ part.array.T for part in rows.parts()], axis=1)
+        return U.T @ R

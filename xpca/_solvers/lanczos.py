@@ -10,6 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .._backends import HOST, Array, Backend, DType, backend_of, move, to_host
+from .._backends.base import PRODUCT_RUN
 from .._data.centered import Centered
 from .._data.moments import diagonal
 from . import subspace
@@ -19,7 +20,9 @@ from .request import Request
 from .spectrum import SPARE, Spectrum, sorted_spectrum
 from .tolerance import Tolerance
 
-AIM = 1 / 4  # of the tolerance; the rest is left for rounding
+# The shares of the tolerance that an iteration may take. Most of it is needed for the product if
+# the matrix was formed, and otherwise only a little, for the rounding of the Rayleigh-Ritz pass.
+AIM_ON_A_MATRIX, AIM_ON_ROWS = 1 / 4, 3 / 4
 MOST_STEPS = 1000  # where no other route is left
 
 
@@ -29,13 +32,9 @@ def solve_by_iteration(
     """Without forming a matrix: each step is a pass over the rows. None if it gave up."""
     assert Z.rows is not None
     backend = Z.backend
-
-    def times(block: Array) -> Array:
-        return backend.cast(Z.project(block, dtype, gram=False)[1], dtype)
-
     start = backend.asarray(_random_block(request, Z.dimension, width), dtype)
     with Z.rows.between_passes():
-        found = lanczos(times, start, Z, request, most_steps, checks_after=1.1)
+        found = lanczos(Z.times, start, Z, request, most_steps, on_rows=True)
         if found is None:
             return None
         # Its residuals come from a recurrence, which knows nothing of the products' rounding.
@@ -84,7 +83,7 @@ def iterate_on(
     if start is not None:
         block = move(start, place, place.double) + block / dimension**0.5
     most_steps = dimension // 2 // width  # so many products take about as long as `eigh`
-    return lanczos(times, block, Z, request, most_steps, checks_after=1.25)
+    return lanczos(times, block, Z, request, most_steps, on_rows=False)
 
 
 def lanczos(
@@ -93,13 +92,14 @@ def lanczos(
     Z: Centered,
     request: Request,
     most_steps: int | None,
-    checks_after: float,
+    on_rows: bool,
 ) -> Spectrum | None:
     """The wanted pairs of the operator `times` and a few more, from a block of vectors.
 
     It gives up with None if `most_steps` are too few, or if the basis would fill the whole space.
-    A check of the pairs takes an `eigh`, so it waits until the basis is `checks_after` as large.
     """
+    # A check of the pairs takes an `eigh`. Where steps are cheap, it waits for more of them.
+    aim, checks_after = (AIM_ON_ROWS, 1.1) if on_rows else (AIM_ON_A_MATRIX, 1.25)
     backend, (dimension, width) = backend_of(start), start.shape
     basis = block = orthonormalize(start, backend).vectors
     projected = np.zeros((0, 0))  # basis.T @ A @ basis
@@ -121,11 +121,11 @@ def lanczos(
                 residuals[residuals <= backend.eps(start.dtype) / 4 * values[0]] = 0
                 T = Tolerance.of(Z, request, values[:m])
                 error = T.ritz_error(request, residuals)
-                done = error <= AIM and _within_tol(values[:k], residuals[:k], request)
+                done = error <= aim and _within_tol(values[:k], residuals[:k], request)
                 if done and _may_hide_copies(T, residuals, width):
                     wider = backend.asarray(_random_block(request, dimension, k), start.dtype)
                     room = m + 2 * k <= dimension
-                    return lanczos(times, wider, Z, request, most_steps, checks_after) if room else None
+                    return lanczos(times, wider, Z, request, most_steps, on_rows) if room else None
                 if done or (step == last_step and not most_steps):
                     vectors = basis @ move(rotation[:, :m], backend, basis.dtype)
                     vectors = orthonormalize(backend.cast(vectors, backend.double), backend).vectors
@@ -134,7 +134,7 @@ def lanczos(
             kept = min(held, m + width)
             if kept + 2 * width > dimension:
                 return None
-            if most_steps and _is_hopeless(values, k, Z, request, most_steps * width):
+            if most_steps and _is_hopeless(values, k, Z, request, most_steps, width):
                 return None
             if full and kept < held:  # restart from the leading pairs
                 basis = basis @ move(rotation[:, :kept], backend, basis.dtype)
@@ -154,7 +154,10 @@ def rayleigh_ritz(Z: Centered, request: Request, V: Array, dtype: DType, hidden:
     `hidden` is as for `Tolerance.ritz_error`.
     """
     assert Z.rows is not None
-    place, xp, dtype = backend_of(V), backend_of(V).xp, Z.rows.product_type(dtype)
+    place, xp = backend_of(V), backend_of(V).xp
+    # The values come from the scores alone, and a score adds up the entries of one row.
+    if Z.transposed or Z.rows.longest_row() > PRODUCT_RUN:
+        dtype = Z.rows.product_type(dtype)
     H, W = Z.project(V, dtype)
     values, rotation = eigh(H, place)
     rotation = move(rotation, place, V.dtype)
@@ -197,18 +200,18 @@ def _may_hide_copies(T: Tolerance, residuals: Array, width: int) -> bool:
     )
 
 
-def _is_hopeless(values: Array, k: int, Z: Centered, request: Request, most_vectors: int) -> bool:
-    """Whether the Ritz values show already that so many vectors will not be enough."""
+def _is_hopeless(values: Array, k: int, Z: Centered, request: Request, steps: int, width: int) -> bool:
+    """Whether the Ritz values show already that so many steps will not be enough."""
     settled = min(k, len(values) // 3)  # the later ones are still far below their eigenvalues
     last, rest = values[settled - 1], Z.total - values[:settled].sum()
-    # Lanczos converges by the gaps, and a value near the mean of the rest lies in a flat bulk.
-    if len(values) > 3 * SPARE and last * (Z.dimension - settled) < 2 * rest:
+    # A value near the mean of the rest lies in a flat bulk, whose small gaps take about 50 steps.
+    if steps < 60 and len(values) > 3 * SPARE and last * (Z.dimension - settled) < 2 * rest:
         return True
     if not isinstance(fraction := request.n_components, float) or k <= len(values) // 3:
         return False
     # No later value exceeds the last, and each wanted pair takes about three vectors.
     lacking = rest - (1 - fraction) * Z.total
-    return 3 * (settled + lacking / last) > most_vectors
+    return 3 * (settled + lacking / last) > steps * width
 
 
 def _by_filtering(S: Array, Z: Centered, request: Request, k: int) -> Spectrum | None:
@@ -228,7 +231,7 @@ def _by_filtering(S: Array, Z: Centered, request: Request, k: int) -> Spectrum |
         lambda block: block @ S[None, ...],
         place.asarray(_random_block(request, subspace.width_for(k, 2 * SPARE), dimension)),
         k,
-        lambda values: AIM * request.contract.angle * values,
+        lambda values: AIM_ON_A_MATRIX * request.contract.angle * values,
         # A GPU's `eigh` takes as long as a product for each two columns, and a round as 20.
         subspace.Budget(total=min(dimension / 2, 400), round=20),
         orthonormal_rows,
@@ -236,6 +239,6 @@ def _by_filtering(S: Array, Z: Centered, request: Request, k: int) -> Spectrum |
     )
     values, residuals = ritz.squares[0, : k + SPARE], ritz.residuals[0, : k + SPARE]
     error = Tolerance.of(Z, request, values).ritz_error(request, residuals)
-    if not (ritz.converged.all() and error <= AIM):
+    if not (ritz.converged.all() and error <= AIM_ON_A_MATRIX):
         return None
     return Spectrum(values, ritz.axes[0, : k + SPARE, :].T, "filter", error)

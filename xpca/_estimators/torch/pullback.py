@@ -97,7 +97,7 @@ def _through_gaps(rows: Rows, Z: Centered, dtype: DType, model: Fitted, gradient
         allowed = RESIDUALS[rows.single] * part + eps * whole
 
         def times(block: Array) -> Array:
-            return backend.cast(Z.project(block, dtype, gram=False)[1] / trace, dtype)
+            return Z.times(block) / trace
 
         def ties_with(discarded: Array) -> Array:
             return (discarded[:, None] >= variances - margins) | null
