@@ -9,7 +9,7 @@ from xpca.plot._text import cjk_families
 
 from .conftest import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 CHINESE = re.compile("[\u4e00-\u9fff]")
 
 

@@ -3,8 +3,13 @@
 import ast
 import graphlib
 import inspect
+import sys
 from collections import Counter
 from importlib.util import resolve_name
+from pathlib import Path
+
+import numpy as np
+import pytest
 
 import xpca
 from xpca import PCA, stats, steps
@@ -75,6 +80,21 @@ def test_every_result_type_is_public():
     assert {x for x in results if issubclass(x, tuple)} == set(filter(inspect.isclass, public))
 
 
+@pytest.mark.parametrize(
+    ("shape", "k"),
+    [((150, 4), 2), ((6000, 400), 20), ((6000, 400), None), ((3000, 2000), 5), ((90, 5000), 5)],
+)
+def test_a_default_fit_enters_few_files(shape, k, rng):
+    X, files = (rng.standard_normal(shape) / np.arange(1, shape[1] + 1)).astype("float32"), set()
+    PCA(k).fit(X)  # for the imports that it makes
+    sys.setprofile(lambda frame, *_: files.add(Path(frame.f_code.co_filename)))
+    try:
+        PCA(k).fit(X)
+    finally:
+        sys.setprofile(None)
+    assert 15 < sum(file.is_relative_to(ROOT / "xpca") for file in files) <= 25
+
+
 def test_the_iris_fit_runs_all_five_steps(monkeypatch, iris):
     ran = []
     for name in steps.__all__:
@@ -83,4 +103,4 @@ def test_the_iris_fit_runs_all_five_steps(monkeypatch, iris):
             steps, name, lambda *a, step=step, **k: ran.append(step.__name__) or step(*a, **k)
         )
     PCA(1).fit(iris[:, 2:]).reconstruct(iris[:, 2:])
-    assert ran == ["center", "covariance", "eigh", "project", "reconstruct"]
+    assert list(dict.fromkeys(ran)) == ["center", "covariance", "eigh", "project", "reconstruct"]

@@ -18,7 +18,7 @@ from .timing import judge
 BASELINE = "scikit-learn"
 SEARCH_SECONDS = 2  # for the iterations that pca_lowrank needs, so that gpu-check keeps its time
 TALLEST_QR = 10**7  # rows; on more, one call of pca_lowrank takes a GPU many seconds
-BATCHES = 8  # of a stream on a GPU that are timed together, since it gathers some before a product
+BATCHES = 16  # of a stream on a GPU that are timed together, since it gathers some before a product
 GPU_BASELINES = ("plain torch", "scikit-learn, array API")
 
 
@@ -72,7 +72,9 @@ def on_gpu(X, w):
         return {
             "xpca, torch": lambda: no_result([stream.partial_fit(X) for _ in range(BATCHES)]),
             "xpca, from the start": lambda: xpca.IncrementalPCA(k).fit([X]),
-            "plain torch": lambda: no_result([scatter.add_(plain_scatter(X.float())) for _ in range(BATCHES)]),
+            "plain torch": lambda: no_result(
+                [scatter.add_(plain_scatter(X.float())) for _ in range(BATCHES)]
+            ),
         }
     return {
         "xpca, torch": lambda: xpca.PCA(k).fit(X),

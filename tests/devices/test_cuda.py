@@ -109,6 +109,18 @@ def test_a_check_on_tensor_cores_is_not_fooled_by_their_own_rounding(attempts, r
     assert attempts[0]["precision"] == "bfloat16"
 
 
+@on_cuda
+@pytest.mark.parametrize("wide", [False, True])
+@pytest.mark.parametrize("size", [1e-12, 1e-5, 1e6, "one value"])
+def test_float32_beyond_the_range_of_float16(place, slow_float64, size, wide):
+    X = hard("gaussian", 2200, 512) * (1 if size == "one value" else np.float32(size))
+    X[1234, 5] += 1e5 * (size == "one value")
+    X = X.T if wide else X
+    with HalfProducts() as products:
+        assert_contract(PCA(8).fit(place(X)), X)
+    assert products.seen
+
+
 @pretending
 def test_an_older_card_gets_no_half_precision_product():
     X = torch.from_numpy(hard("gaussian"))

@@ -8,7 +8,6 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-
 from ..conftest import ROOT
 
 cupy = pytest.importorskip("cupy")

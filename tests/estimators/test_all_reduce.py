@@ -31,6 +31,10 @@ for name, size in ("tiny", 1e-200), ("huge", 1e200), ("small batches", 1):
         pca.partial_fit(batch, sample_weight=np.arange(10) % 3)
     assert isinstance(pca.all_reduce().components_, np.ndarray)
     pca.save(f"{folder}/{name}-{rank}.npz")
+for name, first in ("outlier", X[:1].double() * 1e9), ("apart", X[:100].double() + 1e9):
+    Y = torch.cat([first, X[len(first) :].double()])
+    pca = xpca.IncrementalPCA(4).fit(Y[rank * 100 :][:100])
+    pca.all_reduce().save(f"{folder}/{name}-{rank}.npz")
 sketch = xpca.IncrementalPCA(3, max_rank=6, halflife=80)
 sketch.partial_fit(X[rank * 100 :][:100]).all_reduce().save(f"{folder}/sketch-{rank}.npz")
 try:
@@ -56,6 +60,13 @@ def test_every_rank_gets_the_model_of_all_the_rows(tmp_path, rng):
     first, second = (xpca.load(tmp_path / f"sketch-{rank}.npz") for rank in range(2))
     assert_contract(first, X, 0.5 ** (np.arange(200)[::-1] % 100 / 80))
     assert_array_equal(first.transform(X), second.transform(X))
+    for name, first in (
+        ("outlier", X[:1].astype(float) * 1e9),
+        ("apart", X[:100].astype(float) + 1e9),
+    ):
+        for rank in range(2):
+            pca = xpca.load(tmp_path / f"{name}-{rank}.npz")
+            assert_contract(pca, np.vstack([first, X[len(first) :]]))
     for cut in 70, 0, 200:
         first, second = (xpca.load(tmp_path / f"{cut}-{rank}.npz") for rank in range(2))
         assert_contract(first, X)

@@ -113,6 +113,22 @@ def test_version_3_files_load(iris):
         stream.transform(pd.DataFrame(iris, columns=[40, 30, 20, 10]))
 
 
+def test_version_3_streams_in_low_precision_carry_on():
+    """It has seen the first 16,000 rows, which were multiplied in float32 for 8 components."""
+    X = (np.random.default_rng(0).standard_normal((20_000, 128)) / np.arange(1, 129)).astype("f4")
+    stream = xpca.load(ROOT / "tests/data/rough-v3.npz")
+    assert_contract(stream.set_params(n_components=12), X[:16_000])
+    assert_contract(stream.partial_fit(X[16_000:]), X)
+
+
+def test_version_4_files_load(iris):
+    """It has seen 100 rows of iris, the first of them times 1e9, and so holds a factor."""
+    X = np.vstack([iris[:1] * 1e9, iris[1:]])
+    stream = xpca.load(ROOT / "tests/data/incremental-v4.npz")
+    assert_contract(stream, X[:100])
+    assert_contract(stream.partial_fit(X[100:]), X)
+
+
 def refused(path, cause):
     with pytest.raises(ValueError, match=f"{re.escape(str(path))}.*{cause}"):
         xpca.load(path)

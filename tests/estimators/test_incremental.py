@@ -133,7 +133,9 @@ def test_merging_streams_whose_means_lie_far_apart(rng):
     assert_contract(a.merge(b), X)
 
 
-@pytest.mark.parametrize("options", [{}, {"center": False, "standardize": True}, {"halflife": 9000}])
+@pytest.mark.parametrize(
+    "options", [{}, {"center": False, "standardize": True}, {"halflife": 9000}]
+)
 def test_a_steep_stream_is_saved_merged_and_carries_on(options, rng, tmp_path):
     X = with_spectrum(rng, 6000, 9, np.logspace(0, -10, 9), mean=0.1)
     weights = 0.5 ** (np.arange(6000)[::-1] / options.get("halflife", np.inf))

@@ -156,7 +156,7 @@ def test_a_stream_changes_to_float64_when_float32_would_not_do(products, rng):
 
 @pytest.fixture
 def spoil(monkeypatch):
-    """Has `change(product, block)` alter each product of some type and size, and sees that it did."""
+    """`change(product, block)` alters each product of some type and size. It must alter one."""
     covariance, spoilt = steps.covariance, []
 
     def spoil(dtype, dimension, change):

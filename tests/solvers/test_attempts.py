@@ -45,11 +45,16 @@ RITZ = COVARIANCE, "float32", "Rayleigh-Ritz"
 ROUTES = {
     "small": (lambda rng: decaying(rng, 150, 4), 2, [PROVED]),
     "narrow": (single(lambda rng: decaying(rng, 70_000, 16)), 2, [PROVED]),
-    "few of many": (lambda rng: massive(rng, 6000, 400), 32, [PROBED]),
-    "faint noise": (single(steep), 12, [PROBED]),
+    "few of many": (lambda rng: massive(rng, 6000, 400), 3, [PROBED]),
+    "faint noise": (single(steep), 6, [PROBED]),
     "mixed units": (mixed_units, None, [PROVED]),
     "null pairs": (one_hot, None, [PROVED]),
     "last pairs": (steep, None, [PROVED]),
+    "a cautious bound": (
+        lambda rng: steep(rng, 6000, 40),
+        None,
+        [(COVARIANCE, "float64", "probed")],
+    ),
     "under a giant": (lambda rng: under_a_giant(rng, 1e-10), 5, [PROVED]),
     "wide": (single(lambda rng: decaying(rng, 100, 5000)), 5, [(GRAM, "float32", "probed")]),
     "wide, many": (single(lambda rng: decaying(rng, 100, 5000)), 60, [(GRAM, "float64", "proved")]),

@@ -90,6 +90,11 @@ def test_tol_bounds_the_residual(tol, rng):
     assert (np.linalg.norm(Z.T @ (Z @ V) - V * squares, axis=0) <= tol * squares).all()
 
 
+def test_a_loose_tol_loosens_no_direct_solver(rng):
+    X = decaying(rng, 1500, 600)
+    assert_contract(PCA(8, svd_solver="covariance_eigh", tol=0.1).fit(X), X)
+
+
 @pytest.mark.parametrize(
     ("solver", "fraction"),
     [("auto", 0.4), ("krylov", 0.9), ("covariance_eigh", 0.4), ("gram_eigh", 0.9)],

@@ -22,17 +22,17 @@ def __getattr__(name: str) -> Any:
 
 
 def sum(x: Array, axis: Axis = None, dtype: Any = None, keepdims: bool = False) -> Array:
-    return np.add.reduce(x, axis, dtype, None, keepdims)
+    return np.add.reduce(x, axis, dtype, keepdims=keepdims)
 
 
 def max(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
-    return np.maximum.reduce(x, axis, None, None, keepdims)
+    return np.maximum.reduce(x, axis, keepdims=keepdims)
 
 
 def mean(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
     if x.dtype.char not in "fd" or not isinstance(axis, int):
         return np.mean(x, axis, keepdims=keepdims)
-    return np.add.reduce(x, axis, None, None, keepdims) / x.shape[axis]
+    return np.add.reduce(x, axis, keepdims=keepdims) / x.shape[axis]
 
 
 def argmax(x: Array, axis: int | None = None, keepdims: bool = False) -> Array:
@@ -52,7 +52,7 @@ def take_along_axis(x: Array, indices: Array, axis: int = -1) -> Array:
 
 
 def all(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
-    return np.logical_and.reduce(x, axis, bool, None, keepdims)
+    return np.logical_and.reduce(x, axis, bool, keepdims=keepdims)
 
 
 def ones_like(x: Array, dtype: Any = None) -> Array:

@@ -113,7 +113,8 @@ class CudaBackend(TorchBackend):
             return torch.linalg.vector_norm(runs, dim=-2, dtype=torch.float32) ** 2
 
         if block.dtype in HALF_DTYPES:  # `var_mean` would round its results to that type
-            return self.column_sums(block), self._add_runs(block, REDUCTION_RUN, squares)
+            # These squares gauge the tensor cores' loss, so their own must be far less.
+            return self.column_sums(block), self._add_runs(block, REDUCTION_RUN // 8, squares)
         return self._add_runs(block, REDUCTION_RUN, in_one_read).unbind()
 
     def scatter(self, block: Array) -> Array:

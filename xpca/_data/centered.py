@@ -41,7 +41,9 @@ class Centered:
     squares: Array  # (d,), the sum of squares in each column of Z
     total: float  # the sum of those
     backend: Backend
-    most_components: int  # the lesser of its rows and its columns, not counting those of weight zero
+    most_components: (
+        int  # the lesser of its rows and its columns, not counting those of weight zero
+    )
     transposed: bool = False
     passes: int = 0  # that this operator has made over the rows
     _centerings: dict[Any, "Centering"] = field(default_factory=dict)
@@ -105,7 +107,12 @@ class Centered:
         """
         if not self.transposed:
             return self.in_own_units(self.moments.scatter), self.in_own_units(self.moments.error)
-        backend, n = self.backend, self.dimension
+        backend, xp, n = self.backend, self.backend.xp, self.dimension
+        if dtype != backend.adding_type(dtype) and dtype == xp.float16:
+            # No entry is longer than its column.
+            fits = float(xp.max(self.squares)) < float(xp.finfo(dtype).max) ** 2
+            fits = fits and float16_holds(self.total / n / self.squares.shape[0])
+            dtype = dtype if fits else xp.bfloat16
         # A block of 8 n columns outweighs adding its n x n product to the sum.
         height = min(8 * n, 8192)
         gram = self.reduce(
@@ -131,7 +138,9 @@ class Centered:
 
         def one_tile(centering: Centering, tile: Block) -> tuple[Array, Array]:
             scores = centering.times(tile, vectors)
-            image = backend.cast(centering.transpose_times(tile, scores, exactly=True), backend.double)
+            image = backend.cast(
+                centering.transpose_times(tile, scores, exactly=True), backend.double
+            )
             return backend.scatter(scores) if gram else 0, image
 
         H, W = self._reduce_tiles(one_tile, totals, dtype, self.centering(adding, exactly))
@@ -224,6 +233,11 @@ class Centered:
     def _rows(self) -> Rows:
         assert self.rows is not None
         return self.rows
+
+
+def float16_holds(mean_square: float) -> bool:
+    """Whether values of that size keep their digits in float16. One that overflowed gives NaN."""
+    return 2.0**-20 < mean_square < math.inf
 
 
 def large_means(means: Array, deviations: Array, *, each: bool) -> Array:

@@ -52,7 +52,9 @@ class DenseRows(Rows):
     def block(self, where: slice, dtype: DType) -> Dense:
         whole = where.stop - where.start == self.shape[0]
         values = self.array if whole else self.array[where, :]
-        integers = values if values.dtype != dtype and is_integral(values.dtype, self.backend) else None
+        integers = (
+            values if values.dtype != dtype and is_integral(values.dtype, self.backend) else None
+        )
         return Dense(self.backend, self.backend.cast(values, dtype), integers)
 
 

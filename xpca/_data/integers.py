@@ -34,7 +34,7 @@ def lost_in_cast(x: Array, backend: Backend, dtype: DType) -> Array:
 
 
 def two_floats(values: Array, columns: dict[int, Array], backend: Backend) -> Array:
-    """A table of float64 `values`, beside what they lost of the integer `columns` at some places."""
+    """The float64 `values`, beside what they lost of the integer `columns`, given by place."""
     table = np.zeros(values.shape, TWO_FLOATS)
     table["high"] = values
     for j, integers in columns.items():

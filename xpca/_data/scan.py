@@ -13,7 +13,7 @@ from operator import mul
 
 from .. import steps
 from .._backends import Array, Backend, DType, floats, to_host
-from .centered import Centering, large_means
+from .centered import Centering, float16_holds, large_means
 from .integers import MODULUS, is_integral, largest_exact
 from .moments import Moments, diagonal, product_rounding, unit_for
 from .rows import Block, Rows, totals
@@ -33,6 +33,10 @@ def scan(rows: Rows, dtype: DType, *, products: bool, every_column: bool) -> Mom
     """
     backend, xp = rows.backend, rows.backend.xp
     moments = _unchecked_scan(rows, dtype, products)
+    if dtype != backend.adding_type(dtype) and dtype == xp.float16:
+        entries = (moments.weight or 1.0) * rows.shape[1]
+        if not float16_holds(moments.total / entries):
+            return scan(rows, xp.bfloat16, products=products, every_column=every_column)
     # The squares of float32 values cannot underflow in float64, so a zero there is a constant.
     every_column = every_column and not (rows.single and dtype == backend.double != rows.dtype)
     if _in_range(moments, backend.adding_type(dtype), every_column):
@@ -81,7 +85,9 @@ def _moments_of(part: Rows, dtype: DType, products: bool, unit: Array) -> Moment
         centered, shift = steps.center(backend.cast(part.array, dtype))
         centered, offset = steps.center(centered)
         scatter = steps.covariance(centered, divisor=1)
-        return Moments(n, float(n), shift, offset, scatter, product_rounding(n, n) * diagonal(scatter))
+        return Moments(
+            n, float(n), shift, offset, scatter, product_rounding(n, n) * diagonal(scatter)
+        )
 
     adding, shift = backend.adding_type(dtype), _shift(part, dtype)
     roots, on_tensor_cores = part.root_weights(adding), dtype != adding
@@ -131,7 +137,7 @@ def _moments_of(part: Rows, dtype: DType, products: bool, unit: Array) -> Moment
 
 
 def _shift(part: Rows, dtype: DType) -> Array:
-    """The mean of a sample, which is exact for a constant column; None if it is too small to matter."""
+    """A sample's mean, which is exact for a constant column; None if it is too small to matter."""
     backend, xp = part.backend, part.backend.xp
     adding = backend.adding_type(dtype)
     sample = sample_rows(part, adding)
@@ -160,7 +166,7 @@ def _shift(part: Rows, dtype: DType) -> Array:
 
 
 def _rest_of_shift(part: Rows, centering: Centering, dtype: DType) -> Array:
-    """(1, d) What a shift in floats cannot hold of huge integers. Without it, equal ones would vary."""
+    """(1, d) What the shift cannot hold of huge integers. Left in, it makes a constant vary."""
     if centering.before is None or part.sparse or not is_integral(part.array.dtype, part.backend):
         return None
     xp, first = part.backend.xp, part.block(slice(0, 1), dtype)
@@ -184,7 +190,9 @@ def _in_range(moments: Moments, dtype: DType, every_column: bool) -> bool:
     least, greatest = _safe_squares(backend, dtype)
     # The means count too: a merge, or `center=False`, squares them.
     total, least = moments.total, least * moments.rows
-    if not (total > least * d and total + moments.weight * moments.size < greatest):  # NaN fails too
+    if not (
+        total > least * d and total + moments.weight * moments.size < greatest
+    ):  # NaN fails too
         return False
     return not every_column or bool(backend.xp.all(moments.squares > least))
 

@@ -67,7 +67,9 @@ class Fitted:
         deviations = np.sqrt(values * to_variance)
         deviations = deviations if Z.unit == 1 else deviations * Z.unit
         figures = deviations, values / (Z.total or 1.0), [math.sqrt(noise * to_variance) * Z.unit]
-        figures = backend.cast(backend.asarray(np.concat(figures), backend.double), dtype)  # one wait
+        figures = backend.cast(
+            backend.asarray(np.concat(figures), backend.double), dtype
+        )  # one wait
 
         mean, mean_low = moments.mean_in(dtype)
         return cls(
@@ -231,7 +233,7 @@ class Fitted:
 def _rounding(
     Z: Centered, values: Array, vectors: Array, discarded: float, input_eps: Array, eps: float
 ) -> tuple[Array, float]:
-    """Which components the input's rounding could have made, and `discarded`, or 0 if it could too."""
+    """The components that rounding could have made; and `discarded`, or 0 if it could make that."""
     backend, xp, moments = Z.backend, Z.backend.xp, Z.moments
     floor = FLOAT64.floor(1.0) ** 2 * float(values[0])  # under which float64 itself sees nothing
     least = min(float(values[-1]), discarded or math.inf)

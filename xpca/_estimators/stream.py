@@ -13,7 +13,6 @@ import numpy as np
 
 from .. import _data
 from .._backends import Array, Backend, backend_of, floats, move, worker_for
-from .._data.centered import Centered
 from .._data.integers import largest_exact
 from .._data.lost_digits import count_subnormals, require_exact_integers, require_normal
 from .._data.moments import Moments
@@ -191,7 +190,9 @@ class Stream:
         (rows, decay), stream = decayed(rows, self.halflife), self
         if decay != 1:
             with self.moments.backend.exact():
-                stream = replace(self, summary=self.summary.aged(decay), gauge=self._aged_gauge(decay))
+                stream = replace(
+                    self, summary=self.summary.aged(decay), gauge=self._aged_gauge(decay)
+                )
         if not self.single:
             rows = replace(rows, dtype=rows.backend.double)
         with rows.backend.exact():
@@ -239,7 +240,9 @@ class Stream:
         return [*(p for p in lower if count >= self.retry_at.get(p, 0)), highest]
 
     def _failed(self, precision: Precision, count: int) -> Self:
-        return replace(self, retry_at=self.retry_at | {precision: (2 if precision == "double" else 8) * count})
+        return replace(
+            self, retry_at=self.retry_at | {precision: (2 if precision == "double" else 8) * count}
+        )
 
     @property
     def _gathered_rows(self) -> float:

@@ -18,6 +18,7 @@ from .svd import BLOCK_ROWS
 COVARIANCE, GRAM, KRYLOV, FULL = SOLVERS = "covariance_eigh", "gram_eigh", "krylov", "full"
 LARGEST_GPU_EIGH = 23_000  # cuSOLVER's fails on dimensions not much larger
 Precision = Literal["half", "single", "double"]  # "half" means tensor cores
+Float64 = Literal["fast", "slow", "absent"]
 
 
 class Problem(NamedTuple):
@@ -29,14 +30,14 @@ class Problem(NamedTuple):
     density: float | None = None  # if it is sparse
     gpu: bool = False
     tensor_cores: bool = False
-    float64: Literal["fast", "slow", "absent"] = "fast"
+    float64: Float64 = "fast"
 
     @classmethod
     def of(cls, rows: Rows, request: Request) -> Self:
         backend, (n, d) = rows.backend, rows.shape
         # The last variance that a fraction f keeps may be as small as 1 - f of the mean one.
         fraction = request.n_components if isinstance(request.n_components, float) else 0
-        float64 = "fast" if backend.has_fast_float64() else "slow"
+        float64: Float64 = "fast" if backend.has_fast_float64() else "slow"
         return cls(
             n,
             d,
@@ -113,9 +114,8 @@ def dtype_for(precision: Precision, rows: Rows) -> DType:
     backend, xp = rows.backend, rows.backend.xp
     if precision != "half":
         return backend.float_type(single=precision == "single")
-    # Only input that came in float16 is sure to fit its range.
-    fits = rows.input_eps == backend.eps(xp.float16) and rows.weights is None
-    return xp.float16 if fits else xp.bfloat16
+    # float16 rounds a float32 eight times less than bfloat16 does, if the values are in its range.
+    return xp.bfloat16 if rows.input_eps == backend.eps(xp.bfloat16) else xp.float16
 
 
 def matrix_memory(dimension: int, d: int, k: int | None) -> int:
@@ -150,9 +150,11 @@ def _iterations(problem: Problem, products: list[Route]) -> list[Route]:
     if k + SPARE + 3 * width > dimension or 3 * k > min(n, d) + SPARE:
         return []
     basis = min(dimension, basis_limit(k, width))
-    available = {"absent": ["single"]}.get(problem.float64, ["single", "double"])
+    available: list[Precision] = ["single", "double"] if problem.single else ["double"]
+    if problem.float64 == "absent":
+        available = ["single"]
     routes = []
-    for precision in available if problem.single or len(available) == 1 else ["double"]:
+    for precision in available:
         rival = products[0] if precision == "single" else products[-1]
         steps = int(_direct_work(problem, rival) / _step_work(problem, width, precision))
         size = 4 if precision == "single" else 8
@@ -188,12 +190,14 @@ def _direct_work(problem: Problem, route: Route) -> float:
         product *= min(scatter_work(problem.density, d, problem.gpu).values())
     vectors = min(4 * (problem.k or dimension) + 128, 4 * dimension)
     passes = 1 + route.transposed + (route.precision != "double")  # to centre, and to check
-    return product + passes * _read_work(problem) + vectors * dimension**2 * _weight(problem, "double")
+    return (
+        product + passes * _read_work(problem) + vectors * dimension**2 * _weight(problem, "double")
+    )
 
 
 def _step_work(problem: Problem, width: int, precision: Precision) -> float:
     """One pass, with two thin products."""
-    entries = problem.n * problem.d
+    entries: float = problem.n * problem.d
     if problem.density is not None:  # a sparse product is this much slower for each stored entry
         entries *= problem.density * (125 if problem.gpu else 12)
     reading = _read_work(problem) * (2 if precision == "double" else 1)

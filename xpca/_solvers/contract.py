@@ -1,7 +1,7 @@
 """The accuracy contract, which docs/method.md states in full.
 
-    |s - s_ref| <= rtol * s_ref + 20 * eps * s_ref[0]       for each singular value
-    sin(angle to the true axis) * relative gap <= angle     for each axis
+|s - s_ref| <= rtol * s_ref + 20 * eps * s_ref[0]       for each singular value
+sin(angle to the true axis) * relative gap <= angle     for each axis
 """
 
 from typing import NamedTuple

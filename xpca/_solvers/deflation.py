@@ -87,7 +87,11 @@ def _covered(t: Array, norm: float, along: Array, of_eigh: float) -> int:
 
 
 def _from_rows(Z: Centered, large: Array, small: Array, exactly: bool) -> _SmallProblem:
-    """In one pass, which multiplies the rows by the small vectors, or by the large if that is less."""
+    """In one pass, by the way that takes fewer operations.
+
+    If the small vectors are few, the rows are projected on them. If the large ones are few, they
+    are taken out of the rows, and what is left is multiplied by itself.
+    """
     backend, place, (dimension, m) = Z.backend, backend_of(small), small.shape
     length = Z.squares.shape[0] if Z.transposed else Z.moments.rows
     rounding = product_rounding(length, height=512)

@@ -36,7 +36,7 @@ def solve_in_float64(
     # Probes show how much lower the error is, in a pass that is far thinner than deflation's.
     enough = 1 - unsolved if unsolved < 1 else 1 / 2
     if enough < share < 3000 and Z.rows is not None:
-        measured = max(probed_errors(Z, S, T.leading(T.k + SPARE), Z.backend.double))
+        measured = max(probed_errors(Z, S, T.leading(T.k + SPARE), Z.backend.double, enough))
         if measured <= enough:
             test, share, error = "probed", measured, error * (measured / share)
     if share + unsolved <= 1:
@@ -53,7 +53,7 @@ def solve_in_low_precision(Z: Centered, request: Request, dtype: DType) -> Spect
     values, V, _, unsolved = leading_pairs(S, Z, request)
     T = Tolerance.of(Z, request, values, V)
     T = T.leading(T.k + SPARE)
-    error, of_noise = probed_errors(Z, S, T, dtype)
+    error, of_noise = probed_errors(Z, S, T, dtype, 1 - unsolved)
     share = max(error, of_noise) + unsolved + T.eigh_error()
     if share <= 1 or of_noise > 1:  # only a better product can mend the noise
         return Spectrum(values, V, "probed", share)
@@ -64,14 +64,16 @@ def solve_in_low_precision(Z: Centered, request: Request, dtype: DType) -> Spect
     return rayleigh_ritz(Z, request, T.vectors, Z.backend.adding_type(dtype), hidden)
 
 
-def probed_errors(Z: Centered, S: Array, T: Tolerance, dtype: DType) -> tuple[float, float]:
+def probed_errors(
+    Z: Centered, S: Array, T: Tolerance, dtype: DType, enough: float
+) -> tuple[float, float]:
     """Freivalds's test of S, which was multiplied in `dtype`: for the pairs, and for the noise."""
     probes = Probes.of(T)
     image = product_error(Z, S, probes.vectors, dtype)
     error, of_noise = probes.errors(image)
     # ‖F G‖ overstates ‖F‖ where F has many eigenvalues of one size. The root of ‖F F G‖ is up to
     # three times nearer, for one more pass, which is thinner than any other remedy for many pairs.
-    if 1 / 2 < error < 3 and of_noise <= 1 and T.k > 2 * SPARE:
+    if enough < error < 3 and of_noise <= 1 and T.k > 2 * SPARE:
         again = probes.following(image)
         error = again.errors(product_error(Z, S, again.vectors, dtype))[0] ** 0.5
     return error, of_noise

@@ -25,7 +25,8 @@ from .svd import triangle
 
 
 class Factor(NamedTuple):
-    # They hold only the diagonal of the scatter. Their error is that of any matrix that R came from.
+    """Its `moments` have only the scatter's diagonal, and the error of any matrix that became R."""
+
     moments: Moments
     pieces: tuple[Array, ...]  # of R, oldest first, in the data's units
     dtype: DType  # of those
@@ -33,7 +34,7 @@ class Factor(NamedTuple):
 
     @classmethod
     def of(cls, moments: Moments) -> Self:
-        """The root of their matrix, found from its correlations so that small columns keep theirs."""
+        """A root of their matrix. It comes from the correlations, so small columns keep digits."""
         backend, xp = moments.backend, moments.backend.xp
         if not moments.weight:
             return cls(moments.columns(), (), backend.double)
@@ -75,7 +76,7 @@ class Factor(NamedTuple):
         return self._replace(moments=self.moments.to(backend), pieces=pieces, dtype=dtype)
 
     def pieces_of(self, Z: Centered) -> list[Array]:
-        """Rows in the data's units that have the scatter of Z. If it is not centred, one is the mean."""
+        """Rows that have Z's scatter, in the data's units. If Z is not centred, one is the mean."""
         mean = Z.spread.mean * (0.0 if Z.options.center else self.moments.weight**0.5)
         return [*self.pieces, Z.backend.cast(mean[None, :], self.dtype)]
 
@@ -83,16 +84,24 @@ class Factor(NamedTuple):
         """Its Z. The mean stays a row of its own, so that leaving it in adds no error."""
         Z = Centered.of(self.moments, options)
         exact = self.max_rank or Z.moments.unit is not None
-        return replace(Z, moments=replace(Z.moments, error=self.moments.error * (0.0 if exact else 1.0)))
+        return replace(
+            Z, moments=replace(Z.moments, error=self.moments.error * (0.0 if exact else 1.0))
+        )
 
     def solve(self, request: Request) -> tuple[Centered, Spectrum]:
         """The components are those of an uncentred fit of R, by the ordinary solver."""
         Z = self.centered(request.options)
         backend, pieces = Z.backend, self.pieces_of(Z)
         if Z.factor is not None:
-            pieces = [backend.cast(backend.cast(x, backend.double) * Z.factor, x.dtype) for x in pieces]
+            pieces = [
+                backend.cast(backend.cast(x, backend.double) * Z.factor, x.dtype) for x in pieces
+            ]
         most = min(self.max_rank or Z.most_components, Z.most_components)
-        plain = Request(min(request.k + SPARE, most) if request.k else most, Options(center=False), contract=request.contract)
+        plain = Request(
+            min(request.k + SPARE, most) if request.k else most,
+            Options(center=False),
+            contract=request.contract,
+        )
         found = solve(_data.read(backend.join(pieces), natively=True), plain)
 
         square = found.Z.unit**2
@@ -130,15 +139,17 @@ class Factor(NamedTuple):
             return self
         d = self.moments.shift.shape[0]
         if self.max_rank is None or self.max_rank >= d:
-            return self._replace(pieces=(move(triangle(self.pieces, backend), backend, self.dtype),))
+            return self._replace(
+                pieces=(move(triangle(self.pieces, backend), backend, self.dtype),)
+            )
         return self._replace(pieces=(self._projected(self.max_rank, request.options),))
 
     def _projected(self, rank: int, options: Options) -> Array:
-        """`U.T @ R`, for the leading left singular vectors U. They are the axes of R's transpose."""
+        """`U.T @ R`, for the leading left singular vectors U, which are the axes of `R.T`."""
         backend, d = self.moments.backend, self.moments.shift.shape[0]
         R = backend.join(list(self.pieces))
         rows = _data.read(R.T, natively=True)
-        if weights := options.feature_weight:  # those of the features are those of its rows, and must sum to over 1
+        if weights := options.feature_weight:  # the features are its rows, whose weights must count
             roots = backend.asarray(weights, backend.double)
             rows = replace(rows, weights=2 * roots / max(weights))
         # It is enough that what is dropped is within 1% of the least that could be. R's rows mix

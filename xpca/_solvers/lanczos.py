@@ -56,7 +56,7 @@ def leading_pairs(S: Array, Z: Centered, request: Request, start: Array = None) 
 
 
 def all_pairs(S: Array) -> Spectrum:
-    """By `eigh`. On the host, constant columns are left out of it, as each is an exact null axis."""
+    """By `eigh`. On the host it leaves out constant columns, as each is an exact null axis."""
     place = backend_of(S)
     if place is not HOST or np.count_nonzero(S.diagonal()) in (0, len(S)):
         return Spectrum(*eigh(S, place), "eigh", 0.0)
@@ -114,18 +114,14 @@ def lanczos(
             k, next_check = request.needed(values, Z), checks_after * held
             m = k + SPARE
             if m <= held:
-                # Only the newest block's image leaves the basis, so it holds the whole residual.
-                newest = rotation[-width:, :m]
-                residuals = abs(((remainder @ newest) * newest).sum(axis=0)) ** 0.5
-                # Under the rounding of the products, further steps would gain nothing.
-                residuals[residuals <= backend.eps(start.dtype) / 4 * values[0]] = 0
                 T = Tolerance.of(Z, request, values[:m])
+                residuals = _residuals(
+                    remainder, rotation[-width:, :m], values, backend.eps(start.dtype)
+                )
                 error = T.ritz_error(request, residuals)
                 done = error <= aim and _within_tol(values[:k], residuals[:k], request)
                 if done and _may_hide_copies(T, residuals, width):
-                    wider = backend.asarray(_random_block(request, dimension, k), start.dtype)
-                    room = m + 2 * k <= dimension
-                    return lanczos(times, wider, Z, request, most_steps, on_rows) if room else None
+                    break
                 if done or (step == last_step and not most_steps):
                     vectors = basis @ move(rotation[:, :m], backend, basis.dtype)
                     vectors = orthonormalize(backend.cast(vectors, backend.double), backend).vectors
@@ -140,7 +136,14 @@ def lanczos(
                 basis = basis @ move(rotation[:, :kept], backend, basis.dtype)
                 projected, next_check = np.diag(values[:kept]), checks_after * kept
         basis = backend.xp.concat([basis, block], axis=1)
-    return None
+    else:
+        return None
+
+    # Start again with a block that is wide enough to find every copy that is wanted.
+    if k + SPARE + 2 * k > dimension:
+        return None
+    wider = backend.asarray(_random_block(request, dimension, k), start.dtype)
+    return lanczos(times, wider, Z, request, most_steps, on_rows)
 
 
 def basis_limit(k: int, width: int) -> int:
@@ -185,6 +188,16 @@ def _random_block(request: Request, dimension: int, width: int) -> Array:
     return request.generator().random((dimension, width)) - 0.5
 
 
+def _residuals(remainder: Array, newest: Array, values: Array, eps: float) -> Array:
+    """The length of each Ritz pair's residual, from its coordinates along the `newest` block.
+
+    Only that block's image leaves the basis, and `remainder` is the Gram matrix of what does.
+    """
+    lengths = abs(((remainder @ newest) * newest).sum(axis=0)) ** 0.5
+    # Under the rounding of the products, further steps would gain nothing.
+    return np.where(lengths > eps / 4 * values[0], lengths, 0.0)
+
+
 def _within_tol(values: Array, residuals: Array, request: Request) -> bool:
     """A `tol` may be tighter than the contract that stands for it."""
     return not request.tol or bool((residuals <= request.tol * abs(values)).all())
@@ -200,7 +213,9 @@ def _may_hide_copies(T: Tolerance, residuals: Array, width: int) -> bool:
     )
 
 
-def _is_hopeless(values: Array, k: int, Z: Centered, request: Request, steps: int, width: int) -> bool:
+def _is_hopeless(
+    values: Array, k: int, Z: Centered, request: Request, steps: int, width: int
+) -> bool:
     """Whether the Ritz values show already that so many steps will not be enough."""
     settled = min(k, len(values) // 3)  # the later ones are still far below their eigenvalues
     last, rest = values[settled - 1], Z.total - values[:settled].sum()

@@ -101,7 +101,10 @@ def survives_merge(merged: Moments, earlier_error: Array, request: Request) -> b
     """Whether adding matrices up has left their small components whole."""
     if merged.unit is not None or not has_enough_rows(merged.rows, merged.weight, merged, request):
         return False
-    return Gauge.of(merged, request).used(replace(merged, error=abs(merged.error - earlier_error))) <= 1 / 2
+    return (
+        Gauge.of(merged, request).used(replace(merged, error=abs(merged.error - earlier_error)))
+        <= 1 / 2
+    )
 
 
 def has_enough_rows(count: int, weight: float, moments: Moments, request: Request) -> bool:
@@ -111,7 +114,9 @@ def has_enough_rows(count: int, weight: float, moments: Moments, request: Reques
     some are null. In float32 that matters only if they are among those wanted.
     """
     d = moments.shift.shape[0]
-    return weight > 2 and count > (d if request.contract.eps == FLOAT64.eps else request.k_of(d) or 1)
+    return weight > 2 and count > (
+        d if request.contract.eps == FLOAT64.eps else request.k_of(d) or 1
+    )
 
 
 def solve_matrix(Z: Centered, request: Request, start: Array = None) -> Spectrum:
@@ -139,10 +144,14 @@ def solve_beside(
     Adding a few rows to a large matrix would take longer than this. None if it does not converge.
     """
     if isinstance(summary, Factor):
-        matrix, recent = None, summary.aged(decay) if decay != 1 else summary
+        matrix, recent = None, summary
     else:
-        matrix, recent = summary.scatter, Factor(summary.columns().aged(decay), (), summary.backend.double)
-    recent, backend = recent if rows is None else recent.with_rows(rows, None), recent.moments.backend
+        matrix, recent = summary.scatter, Factor(summary.columns(), (), summary.backend.double)
+    backend = recent.moments.backend
+    if decay != 1:
+        recent = recent.aged(decay)
+    if rows is not None:
+        recent = recent.with_rows(rows, None)
     if recent.moments.unit is not None:
         return None
     Z = recent.centered(request.options)

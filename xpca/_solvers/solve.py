@@ -121,7 +121,7 @@ def solve(rows: Rows, request: Request, solver: str = "auto") -> Solution:
 
     if best is None:
         raise TooLargeError(
-            f"n_components={request.n_components!r} takes too many components for an iteration, and "
+            f"n_components={request.n_components!r} is too many components for an iteration, and "
             "no direct solver fits in memory. Ask for a small n_components."
         )
     warn_unresolved(f"svd_solver={best.solver!r}", "No other solver fits in memory.")
@@ -142,11 +142,11 @@ def log_attempt(solver: str, dtype: DType, passes: int, spectrum: Spectrum | Non
     LOGGER.debug(message + "%(outcome)s", fields)
 
 
-def _attempt(
-    route: Route, request: Request, scans: _Scans, rows: Rows
-) -> Solution | None:
+def _attempt(route: Route, request: Request, scans: _Scans, rows: Rows) -> Solution | None:
     """None if Lanczos gave up."""
     backend, dtype = rows.backend, dtype_for(route.precision, rows)
+    if request.tol and route.solver != KRYLOV:  # for which it can only tighten the contract
+        request = request._replace(tol=None)
     # With a few hundred columns, the passes have threads and the rest is too light to need any.
     light = (d := rows.shape[1]) <= 512 and rows.threads(THREAD_ROWS * d) > 1
     with rows.between_passes() if light else nullcontext():
@@ -182,10 +182,8 @@ def _with_axes(found: Solution, dtype: DType) -> Solution:
     return found._replace(spectrum=found.spectrum._replace(vectors=axes))
 
 
-def _first_pass(
-    loader: LoaderRows, request: Request, solver: str, scans: _Scans
-) -> Rows:
-    """Count a loader's rows, without which no route can be chosen, and put their moments in `scans`.
+def _first_pass(loader: LoaderRows, request: Request, solver: str, scans: _Scans) -> Rows:
+    """Count a loader's rows, so that a route can be chosen, and put their moments in `scans`.
 
     If the scatter matrix is affordable it is formed too, and then there is usually no second pass.
     """
@@ -197,11 +195,15 @@ def _first_pass(
     backend, d = loader.backend, loader.shape[1]
     request.check_width(d)
     small = d <= WIDEST_UNSEEN[backend.gpu]
-    products = solver == "auto" and small and matrix_memory(d, d, request.k_of(d)) <= backend.memory()
+    products = (
+        solver == "auto" and small and matrix_memory(d, d, request.k_of(d)) <= backend.memory()
+    )
     if products and (wide := loader.if_fewer_than(d)):
         return wide  # which takes less memory than the matrix would
     if solver == COVARIANCE:
-        products = bool(_possible(choose(Problem.of(loader, request)._replace(n=d), solver), loader, solver))
+        products = bool(
+            _possible(choose(Problem.of(loader, request)._replace(n=d), solver), loader, solver)
+        )
 
     iterates = not (products or request.needs_all or solver == FULL)  # in the results' own type
     dtype = loader.dtype if iterates else backend.double
@@ -210,7 +212,7 @@ def _first_pass(
 
 
 def _possible(routes: tuple[Route, ...], rows: Rows, solver: str) -> list[Route]:
-    """Those that the device has room for. If the one that was asked for is not among them, refuse."""
+    """Those that the device has room for. The solver that was asked for must be among them."""
     # For 16 MB, asking about the free memory would take longer than the work.
     if max(map(attrgetter("memory"), routes)) <= 2**24:
         return list(routes)

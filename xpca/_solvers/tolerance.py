@@ -45,7 +45,10 @@ class Tolerance(NamedTuple):
         # Only `finest` does, which is the least singular value that float64 can see beside it.
         floor = (0.8 * FLOOR * eps) ** 2
         finest = FLOOR / 2 * FLOAT64.eps * float(wanted[0]) ** 0.5 + 1e-150  # and never 0
-        t = np.maximum(2 * rtol * wanted + finest * np.sqrt(wanted), floor * own - wanted) + finest**2
+        t = (
+            np.maximum(2 * rtol * wanted + finest * np.sqrt(wanted), floor * own - wanted)
+            + finest**2
+        )
         if not own.all():  # an axis that lies wholly in constant columns is exact
             t[own == 0] = max(t[0], wanted[0])
 
@@ -109,7 +112,9 @@ class Tolerance(NamedTuple):
         steps = -np.diff(values, prepend=math.inf, append=-math.inf)
         nearest = np.minimum(np.minimum(steps[:k], steps[1 : k + 1]), wanted)
         turned = sines * nearest / np.maximum(request.contract.angle * wanted, t)
-        return max(float((errors[:k] / t).max()), float(turned.max()), self.noise_error(errors, 0.0))
+        return max(
+            float((errors[:k] / t).max()), float(turned.max()), self.noise_error(errors, 0.0)
+        )
 
     def noise_error(self, errors: Array, total_error: float) -> float:
         """From the error in each eigenvalue, and in the trace from which the wanted are taken."""
