@@ -6,7 +6,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose
 
 import xpca
-from xpca import PCA, IncrementalPCA
+from xpca import PCA, IncrementalPCA, stats
 
 from ..backends import to_numpy
 
@@ -79,6 +79,39 @@ def test_in_a_frame_beside_floats(library, estimator):
     assert_allclose(abs(np.asarray(pca.transform(frame))), scores / variances**0.5, atol=1e-7)
 
 
+@pytest.mark.parametrize("form", ["lists", "objects", "frame of objects"])
+def test_pythons_own_integers_beside_floats(form):
+    X = [[x + 0.5, when] for x, when in times(NOW).tolist()]
+    X = X if form == "lists" else np.array(X, object)
+    X = pytest.importorskip("pandas").DataFrame(X) if form.startswith("frame") else X
+    pca, (variances, scores) = PCA().fit(X), expected()
+    assert_allclose(pca.explained_variance_, variances)
+    assert_allclose(abs(pca.transform(X)), scores, atol=1e-9)
+
+
+@pytest.mark.parametrize("missing", ["mean", "impute"])
+def test_new_rows_with_a_gap(missing):
+    frame = pytest.importorskip("pandas").DataFrame(times(NOW)).astype({0: float})
+    pca = PCA(1, missing=missing).fit(frame)
+    small = frame - [0, NOW]
+    twin = PCA(1, missing=missing).fit(small)
+    frame.iloc[-1, 0] = small.iloc[-1, 0] = np.nan
+    assert_allclose(pca.transform(frame), twin.transform(small), atol=1e-9)
+    assert_allclose(abs(pca.transform(frame))[:-1], expected()[1][:-1, :1], atol=1e-9)
+
+
+def test_statistics(rng):
+    small = np.column_stack([times(0), rng.integers(9, size=50)])
+    found = []
+    for X in small, small + np.array([0, NOW, 0]):
+        pca = PCA(2).fit(X)
+        scores, limits = stats.least_squares_scores(pca, X), stats.parallel_analysis(X).threshold
+        errors = stats.cross_validate(X, folds=3).errors
+        found.append([scores, errors, *stats.samples(pca, X), *stats.variables(pca, X), limits])
+    for ordinary, huge in zip(*found, strict=True):
+        assert_allclose(huge, ordinary, atol=1e-8)
+
+
 def test_unsigned_integers_at_their_limit():
     X = times(0).astype("uint64") + np.uint64([0, 2**64 - 50])
     assert_allclose(PCA().fit(X).explained_variance_, expected()[0])
@@ -101,5 +134,7 @@ def test_what_cannot_keep_them_exact_is_refused():
     ):
         with pytest.raises(ValueError, match=f"Column {name} has integers.* Subtract an offset"):
             pca.fit(X)
+    with pytest.raises(ValueError, match="Column 1 has integers"):
+        PCA(1).fit(times(NOW)).transform(scipy.sparse.csr_array(times(NOW)))
     found = PCA(1).fit(scipy.sparse.csr_array(times(NOW, 10**12)))
     assert_allclose(found.explained_variance_, expected(10**12)[0][:1], rtol=1e-8)

@@ -126,6 +126,14 @@ def test_the_values_beside_a_huge_first_row(rng):
         assert_allclose(values[1:], [32.7, 32.2, 31.2], atol=0.05)
 
 
+@pytest.mark.parametrize("k", [0.99, 10])
+def test_constant_columns_leave_no_noise_to_be_in_doubt(k, rng):
+    X = rng.standard_normal((300, 40), "float32") * (np.arange(40) % 4 == 0)
+    pca = IncrementalPCA(k).fit(X[3:]).merge(IncrementalPCA(k).partial_fit(X[:3]))
+    assert_contract(pca, X)
+    assert pca.noise_variance_ == 0
+
+
 def test_merging_streams_whose_means_lie_far_apart(rng):
     X = rng.standard_normal((4000, 6))
     X[2000:] += 1e9 * rng.standard_normal(6)

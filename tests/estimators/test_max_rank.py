@@ -75,6 +75,12 @@ def test_small_components_are_kept_beside_a_large_one(place, dtype, max_rank, rn
     assert_allclose(to_numpy(pca.singular_values_), expected, rtol=1e-4)
 
 
+def test_a_rank_above_the_weighted_features_is_saved(rng, tmp_path):
+    X, pca = rng.standard_normal((128, 10)), IncrementalPCA(2, max_rank=8)
+    pca.set_params(feature_weight=[1] * 3 + [0] * 7).fit(X[:64]).save(tmp_path / "model")
+    assert_contract(xpca.load(tmp_path / "model").partial_fit(X[64:]), X)
+
+
 def test_a_long_idle_spell_does_no_harm(rng):
     X, pca = rng.standard_normal((100, 6), "float32"), IncrementalPCA(2, halflife=10, max_rank=6)
     for batch in [X, *[X * 0] * 40]:

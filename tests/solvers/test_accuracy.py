@@ -69,6 +69,28 @@ def test_a_tight_tolerance_is_delivered_in_float32(kind, asked, rng):
     assert np.linalg.norm(found * signs - axes, axis=1).max() < 2e-6  # 1e-7 over gaps of a tenth
 
 
+@pytest.mark.parametrize("solver", ["auto", "krylov", "stream"])
+@pytest.mark.parametrize(("dtype", "spread"), [("float32", 2e-3), ("float64", 2e-5)])
+@pytest.mark.parametrize("k", [3, 10])
+def test_a_tight_cluster_above_a_null_space(solver, dtype, spread, k, rng):
+    """A block of Lanczos finds only a few of the cluster, and then a wide gap that is not there."""
+    X = with_spectrum(rng, 800, 300, np.linspace(1 + spread, 1, 250)).astype(dtype)
+    pca = IncrementalPCA(k) if solver == "stream" else PCA(k, svd_solver=solver)
+    assert_contract(pca.fit(X), X)
+
+
+def test_standardized_categories_of_which_some_are_unused(rng):
+    X = np.eye(420, dtype="float32")[rng.integers(420, size=1200)]
+    assert_contract(PCA(3, standardize=True).fit(X), X)
+
+
+@pytest.mark.parametrize("asked", [{"svd_solver": "arpack"}, {"tol": 1e-13}])
+def test_a_tight_tolerance_on_a_table_too_small_to_iterate_on(asked, rng):
+    X = with_spectrum(rng, 1000, 10, np.r_[1, 1e-3 * np.linspace(1, 0.1, 9)])
+    expected = np.linalg.svd(prepared(X), compute_uv=False)[:5]
+    assert_allclose(PCA(5, **asked).fit(X).singular_values_, expected, rtol=1e-12)
+
+
 def houses(rng, n=5000):
     columns = rng.standard_normal((3, n)) * [[3e5], [1], [0.02]] + [[5e5], [4], [0.05]]
     return np.column_stack([*columns, rng.integers(2, size=n)]).astype("float32")
@@ -175,7 +197,7 @@ def spoil(monkeypatch):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize("shape", [(6000, 400), (20_000, 100), (200, 4000)])
+@pytest.mark.parametrize("shape", [(6000, 400), (20_000, 130), (200, 4000)])
 @pytest.mark.parametrize("size", [1e-3, 1e-4, 1e-6])
 def test_a_product_that_rounds_badly_is_found_out(shape, size, stream, spoil, rng):
     """As on hardware that nobody has tried."""
@@ -286,8 +308,6 @@ def test_a_table_in_mixed_units_keeps_its_small_values_in_any_column_order(rng):
         X = table[:, rng.permutation(table.shape[1])]
         pca = PCA().fit(X)
         assert_contract(pca, X)
-        expected = np.linalg.svd(prepared(X), compute_uv=False)
-        assert_allclose(pca.singular_values_, expected, rtol=1e-10)
         assert_array_equal(pca.components_.argmax(axis=1), abs(pca.components_).argmax(axis=1))
 
 

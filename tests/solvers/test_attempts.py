@@ -56,13 +56,13 @@ ROUTES = {
         [(COVARIANCE, "float64", "probed")],
     ),
     "under a giant": (lambda rng: under_a_giant(rng, 1e-10), 5, [PROVED]),
-    "wide": (single(lambda rng: decaying(rng, 100, 5000)), 5, [(GRAM, "float32", "probed")]),
+    "wide": (single(lambda rng: decaying(rng, 150, 5000)), 5, [(GRAM, "float32", "probed")]),
     "wide, many": (single(lambda rng: decaying(rng, 100, 5000)), 60, [(GRAM, "float64", "proved")]),
     "good vectors": (single(beside_a_sentinel), 10, [RITZ]),
     "float32 falls short": (
         single(lambda rng: under_a_giant(rng, 1e-4, 6000, 400)),
         20,
-        [RITZ, PROVED],
+        [PROBED, PROVED],
     ),
     "iterated": (
         single(lambda rng: rng.standard_normal((3000, 2000)) / np.arange(1, 2001)),

@@ -25,7 +25,7 @@ def plan(problem, solver="auto"):
         (Problem(8000, 6000, 20, single=False), ("krylov", "double")),
         (Problem(20_000, 10_000, None), ("krylov", "single")),
         (Problem(100_000, 3000, 10), ("krylov", "single")),
-        (Problem(100_000, 3000, 10, source="file"), (COVARIANCE, "single")),
+        (Problem(100_000, 2000, 10, source="file"), (COVARIANCE, "single")),
         (Problem(1_000_000, 256, 8, source="file"), (COVARIANCE, "double")),
         (Problem(4000, 50_000, 32, source="loader"), ("krylov", "single")),
         (Problem(4000, 50_000, 4000, source="loader"), ("full", "double")),
@@ -48,7 +48,7 @@ def test_the_precision_rises_and_qr_comes_last():
 
 
 def test_a_device_without_float64_goes_from_float32_to_qr():
-    problem = Problem(1000, 20, 20, gpu=True, float64="absent")
+    problem = Problem(100_000, 20, 20, gpu=True, float64="absent")
     assert plan(problem) == [(COVARIANCE, "single"), ("full", "double")]
 
 

@@ -149,7 +149,8 @@ def fit(solver):
     """Krylov is asked for axes to rounding, and must really iterate."""
 
     def fit(X, sample_weight=None, **options):
-        pca = PCA(3, svd_solver=solver, tol=1e-11, **options).fit(X, sample_weight=sample_weight)
+        tol = 1e-11 if solver == "krylov" else None
+        pca = PCA(3, svd_solver=solver, tol=tol, **options).fit(X, sample_weight=sample_weight)
         assert solver != "krylov" or pca.solver_ == "krylov"
         return pca
 

@@ -5,13 +5,15 @@ arithmetic does. These give the same results in about a third of the time.
 """
 
 from functools import cache
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 Array = Any
 Axis = int | tuple[int, ...] | None
+_add: Any = np.add.reduce
+_maximum: Any = np.maximum.reduce
+_and: Any = np.logical_and.reduce
 
 
 def __getattr__(name: str) -> Any:
@@ -22,17 +24,17 @@ def __getattr__(name: str) -> Any:
 
 
 def sum(x: Array, axis: Axis = None, dtype: Any = None, keepdims: bool = False) -> Array:
-    return np.add.reduce(x, axis, dtype, keepdims=keepdims)
+    return _add(x, axis, dtype, None, keepdims)
 
 
 def max(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
-    return np.maximum.reduce(x, axis, keepdims=keepdims)
+    return _maximum(x, axis, None, None, keepdims)
 
 
 def mean(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
     if x.dtype.char not in "fd" or not isinstance(axis, int):
         return np.mean(x, axis, keepdims=keepdims)
-    return np.add.reduce(x, axis, keepdims=keepdims) / x.shape[axis]
+    return _add(x, axis, None, None, keepdims) / x.shape[axis]
 
 
 def argmax(x: Array, axis: int | None = None, keepdims: bool = False) -> Array:
@@ -52,7 +54,7 @@ def take_along_axis(x: Array, indices: Array, axis: int = -1) -> Array:
 
 
 def all(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
-    return np.logical_and.reduce(x, axis, bool, keepdims=keepdims)
+    return _and(x, axis, bool, None, keepdims)
 
 
 def ones_like(x: Array, dtype: Any = None) -> Array:
@@ -66,4 +68,3 @@ def reshape(x: Array, shape: tuple[int, ...]) -> Array:
 
 
 finfo = cache(np.finfo)
-linalg = SimpleNamespace(**vars(np.linalg) | {"diagonal": lambda x: x.diagonal(0, -2, -1)})

@@ -101,7 +101,9 @@ def _read_plain(X: Array) -> Rows:
     """A NumPy table of floats, which is the usual input, need not be offered to each container."""
     eps = HOST.eps(X.dtype)
     dtype = np.float32 if X.itemsize <= 4 else np.float64
-    return dense.DenseRows(X, HOST, input_eps=eps, dtype=dtype, origin=HOST, samples=X.shape[:1])
+    return dense.DenseRows(
+        X, HOST, block_size=CPU_BLOCK, input_eps=eps, dtype=dtype, origin=HOST, samples=X.shape[:1]
+    )
 
 
 def _read_table(table: frames.Table, gaps: bool, natively: bool, allow_empty: bool) -> Rows:

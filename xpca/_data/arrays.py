@@ -9,6 +9,7 @@ import numpy as np
 
 from .._backends import Array, backend_of
 from .dask import is_dask
+from .integers import with_exact_integers
 
 
 def as_array(X: Any) -> Array:
@@ -50,7 +51,7 @@ def spelled_out(values: Any, name: str) -> Array:
             "For safetensors, pass lambda: (load_file(path)[key] for path in paths)."
         )
     if not (masks := list(_masks(values, array.ndim))):
-        return array
+        return with_exact_integers(array, values) if name == "X" and array.dtype == float else array
     whole = np.zeros(array.shape, bool)
     for where, mask in masks:
         whole[where] = mask

@@ -71,8 +71,20 @@ class Centered:
         factor, squares = counted * xp.sign(norms) / scale / unit, (norms / unit) ** 2
         total = float(xp.sum(squares))
         most = min(moments.rows, squares.shape[0] - len(options.unweighted))
-        scaling = scale, unit, None if plain and unit == 1 and moments.unit is None else factor
-        return cls(rows, moments, options, spread, *scaling, squares, total, backend, most)
+        is_scaled = not plain or unit != 1 or moments.unit is not None  # `about` may have set one
+        return cls(
+            rows=rows,
+            moments=moments,
+            options=options,
+            spread=spread,
+            scale=scale,
+            unit=unit,
+            factor=factor if is_scaled else None,
+            squares=squares,
+            total=total,
+            backend=backend,
+            most_components=most,
+        )
 
     @classmethod
     def unscaled(cls, moments: Moments, rows: Rows | None) -> Self:

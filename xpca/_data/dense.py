@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from .._backends import HOST, Array, Backend, DType, backend_of
-from .integers import is_integral, largest_exact, lost_in_cast
-from .rows import Rows
+from .integers import is_integral, largest_exact, lost_in_cast, with_exact_integers
+from .rows import Block, Rows
 
 
 @dataclass(slots=True)
@@ -58,6 +58,11 @@ class DenseRows(Rows):
         return Dense(self.backend, self.backend.cast(values, dtype), integers)
 
 
+def holding(block: Block, values: Array) -> Dense:
+    """`block` with its gaps filled, as `values`. It keeps the integers that it came from."""
+    return Dense(block.backend, values, block.integers if isinstance(block, Dense) else None)
+
+
 def open_rows(x: Any) -> DenseRows:
     backend, x = backend_of(x), plain(x)
     return DenseRows(backend.flatten(x) if x.ndim > 2 else x, backend)
@@ -74,4 +79,4 @@ def plain(x: Any) -> Array:
             'Fill the masked entries, drop their rows, or use PCA(missing="impute") or "mean".'
         )
     x = np.asarray(x)
-    return x.astype(float) if x.dtype == object else x
+    return with_exact_integers(x.astype(float), x) if x.dtype == object else x

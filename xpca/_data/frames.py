@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from decimal import Decimal
 from importlib import import_module
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -213,7 +213,9 @@ def _plain_pandas(frame: Any) -> Any:
             possible = getattr(frame.dtypes.iloc[i], "categories", values)
             if not all(issubclass(kind, NUMBERS) for kind in set(map(type, possible))):
                 continue
-        frame.isetitem(i, values.astype(float) if values.dtype == object else values)
+            integers = all(isinstance(x, Integral) and abs(int(x)) < 2**63 for x in values)
+            values = values.astype(np.int64 if integers else float)
+        frame.isetitem(i, values)
     return frame
 
 

@@ -5,6 +5,9 @@ integers that it was cast from, and puts back what they lost once a large mean h
 Where that cannot be done, and the rounding would matter, the input is refused.
 """
 
+from numbers import Integral
+from typing import Any
+
 import numpy as np
 
 from .._backends import Array, Backend, DType, to_host
@@ -39,6 +42,19 @@ def two_floats(values: Array, columns: dict[int, Array], backend: Backend) -> Ar
     table["high"] = values
     for j, integers in columns.items():
         table["low"][:, j] = lost_in_cast(integers, backend, np.float64)
+    return table
+
+
+def with_exact_integers(values: Array, given: Any) -> Array:
+    """The float64 `values` of Python's numbers, beside what they lost of any huge integers."""
+    if not (huge := np.isfinite(values) & (abs(values) > largest_exact(2.0**-52))).any():
+        return values
+    pairs = zip(np.asarray(given, object)[huge], values[huge], strict=True)
+    lost = [int(x) - int(value) if isinstance(x, Integral) else 0 for x, value in pairs]
+    if not any(lost):
+        return values
+    table = np.zeros(values.shape, TWO_FLOATS)
+    table["high"], table["low"][huge] = values, lost
     return table
 
 

@@ -38,7 +38,8 @@ def scan(rows: Rows, dtype: DType, *, products: bool, every_column: bool) -> Mom
         if not float16_holds(moments.total / entries):
             return scan(rows, xp.bfloat16, products=products, every_column=every_column)
     # The squares of float32 values cannot underflow in float64, so a zero there is a constant.
-    every_column = every_column and not (rows.single and dtype == backend.double != rows.dtype)
+    widened = rows.single and backend.has_float64 and dtype == backend.double
+    every_column = every_column and not widened
     if _in_range(moments, backend.adding_type(dtype), every_column):
         return moments
 
@@ -82,7 +83,8 @@ def _moments_of(part: Rows, dtype: DType, products: bool, unit: Array) -> Moment
     as_given = part.weights is None and unit is None and not (part.sparse or part.may_lose_digits)
     if products and as_given and dtype == backend.double and n <= 256 and n * d <= part.block_size:
         # So few rows are their own sample. Centring them twice leaves nothing to correct.
-        centered, shift = steps.center(backend.cast(part.array, dtype))
+        [(_, block)] = part.blocks(n, dtype)
+        centered, shift = steps.center(block.values)
         centered, offset = steps.center(centered)
         scatter = steps.covariance(centered, divisor=1)
         return Moments(
@@ -120,12 +122,7 @@ def _moments_of(part: Rows, dtype: DType, products: bool, unit: Array) -> Moment
     sums, squares, scatter = totals(starmap(one_block, blocks))
     scatter, scale = scatter if products else squares, 1.0
     if products and on_tensor_cores:
-        # They cut their sums towards zero, which takes about the same share of every entry. The
-        # diagonal shows that share, and is then made exact. An overflow there becomes NaN.
-        entries = diagonal(scatter)
-        exact, cut = floats(backend, backend.xp.sum(squares), backend.xp.sum(entries))
-        scale = exact / cut if cut else 1.0
-        entries += squares / (scale or math.nan) - entries
+        scale = _make_up_for_cuts(scatter, squares, backend)
 
     count, weight = part.counts()
     error, offset = product_rounding(n, height) * diagonal(scatter), sums / (weight or 1.0)
@@ -134,6 +131,19 @@ def _moments_of(part: Rows, dtype: DType, products: bool, unit: Array) -> Moment
     offset = offset if unit is None else offset * unit
     shift = offset * 0 if shift is None else backend.cast(shift, backend.double)
     return Moments(count, weight, shift, offset, scatter, error, unit)
+
+
+def _make_up_for_cuts(scatter: Array, squares: Array, backend: Backend) -> float:
+    """The factor for a product from tensor cores. Its diagonal is set so as to become `squares`.
+
+    They cut their sums towards zero, which takes about the same share of every entry, and the
+    diagonal shows that share. Subtracting lets an overflow there show as NaN.
+    """
+    entries = diagonal(scatter)
+    exact, cut = floats(backend, backend.xp.sum(squares), backend.xp.sum(entries))
+    scale = exact / cut if cut else 1.0
+    entries += squares / (scale or math.nan) - entries
+    return scale
 
 
 def _shift(part: Rows, dtype: DType) -> Array:

@@ -310,5 +310,8 @@ def _require_room(rows: Rows, request: Request) -> None:
 
 def _warn_unless(resolved: bool) -> None:
     if not resolved:
-        cause = "Its batches were multiplied for other parameters. Set those back, or start afresh."
+        cause = (
+            "Its batches were multiplied for other parameters, or by an earlier release. Ask for "
+            "fewer components, or start afresh."
+        )
         warn_unresolved("The stream", cause)

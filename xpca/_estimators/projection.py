@@ -7,6 +7,7 @@ from .. import steps
 from .._backends import Array, tracing
 from .._data.centered import Centering, large_means
 from .._data.dense import Dense
+from .._data.integers import refuse_rounded
 from .._data.rows import Block, Rows
 from .fitted import Fitted
 
@@ -130,6 +131,9 @@ def _centering(model: Fitted, rows: Rows) -> Centering:
         first = False
     elif rows.sparse:  # no column varies more than the first component
         first = large_means(model.mean, model.deviations[0] * model.scale, each=True)
+        if isinstance(rows.input_eps, float) and not rows.input_eps:  # which are integers
+            eps, spreads = model.backend.eps(model.mean.dtype), model.deviations[0] * model.scale
+            refuse_rounded(model.mean, spreads, eps, eps**0.5, rows.names)
     elif tracing.is_readable(rows.array) and math.prod(rows.shape) > WORTH_ASKING:
         first = not has_small_mean(model)
     return Centering.of(model.mean, model.mean_low, first)

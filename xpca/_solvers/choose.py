@@ -31,6 +31,7 @@ class Problem(NamedTuple):
     gpu: bool = False
     tensor_cores: bool = False
     float64: Float64 = "fast"
+    to_rounding: bool = False  # whether `tol` is tighter than any test of a product can confirm
 
     @classmethod
     def of(cls, rows: Rows, request: Request) -> Self:
@@ -48,6 +49,7 @@ class Problem(NamedTuple):
             backend.gpu,
             backend.has_tensor_cores(),
             float64 if backend.has_float64 else "absent",
+            not rows.single and (request.tol or 1) < 1e-9,
         )
 
 
@@ -75,6 +77,10 @@ def choose(problem: Problem, solver: str = "auto") -> tuple[Route, ...]:
 
     if solver == FULL:
         return (full,)
+    if problem.to_rounding:
+        return *([] if solver in (COVARIANCE, GRAM) else iterations), full, *products
+    if solver == "auto" and problem.float64 == "absent" and n * d <= 2**16:
+        return (full,)  # on the host, which is quicker for a small table than testing a product
     if solver in (COVARIANCE, GRAM):
         return *products, full
     if n < d and direct == COVARIANCE:

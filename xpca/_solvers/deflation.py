@@ -70,12 +70,13 @@ def solve_by_deflation(
         rotation = move(rotation, place)
         large, small = large + small @ angles.T, (small - large @ angles) @ rotation
         values, V = np.concat([values[:solved], inner]), place.xp.concat([large, small], axis=1)
-        # If no value has moved by a tenth, T stands, and only the new `eigh` is to be judged.
+        # If no value has moved by a tenth, T stands. The error is then that of the product, as much
+        # again for turning S, and that of the new `eigh`.
         share = 2 * of_product + EIGH_ROUNDING * float(inner[0]) / least
         if not from_rows and of_eigh < inner[-1] / 10 and share <= 1:
             return sorted_spectrum(values, V, "proved", share)
         coordinates, T = rotation if is_own else small, Tolerance.of(Z, request, values, V)
-        if from_rows:  # `held` is only as good as the large values
+        if from_rows:  # `held` is known only to the digits of the large values, so that is added
             error = error + digits * place.xp.sum(diagonal(held)) / error.shape[0]
     return sorted_spectrum(values, V, "proved", math.inf)
 

@@ -16,10 +16,11 @@ def solve_in_float64(
 ) -> Spectrum:
     """Accept the pairs if the a priori bound covers them, which needs no second pass.
 
-    `error` is as in `Moments`. An iteration may begin at the vectors in `start`.
+    `error` is as in `Moments`. An iteration may begin at the vectors in `start`. The solver
+    and the product each take a share of the tolerance, and together may take 1.
     """
     S = where_to_factor(S, Z.backend)
-    values, V, _, unsolved = leading_pairs(S, Z, request, start)
+    values, V, _, of_solver = leading_pairs(S, Z, request, start)
 
     # Usually the norm of E is within the least tolerance, and T need not be worked out.
     k = min(request.needed(values, Z), len(values))
@@ -27,20 +28,21 @@ def solve_in_float64(
     least = 2 * request.contract.rtol * float(values[k - 1])
     if k < Z.most_components:
         least = min(least, NOISE_RTOL * discarded(Z, values, k) / (k + 1))
-    if 0 < norm <= (1 - unsolved) * least:
-        return Spectrum(values, V, "proved", norm / least + unsolved)
+    if 0 < norm <= (1 - of_solver) * least:
+        return Spectrum(values, V, "proved", norm / least + of_solver)
 
     T = Tolerance.of(Z, request, values, V)
-    test, share, unsolved = "proved", T.proved_error(error), unsolved + T.eigh_error()
+    test, share, of_solver = "proved", T.proved_error(error), of_solver + T.eigh_error()
     # The bound lets every rounding go the same way, and so is usually a thousandfold too high.
     # Probes show how much lower the error is, in a pass that is far thinner than deflation's.
-    enough = 1 - unsolved if unsolved < 1 else 1 / 2
+    # If `eigh` fell short, deflation can still start from S, which leaves the product a half.
+    enough = 1 - of_solver if of_solver < 1 else 1 / 2
     if enough < share < 3000 and Z.rows is not None:
         measured = max(probed_errors(Z, S, T.leading(T.k + SPARE), Z.backend.double, enough))
         if measured <= enough:
             test, share, error = "probed", measured, error * (measured / share)
-    if share + unsolved <= 1:
-        return Spectrum(values, V, test, share + unsolved)
+    if share + of_solver <= 1:
+        return Spectrum(values, V, test, share + of_solver)
 
     if not T.complete:
         T = Tolerance.of(Z, request, *all_pairs(S)[:2])
@@ -50,24 +52,27 @@ def solve_in_float64(
 def solve_in_low_precision(Z: Centered, request: Request, dtype: DType) -> Spectrum:
     """In float32 or on tensor cores, where no a priori bound is tight enough to use."""
     S = where_to_factor(Z.scatter(dtype)[0], Z.backend)
-    values, V, _, unsolved = leading_pairs(S, Z, request)
+    values, V, _, of_solver = leading_pairs(S, Z, request)
     T = Tolerance.of(Z, request, values, V)
     T = T.leading(T.k + SPARE)
-    error, of_noise = probed_errors(Z, S, T, dtype, 1 - unsolved)
-    share = max(error, of_noise) + unsolved + T.eigh_error()
+    of_pairs, of_noise = probed_errors(Z, S, T, dtype, 1 - of_solver)
+    share = max(of_pairs, of_noise) + of_solver + T.eigh_error()
     if share <= 1 or of_noise > 1:  # only a better product can mend the noise
         return Spectrum(values, V, "probed", share)
 
     # The vectors may be good although the values are not, as their error enters only squared.
     # The test has shown how far the product may have ranked some other direction too low.
-    hidden = error * T.t[-1] + EIGH_ROUNDING * values[0]
+    hidden = of_pairs * T.t[-1] + EIGH_ROUNDING * values[0]
     return rayleigh_ritz(Z, request, T.vectors, Z.backend.adding_type(dtype), hidden)
 
 
 def probed_errors(
     Z: Centered, S: Array, T: Tolerance, dtype: DType, enough: float
 ) -> tuple[float, float]:
-    """Freivalds's test of S, which was multiplied in `dtype`: for the pairs, and for the noise."""
+    """Freivalds's test of S, which was multiplied in `dtype`: for the pairs, and for the noise.
+
+    A share of `enough` or less would be accepted.
+    """
     probes = Probes.of(T)
     image = product_error(Z, S, probes.vectors, dtype)
     error, of_noise = probes.errors(image)

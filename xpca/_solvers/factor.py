@@ -83,10 +83,10 @@ class Factor(NamedTuple):
     def centered(self, options: Options) -> Centered:
         """Its Z. The mean stays a row of its own, so that leaving it in adds no error."""
         Z = Centered.of(self.moments, options)
-        exact = self.max_rank or Z.moments.unit is not None
-        return replace(
-            Z, moments=replace(Z.moments, error=self.moments.error * (0.0 if exact else 1.0))
-        )
+        # A sketch promises no accuracy, so it has no error to judge.
+        judged = self.max_rank is None and Z.moments.unit is None
+        error = self.moments.error if judged else self.moments.error * 0
+        return replace(Z, moments=replace(Z.moments, error=error))
 
     def solve(self, request: Request) -> tuple[Centered, Spectrum]:
         """The components are those of an uncentred fit of R, by the ordinary solver."""
@@ -149,13 +149,16 @@ class Factor(NamedTuple):
         backend, d = self.moments.backend, self.moments.shift.shape[0]
         R = backend.join(list(self.pieces))
         rows = _data.read(R.T, natively=True)
-        if weights := options.feature_weight:  # the features are its rows, whose weights must count
-            roots = backend.asarray(weights, backend.double)
-            rows = replace(rows, weights=2 * roots / max(weights))
+        if weights := options.feature_weight:
+            # The features are its rows, and a fit needs their weights to add up to more than 1.
+            rows = replace(
+                rows, weights=backend.asarray(weights, backend.double) * (2 / max(weights))
+            )
         # It is enough that what is dropped is within 1% of the least that could be. R's rows mix
         # all the features, so their rounding sets no floor, and the eps is float64's.
         loose = Contract(rtol=5e-3, eps=FLOAT64.eps, angle=0.1)
-        rank = min(rank, d - len(options.unweighted))
-        plain = Request(rank, Options(center=False), contract=loose)
+        found = min(rank, d - len(options.unweighted))
+        plain = Request(found, Options(center=False), contract=loose)
         U = move(solve(rows, plain, "covariance_eigh").spectrum.vectors, backend, self.dtype)
-        return U.T @ R
+        # R keeps `rank` rows, so that a later `feature_weight` can ask for as many components.
+        return U.T @ R if found == rank else backend.join([U.T @ R, R[: rank - found, :] * 0])

@@ -27,7 +27,12 @@ from .tolerance import Probes, Tolerance, error_bounds
 
 
 class Gauge(NamedTuple):
-    """The tolerance of some rows, by which later batches are tested."""
+    """The tolerance of some rows, by which later batches are tested.
+
+    Probes measure one number, the share of T that a batch's error takes. Rounding is in proportion
+    to the columns, so that share is recorded as the same multiple of `unit_error`. A stream's
+    `Moments.error` is therefore an estimate, where a fit's is a bound.
+    """
 
     request: Request
     counts: tuple[int, float]  # of those rows, and their weight
@@ -178,13 +183,14 @@ def judged(Z: Centered, spectrum: Spectrum, request: Request) -> Spectrum:
     """
     error = Z.in_own_units(Z.moments.error)
     # Probes overstate a norm about threefold, so half of what they found is still cautious.
-    share = leading_tolerance(Z, request, spectrum).proved_error(error) / 2
+    T = Tolerance.of(Z, request, spectrum.values, spectrum.vectors)
+    share = T.leading(spectrum.vectors.shape[1]).proved_error(error) / 2
     if share > 1:  # then what cannot be told from that error must not be whitened
         values, vectors = spectrum.values.copy(), spectrum.vectors
         found = values[: vectors.shape[1]]
         found[found <= np.minimum(*error_bounds(error, vectors))] = 0
         spectrum = sorted_spectrum(found, vectors, "probed", share)
-    return spectrum._replace(test="probed", error=share)
+    return spectrum._replace(test="probed", error=max(share, spectrum.error))
 
 
 def leading_tolerance(Z: Centered, request: Request, spectrum: Spectrum) -> Tolerance:

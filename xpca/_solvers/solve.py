@@ -2,12 +2,13 @@
 
 | Result                            | Accepted by                         | In         |
 |-----------------------------------|-------------------------------------|------------|
-| a float64 product                 | an a priori bound, with deflation   | direct.py  |
+| a float64 product                 | an a priori bound, or else probes   | direct.py  |
 | a float32 or tensor-core product  | Freivalds's test                    | direct.py  |
 | any subspace, such as Lanczos's   | a Rayleigh-Ritz pass                | lanczos.py |
 | anything still in doubt           | QR and SVD in float64, with no test | svd.py     |
 
-tolerance.py has the inequality behind the tests.
+tolerance.py has the inequality behind the tests. What they leave in doubt of a float64 product is
+solved again in deflation.py.
 """
 
 import logging
@@ -200,10 +201,9 @@ def _first_pass(loader: LoaderRows, request: Request, solver: str, scans: _Scans
     )
     if products and (wide := loader.if_fewer_than(d)):
         return wide  # which takes less memory than the matrix would
-    if solver == COVARIANCE:
-        products = bool(
-            _possible(choose(Problem.of(loader, request)._replace(n=d), solver), loader, solver)
-        )
+    if solver == COVARIANCE:  # which is refused at once if its matrix has no room
+        square, products = Problem.of(loader, request)._replace(n=d), True
+        _possible(choose(square, solver), loader, solver)
 
     iterates = not (products or request.needs_all or solver == FULL)  # in the results' own type
     dtype = loader.dtype if iterates else backend.double

@@ -20,6 +20,7 @@ from .._backends import Array, backend_of, move, to_host
 from .._data.centered import Centered
 from .contract import EIGH_ROUNDING, FLOAT64, FLOOR, NOISE_RTOL
 from .request import Request
+from .spectrum import SPARE
 
 PROBES = 8  # they cost a pass no more than one would
 
@@ -40,15 +41,14 @@ class Tolerance(NamedTuple):
         k = min(request.needed(values, Z), len(values) if vectors is None else vectors.shape[1])
         wanted, own = abs(values[:k]), _own_squares(Z, vectors, k)
 
-        # A wanted eigenvalue is either known to rtol, or known to lie under the rounding of its
-        # own columns. That floor does not grow with the first, so an outlier loosens no other.
-        # Only `finest` does, which is the least singular value that float64 can see beside it.
-        floor = (0.8 * FLOOR * eps) ** 2
+        # The contract lets a singular value s move by rtol * s + 20 * eps * s[0]. Only float64's
+        # eps is used here, and half of that term, so that an outlier loosens no other component.
         finest = FLOOR / 2 * FLOAT64.eps * float(wanted[0]) ** 0.5 + 1e-150  # and never 0
-        t = (
-            np.maximum(2 * rtol * wanted + finest * np.sqrt(wanted), floor * own - wanted)
-            + finest**2
-        )
+        t = 2 * rtol * wanted + finest * np.sqrt(wanted)
+        # Of a value under 20 roundings of its own columns, it is enough to know that it is so. The
+        # other fifth of those roundings is left for storing its axis.
+        floor = (0.8 * FLOOR * eps) ** 2
+        t = np.maximum(t, floor * own - wanted) + finest**2
         if not own.all():  # an axis that lies wholly in constant columns is exact
             t[own == 0] = max(t[0], wanted[0])
 
@@ -60,8 +60,8 @@ class Tolerance(NamedTuple):
             t = np.concat([t, np.minimum(least + values[k - 1] - values[k:], highest)])
 
         noise = math.inf
-        if k < Z.most_components:
-            rest = discarded(Z, values, k)
+        rest = discarded(Z, values, k)
+        if rest or _leaves_noise(Z, k):
             left = Z.total - own.sum() if vectors is not None and not Z.transposed else own[0]
             noise = max(0.99 * NOISE_RTOL * rest, floor * left - rest, finest**2)
         return cls(values, vectors, t, k, len(values) == Z.dimension, float(noise))
@@ -91,11 +91,13 @@ class Tolerance(NamedTuple):
 
         A pair's angle to the true invariant subspace is residual / gap, and its value is off by
         residual**2 / gap (Kato and Temple), besides its `rounding`. The gap is to the spectrum that
-        the subspace leaves out. That is taken to end at the last pair, or at most `hidden` above.
+        the subspace leaves out. A block of eight finds only eight pairs of a cluster, however many
+        there are. So that spectrum is taken to end at the seventh pair after, or `hidden` above it.
         """
         k, values, t = self.k, self.values, self.t[: self.k]
         wanted, rounding = abs(values[:k]), rounding + np.zeros_like(values)
-        gaps = math.inf if self.complete else wanted - (values[-1] + residuals[-1] + hidden)
+        beyond = np.minimum(np.arange(k) + SPARE - 1, len(values) - 1)
+        gaps = math.inf if self.complete else wanted - ((values + residuals)[beyond] + hidden)
         if request.tol:  # which takes the place of the contract
             allowed = np.maximum(request.tol * wanted, t)
             errors = np.maximum(residuals[:k], rounding[:k] + np.clip(-gaps, 0, hidden))
@@ -156,7 +158,7 @@ class Probes(NamedTuple):
         found = to_host(xp.concat([whitened.T @ whitened, traces]))
         if not np.isfinite(found).all():
             return math.inf, math.inf
-        norm, trace = np.linalg.norm(found[:-1], 2) ** 0.5, (found[-1] ** 2).mean() ** 0.5
+        norm, trace = np.linalg.norm(found[:-1], 2) ** 0.5 / 0.9, (found[-1] ** 2).mean() ** 0.5
         return float(norm), float(trace / self.T.noise)
 
 
@@ -183,9 +185,14 @@ def discarded(Z: Centered, values: Array, k: int) -> float:
     """The sum of the eigenvalues after the first k. Adding them up is better than subtracting."""
     if k >= Z.most_components:
         return 0.0
-    if len(values) == Z.dimension:
-        return max(0.0, sum(values[k:].tolist()))
-    return max(0.0, Z.total - sum(values[:k].tolist()))
+    complete = len(values) == Z.dimension
+    rest = sum(values[k:].tolist()) if complete else Z.total - sum(values[:k].tolist())
+    return max(0.0, rest) if rest > 1e-4 * Z.total or _leaves_noise(Z, k) else 0.0
+
+
+def _leaves_noise(Z: Centered, k: int) -> bool:
+    """Whether k components are fewer than the rows, and than the columns that vary."""
+    return k < Z.most_components and k < int(Z.backend.xp.count_nonzero(Z.squares))
 
 
 def _own_squares(Z: Centered, vectors: Array, k: int) -> Array:

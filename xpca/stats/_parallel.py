@@ -7,9 +7,10 @@ import numpy as np
 
 from .._backends import Array, backend_of, move
 from .._data import read_detached
+from .._data.centered import Centering
 from .._estimators.pca import PCA
 from ._labelled import by_component
-from ._model import as_float64, generator, require_count, require_probability
+from ._model import as_float64, fitted, generator, require_count, require_probability
 
 
 class ParallelAnalysis(NamedTuple):
@@ -47,7 +48,10 @@ def parallel_analysis(
     backend = backend_of(observed)
     xp, chance = backend.xp, []
     with table.exact():
-        rows = table.dense()
+        # Centring changes no variance, and lets floats hold integers that are huge.
+        model = fitted(pca).to(table.backend, table.dtype)
+        d, centering = table.shape[1], Centering.of(model.mean, model.mean_low)
+        rows = table.map(centering.dense, (d,), width=d)
     with backend.exact():
         rows = move(rows, backend)
         order = np.tile(np.arange(rows.shape[0]), (rows.shape[1], 1))

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._backends import Array, backend_of
 from .._data import working_on
-from .._data.dense import Dense
+from .._data.dense import holding
 from .._data.rows import Block, slices, totals
 from .._estimators.fitted import Fitted
 from .._estimators.gaps.factors import MOST_ELEMENTS
@@ -97,7 +97,7 @@ class ScaledRows:
 
     def _reader(self) -> Callable[[slice, Block], ScaledBlock]:
         """It goes to Dask's workers, and so must not hold `self` or the whole array."""
-        backend, xp, unit, takes_gaps = self.backend, self.xp, self.unit, self.takes_gaps
+        xp, unit, takes_gaps = self.xp, self.unit, self.takes_gaps
         original, model, rounding = self.fitted, self.model, self._rounding
         outline = replace(self.rows, array=None)
         fill = filler(original, self.filling) if self.filling else None
@@ -108,9 +108,9 @@ class ScaledRows:
             present = xp.ones_like(values[:, :1], dtype=xp.bool)
             if takes_gaps and (not is_complete(block, outline, True) or model.empty):
                 known = known_entries(model, values)
-                gaps, values = model.used & ~known, fill(values) if fill else values
+                gaps, values = model.used & ~known, fill(block) if fill else values
                 present = present if by_means else xp.any(known, axis=1, keepdims=True)
-            rows = standardized(model, Dense(backend, values)) / unit
+            rows = standardized(model, holding(block, values)) / unit
             if gaps is not None:
                 rows = xp.where(present & ~xp.isnan(original.blanked(values)), rows, 0.0)
             return ScaledBlock(where, model, rows, gaps, present, rounding)

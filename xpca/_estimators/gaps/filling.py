@@ -1,11 +1,10 @@
 """What a fitted model does to rows that have gaps."""
 
 import math
-from collections.abc import Callable
 
 from ..._backends import Array
 from ..._data.centered import Centering
-from ..._data.dense import Dense
+from ..._data.dense import holding
 from ..._data.rows import Block, Rows
 from ..fitted import Fitted
 from ..projection import BlockMap, Prepare
@@ -17,14 +16,14 @@ def after_filling(
     prepare: Prepare, model: Fitted, rows: Rows, *, gives: str, checked: bool, missing: str
 ) -> BlockMap:
     """`prepare`'s map, of the filled rows. A row with no values to impute from gives NaN."""
-    backend, xp = model.backend, model.backend.xp
+    xp = model.backend.xp
     apply, fill = prepare(model.with_zero_means(), rows), filler(model, missing)
 
     def run(block: Block) -> Array:
         if is_complete(block, rows, checked) and not model.empty:
             return apply(block)
         values = block.dense()
-        result = apply(Dense(backend, model.blanked(fill(values), 0.0)))
+        result = apply(holding(block, model.blanked(fill(block), 0.0)))
         if missing != "mean":
             blank = ~xp.any(known_entries(model, values), axis=1)
             result = xp.where(blank[:, None] if gives else blank, math.nan, result)
@@ -52,7 +51,7 @@ def to_imputed(model: Fitted, rows: Rows, missing: str) -> BlockMap:
     def run(block: Block) -> Array:
         values = block.values
         complete = is_complete(block, rows, checked=True)
-        return xp.astype(values, values.dtype) if complete else fill(values)  # a copy, either way
+        return xp.astype(values, values.dtype) if complete else fill(block)  # a copy, either way
 
     return run
 
@@ -73,24 +72,25 @@ def is_complete(block: Block, rows: Rows, checked: bool) -> bool:
     return False
 
 
-def filler(fitted: Fitted, missing: str) -> Callable[[Array], Array]:
+def filler(fitted: Fitted, missing: str) -> BlockMap:
     """A function that fills the gaps of rows, but for those in a column that had no values."""
     backend, xp = fitted.backend, fitted.backend.xp
     if missing == "mean":
-        return lambda values: backend.filled(values, gap_means(fitted))
+        return lambda block: backend.filled(block.values, gap_means(fitted))
     model = fitted.to(backend, backend.double)  # the systems may be ill conditioned
     first, ratios, noise = _spectrum(model)
     unit = model.scale * first
     factors = Factors.of(model.components * ratios[:, None], ratios**2, noise, xp.ones_like(unit))
     centering = Centering.of(model.with_zero_means().mean, model.mean_low)
 
-    def fill(values: Array) -> Array:
+    def fill(block: Block) -> Array:
+        values = block.values
         gaps = xp.isnan(values)
         if not xp.any(gaps):
             return values
         known = known_entries(model, values)
         zeroed = backend.cast(xp.where(known, values, 0.0), backend.double)  # no NaN in a gradient
-        centered = xp.where(known, centering.dense(Dense(backend, zeroed)) / unit, 0.0)
+        centered = xp.where(known, centering.dense(holding(block, zeroed)) / unit, 0.0)
         scores = factors.scores(centered, xp.astype(known, backend.double))
         fills = scores @ factors.loadings * unit + model.mean_low + model.mean
         return xp.where(gaps, backend.cast(fills, values.dtype), values)
