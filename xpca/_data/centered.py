@@ -141,28 +141,35 @@ class Centered:
     ) -> tuple[Array, Array]:
         """`Y.T @ Y` and `Z.T @ Y` for the scores `Y = Z @ vectors`, in one pass.
 
-        The products are in `dtype`, and their sums in double precision, beside `vectors`. Without
+        The products are in `dtype`, and the results in double precision, beside `vectors`. Without
         `gram` the first is left out. `exactly` is as for `centering`.
         """
         backend, place = self.backend, backend_of(vectors)
         adding = backend.adding_type(dtype)
         vectors = move(vectors, backend, adding)
 
-        def one_tile(centering: Centering, tile: Block) -> tuple[Array, Array]:
-            scores = centering.times(tile, vectors)
-            image = backend.cast(
-                centering.transpose_times(tile, scores, exactly=True), backend.double
-            )
-            return backend.scatter(scores) if gram else 0, image
+        # Probes measure an error that is as small as rounding, so only theirs need such sums.
+        summing = adding if gram else backend.double
 
-        H, W = self._reduce_tiles(one_tile, totals, dtype, self.centering(adding, exactly))
+        def one_tile(centering: Centering, tile: Block) -> tuple[Array, Array, Array]:
+            scores = centering.times(tile, vectors)
+            image = backend.cast(centering.transpose_times(tile, scores), summing)
+            weighted = scores if centering.left is None else scores * centering.left
+            return backend.scatter(scores) if gram else 0, image, backend.column_sums(weighted)
+
+        centering = self.centering(adding, exactly)
+        H, W, sums = self._reduce_tiles(one_tile, totals, dtype, centering)
+        W = backend.cast(W, backend.double)
+        if not self.transposed:  # the scores sum to zero only to the rounding of the mean
+            mean = centering.after if centering.right is None else centering.after * centering.right
+            W -= backend.cast(mean.T, backend.double) * sums
         return move(H, place, place.double) if gram else None, move(W, place, place.double)
 
     def times(self, vectors: Array) -> Array:
         """`Z.T @ Z @ vectors` in their own type: `project`, without the care that a test needs."""
 
         def one_tile(centering: Centering, tile: Block) -> Array:
-            return centering.transpose_times(tile, centering.times(tile, vectors), exactly=False)
+            return centering.transpose_times(tile, centering.times(tile, vectors))
 
         return self._reduce_tiles(one_tile, total, vectors.dtype, self.centering(vectors.dtype))
 
@@ -320,19 +327,15 @@ class Centering(NamedTuple):
             product -= after @ vectors if after.shape[1] > 1 else after * xp.sum(vectors, axis=0)
         return _times_in_place(product, self.left)
 
-    def transpose_times(self, block: Block, scores: Array, *, exactly: bool) -> Array:
+    def transpose_times(self, block: Block, scores: Array) -> Array:
         """The block's term in `Z.T @ scores`, for scores that came from `times`.
 
-        Centred scores sum to zero, so a mean that is taken after the product drops out. `exactly`
-        does not count on that, as it holds only to the rounding of the mean.
+        Centred scores sum to zero, so a mean that is taken after the product drops out.
         """
         scores = scores if self.left is None else scores * self.left
         product, after = self.shifted(block).transpose_times(scores), self.after.T
         if after.shape == (1, scores.shape[0]):  # the block is transposed
             product -= after @ scores
-        elif exactly:
-            backend = backend_of(scores)
-            product -= after * backend.cast(backend.column_sums(scores), scores.dtype)
         return _times_in_place(product, None if self.right is None else self.right.T)
 
 

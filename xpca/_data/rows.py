@@ -18,8 +18,9 @@ from .labels import Names, column_label
 
 T = TypeVar("T")
 Fold = Callable[[Iterable[T]], T]
-# Where the rows come from. A loader may give them in another order in each pass.
-Source = Literal["memory", "list", "file", "loader"]
+# Where the rows come from. "filled" ones are in memory, and have their gaps filled as they are read.
+# A loader may give its rows in another order in each pass.
+Source = Literal["memory", "filled", "list", "file", "loader"]
 
 ALIGNMENT = 64  # rows; tensor cores are three times slower on a block whose stride is odd-sized
 THREADED_SIZE = 2**21  # elements from which starting threads pays

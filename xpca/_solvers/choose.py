@@ -99,7 +99,7 @@ def precisions(problem: Problem, dimension: int) -> list[Precision]:
         return ["single"]
     # A product in low precision needs another pass to check it. That pays only if the product is
     # large, and it usually fails if many components are wanted.
-    least = {"memory": 128, "list": 128, "file": 768, "loader": None}[problem.source]
+    least = {"file": 768, "loader": None}.get(problem.source, 128)
     if least and problem.gpu:
         least = 1  # there, a float64 copy of the rows costs more than the check
     size = problem.n * problem.d
@@ -151,7 +151,8 @@ def _full(problem: Problem) -> Route:
 def _iterations(problem: Problem, products: list[Route]) -> list[Route]:
     """Block Lanczos in each precision; none if its basis would fill the whole space."""
     n, d, k = problem.n, problem.d, problem.k or 1
-    transposed = n < d and problem.source in ("memory", "file")  # a list is slow to read that way
+    # A list is slow to read by columns, and a loader cannot be.
+    transposed = n < d and problem.source not in ("list", "loader")
     dimension, width = n if transposed else d, _width(problem)
     if k + SPARE + 3 * width > dimension or 3 * k > min(n, d) + SPARE:
         return []
@@ -212,7 +213,7 @@ def _step_work(problem: Problem, width: int, precision: Precision) -> float:
 
 def _read_work(problem: Problem) -> float:
     """A pass reads each stored entry, and has some fixed work: on a GPU, launches and waits."""
-    each = {"memory": 25, "list": 25, "file": 200, "loader": 2500}[problem.source]
+    each = {"memory": 25, "list": 25, "filled": 75, "file": 200, "loader": 2500}[problem.source]
     return problem.n * problem.d * (problem.density or 1) * each + (2e10 if problem.gpu else 1e7)
 
 

@@ -112,7 +112,7 @@ def lanczos(
         if held >= next_check or full or step == last_step:
             values, rotation = map(to_host, eigh(projected, backend))
             k, next_check = request.needed(values, Z), checks_after * held
-            m = k + SPARE
+            m = k + max(SPARE, width // 4)
             if m <= held:
                 T = Tolerance.of(Z, request, values[:m])
                 residuals = _residuals(

@@ -20,7 +20,6 @@ from .._backends import Array, backend_of, move, to_host
 from .._data.centered import Centered
 from .contract import EIGH_ROUNDING, FLOAT64, FLOOR, NOISE_RTOL
 from .request import Request
-from .spectrum import SPARE
 
 PROBES = 8  # they cost a pass no more than one would
 
@@ -91,12 +90,13 @@ class Tolerance(NamedTuple):
 
         A pair's angle to the true invariant subspace is residual / gap, and its value is off by
         residual**2 / gap (Kato and Temple), besides its `rounding`. The gap is to the spectrum that
-        the subspace leaves out. A block of eight finds only eight pairs of a cluster, however many
-        there are. So that spectrum is taken to end at the seventh pair after, or `hidden` above it.
+        the subspace leaves out. A block finds only as many pairs of a cluster as it is wide, and
+        there are at most that many spare pairs, say s. So for each pair, that spectrum is taken to
+        end s - 1 pairs later, or `hidden` above that.
         """
         k, values, t = self.k, self.values, self.t[: self.k]
         wanted, rounding = abs(values[:k]), rounding + np.zeros_like(values)
-        beyond = np.minimum(np.arange(k) + SPARE - 1, len(values) - 1)
+        beyond = np.minimum(np.arange(k) + max(1, len(values) - k - 1), len(values) - 1)
         gaps = math.inf if self.complete else wanted - ((values + residuals)[beyond] + hidden)
         if request.tol:  # which takes the place of the contract
             allowed = np.maximum(request.tol * wanted, t)

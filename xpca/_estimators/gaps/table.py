@@ -131,4 +131,5 @@ def completed(rows: Rows, mean: Array, scores: Array = None, loadings: Array = N
 
 def _computed(rows: Rows, read: Callable[[slice, slice], Array], width: int) -> Rows:
     array = Sliced(read, (rows.shape[0], width), rows.dtype)
-    return rows.held_as(StoredRows, array=array)
+    source = "filled" if rows.source == "memory" else rows.source
+    return rows.held_as(StoredRows, array=array, source=source)
