@@ -18,7 +18,7 @@ from .labels import Names, column_label
 
 T = TypeVar("T")
 Fold = Callable[[Iterable[T]], T]
-# Where the rows come from. "filled" ones are in memory, and have their gaps filled as they are read.
+# Where the rows come from. "filled" ones are in memory, and their gaps are filled on reading.
 # A loader may give its rows in another order in each pass.
 Source = Literal["memory", "filled", "list", "file", "loader"]
 
