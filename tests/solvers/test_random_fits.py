@@ -13,7 +13,10 @@ from xpca import PCA, IncrementalPCA
 from ..reference import assert_contract, assert_noise, with_spectrum
 from . import hard_inputs
 
-SEEDS = sorted({*range(int(os.environ.get("XPCA_SEEDS", 60))), 261})  # that has a massive first row
+SEEDS = range(int(os.environ.get("XPCA_SEEDS", 60)))
+# Rare inputs, which run however few the seeds are.
+MASSIVE_FIRST_ROW, WIDE_REPEATED_COLUMNS = 261, 834
+FAINT_AXIS_BESIDE_NULL_ONES, NULL_AXIS_BESIDE_CONSTANT_COLUMNS = 1045, 2356
 
 
 def power_law(rng, n, d):
@@ -84,7 +87,7 @@ def random_fit(seed):
     return f"{names} {n} x {d} {X.dtype}", X, weights, parameters, int(rng.integers(1, 5))
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", sorted({*SEEDS, MASSIVE_FIRST_ROW}))
 def test_the_values_the_axes_and_the_noise_are_those_of_an_svd(seed, monkeypatch):
     name, X, weights, parameters, threads = random_fit(seed)
     print(name, parameters, f"weighted: {weights is not None}, threads: {threads}")
@@ -94,7 +97,7 @@ def test_the_values_the_axes_and_the_noise_are_those_of_an_svd(seed, monkeypatch
     assert_noise(pca, X, weights)
 
 
-@pytest.mark.parametrize("seed", SEEDS[::3])
+@pytest.mark.parametrize("seed", sorted({*SEEDS[::3], MASSIVE_FIRST_ROW, WIDE_REPEATED_COLUMNS}))
 def test_the_same_in_batches(seed, monkeypatch):
     """Weights need a list. Otherwise it is a shuffled loader, whose wide rows are never held."""
     name, X, weights, parameters, threads = random_fit(seed)
@@ -113,7 +116,9 @@ def test_the_same_in_batches(seed, monkeypatch):
     assert_noise(pca, X, weights)
 
 
-@pytest.mark.parametrize("seed", SEEDS[1::3])
+@pytest.mark.parametrize(
+    "seed", sorted({*SEEDS[1::3], FAINT_AXIS_BESIDE_NULL_ONES, NULL_AXIS_BESIDE_CONSTANT_COLUMNS})
+)
 def test_the_same_as_a_stream(seed):
     """A result is read half way, so that the second half starts from it."""
     name, X, weights, parameters, _ = random_fit(seed)

@@ -8,9 +8,9 @@ from functools import partial, reduce
 
 import numpy as np
 
-from .._backends import HOST, Array, Backend, move, to_host
+from .._backends import HOST, Array, Backend, backend_of, move, to_host
 from .._data.centered import Centered
-from .linalg import svd
+from .linalg import orthonormalize, svd
 from .spectrum import Spectrum
 
 BLOCK_ROWS = 8  # times the dimension: the rows in a block that outweigh merging its triangle
@@ -27,6 +27,8 @@ def solve_by_svd(Z: Centered) -> Spectrum:
         thread_rows=4 * height,
     )
     singular_values, vectors = svd(R, backend)
+    if R.shape[0] < R.shape[1]:  # LAPACK's sums along wide rows leave the axes less orthonormal
+        vectors = orthonormalize(vectors, backend_of(vectors)).vectors
     values = singular_values**2
     # The QR's rounding inflates a null value, so those near it are measured along their axes.
     if (real := int((singular_values >= 1e-12 * singular_values[0]).sum())) < len(values):

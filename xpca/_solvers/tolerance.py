@@ -43,20 +43,23 @@ class Tolerance(NamedTuple):
         # The contract lets a singular value s move by rtol * s + 20 * eps * s[0]. Only float64's
         # eps is used here, and half of that term, so that an outlier loosens no other component.
         finest = FLOOR / 2 * FLOAT64.eps * float(wanted[0]) ** 0.5 + 1e-150  # and never 0
-        t = 2 * rtol * wanted + finest * np.sqrt(wanted)
+        t = 2 * rtol * wanted + finest * np.sqrt(wanted) + finest**2
         # Of a value under 20 roundings of its own columns, it is enough to know that it is so. The
-        # other fifth of those roundings is left for storing its axis.
+        # other fifth of those roundings is left for storing its axis. But the axes of the real
+        # values turn towards it, so sqrt(t[i] t[j]) must stay within `angle` times each of those.
         floor = (0.8 * FLOOR * eps) ** 2
-        t = np.maximum(t, floor * own - wanted) + finest**2
-        if not own.all():  # an axis that lies wholly in constant columns is exact
-            t[own == 0] = max(t[0], wanted[0])
+        slack = floor * own - wanted
+        if (slack > t).any():
+            most = np.min(angle**2 * wanted * (wanted / t), where=slack < 0, initial=math.inf)
+            t = np.maximum(t, np.minimum(slack, most))
 
-        # An unwanted one may rise as far as the last wanted one, but no further than keeps
-        # sqrt(t[i] t[j]) within `angle` times each wanted eigenvalue.
+        # An unwanted one may rise as far as the last wanted one, within the same limit on turning.
         if k < len(values):
             least = t.min()
             highest = max(least, (angle * wanted[-1]) ** 2 / least)
             t = np.concat([t, np.minimum(least + values[k - 1] - values[k:], highest)])
+        if not own.all():  # an axis that lies wholly in constant columns is exact
+            t[:k][own == 0] = max(t[0], wanted[0])
 
         noise = math.inf
         rest = discarded(Z, values, k)
