@@ -14,6 +14,7 @@ Axis = int | tuple[int, ...] | None
 _add: Any = np.add.reduce
 _maximum: Any = np.maximum.reduce
 _and: Any = np.logical_and.reduce
+_ONES = {code: np.ones(256, code) for code in "fd"}
 
 
 def __getattr__(name: str) -> Any:
@@ -34,6 +35,9 @@ def max(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
 def mean(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
     if x.dtype.char not in "fd" or not isinstance(axis, int):
         return np.mean(x, axis, keepdims=keepdims)
+    # NumPy adds rows up one call at a time, where BLAS takes one call for all of them.
+    if x.ndim == 2 and axis in (0, -2) and len(x) <= len(_ONES["d"]) and not keepdims:
+        return _ONES[x.dtype.char][: len(x)].dot(x) / len(x)
     return _add(x, axis, None, None, keepdims) / x.shape[axis]
 
 
@@ -67,4 +71,13 @@ def reshape(x: Array, shape: tuple[int, ...]) -> Array:
     return x.reshape(shape)
 
 
-finfo = cache(np.finfo)
+class _Linalg:
+    def __getattr__(self, name: str) -> Any:
+        return getattr(np.linalg, name)
+
+    @staticmethod
+    def diagonal(x: Array) -> Array:
+        return x.diagonal(0, -2, -1)
+
+
+finfo, linalg = cache(np.finfo), _Linalg()

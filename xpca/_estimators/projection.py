@@ -61,7 +61,7 @@ def to_scores(model: Fitted, rows: Rows, whiten_eps: Whitening) -> BlockMap:
 def scores_of(model: Fitted, X: Array, whiten_eps: Whitening) -> Array:
     """What `to_scores` gives for a small array that is beside the model."""
     axes = projection(model, whiten_eps)
-    return steps.project(X - model.mean, axes) - steps.project(model.mean_low[None, :], axes)
+    return steps.project(X - model.mean, axes) - axes @ model.mean_low
 
 
 def to_scores_around_padding(model: Fitted, rows: Rows, whiten_eps: Whitening) -> BlockMap:

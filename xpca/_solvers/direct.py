@@ -32,8 +32,13 @@ def solve_in_float64(
         return Spectrum(values, V, "proved", norm / least + of_solver)
 
     T = Tolerance.of(Z, request, values, V)
-    test, share, of_solver = "proved", T.proved_error(error), of_solver + T.eigh_error()
-    # The bound lets every rounding go the same way, and so is usually a thousandfold too high.
+    test, share, of_eigh = "proved", T.proved_error(error), T.eigh_error()
+    # `eigh` seldom comes near its bound, and measuring its error is quicker than deflation.
+    # Turning S to the vectors for that may round as much again as the product did.
+    if share < 1 / 2 < of_eigh and T.complete:
+        of_eigh = min(of_eigh, T.measured_eigh_error(S) + share)
+    of_solver += of_eigh
+    # The product's bound lets every rounding go one way, and is usually a thousandfold too high.
     # Probes show how much lower the error is, in a pass that is far thinner than deflation's.
     # If `eigh` fell short, deflation can still start from S, which leaves the product a half.
     enough = 1 - of_solver if of_solver < 1 else 1 / 2

@@ -18,6 +18,7 @@ import numpy as np
 
 from .._backends import Array, backend_of, move, to_host
 from .._data.centered import Centered
+from .._data.moments import diagonal
 from .contract import EIGH_ROUNDING, FLOAT64, FLOOR, NOISE_RTOL
 from .request import Request
 
@@ -78,6 +79,14 @@ class Tolerance(NamedTuple):
     def eigh_error(self) -> float:
         """What `eigh` or Lanczos adds. They round every eigenvalue at the scale of the largest."""
         return float(EIGH_ROUNDING * abs(self.values[0]) / min(self.t.min(), self.noise / self.k))
+
+    def measured_eigh_error(self, S: Array) -> float:
+        """The Frobenius norm of T^-1/2 E T^-1/2, for the E by which all the pairs miss S."""
+        place, V = backend_of(S), self.vectors
+        E = V.T @ (S @ V) - place.asarray(np.diag(self.values))
+        roots = place.asarray(np.sqrt(self.t))
+        norm = float(place.xp.linalg.matrix_norm(E / roots / roots[:, None]))
+        return max(norm, self.noise_error(abs(to_host(diagonal(E))), 0.0))
 
     def leading(self, m: int) -> Self:
         """With only the first m eigenpairs, which are quicker to apply."""
