@@ -30,16 +30,13 @@ def solve_by_iteration(
     Z: Centered, request: Request, dtype: DType, width: int, most_steps: int | None
 ) -> Spectrum | None:
     """Without forming a matrix: each step is a pass over the rows. None if it gave up."""
-    assert Z.rows is not None
-    backend = Z.backend
-    start = backend.asarray(_random_block(request, Z.dimension, width), dtype)
-    with Z.rows.between_passes():
-        found = lanczos(Z.times, start, Z, request, most_steps, on_rows=True)
-        if found is None:
-            return None
-        # Its residuals come from a recurrence, which knows nothing of the products' rounding.
-        hidden = 2 * backend.eps(dtype) * found.values[0]
-        return rayleigh_ritz(Z, request, found.vectors, dtype, hidden)
+    start = Z.backend.asarray(_random_block(request, Z.dimension, width), dtype)
+    found = lanczos(Z.times, start, Z, request, most_steps, on_rows=True)
+    if found is None:
+        return None
+    # Its residuals come from a recurrence, which knows nothing of the products' rounding.
+    hidden = 2 * Z.backend.eps(dtype) * found.values[0]
+    return rayleigh_ritz(Z, request, found.vectors, dtype, hidden)
 
 
 def leading_pairs(S: Array, Z: Centered, request: Request, start: Array = None) -> Spectrum:

@@ -148,9 +148,9 @@ def _attempt(route: Route, request: Request, scans: _Scans, rows: Rows) -> Solut
     backend, dtype = rows.backend, dtype_for(route.precision, rows)
     if request.tol and route.solver != KRYLOV:  # for which it can only tighten the contract
         request = request._replace(tol=None)
-    # With a few hundred columns, the passes have threads and the rest is too light to need any.
-    light = (d := rows.shape[1]) <= 512 and rows.threads(THREAD_ROWS * d) > 1
-    with rows.between_passes() if light else nullcontext():
+    # In an iteration, or with a few hundred columns, only the passes are heavy enough for threads.
+    narrow = (d := rows.shape[1]) <= 512 and rows.threads(THREAD_ROWS * d) > 1
+    with rows.between_passes() if narrow or route.solver == KRYLOV else nullcontext():
         products = route.solver == COVARIANCE
         moments = scans.moments(rows, dtype if products else backend.adding_type(dtype), products)
         Z = Centered.of(moments, request.options, rows)
