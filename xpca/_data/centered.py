@@ -52,8 +52,7 @@ class Centered:
     def of(cls, moments: Moments, options: Options, rows: Rows | None = None) -> Self:
         moments.require_spread()
         plain = not options.rescales and moments.unit is None
-        # Within this range, the square of a sum of squares is safe in float32.
-        if plain and options.center and 2.0**-24 < moments.total < 2.0**50:
+        if plain and options.center and moments.in_safe_range:
             return cls.unscaled(moments, rows)
 
         backend, xp, spread = moments.backend, moments.backend.xp, moments

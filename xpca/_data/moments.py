@@ -145,6 +145,11 @@ class Moments:
         """With only the diagonal of the scatter."""
         return replace(self, scatter=self.squares)
 
+    @property
+    def in_safe_range(self) -> bool:
+        """Whether float32 holds even the square of a sum of squares, with no scaling."""
+        return self.unit is None and 2.0**-24 < self.total < 2.0**50
+
     def require_spread(self) -> None:
         """Refuse rows that are too few to have a variance."""
         if self.weight > LEAST_WEIGHT:

@@ -5,6 +5,7 @@ that with no loss. With `max_rank`, R is projected on its leading directions in 
 only take variance away, so each variance is then a lower bound on the true one.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple, Self
 
@@ -14,7 +15,7 @@ from .. import _data
 from .._backends import Array, Backend, DType, move
 from .._data.centered import Centered, Centering
 from .._data.moments import Moments, Options
-from .._data.rows import Rows
+from .._data.rows import Rows, total
 from .._data.scan import scan
 from .contract import FLOAT64, WORST_ROUNDINGS, Contract
 from .linalg import eigh
@@ -145,20 +146,50 @@ class Factor(NamedTuple):
         return self._replace(pieces=(self._projected(self.max_rank, request.options),))
 
     def _projected(self, rank: int, options: Options) -> Array:
-        """`U.T @ R`, for the leading left singular vectors U, which are the axes of `R.T`."""
+        """`U.T @ R`, for the leading left singular vectors U.
+
+        It is enough that what this drops is within 1% of the least that could be dropped.
+        """
+        U = None if options.feature_weight else self._vectors_of_gram(rank)
+        if U is None:
+            U = self._vectors_by_solver(rank, options)
+        backend = self.moments.backend
+        U = move(U, backend, self.dtype)
+        if missing := rank - U.shape[1]:
+            # R keeps `rank` rows, so that a later `feature_weight` can ask for as many components.
+            zeros = backend.asarray(np.zeros((self.height, missing)), self.dtype)
+            U = backend.xp.concat([U, zeros], axis=1)
+        return backend.xp.concat([U.T @ slab for slab in self._slabs()], axis=1)
+
+    def _vectors_of_gram(self, rank: int) -> Array:
+        """The leading eigenvectors of `R @ R.T`, or None if its rounding could hide the last."""
+        backend = self.moments.backend
+        if not self.moments.in_safe_range:
+            return None
+        values, U = eigh(total(backend.scatter(slab.T) for slab in self._slabs()), backend)
+        # The product is off by up to a few roundings of its largest eigenvalue.
+        rounding = 4 * backend.eps(self.dtype) * values[0]
+        return U[:, :rank] if rounding < 0.01 * values[rank - 1] else None
+
+    def _vectors_by_solver(self, rank: int, options: Options) -> Array:
+        """They are the axes of `R.T`. The ordinary solver finds them whatever the spectrum."""
         backend, d = self.moments.backend, self.moments.shift.shape[0]
-        R = backend.join(list(self.pieces))
-        rows = _data.read(R.T, natively=True)
+        rows = _data.read(backend.join(list(self.pieces)).T, natively=True)
         if weights := options.feature_weight:
             # The features are its rows, and a fit needs their weights to add up to more than 1.
             rows = replace(
                 rows, weights=backend.asarray(weights, backend.double) * (2 / max(weights))
             )
-        # It is enough that what is dropped is within 1% of the least that could be. R's rows mix
-        # all the features, so their rounding sets no floor, and the eps is float64's.
+        # R's rows mix all the features, so their rounding sets no floor, and the eps is float64's.
         loose = Contract(rtol=5e-3, eps=FLOAT64.eps, angle=0.1)
-        found = min(rank, d - len(options.unweighted))
-        plain = Request(found, Options(center=False), contract=loose)
-        U = move(solve(rows, plain, "covariance_eigh").spectrum.vectors, backend, self.dtype)
-        # R keeps `rank` rows, so that a later `feature_weight` can ask for as many components.
-        return U.T @ R if found == rank else backend.join([U.T @ R, R[: rank - found, :] * 0])
+        count = min(rank, d - len(options.unweighted))
+        plain = Request(count, Options(center=False), contract=loose)
+        return solve(rows, plain, "covariance_eigh").spectrum.vectors
+
+    def _slabs(self) -> Iterator[Array]:
+        """R, some columns at a time, since a whole copy would double the memory."""
+        backend, d = self.moments.backend, self.moments.shift.shape[0]
+        width = 2**16 if backend.gpu else 2**12
+        for start in range(0, d, width):
+            columns = slice(start, min(start + width, d))
+            yield backend.join([piece[:, columns] for piece in self.pieces])
