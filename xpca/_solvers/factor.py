@@ -143,16 +143,18 @@ class Factor(NamedTuple):
             return self._replace(
                 pieces=(move(triangle(self.pieces, backend), backend, self.dtype),)
             )
-        return self._replace(pieces=(self._projected(self.max_rank, request.options),))
+        return self._replace(pieces=(self._projected(self.max_rank, request),))
 
-    def _projected(self, rank: int, options: Options) -> Array:
+    def _projected(self, rank: int, request: Request) -> Array:
         """`U.T @ R`, for the leading left singular vectors U.
 
-        It is enough that what this drops is within 1% of the least that could be dropped.
+        An error in `R @ R.T` of some share of an eigenvalue turns its vector by that much, and the
+        projection then loses the square of that share. So U needs only half the contract's digits.
         """
-        U = None if options.feature_weight else self._vectors_of_gram(rank)
+        share, options = request.contract.rtol**0.5, request.options
+        U = None if options.feature_weight else self._vectors_of_gram(rank, share)
         if U is None:
-            U = self._vectors_by_solver(rank, options)
+            U = self._vectors_by_solver(rank, share, options)
         backend = self.moments.backend
         U = move(U, backend, self.dtype)
         if missing := rank - U.shape[1]:
@@ -161,17 +163,17 @@ class Factor(NamedTuple):
             U = backend.xp.concat([U, zeros], axis=1)
         return backend.xp.concat([U.T @ slab for slab in self._slabs()], axis=1)
 
-    def _vectors_of_gram(self, rank: int) -> Array:
-        """The leading eigenvectors of `R @ R.T`, or None if its rounding could hide the last."""
+    def _vectors_of_gram(self, rank: int, share: float) -> Array:
+        """The leading eigenvectors of `R @ R.T`; None if it rounds by over `share` of the last."""
         backend = self.moments.backend
         if not self.moments.in_safe_range:
             return None
         values, U = eigh(total(backend.scatter(slab.T) for slab in self._slabs()), backend)
         # The product is off by up to a few roundings of its largest eigenvalue.
         rounding = 4 * backend.eps(self.dtype) * values[0]
-        return U[:, :rank] if rounding < 0.01 * values[rank - 1] else None
+        return U[:, :rank] if rounding < share * values[rank - 1] else None
 
-    def _vectors_by_solver(self, rank: int, options: Options) -> Array:
+    def _vectors_by_solver(self, rank: int, share: float, options: Options) -> Array:
         """They are the axes of `R.T`. The ordinary solver finds them whatever the spectrum."""
         backend, d = self.moments.backend, self.moments.shift.shape[0]
         rows = _data.read(backend.join(list(self.pieces)).T, natively=True)
@@ -181,7 +183,7 @@ class Factor(NamedTuple):
                 rows, weights=backend.asarray(weights, backend.double) * (2 / max(weights))
             )
         # R's rows mix all the features, so their rounding sets no floor, and the eps is float64's.
-        loose = Contract(rtol=5e-3, eps=FLOAT64.eps, angle=0.1)
+        loose = Contract(rtol=share / 2, eps=FLOAT64.eps, angle=0.1)
         count = min(rank, d - len(options.unweighted))
         plain = Request(count, Options(center=False), contract=loose)
         return solve(rows, plain, "covariance_eigh").spectrum.vectors
