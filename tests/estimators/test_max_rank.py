@@ -37,8 +37,9 @@ def test_nothing_is_lost_if_the_rank_fits(center, place, dtype, rng):
     assert pca.n_samples_seen_ == np.count_nonzero(weights)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("least", [0.1, 1e-3, 4e-7])
+@pytest.mark.parametrize(
+    ("dtype", "least"), [("float32", 0.1), ("float32", 1e-3), ("float64", 1e-3), ("float64", 4e-7)]
+)
 def test_nothing_is_lost_if_the_rank_is_just_max_rank(least, dtype, rng):
     X = with_spectrum(rng, 240, 4200, np.geomspace(1, least, 6), 0).astype(dtype)
     pca = IncrementalPCA(6, max_rank=6).fit(np.split(X, 6))

@@ -113,6 +113,16 @@ def test_a_component_that_is_merely_small_is_not_null(place, solver, rng):
     assert_allclose(to_numpy(fit(2).noise_variance_), discarded.mean(), rtol=1e-3)
 
 
+@pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+@pytest.mark.parametrize("k", [3, 4])
+def test_a_faint_column_does_not_mix_with_the_null_axis_of_two_equal_ones(estimator, k, rng):
+    for a, b, faint in rng.standard_normal((20, 3, 60)):
+        X = np.column_stack([4 * b + a, 1e-5 * faint, 1e3 * a, 1e3 * a]).astype("float32")
+        pca = estimator(k, whiten=True).fit(X)
+        assert_contract(pca, X)
+        assert_allclose(pca.transform(X).var(axis=0, ddof=1), [1, 1, 1, 0][:k], atol=1e-3)
+
+
 def test_small_columns_of_a_large_table_are_not_null(rng):
     X = houses(rng, 400_000)
     assert_allclose(PCA(whiten=True).fit_transform(X).var(axis=0, dtype=float), 1, rtol=1e-3)

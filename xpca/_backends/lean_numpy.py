@@ -1,7 +1,7 @@
 """NumPy's namespace for plain arrays, with its commonest functions called directly.
 
 NumPy wraps its reductions in several layers of Python, which on a small table take longer than the
-arithmetic does. These give the same results in about a third of the time.
+arithmetic does. These give the same results, to rounding, in about a third of the time.
 """
 
 from functools import cache
@@ -35,7 +35,7 @@ def max(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
 def mean(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
     if x.dtype.char not in "fd" or not isinstance(axis, int):
         return np.mean(x, axis, keepdims=keepdims)
-    # NumPy adds rows up one call at a time, where BLAS takes one call for all of them.
+    # For a few rows, `ones @ x` is quicker than `add.reduce`, which loops over the rows.
     if x.ndim == 2 and axis in (0, -2) and len(x) <= len(_ONES["d"]) and not keepdims:
         return _ONES[x.dtype.char][: len(x)].dot(x) / len(x)
     return _add(x, axis, None, None, keepdims) / x.shape[axis]

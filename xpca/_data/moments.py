@@ -147,7 +147,7 @@ class Moments:
 
     @property
     def in_safe_range(self) -> bool:
-        """Whether float32 holds even the square of a sum of squares, with no scaling."""
+        """Whether float32 holds `total**2` unscaled, as the length of `Z.T @ Z @ v` needs."""
         return self.unit is None and 2.0**-24 < self.total < 2.0**50
 
     def require_spread(self) -> None:

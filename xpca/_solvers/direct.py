@@ -34,7 +34,8 @@ def solve_in_float64(
     T = Tolerance.of(Z, request, values, V)
     test, share, of_eigh = "proved", T.proved_error(error), T.eigh_error()
     # `eigh` seldom comes near its bound, and measuring its error is quicker than deflation.
-    # Turning S to the vectors for that may round as much again as the product did.
+    # Computing `V.T @ S @ V` may round as much as the product did, so `share` then counts twice
+    # and must be under a half.
     if share < 1 / 2 < of_eigh and T.complete:
         of_eigh = min(of_eigh, T.measured_eigh_error(S) + share)
     of_solver += of_eigh

@@ -148,8 +148,8 @@ class Factor(NamedTuple):
     def _projected(self, rank: int, request: Request) -> Array:
         """`U.T @ R`, for the leading left singular vectors U.
 
-        An error in `R @ R.T` of some share of an eigenvalue turns its vector by that much, and the
-        projection then loses the square of that share. So U needs only half the contract's digits.
+        If `R @ R.T` is off by `share` times an eigenvalue, that vector turns by about `share`, and
+        the projection loses `share**2` of its variance. So `share = sqrt(rtol)` is close enough.
         """
         share, options = request.contract.rtol**0.5, request.options
         U = None if options.feature_weight else self._vectors_of_gram(rank, share)
@@ -164,7 +164,11 @@ class Factor(NamedTuple):
         return backend.xp.concat([U.T @ slab for slab in self._slabs()], axis=1)
 
     def _vectors_of_gram(self, rank: int, share: float) -> Array:
-        """The leading eigenvectors of `R @ R.T`; None if it rounds by over `share` of the last."""
+        """U as the leading eigenvectors of `R @ R.T`, with no check on the rows.
+
+        It is None if the squares could overflow or underflow, or if the product's rounding is more
+        than `share` times the least eigenvalue that is kept.
+        """
         backend = self.moments.backend
         if not self.moments.in_safe_range:
             return None
@@ -174,7 +178,7 @@ class Factor(NamedTuple):
         return U[:, :rank] if rounding < share * values[rank - 1] else None
 
     def _vectors_by_solver(self, rank: int, share: float, options: Options) -> Array:
-        """They are the axes of `R.T`. The ordinary solver finds them whatever the spectrum."""
+        """U from an uncentred fit of `R.T`, which is slower but serves any spectrum."""
         backend, d = self.moments.backend, self.moments.shift.shape[0]
         rows = _data.read(backend.join(list(self.pieces)).T, natively=True)
         if weights := options.feature_weight:
@@ -182,7 +186,8 @@ class Factor(NamedTuple):
             rows = replace(
                 rows, weights=backend.asarray(weights, backend.double) * (2 / max(weights))
             )
-        # R's rows mix all the features, so their rounding sets no floor, and the eps is float64's.
+        # Each row of R mixes all the features, so its length does not show which values are only
+        # rounding. With float64's eps, the solver passes none over as null.
         loose = Contract(rtol=share / 2, eps=FLOAT64.eps, angle=0.1)
         count = min(rank, d - len(options.unweighted))
         plain = Request(count, Options(center=False), contract=loose)

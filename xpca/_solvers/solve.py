@@ -148,7 +148,8 @@ def _attempt(route: Route, request: Request, scans: _Scans, rows: Rows) -> Solut
     backend, dtype = rows.backend, dtype_for(route.precision, rows)
     if request.tol and route.solver != KRYLOV:  # for which it can only tighten the contract
         request = request._replace(tol=None)
-    # In an iteration, or with a few hundred columns, only the passes are heavy enough for threads.
+    # The passes run their own threads. In an iteration, or with a few hundred columns, the work
+    # between them is small, so BLAS is held to one thread for it.
     narrow = (d := rows.shape[1]) <= 512 and rows.threads(THREAD_ROWS * d) > 1
     with rows.between_passes() if narrow or route.solver == KRYLOV else nullcontext():
         products = route.solver == COVARIANCE

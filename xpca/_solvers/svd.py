@@ -27,7 +27,7 @@ def solve_by_svd(Z: Centered) -> Spectrum:
         thread_rows=4 * height,
     )
     singular_values, vectors = svd(R, backend)
-    if R.shape[0] < R.shape[1]:  # LAPACK's sums along wide rows leave the axes less orthonormal
+    if R.shape[0] < R.shape[1]:  # then LAPACK's axes may be over 100 eps from orthonormal
         vectors = orthonormalize(vectors, backend_of(vectors)).vectors
     values = singular_values**2
     # The QR's rounding inflates a null value, so those near it are measured along their axes.

@@ -45,21 +45,25 @@ class Tolerance(NamedTuple):
         # eps is used here, and half of that term, so that an outlier loosens no other component.
         finest = FLOOR / 2 * FLOAT64.eps * float(wanted[0]) ** 0.5 + 1e-150  # and never 0
         t = 2 * rtol * wanted + finest * np.sqrt(wanted) + finest**2
-        # Of a value under 20 roundings of its own columns, it is enough to know that it is so. The
-        # other fifth of those roundings is left for storing its axis. But the axes of the real
-        # values turn towards it, so sqrt(t[i] t[j]) must stay within `angle` times each of those.
+        # A singular value under 20 roundings of its own columns is null, and it is enough to know
+        # that it is under 16; the other 4 are left for storing its axis. Nearly null axes mix, so
+        # any of them may hide one that lies in the shortest column, and that sets the floor.
         floor = (0.8 * FLOOR * eps) ** 2
-        slack = floor * own - wanted
-        if (slack > t).any():
-            most = np.min(angle**2 * wanted * (wanted / t), where=slack < 0, initial=math.inf)
-            t = np.maximum(t, np.minimum(slack, most))
+        below_floor = floor * _shortest_column(Z) - wanted
+        if (below_floor > t).any():
+            # An error there also turns each other axis j, so t[i] <= (angle * value[j])**2 / t[j].
+            limits = angle**2 * wanted * (wanted / t)
+            limit = np.min(limits, where=below_floor < 0, initial=math.inf)
+            t = np.maximum(t, np.minimum(below_floor, limit))
 
-        # An unwanted one may rise as far as the last wanted one, within the same limit on turning.
+        # An unwanted value may rise as far as the last wanted one. It must not turn a wanted axis
+        # too far either, so sqrt(t[i] t[j]) <= angle * value[k].
         if k < len(values):
             least = t.min()
             highest = max(least, (angle * wanted[-1]) ** 2 / least)
             t = np.concat([t, np.minimum(least + values[k - 1] - values[k:], highest)])
-        if not own.all():  # an axis that lies wholly in constant columns is exact
+        # An axis in constant columns alone has the value 0 exactly, so its limit need never bind.
+        if not own.all():
             t[:k][own == 0] = max(t[0], wanted[0])
 
         noise = math.inf
@@ -81,12 +85,12 @@ class Tolerance(NamedTuple):
         return float(EIGH_ROUNDING * abs(self.values[0]) / min(self.t.min(), self.noise / self.k))
 
     def measured_eigh_error(self, S: Array) -> float:
-        """The Frobenius norm of T^-1/2 E T^-1/2, for the E by which all the pairs miss S."""
+        """What `eigh` really added, which is `D = V.T @ S @ V - diag(values)` for all the pairs."""
         place, V = backend_of(S), self.vectors
-        E = V.T @ (S @ V) - place.asarray(np.diag(self.values))
+        D = V.T @ (S @ V) - place.asarray(np.diag(self.values))
         roots = place.asarray(np.sqrt(self.t))
-        norm = float(place.xp.linalg.matrix_norm(E / roots / roots[:, None]))
-        return max(norm, self.noise_error(abs(to_host(diagonal(E))), 0.0))
+        norm = float(place.xp.linalg.matrix_norm(D / roots / roots[:, None]))
+        return max(norm, self.noise_error(abs(to_host(diagonal(D))), 0.0))
 
     def leading(self, m: int) -> Self:
         """With only the first m eigenpairs, which are quicker to apply."""
@@ -207,10 +211,15 @@ def _leaves_noise(Z: Centered, k: int) -> bool:
     return k < Z.most_components and k < int(Z.backend.xp.count_nonzero(Z.squares))
 
 
+def _shortest_column(Z: Centered) -> float:
+    """The sum of squares of the shortest column that varies."""
+    xp = Z.backend.xp
+    return float(xp.min(xp.where(Z.squares > 0, Z.squares, Z.total)))
+
+
 def _own_squares(Z: Centered, vectors: Array, k: int) -> Array:
     """(k,) The squares of the columns that each axis involves; the least, if it is not known."""
     if vectors is None or Z.transposed:
-        xp = Z.backend.xp
-        return np.full(k, float(xp.min(xp.where(Z.squares > 0, Z.squares, Z.total))))
+        return np.full(k, _shortest_column(Z))
     axes = vectors[:, :k]
     return to_host(move(Z.squares, backend_of(axes), axes.dtype) @ (axes * axes))
