@@ -123,6 +123,12 @@ def test_a_faint_column_does_not_mix_with_the_null_axis_of_two_equal_ones(estima
         assert_allclose(pca.transform(X).var(axis=0, ddof=1), [1, 1, 1, 0][:k], atol=1e-3)
 
 
+def test_equal_columns_stay_null_when_a_matrix_is_merged_with_a_few_rows(rng):
+    for X in rng.standard_normal((20, 1210, 12)) * np.geomspace(1e3, 1e-2, 12):
+        X[:, -1] = X[:, -2]
+        assert_contract(IncrementalPCA().fit(X[:1200]).merge(IncrementalPCA().fit(X[1200:])), X)
+
+
 def test_small_columns_of_a_large_table_are_not_null(rng):
     X = houses(rng, 400_000)
     assert_allclose(PCA(whiten=True).fit_transform(X).var(axis=0, dtype=float), 1, rtol=1e-3)

@@ -17,7 +17,7 @@ from .._data.centered import Centered, Centering
 from .._data.moments import Moments, Options
 from .._data.rows import Rows, total
 from .._data.scan import scan
-from .contract import FLOAT64, WORST_ROUNDINGS, Contract
+from .contract import EIGH_ROUNDING, FLOAT64, WORST_ROUNDINGS, Contract
 from .linalg import eigh
 from .request import Request
 from .solve import solve
@@ -42,7 +42,9 @@ class Factor(NamedTuple):
         lengths = xp.sqrt(moments.squares)
         inverse = xp.where(lengths > 0, 1 / lengths, 0.0)
         values, vectors = eigh(moments.scatter * inverse * inverse[:, None], backend)
-        roots = backend.asarray(values.clip(0) ** 0.5, backend.double)
+        # The root of `eigh`'s rounding would turn a null component into one of 1e-8.
+        values = np.where(values > EIGH_ROUNDING * values[0], values, 0.0)
+        roots = backend.asarray(values**0.5, backend.double)
         root = move(vectors, backend, backend.double).T * roots[:, None] * moments.norms
         return cls(moments.columns(), (root,), backend.double)
 
