@@ -13,6 +13,8 @@ Array = Any
 Axis = int | tuple[int, ...] | None
 _add: Any = np.add.reduce
 _maximum: Any = np.maximum.reduce
+_minimum: Any = np.minimum.reduce
+_or: Any = np.logical_or.reduce
 _and: Any = np.logical_and.reduce
 _ONES = {code: np.ones(256, code) for code in "fd"}
 
@@ -32,13 +34,17 @@ def max(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
     return _maximum(x, axis, None, None, keepdims)
 
 
+def min(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
+    return _minimum(x, axis, None, None, keepdims)
+
+
 def mean(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
-    if x.dtype.char not in "fd" or not isinstance(axis, int):
+    if x.dtype.char not in "fd" or isinstance(axis, tuple):
         return np.mean(x, axis, keepdims=keepdims)
     # For a few rows, `ones @ x` is quicker than `add.reduce`, which loops over the rows.
     if x.ndim == 2 and axis in (0, -2) and len(x) <= len(_ONES["d"]) and not keepdims:
         return _ONES[x.dtype.char][: len(x)].dot(x) / len(x)
-    return _add(x, axis, None, None, keepdims) / x.shape[axis]
+    return _add(x, axis, None, None, keepdims) / (x.size if axis is None else x.shape[axis])
 
 
 def argmax(x: Array, axis: int | None = None, keepdims: bool = False) -> Array:
@@ -59,6 +65,10 @@ def take_along_axis(x: Array, indices: Array, axis: int = -1) -> Array:
 
 def all(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
     return _and(x, axis, bool, None, keepdims)
+
+
+def any(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
+    return _or(x, axis, bool, None, keepdims)
 
 
 def ones_like(x: Array, dtype: Any = None) -> Array:
