@@ -129,6 +129,16 @@ def test_equal_columns_stay_null_when_a_matrix_is_merged_with_a_few_rows(rng):
         assert_contract(IncrementalPCA().fit(X[:1200]).merge(IncrementalPCA().fit(X[1200:])), X)
 
 
+def test_later_rows_may_make_an_unwanted_axis_a_wanted_one(rng):
+    """It is the difference of two large columns, which their product cannot resolve."""
+    large, small, difference = rng.standard_normal((3, 400)) * [[1e3], [1e-2], [1e-3]]
+    difference[200:] *= 30
+    X = np.column_stack([large, large + difference, small])
+    pca = IncrementalPCA(2).partial_fit(X[:200])
+    assert_contract(pca, X[:200])
+    assert_contract(pca.partial_fit(X[200:]), X)
+
+
 def test_small_columns_of_a_large_table_are_not_null(rng):
     X = houses(rng, 400_000)
     assert_allclose(PCA(whiten=True).fit_transform(X).var(axis=0, dtype=float), 1, rtol=1e-3)

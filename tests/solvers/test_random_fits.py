@@ -17,6 +17,7 @@ SEEDS = range(int(os.environ.get("XPCA_SEEDS", 60)))
 # Rare inputs, which run however few the seeds are.
 MASSIVE_FIRST_ROW, WIDE_REPEATED_COLUMNS = 261, 834
 FAINT_AXIS_BESIDE_NULL_ONES, NULL_AXIS_BESIDE_CONSTANT_COLUMNS = 1045, 2356
+MATRIX_AT_THE_LIMIT_OF_FLOAT64 = 1138
 
 
 def power_law(rng, n, d):
@@ -117,7 +118,15 @@ def test_the_same_in_batches(seed, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "seed", sorted({*SEEDS[1::3], FAINT_AXIS_BESIDE_NULL_ONES, NULL_AXIS_BESIDE_CONSTANT_COLUMNS})
+    "seed",
+    sorted(
+        {
+            *SEEDS[1::3],
+            FAINT_AXIS_BESIDE_NULL_ONES,
+            NULL_AXIS_BESIDE_CONSTANT_COLUMNS,
+            MATRIX_AT_THE_LIMIT_OF_FLOAT64,
+        }
+    ),
 )
 def test_the_same_as_a_stream(seed):
     """A result is read half way, so that the second half starts from it."""

@@ -35,8 +35,8 @@ def solve_in_float64(
     test, share, of_eigh = "proved", T.proved_error(error), T.eigh_error()
     # `eigh` seldom comes near its bound, and measuring its error is quicker than deflation.
     # Computing `V.T @ S @ V` may round as much as the product did, so `share` then counts twice
-    # and must be under a half.
-    if share < 1 / 2 < of_eigh and T.complete:
+    # and must be under a half. A stream may have spent all of T on its products, so it deflates.
+    if share < 1 / 2 < of_eigh and T.complete and Z.rows is not None:
         of_eigh = min(of_eigh, T.measured_eigh_error(S) + share)
     of_solver += of_eigh
     # The product's bound lets every rounding go one way, and is usually a thousandfold too high.

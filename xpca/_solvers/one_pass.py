@@ -40,20 +40,25 @@ class Gauge(NamedTuple):
     probes: Probes
     factor: Array  # (d,), from the data's units to those of T
     unit_error: Array  # (d,), an error in proportion to the columns that would just use T up
+    of_solving: float  # the share of T that one float64 rounding of each entry would take
 
     @classmethod
     def of(cls, moments: Moments, request: Request, start: Array = None) -> Self:
         Z = Centered.of(moments, request.options)
         spectrum = solve_matrix(Z, request, start)
         T, backend, xp = leading_tolerance(Z, request, spectrum), Z.backend, Z.backend.xp
+        if request.contract.eps == FLOAT64.eps:
+            # Later rows may make an unwanted axis a wanted one, so it is held to the same limit.
+            # Products in float32 could not pass that test, and `judged` reports it there.
+            T = T._replace(t=np.concat([T.t[: T.k], T.t[T.k :].clip(max=T.t[: T.k].min())]))
         # A column that has been constant so far has no factor, but a later batch may vary in it.
         counted = backend.asarray(request.options.feature_weight or 1.0, backend.double)
         factor = xp.sign(counted) * xp.ones_like(Z.squares) / Z.unit
         factor = factor if Z.factor is None else xp.where(Z.squares > 0, Z.factor, factor)
         exposure = T.proved_error(moments.squares * factor * factor)
         unit_error = moments.squares / (exposure or 1.0)
-        counts = moments.rows, moments.weight
-        return cls(request, counts, spectrum, Probes.of(T), factor, unit_error)
+        counts, of_solving = (moments.rows, moments.weight), FLOAT64.eps * exposure
+        return cls(request, counts, spectrum, Probes.of(T), factor, unit_error, of_solving)
 
     def measured_error(self, batch: Centered, dtype: DType) -> Array:
         """(d,) That of the batch's product, as `Moments` holds it."""
@@ -203,6 +208,9 @@ def _if_accepted(
 ) -> tuple[Moments, Gauge] | None:
     """Test the batch with a new gauge, that of the `merged` rows."""
     gauge = Gauge.of(merged, request, start)
+    # Solving rounds the matrix again, when there are no rows left to check that against.
+    if gauge.of_solving > 1 / 4:
+        return None
     merged = replace(merged, error=merged.error + gauge.measured_error(batch, dtype))
     before = gauge.used(earlier)
     # Taking only half of what is left lets the gauge serve until the rows have doubled.
