@@ -15,7 +15,7 @@ from .. import _data
 from .._backends import Array, Backend, DType, move
 from .._data.centered import Centered, Centering
 from .._data.moments import Moments, Options
-from .._data.rows import Rows, total
+from .._data.rows import Rows, slices, total
 from .._data.scan import scan
 from .contract import EIGH_ROUNDING, FLOAT64, WORST_ROUNDINGS, Contract
 from .linalg import eigh
@@ -198,7 +198,5 @@ class Factor(NamedTuple):
     def _slabs(self) -> Iterator[Array]:
         """R, some columns at a time, since a whole copy would double the memory."""
         backend, d = self.moments.backend, self.moments.shift.shape[0]
-        width = 2**16 if backend.gpu else 2**12
-        for start in range(0, d, width):
-            columns = slice(start, min(start + width, d))
+        for columns in slices(d, 2**16 if backend.gpu else 2**12):
             yield backend.join([piece[:, columns] for piece in self.pieces])

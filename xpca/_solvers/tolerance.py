@@ -39,7 +39,10 @@ class Tolerance(NamedTuple):
     def of(cls, Z: Centered, request: Request, values: Array, vectors: Array = None) -> Self:
         rtol, eps, angle = request.contract
         k = min(request.needed(values, Z), len(values) if vectors is None else vectors.shape[1])
-        wanted, own = abs(values[:k]), _own_squares(Z, vectors, k)
+        wanted, shortest = abs(values[:k]), _shortest_column(Z)
+        # Where the columns of the axes are not known, each is taken to lie in the shortest.
+        axes_known = vectors is not None and not Z.transposed
+        own = _own_squares(Z, vectors[:, :k]) if axes_known else np.full(k, shortest)
 
         # The contract lets a singular value s move by rtol * s + 20 * eps * s[0]. Only float64's
         # eps is used here, and half of that term, so that an outlier loosens no other component.
@@ -49,7 +52,7 @@ class Tolerance(NamedTuple):
         # that it is under 16; the other 4 are left for storing its axis. Nearly null axes mix, so
         # any of them may hide one that lies in the shortest column, and that sets the floor.
         floor = (0.8 * FLOOR * eps) ** 2
-        below_floor = floor * _shortest_column(Z) - wanted
+        below_floor = floor * shortest - wanted
         if (below_floor > t).any():
             # An error there also turns each other axis j, so t[i] <= (angle * value[j])**2 / t[j].
             limits = angle**2 * wanted * (wanted / t)
@@ -69,7 +72,7 @@ class Tolerance(NamedTuple):
         noise = math.inf
         rest = discarded(Z, values, k)
         if rest or _leaves_noise(Z, k):
-            left = Z.total - own.sum() if vectors is not None and not Z.transposed else own[0]
+            left = Z.total - own.sum() if axes_known else shortest
             noise = max(0.99 * NOISE_RTOL * rest, floor * left - rest, finest**2)
         return cls(values, vectors, t, k, len(values) == Z.dimension, float(noise))
 
@@ -217,9 +220,6 @@ def _shortest_column(Z: Centered) -> float:
     return float(xp.min(xp.where(Z.squares > 0, Z.squares, Z.total)))
 
 
-def _own_squares(Z: Centered, vectors: Array, k: int) -> Array:
-    """(k,) The squares of the columns that each axis involves; the least, if it is not known."""
-    if vectors is None or Z.transposed:
-        return np.full(k, _shortest_column(Z))
-    axes = vectors[:, :k]
+def _own_squares(Z: Centered, axes: Array) -> Array:
+    """(k,) The squares of the columns that each of the (d, k) axes involves."""
     return to_host(move(Z.squares, backend_of(axes), axes.dtype) @ (axes * axes))
