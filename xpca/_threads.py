@@ -26,7 +26,14 @@ def available() -> int:
     if _IN_POOL.get():
         return 1
     counts = [library.num_threads for library in _blas().lib_controllers]
-    return max([min(counts, default=os.cpu_count() or 1), *_BLAS_THREADS_BEFORE])
+    return max([min(counts or _limits_in_environment()), *_BLAS_THREADS_BEFORE])
+
+
+def _limits_in_environment() -> list[int]:
+    """threadpoolctl cannot ask Apple's Accelerate how many threads it may use."""
+    names = "OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"
+    values = [os.environ.get(name, "").partition(",")[0].strip() for name in names]
+    return [os.cpu_count() or 1, *(int(x) for x in values if x.isdecimal() and int(x))]
 
 
 @contextmanager

@@ -21,6 +21,7 @@ input nor the accuracy of the result. `xpca.PCA` and `xpca.pca` call them and ad
 
 from typing import Any
 
+from ._backends.tracing import eigh as library_eigh
 from ._backends.tracing import is_complex
 from ._backends.tracing import namespace as array_namespace
 
@@ -48,7 +49,7 @@ def eigh(C: _Array, *, standard_signs: bool = True) -> tuple[_Array, _Array]:
     With `standard_signs`, the largest loading of each axis is real and positive.
     """
     xp = array_namespace(C)
-    variances, columns = xp.linalg.eigh(C)
+    variances, columns = library_eigh(C)
     variances, axes = xp.flip(variances, axis=-1), xp.flip(_adjoint(columns), axis=-2)
     return variances, _with_standard_signs(axes) if standard_signs else axes
 

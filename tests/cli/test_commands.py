@@ -16,7 +16,7 @@ from sklearn.decomposition import PCA
 
 import xpca
 from xpca import _cli
-from xpca._cli import commands, model
+from xpca._cli import commands
 
 from .tables import KINDS, NAMES, X, assert_fits, rows, text, with_cell
 
@@ -148,14 +148,12 @@ def test_wide_and_dependent_tables_are_exact_without_warnings(cli, rng):
     assert not cli.warnings
 
 
-@pytest.mark.parametrize("large", [0, 2**30])
-def test_torch(cli, chunking, monkeypatch, large):
+def test_torch(cli, chunking):
     pytest.importorskip("torch")
-    monkeypatch.setattr(model, "LARGE", large)
     assert_fits(cli.fit(text(), "-k 2 --backend torch --device cpu --save m.npz -o out.npy"))
     np.testing.assert_allclose(np.load("out.npy"), SCORES)
     assert xpca.load("m.npz").feature_names_in_.tolist() == NAMES
-    assert "cannot use device abacus" in cli.error("fit in.csv --backend torch --device abacus")
+    assert "cannot use device 'abacus'" in cli.error("fit in.csv --backend torch --device abacus")
 
 
 @pytest.mark.parametrize("suffix", READERS)
@@ -289,7 +287,7 @@ def test_transform_fills_with_the_models_mean(cli, saved_by):
         ("fit in.csv --columns kind", "line 2, column kind"),
         ("fit in.csv --columns width --label width", "both"),
         ("fit in.csv --exclude 1,2,3", "No column of numbers"),
-        ("fit in.csv --device cuda", "--backend"),
+        ("fit in.csv --backend numpy --device cuda", "Leave it out"),
         ("fit in.csv --encoding rot13", "rot13"),
         ("transform in.csv in.csv -o a.csv", "Cannot load in.csv"),
     ],

@@ -135,7 +135,7 @@ def test_all_reduce_with_one_rank(place, rng, tmp_path, monkeypatch):
     for variable in "NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME":
         monkeypatch.setenv(variable, "lo")
     if place.is_pretend and torch.cuda.is_available():
-        monkeypatch.setattr(dist, "get_backend", lambda group: "nccl")
+        monkeypatch.setattr(dist, "get_backend_config", lambda group: "cuda:nccl")
     X, store = decaying(rng, 300, 20, mean=100).astype("float32"), f"file://{tmp_path}/store"
     dist.init_process_group("gloo" if place.is_pretend else "nccl", store, world_size=1, rank=0)
     try:

@@ -32,7 +32,7 @@ RESULTS |= {
 # These give no tensor, are other ways to fit, or copy the model out of the graph.
 OTHERS = """n_components_ n_features_in_ n_samples_ feature_names_in_ solver_ summary save to_torch
     fit fit_transform fit_covariance get_params set_params set_output get_feature_names_out
-    set_fit_request get_metadata_routing"""
+    set_fit_request get_metadata_routing to"""
 OPTIONS = {
     "plain": {},
     "whiten": {"whiten": True},

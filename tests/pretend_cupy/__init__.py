@@ -4,7 +4,7 @@ Inside `pretend()`, `import cupy` gives a module that NumPy runs. It has only th
 only the arguments, of the installed CuPy. Like CuPy, it refuses NumPy operands and conversion to
 NumPy, gives 0-d arrays for scalars, wraps indices round, and flushes float32 subnormals to zero.
 
-It knows nothing of streams, of a second device, of compilation or of time.
+It knows nothing of a second device, of compilation or of time.
 """
 
 import sys
@@ -22,7 +22,7 @@ import numpy as np
 from xpca import _backends
 
 from . import sparse
-from .arrays import POOL, Device, function_of, ndarray
+from .arrays import POOL, Device, Stream, function_of, ndarray
 
 # Modules that hold on to whichever CuPy they first imported.
 DEPENDENTS = ("array_api_compat.cupy", "xpca._backends.cupy")
@@ -38,7 +38,6 @@ def pretend(with_torch, **card):
     with ExitStack() as stack:
         stack.enter_context(_installed(_modules()))
         stack.callback(vars(POOL).clear)
-        stack.enter_context(patch.object(_backends.cupy, "_torch_with_cuda", lambda: with_torch))
         yield stack.enter_context(_beside_torch(card)) if with_torch else None
 
 
@@ -52,13 +51,23 @@ def _beside_torch(options):
     def from_dlpack(x, theirs=torch.from_dlpack):
         if not isinstance(x, ndarray):
             return theirs(x)
+        if POOL.managed:
+            raise RuntimeError("Unsupported device_type: 13")
         if x.dtype != ml_dtypes.bfloat16:
             return marked(theirs(x.host))
         return marked(theirs(x.host.view(np.uint16)).view(torch.bfloat16))
 
     lending = patch.object(_backends.cupy, "WORTH_IMPORTING_TORCH", LENT_FROM)
     with card(**options) as bill, lending, patch.object(torch, "from_dlpack", from_dlpack):
-        yield bill
+
+        def mem_info(device=None, driver=torch.cuda.mem_get_info):
+            return driver()[0] - POOL.cached, driver()[1]
+
+        with (
+            patch.object(torch.cuda, "mem_get_info", mem_info),
+            patch.object(Device, "mem_info", property(mem_info)),
+        ):
+            yield bill
 
 
 def _from_dlpack(tensor):
@@ -75,11 +84,13 @@ def _from_dlpack(tensor):
 def _modules():
     """The pretend modules, and their dependents, imported over them."""
     cupy, linalg = _mirror("cupy", real, np, ""), _mirror("cupy.linalg", real.linalg, np.linalg)
-    cuda = _module("cupy.cuda", Device=Device, Stream=lambda non_blocking: nullcontext())
+    cuda = _module("cupy.cuda", Device=Device, Stream=Stream, get_current_stream=Stream)
+    vars(cuda).update(get_allocator=lambda: POOL.malloc, runtime=SimpleNamespace(is_hip=False))
     vars(cupy).update(
         ndarray=ndarray,
         linalg=linalg,
         cuda=cuda,
+        is_available=lambda: True,
         asnumpy=lambda x: x.get(),
         from_dlpack=_from_dlpack,
         get_default_memory_pool=lambda: POOL,
@@ -87,7 +98,7 @@ def _modules():
         _core=_compute_types(),
         __version__=real.__version__,
     )
-    cupyx = _module("cupyx", errstate=lambda linalg: nullcontext())
+    cupyx = _module("cupyx", errstate=lambda linalg: nullcontext(), empty_pinned=np.empty)
     cupyx.scipy = _module("cupyx.scipy", sparse=sparse)
     modules = {"cupy.fft": _mirror("cupy.fft", real.fft, np.fft), "cupyx.scipy.sparse": sparse}
     modules |= {module.__name__: module for module in (cupy, linalg, cuda, cupyx, cupyx.scipy)}
@@ -143,4 +154,4 @@ def _install(modules, replaced):
     for package, name in zip((array_api_compat, _backends), DEPENDENTS, strict=True):
         vars(package).pop("cupy", None)
         vars(package).update({"cupy": modules[name]} if name in modules else {})
-    _backends._module.cache_clear()
+    _backends.module_for.cache_clear()

@@ -2,6 +2,7 @@
 
 import inspect
 import operator
+from contextlib import nullcontext
 from functools import cache
 from types import SimpleNamespace
 
@@ -19,25 +20,59 @@ SMALLEST = np.finfo(np.float32).smallest_normal
 
 
 class Device(SimpleNamespace):
+    __module__ = real.cuda.Device.__module__
     mem_info = (80e9, 80e9)
+    compute_capability = "90"
 
     def __init__(self, device=None):
-        super().__init__(id=0)
+        super().__init__(id=int(device or 0))
+
+    def __int__(self):
+        return self.id
+
+    def __reduce__(self):
+        return _device, (self.id,)
 
     def __hash__(self):
         return self.id
 
     def __enter__(self):
+        if self.id:
+            raise RuntimeError("cudaErrorInvalidDevice: invalid device ordinal")
         return self
 
     def __exit__(self, *error):
         pass
 
 
+def _device(number):
+    return Device(number)
+
+
+class Stream(nullcontext):
+    """Its copies land only when it is synchronized."""
+
+    def __init__(self, non_blocking=False):
+        super().__init__(self)
+        self.copies = []
+
+    def record(self):
+        return self
+
+    def wait_event(self, event):
+        pass
+
+    def synchronize(self):
+        while self.copies:
+            np.copyto(*self.copies.pop(), casting="no")
+
+
 class MemoryPool:
     """It does not add allocations up, but refuses any that is over its limit."""
 
-    limit = largest = 0
+    limit = largest = uploaded = 0
+    cached = 0  # bytes in free blocks, which the driver counts as used
+    managed = False  # whether its memory is managed, as that of `cudf.pandas` is
 
     def set_limit(self, size):
         self.limit = size
@@ -45,7 +80,7 @@ class MemoryPool:
     def get_limit(self):
         return self.limit
 
-    def allocate(self, size):
+    def malloc(self, size):
         self.largest = max(self.largest, size)
         if 0 < self.limit < size:
             raise MemoryError(f"Out of memory allocating {size:,} bytes")
@@ -53,7 +88,13 @@ class MemoryPool:
     def used_bytes(self):
         return 0
 
-    free_bytes = total_bytes = free_all_blocks = used_bytes
+    def free_bytes(self):
+        return self.cached
+
+    def free_all_blocks(self):
+        self.cached = 0
+
+    total_bytes = free_bytes
 
 
 POOL = MemoryPool()
@@ -91,6 +132,12 @@ class ndarray:
 
     def get(self):
         return self.host.copy()
+
+    def set(self, source, stream):
+        assert source.flags.c_contiguous and source.shape == self.shape
+        self.host.reshape(-1).view(np.uint8)[:] = 255  # NaN in every float
+        stream.copies.append((self.host, source))
+        POOL.uploaded += source.nbytes
 
     def item(self):
         return self.host.item()
@@ -179,7 +226,7 @@ def _on_device(x, flush=False):
     if not isinstance(x, np.ndarray | np.generic):
         return x
     x = np.asarray(x)
-    POOL.allocate(x.nbytes * x.flags.owndata)
+    POOL.malloc(x.nbytes * x.flags.owndata)
     return ndarray(_flushed(x) if flush else x)
 
 

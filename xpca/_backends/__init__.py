@@ -1,7 +1,6 @@
 """Finding the back end of an array. A library is imported only once its arrays turn up."""
 
 import sys
-from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -9,7 +8,6 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from .._errors import import_extra
 from .base import Array, Backend, DType
 from .numpy import HOST, NUMPY_TYPES
 
@@ -22,12 +20,12 @@ __all__ = [
     "floats",
     "is_instance",
     "move",
-    "mover",
     "to_host",
     "worker_for",
 ]
 
-# Each library's array class. The module of the same name here gives `backend_for(array)`.
+# Each library's array class. The module of the same name here gives `backend_for(array)` and
+# `backend_on(device)`.
 LIBRARIES = {"torch": "Tensor", "cupy": "ndarray", "jax": "Array"}
 
 
@@ -42,14 +40,14 @@ def backend_of(x: Any) -> Backend:
         return HOST
     for library, name in LIBRARIES.items():
         if is_instance(x, library, name):
-            return _module(library).backend_for(x)
+            return module_for(library).backend_for(x)
     if hasattr(x, "__array_namespace__"):
         return Backend.on(compat.array_namespace(x), compat.device(x))
     return HOST
 
 
 @cache
-def _module(library: str) -> Any:
+def module_for(library: str) -> Any:
     return import_module(f".{library}", __name__)
 
 
@@ -77,19 +75,3 @@ def floats(backend: Backend, *scalars: Array) -> list[float]:
     if not backend.gpu:
         return list(map(float, scalars))
     return to_host(backend.xp.stack([backend.cast(x, backend.double) for x in scalars])).tolist()
-
-
-def mover(library: str, device: str | None) -> Callable[[Array], Array]:
-    """A function that copies a NumPy array to a device of "torch" or "cupy"."""
-    module = import_extra(library, "torch" if library == "torch" else "cuda12")
-    try:
-        if library == "torch":
-            device = device or ("cuda" if module.cuda.is_available() else "cpu")
-            dtype = module.float32 if device.startswith("mps") else module.float64
-            module.zeros(1, device=device).tolist()
-            return lambda array: module.tensor(array, dtype=dtype, device=device)
-        module.cuda.Device(int((device or "").removeprefix("cuda").removeprefix(":") or 0)).use()
-    except Exception as error:  # each library and driver has its own way to refuse
-        cause = str(error).partition("\n")[0][:200]
-        raise ValueError(f"{library} cannot use device {device or 0}: {cause}") from error
-    return module.asarray

@@ -1,8 +1,8 @@
 """A back end for any array API library. The other files override what their library does better."""
 
 import math
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib import import_module
@@ -20,6 +20,9 @@ DType = Any
 # in the input's precision only this far, and the runs are added in double precision.
 SUM_RUN = 64
 PRODUCT_RUN = 384  # about what BLAS uses
+# The compute capabilities of NVIDIA's data centre cards. On the others, float64 takes 32 times as
+# long as float32, or more.
+FAST_IN_FLOAT64 = {(6, 0), (7, 0), (8, 0), (9, 0), (10, 0)}
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,15 @@ class Backend:
         """An array that stands for this library and device. Unlike a device, it pickles."""
         return self.asarray(np.empty((0, 1), np.float32))
 
+    @property
+    def library(self) -> str:
+        return self.xp.__name__.removeprefix("array_api_compat.").partition(".")[0]
+
+    @property
+    def name(self) -> str:
+        """That of the device, such as "cpu" or "cuda:1". It is the same in every library."""
+        return str(self.device)
+
     def float_type(self, single: bool) -> DType:
         return self.xp.float32 if single else self.double
 
@@ -64,6 +76,25 @@ class Backend:
 
     def to_numpy(self, x: Array) -> Array:
         return np.from_dlpack(x, device="cpu")
+
+    def pinned(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        """An empty NumPy array, from which the device can copy while the host does other work."""
+        return np.empty(shape, dtype)
+
+    @contextmanager
+    def uploading(self, pinned: Array) -> Iterator[Array]:
+        """Give an array on the device, which holds a copy of `pinned` once the context has ended.
+
+        The copy may run beside whatever the device is asked to do inside the context.
+        """
+        yield self.asarray(pinned)
+
+    def from_bfloat16(self, bits: Array) -> Array:
+        """The numbers whose bfloat16 bits are in these int16, as float32 if it has no such type."""
+        xp = self.xp
+        every_number = (np.arange(2**16, dtype=np.uint32) << 16).view(np.float32)
+        indices = xp.reshape(xp.astype(bits, xp.int32) & 0xFFFF, (-1,))
+        return xp.reshape(xp.take(self.asarray(every_number), indices), bits.shape)
 
     def view(self, x: Array) -> Array:
         """The memory of `x`, as an array of the library that works on it fastest."""
@@ -96,13 +127,17 @@ class Backend:
         """Bytes that the device could provide."""
         return math.inf if self.gpu else host_memory()
 
+    def capability(self) -> tuple[int, ...]:
+        """The compute capability of an NVIDIA card; (0, 0) for any other device."""
+        return 0, 0
+
     def has_tensor_cores(self) -> bool:
         """Whether `scatter` multiplies half-precision blocks, with sums in float32."""
         return False
 
     def has_fast_float64(self) -> bool:
         """Whether float64 takes at most twice as long as float32. An unknown GPU's does not."""
-        return self.has_float64 and not self.gpu
+        return self.has_float64 and (not self.gpu or self.capability() in FAST_IN_FLOAT64)
 
     def threads(self) -> int:
         """Blocks to work on at once. Most libraries spread each block over the device instead."""

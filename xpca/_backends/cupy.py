@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 import array_api_compat.cupy as xp
@@ -12,6 +10,7 @@ import cupy
 import cupyx
 
 from .._threads import SharedSetting
+from . import devices
 from .base import Array, Backend, DType
 from .numpy import eps_of
 from .triangle import by_panels
@@ -25,6 +24,10 @@ ALL_BUT_SIGN, SMALLEST_NORMAL = 2**31 - 1, 2**23  # as the bits of a float32
 class CuPyBackend(Backend):
     flushes = True
 
+    @property
+    def name(self) -> str:
+        return f"cuda:{self.device.id}"
+
     def asarray(self, x: Any, dtype: DType = None) -> Array:
         with self.device:
             return cupy.asarray(x, dtype)
@@ -33,15 +36,49 @@ class CuPyBackend(Backend):
         with self.device:
             return cupy.asnumpy(x)
 
+    def pinned(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        try:
+            with self.device:
+                return cupyx.empty_pinned(shape, dtype)
+        except (MemoryError, RuntimeError):  # the system limits how much may be pinned
+            return super().pinned(shape, dtype)
+
+    @contextmanager
+    def uploading(self, pinned: Array) -> Iterator[Array]:
+        with self.device:
+            target = cupy.empty(pinned.shape, pinned.dtype)
+            stream = cupy.cuda.Stream(non_blocking=True)
+            # Kernels that are still queued may be using the memory that `target` was just given.
+            stream.wait_event(cupy.cuda.get_current_stream().record())
+            target.set(pinned, stream)
+        try:
+            yield target
+        finally:
+            stream.synchronize()
+
+    def from_bfloat16(self, bits: Array) -> Array:
+        with self.device:
+            return super().from_bfloat16(bits)
+
     def view(self, x: Array) -> Array:
         """CuPy has no half-precision product with float32 sums, and PyTorch has."""
         shareable = x.dtype.name.startswith(("float", "bfloat")) and min(x.strides) > 0
-        if x.size < WORTH_IMPORTING_TORCH or not shareable or not _torch_with_cuda():
+        if x.size < WORTH_IMPORTING_TORCH or not shareable:
             return x
         with self.device:
-            if cupy.get_default_memory_pool().get_limit():  # which PyTorch would not obey
+            pool = cupy.get_default_memory_pool()
+            if pool.get_limit():  # which PyTorch would not obey
                 return x
-            return import_module("torch").from_dlpack(x)  # it orders the two streams
+            try:
+                devices.backend_on(self.name, ("torch",))
+                tensor = import_module("torch").from_dlpack(x)  # it orders the two streams
+            except (ValueError, RuntimeError, BufferError):  # it takes no managed memory, for one
+                return x
+            # PyTorch cannot use the free blocks that CuPy's pool keeps. Taking them from the driver
+            # again is slow, so they are given up only if they are a good share of what is free.
+            if 16 * pool.free_bytes() > self.device.mem_info[0]:
+                pool.free_all_blocks()
+            return tensor
 
     def flatten(self, x: Array) -> Array:
         return x.reshape(-1, x.shape[-1]) if x.size and x.flags.c_contiguous else x
@@ -57,8 +94,16 @@ class CuPyBackend(Backend):
     def memory(self) -> float:
         with self.device:
             pool = cupy.get_default_memory_pool()
-            free = self.device.mem_info[0] + pool.free_bytes()
+            free, total = self.device.mem_info
+            if cupy.cuda.get_allocator() != pool.malloc:
+                return total  # another allocator's pool, such as RMM's, looks used to the driver
+            free += pool.free_bytes()
             return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
+
+    def capability(self) -> tuple[int, ...]:
+        return (
+            (0, 0) if cupy.cuda.runtime.is_hip else divmod(int(self.device.compute_capability), 10)
+        )
 
     def subnormals(self, x: Array) -> Array:
         bits = x.view(cupy.int32) & ALL_BUT_SIGN  # integers are not flushed
@@ -75,6 +120,19 @@ def backend_for(x: Array) -> CuPyBackend:
     return CuPyBackend(xp, x.device, cupy.float64, gpu=True)
 
 
+def backend_on(device: Any) -> CuPyBackend:
+    """It raises if the device is not there, or if no kernel can be compiled for it."""
+    if isinstance(device, str):
+        kind, _, number = device.partition(":")
+        if kind != "cuda":
+            raise ValueError("its devices are named cuda, cuda:0, cuda:1 and so on")
+        device = int(number) if number else None
+    if not cupy.is_available():
+        raise RuntimeError("it finds no cuda device")
+    with cupy.cuda.Device(device if device is None else int(device)):
+        return backend_for(cupy.ones(1) + 1)
+
+
 def _transpose_times(a: Array, b: Array) -> Array:
     """`a.T @ b`, as a batch of runs that are added in float64."""
     n = a.shape[0]
@@ -84,11 +142,6 @@ def _transpose_times(a: Array, b: Array) -> Array:
     left, right = (x[:whole].reshape(-1, RUN, x.shape[1]) for x in (a, b))
     total = (left.transpose(0, 2, 1) @ right).sum(axis=0, dtype=cupy.float64)
     return total if whole == n else total + _transpose_times(a[whole:], b[whole:])
-
-
-@cache
-def _torch_with_cuda() -> bool:
-    return bool(find_spec("torch")) and import_module("torch").cuda.is_available()
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
 CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -21,15 +22,19 @@ def gpu_block_size(size: int, free_bytes: Callable[[], float]) -> int:
     """For an array of `size` elements."""
     if size <= MODEST_SIZE:
         return MODEST_SIZE
-    affordable = min(max(GPU_BLOCKS[0], free_bytes() / GPU_BYTES_PER_ELEMENT), GPU_BLOCKS[1])
+    return affordable_block(free_bytes(), *GPU_BLOCKS)
+
+
+def affordable_block(free_bytes: float, least: int, most: int) -> int:
+    affordable = min(max(least, free_bytes / GPU_BYTES_PER_ELEMENT), most)
     # A power of two, so that small changes in free memory leave the rounding as it was.
     return 1 << int(math.log2(affordable))
 
 
 def host_memory() -> float:
     """The machine's bytes, or on Linux what `ulimit` or a container leaves, if that is less."""
-    if not hasattr(os, "sysconf"):
-        return math.inf
+    if not hasattr(os, "sysconf"):  # as on Windows
+        return import_module("psutil").virtual_memory().total
     room = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     with suppress(OSError, KeyError):
         import resource
@@ -46,5 +51,5 @@ def host_memory() -> float:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """NumPy and CuPy raise MemoryError. PyTorch and JAX say so in a RuntimeError."""
-    return isinstance(error, MemoryError) or "out of memory" in str(error).lower()
+    """NumPy and CuPy raise MemoryError. PyTorch, JAX and RMM say so in a RuntimeError."""
+    return isinstance(error, MemoryError) or bool(re.search("(?i)out.of.memory", str(error)))

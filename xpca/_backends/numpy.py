@@ -15,10 +15,16 @@ from .memory import CPU_BLOCK
 NUMPY_TYPES = (np.ndarray, np.generic)
 # A float64 and what its rounding took. A frame with both floats and huge integers is read as these.
 TWO_FLOATS = np.dtype([("high", float), ("low", float)])
+# The bits of a bfloat16, which NumPy lacks. They are the upper half of a float32's.
+BFLOAT16 = np.dtype([("bits", np.uint16)])
 BLAS_RUN = 2**16  # beyond so many rows, the sum of BLAS's own runs rounds too much
 
 
 class NumPyBackend(Backend):
+    @property
+    def library(self) -> str:
+        return "numpy"
+
     def asarray(self, x: Any, dtype: DType = None) -> Array:
         return np.asarray(x, dtype)
 
@@ -29,8 +35,8 @@ class NumPyBackend(Backend):
         return x.reshape(-1, x.shape[-1]) if x.size and x.flags.c_contiguous else x
 
     def cast(self, x: Array, dtype: DType) -> Array:
-        if x.dtype.names and dtype != TWO_FLOATS:
-            x = x["high"]
+        if x.dtype.names and x.dtype != dtype:
+            x = x["high"] if x.dtype == TWO_FLOATS else _widened(x["bits"])
         # BLAS also needs adjacent elements along one axis.
         return x.astype(dtype, copy=x.ndim == 2 and x.itemsize not in x.strides)
 
@@ -90,6 +96,10 @@ class NumPyBackend(Backend):
 HOST = NumPyBackend(lean_numpy, "cpu", np.float64)
 
 
+def _widened(bfloat16_bits: Array) -> Array:
+    return np.left_shift(bfloat16_bits, 16, dtype=np.uint32).view(np.float32)
+
+
 @cache
 def _ones(dtype: DType) -> Array:
     return np.ones(SUM_RUN, dtype)
@@ -99,6 +109,8 @@ def _ones(dtype: DType) -> Array:
 def eps_of(dtype: DType) -> float:
     """`Backend.eps` for NumPy's types, which CuPy shares."""
     dtype = np.dtype(dtype)
+    if dtype == BFLOAT16:
+        return 2.0**-7
     if dtype.name.startswith(("float", "bfloat")):  # by its own library, which may be ml_dtypes
         return float(import_module(dtype.type.__module__).finfo(dtype).eps)
     return 0.0 if dtype.kind in "biu" or dtype == TWO_FLOATS else math.nan

@@ -1,7 +1,7 @@
 """PyTorch: CPU tensors borrow NumPy's path, and CUDA tensors get kernels that suit a GPU."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any
@@ -12,9 +12,10 @@ import torch
 
 from .._threads import SharedSetting, after_fork
 from .base import Array, Backend, DType
-from .numpy import HOST
+from .numpy import BFLOAT16, HOST
 from .triangle import by_panels
 
+OLDEST_VERSION = "2.9"
 HALF_DTYPES = (torch.float16, torch.bfloat16)
 # Terms that a GPU's product adds in one run. Tensor cores lose up to 4e-9 of a sum for each
 # term, and shorter runs would spend more time on adding up the runs than on multiplying.
@@ -23,7 +24,6 @@ RUN = 2048
 CHECKING_RUN = RUN // 8
 REDUCTION_RUN = 1024  # a GPU adds these as a tree, so they may be longer than SUM_RUN
 PIECES = 3  # half-precision numbers that hold all the digits of a float32
-BFLOAT16_LOST_BITS = 16  # it is the upper half of a float32
 FLOAT16_TOP = 2.0**14  # a size that is safely within float16's narrow range
 
 
@@ -43,10 +43,15 @@ class TorchBackend(Backend):
     def to_numpy(self, x: Array) -> Array:
         return (x.float() if _numpy_lacks(x.dtype) else x).numpy(force=True)
 
+    def from_bfloat16(self, bits: Array) -> Array:
+        return bits.view(torch.bfloat16)
+
     def view(self, x: Array) -> Array:
         if self.gpu:
             return x
-        return _Widened(x) if _numpy_lacks(x.dtype) else x.numpy(force=True)
+        if x.dtype == torch.bfloat16:
+            return _bits(x, torch.uint16).view(BFLOAT16)
+        return _Float8(x) if _numpy_lacks(x.dtype) else x.numpy(force=True)
 
     def flatten(self, x: Array) -> Array:
         with suppress(RuntimeError):  # raised where it would need a copy
@@ -65,7 +70,7 @@ class TorchBackend(Backend):
     def exact(self) -> Iterator[None]:
         with ExitStack() as stack:
             stack.enter_context(super().exact())
-            stack.enter_context(_IEEE_PRODUCTS)
+            stack.enter_context(_FULL_PRECISION)
             if torch.amp.is_autocast_available(self.device.type):
                 stack.enter_context(torch.autocast(self.device.type, enabled=False))
             yield
@@ -80,18 +85,43 @@ class TorchBackend(Backend):
 
 
 class CudaBackend(TorchBackend):
+    def pinned(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        size = math.prod(shape) * dtype.itemsize
+        try:
+            memory = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
+        except RuntimeError:  # the system limits how much may be pinned
+            return super().pinned(shape, dtype)
+        return memory.numpy().view(dtype).reshape(shape)
+
+    @contextmanager
+    def uploading(self, pinned: Array) -> Iterator[Array]:
+        source, stream = torch.from_numpy(pinned), torch.cuda.Stream(self.device)
+        target = torch.empty(source.shape, dtype=source.dtype, device=self.device)
+        # Kernels that are still queued may be using the memory that `target` has just been given.
+        stream.wait_stream(torch.cuda.current_stream(self.device))
+        with torch.cuda.stream(stream):
+            target.copy_(source, non_blocking=True)
+        try:
+            yield target
+        finally:
+            stream.synchronize()
+
     def memory(self) -> float:
         free, total = torch.cuda.mem_get_info(self.device)
-        allowed = total * torch.cuda.get_per_process_memory_fraction(self.device)
-        usable = min(allowed, free + torch.cuda.memory_reserved(self.device))
-        return max(0, usable - torch.cuda.memory_allocated(self.device))
+        try:
+            allowed = total * torch.cuda.get_per_process_memory_fraction(self.device)
+            usable = min(allowed, free + torch.cuda.memory_reserved(self.device))
+            return max(0, usable - torch.cuda.memory_allocated(self.device))
+        except RuntimeError:
+            # A pluggable allocator, such as RMM's, gives no figures, and its pool looks used to
+            # the driver. A guess that is too high costs a retry, and one too low a false refusal.
+            return total
+
+    def capability(self) -> tuple[int, ...]:
+        return (0, 0) if torch.version.hip else torch.cuda.get_device_capability(self.device)
 
     def has_tensor_cores(self) -> bool:
-        return self._capability() >= (8, 0)  # from which they take bfloat16
-
-    def has_fast_float64(self) -> bool:
-        # These are the data centre cards. The others take 32 times as long, or more.
-        return self._capability() in {(6, 0), (7, 0), (8, 0), (9, 0), (10, 0)}
+        return self.capability() >= (8, 0)  # from which they take bfloat16
 
     def multiply(self, block: Array, thin: Array) -> Array:
         if block.dtype in HALF_DTYPES:
@@ -126,12 +156,19 @@ class CudaBackend(TorchBackend):
             return super().add_outer(scatter, a, b, scale)
         return scatter.addr_(a, b, beta=scale)
 
-    def _capability(self) -> tuple[int, int]:
-        return (0, 0) if torch.version.hip else torch.cuda.get_device_capability(self.device)
-
 
 def backend_for(x: Array) -> TorchBackend:
     return _backend_on(x.device)
+
+
+def backend_on(device: Any) -> TorchBackend:
+    """It raises if the device is not there, or if this build has no kernels for it."""
+    if torch.__version__ < OLDEST_VERSION:
+        raise RuntimeError(f"version {torch.__version__} is older than {OLDEST_VERSION}")
+    kind = torch.device(device).type
+    if kind == "meta" or not torch.get_device_module(kind).is_available():
+        raise RuntimeError(f"it finds no {kind} device")
+    return backend_for(torch.ones(1, device=device))
 
 
 @cache
@@ -144,13 +181,22 @@ def _backend_on(device: Any) -> TorchBackend:
 def _transpose_times(a: Array, b: Array, run: int = RUN) -> Array:
     """`a.T @ b` in at least float32, as a batch of runs. That also fills the GPU if it is small."""
     n = a.shape[0]
-    options = {"out_dtype": torch.float32} if a.dtype in HALF_DTYPES else {}
     if n <= run:
-        return torch.mm(a.T, b, **options)
+        return _product(torch.mm, a.T, b)
     whole = n - n % run
     left, right = ((x if whole == n else x[:whole]).unflatten(0, (-1, run)) for x in (a, b))
-    total = torch.bmm(left.mT, right, **options).sum(dim=0)
+    total = _product(torch.bmm, left.mT, right).sum(dim=0)
     return total if whole == n else total + _transpose_times(a[whole:], b[whole:], run)
+
+
+def _product(multiply: Any, a: Array, b: Array) -> Array:
+    """`multiply(a, b)`. Half-precision factors give float32, by tensor cores where those will."""
+    if a.dtype not in HALF_DTYPES:
+        return multiply(a, b)
+    try:
+        return multiply(a, b, out_dtype=torch.float32)
+    except RuntimeError:  # cuBLAS has no such kernel for this card or this layout
+        return multiply(a.float(), b.float())
 
 
 def _half_times(block: Array, thin: Array) -> Array:
@@ -174,27 +220,35 @@ def _numpy_lacks(dtype: DType) -> bool:
     return dtype == torch.bfloat16 or (dtype.is_floating_point and dtype.itemsize == 1)
 
 
-class _Widened:
-    """The bits of a bfloat16 or float8 tensor, read as float32 a slice at a time."""
+def _bits(x: Array, unsigned: DType) -> Array:
+    return x.detach().resolve_neg().view(unsigned).numpy()
+
+
+class _Float8:
+    """The bits of a float8 tensor, read as float32 a slice at a time."""
 
     dtype = np.dtype(np.float32)
 
     def __init__(self, x: Array) -> None:
-        self.decode: Callable[[Array], Array]
-        if x.dtype == torch.bfloat16:
-            unsigned, self.decode = torch.uint16, _from_bfloat16
-        else:
-            codes = torch.arange(2**8, dtype=torch.uint8, device="cpu")
-            unsigned, self.decode = torch.uint8, codes.view(x.dtype).float().numpy().take
-        self.bits = HOST.flatten(x.detach().resolve_neg().view(unsigned).numpy())
+        codes = torch.arange(2**8, dtype=torch.uint8, device="cpu")
+        self.numbers = codes.view(x.dtype).float().numpy()
+        self.bits = HOST.flatten(_bits(x, torch.uint8))
         self.shape = self.bits.shape
 
     def __getitem__(self, key: Any) -> Array:
-        return self.decode(self.bits[key])
+        return self.numbers.take(self.bits[key])
 
 
-def _from_bfloat16(bits: Array) -> Array:
-    return np.left_shift(bits, BFLOAT16_LOST_BITS, dtype=np.uint32).view(np.float32)
+@contextmanager
+def _full_precision() -> Iterator[None]:
+    """Set aside the switches that lower the precision of a product."""
+    matmul = torch.backends.cuda.matmul
+    before, matmul.allow_fp16_accumulation = matmul.allow_fp16_accumulation, False
+    try:
+        with _ieee_products():
+            yield
+    finally:
+        matmul.allow_fp16_accumulation = before
 
 
 @contextmanager
@@ -220,5 +274,5 @@ def _ieee_products() -> Iterator[None]:
                 switch.fp32_precision = precision
 
 
-_IEEE_PRODUCTS = SharedSetting(_ieee_products)
-after_fork(_IEEE_PRODUCTS.reset)
+_FULL_PRECISION = SharedSetting(_full_precision)
+after_fork(_FULL_PRECISION.reset)

@@ -19,6 +19,7 @@ Array = Any
 P = ParamSpec("P")
 T = TypeVar("T")
 LOW_TYPES = {"e5m2": 2.0**-2, "float8": 2.0**-3, "bfloat16": 2.0**-7, "float16": 2.0**-10}
+BATCHED_SIDE = 32  # up to which cuSOLVER factors a whole batch of matrices in one kernel
 SINGLE_TYPES = ("float8", "float16", "float32", "complex32", "complex64")  # bfloat16 too
 
 
@@ -201,10 +202,25 @@ def exact(x: Array) -> AbstractContextManager[Any]:
     return nullcontext()
 
 
+def is_on_cuda(x: Array) -> bool:
+    """Whether `x` is PyTorch's or CuPy's, and on a card."""
+    return x.is_cuda if _torch_of(x) else _is_imported("cupy") and compat.is_cupy_array(x)
+
+
+def eigh(x: Array) -> tuple[Array, Array]:
+    """The library's `eigh`, for a batch of any size."""
+    if _torch_of(x) and x.is_cuda:
+        from . import cusolver
+
+        return cusolver.eigh(x)
+    return namespace(x).linalg.eigh(x)
+
+
 def svd(x: Array) -> tuple[Array, Array, Array]:
-    """The thin SVD, by the most precise method that the library has."""
-    if (torch := _torch_of(x)) and x.is_cuda:
-        return torch.linalg.svd(x, full_matrices=False, driver="gesvd")  # and not Jacobi's
+    """The thin SVD, by a precise method."""
+    # Jacobi's is the default on a card. It is batched for small matrices, but unstable for large.
+    if (torch := _torch_of(x)) and x.is_cuda and max(x.shape[-2:]) > BATCHED_SIDE:
+        return torch.linalg.svd(x, full_matrices=False, driver="gesvd")
     return namespace(x).linalg.svd(x, full_matrices=False)
 
 

@@ -51,8 +51,8 @@ def _add_fit(parser: ArgumentParser) -> None:
     add("-k", type=_components, metavar="2|0.95|mle|cv", help="components to keep (default: all)")
     add("--standardize", action="store_true", help="scale each column to unit variance")
     add("--whiten", action="store_true", help="scale the scores to unit variance")
-    add("--backend", choices=["numpy", "torch", "cupy"], default="numpy", help="array library")
-    add("--device", metavar="D", help="the back end's device, such as cuda:1")
+    add("--device", metavar="D", help="where to fit: auto, cuda, cuda:1 or cpu")
+    add("--backend", choices=["numpy", "torch", "cupy"], help="the library for that device")
 
     add = parser.add_argument_group("output").add_argument
     add("-o", dest="scores", type=Path, metavar="SCORES", help="write the scores; - prints them")

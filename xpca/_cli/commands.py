@@ -15,14 +15,13 @@ import pyarrow as pa
 
 from .. import PCA, stats
 from .. import load as load_model
-from .._backends import mover, to_host
 from .._estimators.summary import pc_names
 from ..stats._monitor import diagnose, keep_limits, kept_limits, top_contributors
 from .columns import TEXT, Plan, choose, match
 from .doubts import question_columns, question_text
 from .inputs import open_table
 from .loading import load
-from .model import fit_model, save_model
+from .model import chosen_device, fit_model, save_model
 from .outputs import STDOUT, Content, OutputTable, check_table_formats, check_targets, write_all
 from .report import Report, advice_on_units, dominant_parts
 from .source import Source
@@ -42,16 +41,14 @@ def fit(options: Namespace, stack: ExitStack) -> Report:
     check_table_formats(*targets(options, TABLES))
     if options.save == STDOUT:
         raise ValueError("Cannot write -: a model must go to a regular file.")
-    if options.backend == "numpy" and options.device not in (None, "cpu"):
-        raise ValueError(f"--device {options.device} needs --backend torch or --backend cupy.")
     if options.plot:
         from . import figure  # matplotlib is slow to import
 
         figure.check_figure_format(options.plot)
-    move = None if options.backend == "numpy" else mover(options.backend, options.device)
+    device = chosen_device(options.backend, options.device)
     source, spool = _read_for_fit(options, stack)
     report, features = Report(source, spool, options), spool.plan.features
-    refit = partial(fit_model, spool, options=options, move=move)
+    refit = partial(fit_model, spool, options=options, device=device)
     try:
         pca = report.pca = refit(_cross_validated(report) if options.k == "cv" else options.k)
         if options.diagnostics:
@@ -68,7 +65,7 @@ def fit(options: Namespace, stack: ExitStack) -> Report:
     if options.reconstructed:
         contents[options.reconstructed] = _by_row(pca.reconstruct, features, report)
     if options.loadings:
-        contents[options.loadings] = _by_variable(to_host(pca.loadings_), names, features)
+        contents[options.loadings] = _by_variable(pca.loadings_, names, features)
     if options.variables:
         values = np.hstack(stats.variables(pca, spool)[1:])
         kinds = [f"{kind}_{x}" for kind in ("correlation", "cos2", "contribution") for x in names]

@@ -1,37 +1,51 @@
-"""Fitting on the chosen back end, and saving with the columns' names."""
+"""Fitting on the chosen device, and saving with the columns' names."""
 
 import sys
 from argparse import Namespace
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .. import PCA, IncrementalPCA
-from .._backends import to_host
+from .. import PCA
+from .._backends.devices import backend_on, is_auto
+from .._data.device import require_present
+from .._errors import import_extra
 from .spool import Spool
 
-LARGE = 2**30  # bytes of float64
+LARGE = 2**30  # bytes of float64, from which a fit shows its progress
 
 
-def fit_model(spool: Spool, k: Any, options: Namespace, move: Callable[[Any], Any] | None) -> Any:
-    """`move` copies an array to the device, if there is one."""
+def chosen_device(library: str | None, name: str | None) -> Any:
+    """The estimator's `device` for --backend and --device. It is refused if it is not there."""
+    if library is None:
+        if name is not None:
+            require_present(name)
+        return name
+    if library == "numpy":
+        if name not in (None, "cpu"):
+            raise ValueError(f"--backend numpy runs on the CPU alone. Leave it out to use {name}.")
+        return None
+    import_extra(library, "torch" if library == "torch" else "cuda12")
+    if name is None or is_auto(name):
+        has_card = library == "cupy" or sys.modules["torch"].cuda.is_available()
+        name = "cuda" if has_card else "cpu"
+    return backend_on(f"cuda:{name}" if name.isdecimal() else name, (library,)).device
+
+
+def fit_model(spool: Spool, k: Any, options: Namespace, device: Any) -> PCA:
     n, d = spool.shape
-    large, gaps = n * d * 8 > LARGE, spool.gaps and not spool.filled
-    settings = {
-        "standardize": options.standardize,
-        "whiten": options.whiten,
-        "progress": large and sys.stderr.isatty(),
-    }
-    if move and large and n > d:  # the device may not hold the table, but it holds d x d
-        if not gaps:
-            return IncrementalPCA(k, **settings).fit(map(move, spool.blocks()))
-        move = None
-    pca = PCA(k, missing=options.missing if gaps else "error", **settings)
-    if (empty := np.isnan(to_host(pca.fit(move(spool[:]) if move else spool).mean_))).any():
+    pca = PCA(
+        k,
+        standardize=options.standardize,
+        whiten=options.whiten,
+        missing=options.missing if spool.gaps and not spool.filled else "error",
+        device=device,
+        progress=n * d * 8 > LARGE and sys.stderr.isatty(),
+    )
+    if (empty := np.isnan(pca.fit(spool).mean_)).any():
         raise ValueError(f"Column {spool.plan.features[empty.argmax()]} has no values.")
-    return pca
+    return pca.set_params(device=None)  # the scores are written in blocks too small to send
 
 
 def save_model(pca: Any, names: list[str], path: Path) -> None:

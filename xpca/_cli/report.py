@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 
 from .. import stats
-from .._backends import to_host
 from .._estimators.summary import aligned, pc_names
 from .cells import trimmed
 from .columns import COUNTER, listed
@@ -59,7 +58,7 @@ class Report:
         if self.pca is not None:
             lines += ["", self.pca.summary()]
             if len(plan.features) <= SHOWN_ROWS:
-                values = to_host(self.pca.loadings_)[:, :SHOWN_COMPONENTS]
+                values = self.pca.loadings_[:, :SHOWN_COMPONENTS]
                 headings = ["Loadings", *pc_names(values.shape[1])]
                 lines += ["", _table(headings, plan.features, values)]
         lines += [""] * bool(self.findings) + self.findings
@@ -83,14 +82,14 @@ class Report:
             yield ", " * bool(i) + (json.dumps(place) if self.options.transpose else place)
         yield '], "components": ['
         for i, component in enumerate(pca.components_):  # long ones would take `json` seconds
-            numbers = pa.array(to_host(component)).cast(pa.string()).to_pylist()
+            numbers = pa.array(component).cast(pa.string()).to_pylist()
             yield f"{', ' * bool(i)}[{', '.join(numbers)}]"
         yield "]}\n"
 
 
 def advice_on_units(pca: Any, spool: Spool) -> list[str]:
     """Suggest --standardize if PC1 is one column, whose spread dwarfs that of the others."""
-    weights, mean = to_host(pca.components_[0]) ** 2, to_host(pca.mean_)
+    weights, mean = pca.components_[0] ** 2, pca.mean_
     j = int(weights.argmax())
     if pca.standardize or spool.stand_ins or len(weights) == 1 or weights[j] < NEARLY_ALL:
         return []

@@ -15,8 +15,10 @@ from .._errors import import_extra
 from . import anndata, dask, dense, frames, sparse_formats, stored
 from .arrays import as_array, unmasked
 from .batches import is_batches, open_list
+from .device import for_fit
 from .loader import LoaderRows, open_loader
 from .rows import Rows
+from .sent import SentRows, kept_on_device
 from .weights import with_weights
 
 # Each gives the `Rows` of an array, or None if that is not its kind. The first to answer wins.
@@ -27,8 +29,7 @@ CONTAINERS: list[Callable[[Any], Rows | None]] = [
     stored.open_rows,
     dense.open_rows,
 ]
-SHRINKING = 8  # of the blocks, each time that memory runs out
-SMALLEST_BLOCK = 2**16  # if even this does not fit, the blocks are not what fills the memory
+SMALLEST_BLOCK = 2**18  # if even this does not fit, the blocks are not what fills the memory
 T = TypeVar("T")
 
 
@@ -79,22 +80,55 @@ def in_one_order(X: Any, warning: str, gaps: bool = False) -> Any:
     return rows
 
 
+@tracing.uncompiled
+def uploaded_once(X: Any, sample_weight: Any, device: Any, gaps: bool, progress: bool) -> Any:
+    """What to give to several calls that each take `X` to `device`: its rows there, or else `X`."""
+    tracing.require_eager(X, sample_weight)
+    table = frames.unwrap(X)
+    is_loader = is_batches(table.values) and not isinstance(X, list | tuple)
+    lazy = is_loader or isinstance(X, Rows) or dask.is_dask(table.values)
+    if lazy or tracing.flows(X, sample_weight):
+        return X
+    if not isinstance(rows := for_fit(read_detached(table, gaps=gaps), device), SentRows):
+        return X
+    with progress_bar(progress) as bar:
+        if isinstance(rows := kept_on_device(replace(rows, progress=bar)), SentRows):
+            return X
+    frames.check_rows("sample_weight", sample_weight, X)
+    return replace(rows, progress=None)
+
+
 @contextmanager
-def working_on(rows: Rows, progress: bool) -> Iterator[Rows]:
-    """The context for passes over the rows, and those rows with a bar if it is wanted."""
-    with progress_bar(progress) as bar, rows.exact():
-        yield rows if bar is None else replace(rows, progress=bar)
+def working_on(rows: Rows, progress: bool, device: Any = None) -> Iterator[Rows]:
+    """The context for passes over the rows, and those rows with a bar if it is wanted.
+
+    With a `device`, they are sent there as for a fit.
+    """
+    with progress_bar(progress) as bar:
+        rows = rows if bar is None else replace(rows, progress=bar)
+        rows = rows if device is None else kept_on_device(for_fit(rows, device))
+        with rows.exact():
+            yield rows
 
 
 def within_memory(work: Callable[[Rows], T], rows: Rows) -> T:
     """`work(rows)`, tried again with smaller blocks for as long as memory runs out."""
+
+    def in_blocks_of(size: int) -> T:
+        return work(rows if size == rows.block_size else replace(rows, block_size=size))
+
+    return shrinking(in_blocks_of, rows.block_size, SMALLEST_BLOCK)
+
+
+def shrinking(work: Callable[[int], T], size: int, least: int) -> T:
+    """`work(size)`, tried again at an eighth of the size for as long as memory runs out."""
     while True:
         try:
-            return work(rows)
+            return work(size)
         except (MemoryError, RuntimeError) as error:
-            if not is_out_of_memory(error) or rows.block_size // SHRINKING < SMALLEST_BLOCK:
+            if not is_out_of_memory(error) or size <= least:
                 raise
-        rows = replace(rows, block_size=rows.block_size // SHRINKING)
+        size = max(least, size // 8)
 
 
 def _read_plain(X: Array) -> Rows:

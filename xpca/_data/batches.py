@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 
 from .._backends import Array
 from .._errors import warn
-from .integers import is_integral
 from .joining import gathered
 from .labels import check_columns, more_telling
 from .rows import THREADED_SIZE, Fold, Rows, coarser, cut
@@ -101,17 +100,21 @@ class BatchRows(Rows):
     def transpose(self) -> Rows:
         return super().transpose().held_as(StoredRows)
 
+    def _members(self, least: int) -> Iterator[Rows]:
+        size = max(THREADED_SIZE, self.block_size)
+        return self.array.batches(
+            max(least, SPARSE_HEIGHT if self.sparse else size // self.shape[1])
+        )
+
     def _batches(self, least: int) -> Iterator[Rows]:
         """Each with its share of what belongs to all the rows."""
-        size = max(THREADED_SIZE, self.block_size)
-        least, start = max(least, SPARSE_HEIGHT if self.sparse else size // self.shape[1]), 0
-        for batch in self.array.batches(least):
+        start = 0
+        for batch in self._members(least):
             where = slice(start, start + batch.shape[0])
             weights = None if self.weights is None else self.weights[where]
             shared = {"dtype": self.dtype, "block_size": self.block_size, "names": self.names}
-            yield replace(
-                batch, weights=weights, present=cut(self.present, where), start=start, **shared
-            )
+            present, first = cut(self.present, where), self.start + start
+            yield replace(batch, weights=weights, present=present, start=first, **shared)
             if self.progress is not None:
                 self.progress.update(batch.shape[0])
             start = where.stop
@@ -123,6 +126,11 @@ class _Listed(Sliced):
 
     def batches(self, least: int) -> Iterator[Rows]:
         return gathered(self.members, least, copy=False)
+
+
+def has_mixed_forms(rows: Rows) -> bool:
+    """Whether they are a list of both sparse and dense batches, which no one array can hold."""
+    return isinstance(rows.array, _Listed) and len({x.sparse for x in rows.array.members}) > 1
 
 
 def open_list(X: Sequence[Any], read: ReadBatch) -> Rows:
@@ -141,9 +149,9 @@ def open_list(X: Sequence[Any], read: ReadBatch) -> Rows:
     first, n = batches[0], sum(batch.shape[0] for batch in batches)
     backend, dtype = first.backend, first.backend.float_type(all(b.single for b in batches))
 
-    # Batches of one integer type are sliced as they are, since floats might not hold them.
+    # Batches of one type are sliced in it, since floats might not hold its integers.
     alike = all(batch.array.dtype == first.array.dtype for batch in batches)
-    sliced = first.array.dtype if alike and is_integral(first.array.dtype, backend) else dtype
+    sliced = first.array.dtype if alike else dtype
 
     def slab(rows: slice, columns: slice) -> Array:
         overlaps = _overlaps(batches, rows, n)

@@ -148,7 +148,8 @@ class Centered:
         vectors = move(vectors, backend, adding)
 
         # Probes measure an error that is as small as rounding, so only theirs need such sums.
-        summing = adding if gram else backend.double
+        # On a GPU those cost nothing, and probes may be among the vectors of any pass.
+        summing = adding if gram and not backend.gpu else backend.double
 
         def one_tile(centering: Centering, tile: Block) -> tuple[Array, Array, Array]:
             scores = centering.times(tile, vectors)

@@ -1,4 +1,7 @@
-"""Dask arrays: summaries are tree-reduced on the workers, and maps stay lazy."""
+"""Dask arrays: summaries are tree-reduced on the workers, and maps stay lazy.
+
+If the rows have been given another back end than their chunks', each worker uploads its own.
+"""
 
 import copy
 import math
@@ -7,11 +10,12 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from .._backends import Array, Backend, backend_of, is_instance
 from . import sparse_formats
 from .rows import Fold, Rows
+from .sent import sent, uploaded
 from .stored import Sliced, opened
 
 T = TypeVar("T")
@@ -73,7 +77,7 @@ class _DaskRows(Rows):
 
     def parts(self) -> Iterator[Rows]:
         for chunk, outline in self._chunks():
-            yield opened(replace(outline, array=chunk.compute()))
+            yield _chunk_rows(chunk.compute(), outline)
 
     def reduce(self, summarize: Callable[[Rows], T], fold: Fold[T], thread_rows: int = 1) -> T:
         from dask import delayed
@@ -86,7 +90,7 @@ class _DaskRows(Rows):
             tasks = [combine(*tasks[i : i + FAN_IN]) for i in range(0, len(tasks), FAN_IN)]
         self.begin_pass()
         with self._reporting():
-            return tasks[0].compute()
+            return tasks[0].compute().summary
 
     def _chunks(self) -> Iterator[tuple[Any, Rows]]:
         """Each delayed chunk, and its rows in outline: their weights, but no values and no bar."""
@@ -113,13 +117,27 @@ class _DaskRows(Rows):
         return Callback(posttask=advance)
 
 
-def _summarize_chunk(summarize: Callable[[Rows], T], chunk: Array, outline: Rows) -> T:
+class _Sealed(NamedTuple):
+    """A cluster pickles this whole. It would send a bare tensor by way of NumPy, which fails."""
+
+    summary: Any
+
+
+def _chunk_rows(chunk: Array, outline: Rows) -> Rows:
     part = opened(replace(outline, array=chunk))
-    with part.backend.exact():
-        return summarize(part)
+    if outline.source != "sent":
+        return part
+    part = replace(part, dtype=part.backend.float_type(outline.single))
+    return replace(uploaded(sent(part, outline.backend)), block_size=outline.block_size)
 
 
-def _fold_copies(fold: Fold[Any], backend: Backend, first: Any, *others: Any) -> Any:
+def _summarize_chunk(summarize: Callable[[Rows], T], chunk: Array, outline: Rows) -> _Sealed:
+    with outline.backend.exact():
+        return _Sealed(summarize(_chunk_rows(chunk, outline)))
+
+
+def _fold_copies(fold: Fold[Any], backend: Backend, *sealed: _Sealed) -> _Sealed:
+    first, *others = (each.summary for each in sealed)
     with backend.exact():
         own = tuple(map(copy.copy, first)) if type(first) is tuple else copy.copy(first)
-        return fold([own, *others])
+        return _Sealed(fold([own, *others]))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import HOST, Array, backend_of, is_instance, to_host
+from .._backends import HOST, Array, is_instance, to_host
 from .._errors import import_extra, warn
 from .integers import largest_exact, two_floats
 from .labels import Coordinates, Names, check_alignment
@@ -93,10 +93,9 @@ def check_rows(name: str, values: Any, X: Any) -> None:
 
 def to_frame(values: Array, names: list[str], library: str, index: Any = None) -> Any:
     """(n, k) `values` with those column `names`. Only pandas has an `index`."""
-    if values.ndim != 2 or backend_of(values).gpu:
+    if values.ndim != 2:
         raise ValueError(
-            f"Only 2-D scores on the host can become a {library} frame. "
-            "Use set_output(transform='default')."
+            f"Only 2-D scores can become a {library} frame. Use set_output(transform='default')."
         )
     module, values = import_module(library), to_host(values)
     if library == "pandas":

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import to_host, tracing
+from .._backends import Backend, to_host, tracing
 from .._errors import warn
 from .._threads import SharedSetting
 from .batches import (
@@ -46,7 +46,9 @@ def open_loader(source: Any, read: ReadBatch) -> Rows:
 class LoaderRows(BatchRows):
     """Until a pass has ended, `shape` counts only the rows of the first batch."""
 
-    def exact(self) -> AbstractContextManager[Any]:
+    def exact(self, backend: Backend | None = None) -> AbstractContextManager[Any]:
+        """Passes leave this context while the user's code makes a batch."""
+        self.array.worker = backend or self.backend
         return self.array.settings
 
     def begin_pass(self) -> None:
@@ -87,6 +89,7 @@ class _Loader:
         if (first := next(batches, None)) is None:
             raise ValueError(NO_ROWS)
         self.first, self.shape, self.dtype = first, first.shape, first.array.dtype
+        self.worker = first.backend  # whose settings hold during a pass
         self.begun: Iterator[Rows] | None = chain([first], batches)
 
     def batches(self, least: int) -> Iterator[Rows]:
@@ -134,7 +137,7 @@ class _Loader:
 
     @contextmanager
     def _settings(self) -> Iterator[None]:
-        with tracing.paused(self.first.origin.empty), self.first.backend.exact():
+        with tracing.paused(self.first.origin.empty), self.worker.exact():
             yield
 
     @contextmanager

@@ -45,7 +45,7 @@ def require_normal(deviations: Array, each_column: bool, count: Callable[[], Arr
 
 
 def require_normal_rows(rows: Rows, deviations: Array, each_column: bool) -> None:
-    if rows.origin.flushes and rows.single:
+    if rows.flushed and rows.single:
         require_normal(deviations, each_column, lambda: count_subnormals(rows))
 
 

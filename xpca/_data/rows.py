@@ -12,15 +12,15 @@ import numpy as np
 from array_api_compat import is_writeable_array
 
 from .. import _threads
-from .._backends import HOST, Array, Backend, DType, floats, move, to_host
+from .._backends import HOST, Array, Backend, DType, backend_of, floats, move, to_host
 from .._backends.memory import CPU_BLOCK
 from .labels import Names, column_label
 
 T = TypeVar("T")
 Fold = Callable[[Iterable[T]], T]
 # Where the rows come from. "filled" ones are in memory, and their gaps are filled on reading.
-# A loader may give its rows in another order in each pass.
-Source = Literal["memory", "filled", "list", "file", "loader"]
+# "sent" ones cross to the device in each pass. A loader may give another order in each pass.
+Source = Literal["memory", "filled", "list", "file", "sent", "loader"]
 
 ALIGNMENT = 64  # rows; tensor cores are three times slower on a block whose stride is odd-sized
 THREADED_SIZE = 2**21  # elements from which starting threads pays
@@ -106,9 +106,14 @@ class Rows:
         return np.where(self.input_eps > 0, np.maximum(self.input_eps, eps), 0.0)
 
     @property
+    def flushed(self) -> bool:
+        """Whether the user's library, or the one at work, takes subnormal numbers for zero."""
+        return self.origin.flushes or self.backend.flushes
+
+    @property
     def may_lose_digits(self) -> bool:
-        """Whether some columns may be integers, or the user's library flushes subnormal numbers."""
-        return self.origin.flushes or not (isinstance(self.input_eps, float) and self.input_eps)
+        """Whether some columns may be integers, or subnormal numbers are `flushed`."""
+        return self.flushed or not (isinstance(self.input_eps, float) and self.input_eps)
 
     @property
     def ordered(self) -> bool:
@@ -147,10 +152,14 @@ class Rows:
         """With the final `shape` and `samples`, which a loader needs a pass to know."""
         return self
 
+    def if_fewer_than(self, most: int) -> "Rows | None":
+        """A loader's rows in memory, if it has so few. Other rows have been counted already."""
+        return None
+
     def publish(self, result: Array) -> Array:
         """A `result` for each row, with the user's leading axes, library and device."""
         if len(samples := self.counted().samples) > 1:
-            result = self.backend.xp.reshape(result, (*samples, *result.shape[1:]))
+            result = backend_of(result).xp.reshape(result, (*samples, *result.shape[1:]))
         return result if self.origin is self.backend else move(result, self.origin)
 
     # A part is what one thread or task takes, in memory. A block is what one product takes.
@@ -179,8 +188,7 @@ class Rows:
 
     def block_height(self, least: int = 1, width: int | None = None) -> int:
         """Rows in a block: one that is multiplied as it is, or else as `width` dense columns."""
-        height = self.block_size // max(1, width or self.shape[1])
-        return max(least, height - height % ALIGNMENT or height)
+        return max(least, aligned_height(self.block_size, width or self.shape[1]))
 
     def blocks(self, height: int, dtype: DType) -> Iterator[tuple[slice, Block]]:
         """Each block, and where it lies. Rows of weight zero read as zeros, whatever they hold."""
@@ -195,9 +203,9 @@ class Rows:
 
     # Passes
 
-    def exact(self) -> AbstractContextManager[Any]:
-        """The context for passes. It is the back end's, unless they run code of the user's."""
-        return self.backend.exact()
+    def exact(self, backend: Backend | None = None) -> AbstractContextManager[Any]:
+        """The context for passes, which are made on `backend` if the rows are sent to one."""
+        return (backend or self.backend).exact()
 
     def threads(self, thread_rows: int) -> int:
         """One for each core if each can have `thread_rows`, or else just one."""
@@ -243,18 +251,30 @@ class Rows:
         return self.reduce(one_part, fold, thread_rows)
 
     def map(
-        self, function: Callable[[Block], Array], trailing: tuple[int, ...], **height: Any
+        self,
+        function: Callable[[Block], Array],
+        trailing: tuple[int, ...],
+        into: Backend | None = None,
+        **height: Any,
     ) -> Array:
-        """Turn each row into an array of shape `trailing`. `height` is as for `block_height`."""
-        backend, n = self.backend, self.shape[0]
+        """Turn each row into an array of shape `trailing`. `height` is as for `block_height`.
+
+        With `into`, each block's results go there at once, and so do not fill this device.
+        """
+        backend, n = into or self.backend, self.shape[0]
+
+        def results(block: Block) -> Array:
+            return function(block) if into is None else move(function(block), into)
+
         fillable = self.ordered and is_writeable_array(backend.empty)
         if not fillable or n <= self.block_height(**height):
-            pieces = self.reduce_blocks(lambda _, block: [function(block)], self.dtype, **height)
+            pieces = self.reduce_blocks(lambda _, block: [results(block)], self.dtype, **height)
             return backend.join(pieces)
-        result = backend.xp.empty((n, *trailing), dtype=self.dtype, device=backend.device)
+        dtype = backend.float_type(self.single)
+        result = backend.xp.empty((n, *trailing), dtype=dtype, device=backend.device)
 
         def fill(where: slice, block: Block) -> int:
-            result[where, ...] = function(block)
+            result[where, ...] = results(block)
             return 0
 
         self.reduce_blocks(fill, self.dtype, **height)
@@ -282,6 +302,12 @@ class Rows:
                 remedy = 'Drop or fill such values first, or use PCA(missing="impute") or "mean".'
                 raise ValueError(f"Input contains NaN {place}. {remedy}")
             raise ValueError(f"Input contains infinity {place}. Drop or replace it first.")
+
+
+def aligned_height(size: int, width: int) -> int:
+    """The rows of that `width` that fit in `size` elements, and at least one."""
+    height = max(1, size // max(1, width))
+    return height - height % ALIGNMENT or height
 
 
 def slices(n: int, height: int) -> Iterator[slice]:

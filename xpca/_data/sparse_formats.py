@@ -5,7 +5,7 @@ import warnings
 from importlib import import_module
 from typing import Any, Self
 
-from .._backends import Array, backend_of, is_instance
+from .._backends import HOST, Array, Backend, backend_of, is_instance
 from .sparse import Sparse, SparseRows
 
 # PyTorch 2.11 gives the second even to a caller who has switched the checks off by name.
@@ -24,6 +24,19 @@ def open_rows(x: Any) -> SparseRows | None:
 
 def is_sparse(x: Any) -> bool:
     return _kind(x) is not None
+
+
+def is_offered(backend: Backend) -> bool:
+    """Whether it has sparse products. MPS has no compressed rows."""
+    return backend is HOST or (backend.library in ("torch", "cupy") and backend.has_float64)
+
+
+def assembled(backend: Backend, arrays: list[Array], shape: tuple[int, int]) -> Sparse:
+    """The matrix of those values, columns and starts, which `backend` holds."""
+    values, columns, starts = arrays
+    if backend.library == "torch":
+        return _Torch(backend, values, columns.long(), starts.long(), shape).announced()
+    return (_SciPy if backend is HOST else _CuPy)(backend, values, columns, starts, shape)
 
 
 def _kind(x: Any) -> Any:
@@ -111,9 +124,14 @@ class _Torch(Sparse):
             if matrix.layout != torch.sparse_csr:
                 matrix = matrix.to_sparse_coo().coalesce().to_sparse_csr()
             arrays = matrix.values().detach(), matrix.col_indices(), matrix.crow_indices()
-            opened = cls(backend_of(matrix), *arrays, tuple(matrix.shape))
-            opened._matrix()  # PyTorch gives each notice once, so let that be here
-        return opened
+        return cls(backend_of(matrix), *arrays, tuple(matrix.shape)).announced()
+
+    def announced(self) -> Self:
+        """PyTorch gives each of its notices once, so let that be here, where they are hidden."""
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", TORCH_NOTICES)
+            self._matrix()
+        return self
 
     def _matrix(self) -> Any:
         arrays = self.starts, self.columns, self.values

@@ -91,10 +91,18 @@ def write(path: File, contents: Contents) -> None:
 
     arrays["header"] = json.dumps(header, default=_encode)
     if not isinstance(path, str | os.PathLike):
-        np.savez(path, **arrays)
+        _write_npz(path, arrays)
         return
     with replacing(path) as draft, open(draft, "wb") as file:
-        np.savez(file, **arrays)
+        _write_npz(file, arrays)
+
+
+def _write_npz(file: BinaryIO, arrays: Mapping[str, Array]) -> None:
+    """`np.savez`, which before NumPy 2.2 leaves its archive open if a write fails."""
+    with zipfile.ZipFile(file, "w") as members:
+        for name, array in arrays.items():
+            with members.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
 
 
 def read(path: File) -> Contents:

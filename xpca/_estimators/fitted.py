@@ -170,9 +170,10 @@ class Fitted:
         return replace(self.with_edits(), **{name: x.detach() for name, x in tracked.items()})
 
     def finished(self, n_components: Any) -> "Fitted":
-        """Solvers find at least one component, and may work in another library on a GPU."""
+        """Solvers find at least one component, and may work in another library or place."""
         fitted = self.truncated(0) if n_components == 0 else self
-        return fitted if self.backend is HOST else fitted.placed_like(self.like)
+        is_home = self.backend is HOST and not backend_of(self.like).gpu
+        return fitted if is_home else fitted.placed_like(self.like)
 
     def truncated(self, k: int) -> "Fitted":
         """The first `k` components. The variance of the others joins the noise."""

@@ -7,11 +7,13 @@ from threading import RLock
 from typing import Any, Self
 
 from .. import _data
-from .._backends import Array, backend_of, move, tracing
+from .._backends import Array, Backend, backend_of, move, tracing, worker_for
 from .._data import progress_bar
 from .._data.batches import BatchRows, batch_data, blaming_batch, is_batches, one_pass_over
+from .._data.device import for_fit
 from .._data.labels import Names, more_telling
 from .._data.rows import Rows
+from .._data.sent import SentRows, kept_on_device
 from .._errors import TooLargeError, gigabytes, warn_unresolved
 from .._solvers.choose import LARGEST_GPU_EIGH, can_factor, matrix_memory
 from .._solvers.request import Request
@@ -60,6 +62,7 @@ class IncrementalPCA(Model):
         feature_weight: Array = None,
         max_rank: int | None = None,
         halflife: float | None = None,
+        device: Any = None,
         batch_size: int | None = None,
         copy: bool = True,
         progress: bool = False,
@@ -72,6 +75,7 @@ class IncrementalPCA(Model):
         self.feature_weight = feature_weight
         self.max_rank = max_rank
         self.halflife = halflife
+        self.device = device
         self.batch_size = batch_size
         self.copy = copy
         self.progress = progress
@@ -169,7 +173,10 @@ class IncrementalPCA(Model):
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock:
-            return {k: v for k, v in super().__getstate__().items() if k != "_own_lock"}
+            state = {k: v for k, v in super().__getstate__().items() if k != "_own_lock"}
+            if self._stream:  # so that the pickle of a model of NumPy arrays opens with no GPU
+                state["_stream"] = self._stream.on(worker_for(backend_of(self._like)))
+            return state
 
     @property
     def _lock(self) -> RLock:
@@ -180,6 +187,17 @@ class IncrementalPCA(Model):
         if self._stream is None:
             raise not_fitted(self)
         return self._stream
+
+    @property
+    def _like(self) -> Array:
+        return self._seen.like
+
+    def _move(self, origin: Backend) -> None:
+        if self._is_solved():
+            super()._move(origin)
+        else:
+            self._fitted = None
+        self._stream = self._seen.flushed(self._request()).to(origin)
 
     def _unedited(self) -> Fitted:
         # The compiler can neither take a lock nor read the values of feature weights.
@@ -258,12 +276,26 @@ class IncrementalPCA(Model):
             request.check_width(rows.shape[1])
             if stream is None:
                 self._check_labels("feature_weight", self.feature_weight, rows.names)
-                stream = self._begin(rows, request)
+            if self.device is not None:
+                rows, stream = self._on_device(rows, stream, request)
+            stream = stream or self._begin(rows, request)
             if rows.shape[0]:
-                stream = stream.add(rows, request, self.halflife and float(self.halflife))
+                for part in _each_uploaded_once(rows):
+                    stream = stream.add(part, request, self.halflife and float(self.halflife))
                 names = more_telling(self._names, rows.names)
                 self._stream, self._names, self._fitted = stream, names, None
         return rows.shape[0]
+
+    def _on_device(
+        self, rows: Rows, stream: Stream | None, request: Request
+    ) -> tuple[Rows, Stream | None]:
+        """The stream follows its batches. With "auto", they go to a GPU once it is long enough."""
+        if stream and not stream.single:  # so that it never goes to a device without float64
+            rows = replace(rows, dtype=rows.backend.double)
+        rows = kept_on_device(for_fit(rows, self.device, stream.rows if stream else 0))
+        if stream and rows.shape[0] and rows.backend.name != stream.moments.backend.name:
+            stream = stream.flushed(request).on(rows.backend)
+        return rows, stream
 
     def _begin(self, rows: Rows, request: Request) -> Stream:
         if self.max_rank is None:
@@ -276,6 +308,14 @@ class IncrementalPCA(Model):
         with tracing.paused(self._seen.like):
             fitted, resolved, self._stream = self._seen.solve(request)
         return fitted, resolved
+
+
+def _each_uploaded_once(rows: Rows) -> Iterable[Rows]:
+    """A batch is read again to test its product, so one that is too large to stay goes in parts."""
+    if not isinstance(rows, SentRows):
+        return [rows]
+    rows.begin_pass()
+    return rows.parts()
 
 
 def _check_max_rank(rank: Any, request: Request) -> None:

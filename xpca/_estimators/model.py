@@ -9,8 +9,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
-from .._backends import Array, backend_of, to_host, tracing
-from .._data import frames, in_one_order
+from .._backends import Array, Backend, backend_of, to_host, tracing
+from .._backends.devices import destination
+from .._data import frames, in_one_order, uploaded_once
 from .._data.labels import Names, check_columns, check_scores
 from .._errors import import_extra, warn
 from .._solvers.request import Request
@@ -18,7 +19,7 @@ from . import archive, density, mapping, projection, traced
 from .attributes import Attributes
 from .fitted import ARRAYS, Fitted
 from .gaps import filling
-from .parameters import is_fraction, is_integer, read_eps, read_feature_weight, require
+from .parameters import is_fraction, is_integer, read_device, read_eps, read_feature_weight, require
 from .projection import Prepare
 from .sklearn import Transformer
 from .summary import summarize
@@ -38,6 +39,7 @@ class Model(Attributes, Transformer, ABC):
     whiten: bool
     whiten_eps: float = 0.0  # for the pickles of earlier releases
     progress: bool
+    device: Any
     feature_weight: Array
 
     @abstractmethod
@@ -45,20 +47,26 @@ class Model(Attributes, Transformer, ABC):
 
     def fit_transform(self, X: Array, y: object = None, sample_weight: Array = None) -> Array:
         """`fit(X).transform(X)`, except that NaN in a row of weight zero scores NaN."""
-        if mapping.is_few_rows(X) and sample_weight is None and not self._fills_gaps():
+        few = mapping.is_few_rows(X, self.device)
+        if few and sample_weight is None and not self._fills_gaps():
             # The fit checks these very rows, and after it nothing is left that could fail.
             model = self.fit(X)._unedited()
             return self._as_output(projection.scores_of(model, X, self._whitening()), X)
         X, before = in_one_order(X, REORDERED, self._fills_gaps()), dict(vars(self))
+        data = X
+        if self.device is not None:
+            self._request()  # so that bad parameters are refused before the upload
+            data = uploaded_once(X, sample_weight, self.device, self._fills_gaps(), self.progress)
         try:
-            return self.fit(X, sample_weight=sample_weight)._transform(X, sample_weight)
+            scores = self.fit(data, sample_weight=sample_weight)._scores(data, sample_weight)
+            return self._framed(scores, X)
         except BaseException:  # a second pass can fail where the first did not
             self.__dict__ = before
             raise
 
     def transform(self, X: Array) -> Array:
         """Project (..., d) data to (..., k) scores, in the library and on the device of `X`."""
-        return self._transform(X)
+        return self._framed(self._scores(X), X)
 
     def inverse_transform(self, X: Array) -> Array:
         """Map (..., k) scores back to (..., d) data."""
@@ -77,7 +85,8 @@ class Model(Attributes, Transformer, ABC):
         check = self._column_check(self.n_features_in_)
         prepare = partial(filling.to_imputed, missing=self._missing())
         fill = partial(mapping.map_rows, model, prepare=prepare, gives="d", check=check)
-        return frames.keeping_labels(partial(fill, gaps=True, progress=self.progress), X)
+        fill = partial(fill, gaps=True, progress=self.progress, device=read_device(self.device))
+        return frames.keeping_labels(fill, X)
 
     def reconstruction_error(self, X: Array) -> Array:
         """Each row's squared distance from its reconstruction."""
@@ -125,6 +134,18 @@ class Model(Attributes, Transformer, ABC):
         smaller._assign(_copied(model.truncated(int(k or 0))))
         return smaller
 
+    @tracing.uncompiled
+    def to(self, like: Any) -> Self:
+        """A copy whose attributes have the library and device of the array `like`.
+
+        Given a device's name, they are PyTorch's tensors there. "cpu" keeps their library, except
+        that CuPy becomes NumPy. The copy has the same parameters, `device` among them.
+        """
+        moved = copy.copy(self)
+        moved.feature_weight = read_feature_weight(self.feature_weight)
+        moved._move(destination(like, backend_of(self._like)))
+        return moved
+
     def affine(self) -> tuple[Array, Array]:
         """The (k, d) `weight` and (k,) `bias` for which `transform(X)` is `X @ weight.T + bias`."""
         model = (self._for_variances() if self.whiten else self._model).with_zero_means()
@@ -140,6 +161,7 @@ class Model(Attributes, Transformer, ABC):
         """Write the model to a path or an open binary file, which `xpca.load` opens anywhere."""
         self._request()  # invalid parameters would make a file that cannot be loaded
         params = self.get_params()
+        params.pop("device", None)  # which belongs to this machine
         params["feature_weight"] = read_feature_weight(params["feature_weight"])
         state = self._saved_state()
         archive.write(path, archive.Contents(self._kind, params, self._names, self._output, *state))
@@ -187,6 +209,14 @@ class Model(Attributes, Transformer, ABC):
         """`Contents.fitted` and `Contents.stream`."""
         return self._model, None
 
+    @property
+    def _like(self) -> Array:
+        """An empty array of the attributes' library and device."""
+        return self._unedited().like
+
+    def _move(self, origin: Backend) -> None:
+        self._assign(_copied(self._model.placed_like(origin.empty)))
+
     def _whitening(self) -> projection.Whitening:
         return read_eps("whiten_eps", self.whiten_eps) if self.whiten else None
 
@@ -217,14 +247,16 @@ class Model(Attributes, Transformer, ABC):
             )
         return model
 
-    def _transform(self, X: Array, sample_weight: Array = None) -> Array:
+    def _scores(self, X: Array, sample_weight: Array = None) -> Array:
         model = self._for_variances(X) if self.whiten else self._model_for(X)
         checked = sample_weight is None  # rows of weight zero may hold anything
         to_scores = projection.to_scores if checked else projection.to_scores_around_padding
-        scores = self._map(
-            model, X, partial(to_scores, whiten_eps=self._whitening()), "k", checked=checked
-        )
-        return scores if isinstance(model, traced.TracedModel) else self._as_output(scores, X)
+        prepare = partial(to_scores, whiten_eps=self._whitening())
+        return self._map(model, X, prepare, "k", checked=checked)
+
+    def _framed(self, scores: Array, X: Any) -> Any:
+        """As `set_output` has asked, unless a tracer holds them."""
+        return self._as_output(scores, X) if tracing.is_readable(X) else scores
 
     def _map(
         self,
@@ -244,9 +276,17 @@ class Model(Attributes, Transformer, ABC):
         if gaps := self._expects_gaps():  # so only infinity is refused
             fill = partial(filling.after_filling, gives=gives, missing=self._missing())
             prepare = partial(fill if takes == "d" else filling.of_scores, prepare, checked=checked)
-        finite, progress = checked and not gaps, self.progress
+        finite, progress, device = checked and not gaps, self.progress, read_device(self.device)
         return mapping.map_rows(
-            model, X, prepare, gives, check, finite=finite, gaps=gaps, progress=progress
+            model,
+            X,
+            prepare,
+            gives,
+            check,
+            finite=finite,
+            gaps=gaps,
+            progress=progress,
+            device=device,
         )
 
     def _expects_gaps(self) -> bool:

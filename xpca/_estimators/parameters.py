@@ -5,6 +5,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from .._backends import to_host
+from .._backends.devices import is_device
 from .._data.arrays import spelled_out
 from .._data.moments import Options
 from .._solvers.choose import SOLVERS
@@ -20,6 +21,7 @@ def read_request(model: Any, tol: Any = None, random_state: Any = None) -> Reque
         if (flag := getattr(model, name)) not in (True, False):
             require(False, name, flag, "True or False")
     read_eps("whiten_eps", model.whiten_eps)
+    read_device(model.device)
     valid_tol = tol is None or (isinstance(tol, Real) and 0 <= float(tol) < math.inf)
     require(valid_tol, "tol", tol, "None or a number that is not negative")
     require(
@@ -39,6 +41,13 @@ def read_solver(name: Any) -> str:
     if name not in SOLVER_NAMES:
         require(False, "svd_solver", name, f"one of {', '.join(map(repr, SOLVER_NAMES))}")
     return SOLVER_ALIASES.get(name, name)
+
+
+def read_device(device: Any) -> Any:
+    """Only its form is checked here, so that a model can be saved on any machine."""
+    expected = "None, 'auto', a name such as 'cuda', 'cuda:1' or 'mps', or a library's device"
+    require(device is None or is_device(device), "device", device, expected)
+    return device
 
 
 def read_feature_weight(given: Any) -> tuple[float, ...] | None:

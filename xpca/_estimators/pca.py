@@ -38,6 +38,9 @@ class PCA(Model):
         feature_weight: A weight for each column, applied after standardizing. 0 leaves it out.
         missing: "error" refuses NaN and masked entries. "mean" fills them with their column's
             mean, and "impute" by iterative PCA.
+        device: Where the work is done. None is where the data lives. With "cuda", "cuda:1", "mps"
+            or a library's device, the data is sent there in blocks, and the results come back.
+            "auto" takes a GPU if there is one and the data is large enough to gain.
         svd_solver: "auto", "covariance_eigh", "gram_eigh", "krylov" or "full".
         tol: The relative residual at which "krylov" stops. None means the accuracy contract.
         random_state: An integer, or a NumPy Generator or RandomState. None is a fixed seed.
@@ -66,6 +69,7 @@ class PCA(Model):
         center: bool = True,
         feature_weight: Array = None,
         missing: str = "error",
+        device: Any = None,
         svd_solver: str = "auto",
         tol: float | None = None,
         random_state: Any = None,
@@ -82,6 +86,7 @@ class PCA(Model):
         self.center = center
         self.feature_weight = feature_weight
         self.missing = missing
+        self.device = device
         self.svd_solver = svd_solver
         self.tol = tol
         self.random_state = random_state
@@ -105,7 +110,7 @@ class PCA(Model):
             rows = _data.read(X, sample_weight, gaps=missing != "error")
             if self.feature_weight is not None:
                 self._check_labels("feature_weight", self.feature_weight, rows.names)
-            with _data.working_on(rows, self.progress) as rows:
+            with _data.working_on(rows, self.progress, self.device) as rows:
                 if missing == "error" or not has_gaps(rows):
                     fitted = fit_rows(rows, request, solver)
                 elif flows:
@@ -142,7 +147,7 @@ class PCA(Model):
             ("feature_weight", self.feature_weight),
         ):
             self._check_labels(name, value, rows.names)
-        with tracing.paused(C), rows.exact():
+        with tracing.paused(C), _data.working_on(rows, False, self.device) as rows:
             self._fitted, self._names = fit_matrix(rows, n_samples, mean, request), rows.names
         return self
 

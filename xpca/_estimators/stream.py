@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from .. import _data
-from .._backends import Array, Backend, backend_of, floats, move, worker_for
+from .._backends import Array, Backend, backend_of, floats, move, to_host, worker_for
 from .._data.integers import largest_exact
 from .._data.lost_digits import count_subnormals, require_exact_integers, require_normal
 from .._data.moments import Moments
@@ -41,6 +41,11 @@ class _Batch(NamedTuple):
     rows: int  # those of positive weight
     bytes: int
 
+    def to(self, backend: Backend) -> "_Batch":
+        dtype = backend.float_type(self.values.dtype != backend_of(self.values).xp.float64)
+        weights = None if self.weights is None else move(self.weights, backend, backend.double)
+        return self._replace(values=move(self.values, backend, dtype), weights=weights)
+
 
 @dataclass(frozen=True)
 class Stream:
@@ -52,7 +57,7 @@ class Stream:
     like: Array  # an empty array of the user's library and device
     waiting: tuple[_Batch, ...] = ()
     halflife: float | None = None  # by which the rows that wait will age the others
-    subnormals: Array = 0  # in each column, where the user's library flushes them
+    subnormals: Array = 0  # in each column, where the library flushes them
     gauge: Gauge | None = None
     # A precision that has failed is tried again at this count of rows.
     retry_at: dict[Precision, int] = field(default_factory=dict)
@@ -86,13 +91,14 @@ class Stream:
         stream = self if halflife == self.halflife else self.flushed(request)
         eps = coarser(self.input_eps, rows.stored_eps)
         stream = replace(stream, input_eps=eps, halflife=halflife)
-        if rows.backend.flushes and rows.backend == backend_of(self.like):
+        if rows.backend.flushes and rows.single:
             with rows.backend.exact():
-                stream = replace(stream, subnormals=self.subnormals + count_subnormals(rows))
+                subnormals = move(self.subnormals, rows.backend) + count_subnormals(rows)
+            stream = replace(stream, subnormals=subnormals)
         if (batch := self._copy_if_small(rows)) is None:
             return (stream.flushed(request) if halflife else stream)._taking(rows, request)
         stream = replace(stream, waiting=(*stream.waiting, batch))
-        return stream.flushed(request) if stream._has_gathered_enough() else stream
+        return stream.flushed(request) if stream._has_gathered_enough(rows) else stream
 
     def flushed(self, request: Request) -> Self:
         if not self.waiting:
@@ -131,13 +137,27 @@ class Stream:
 
     def to(self, origin: Backend) -> Self:
         """For a user of that library and device. This stream must be flushed."""
-        backend, single = worker_for(origin), self.single or not origin.has_float64
-        summary: Moments | Factor
-        if isinstance(self.summary, Factor):
-            summary = self.summary.to(backend, backend.float_type(single and bool(self.max_rank)))
-        else:
-            summary = self.summary.to(backend)
+        single = self.single or not origin.has_float64
+        summary = self._summary_on(worker_for(origin), single)
         return type(self)(summary, single, self.input_eps, origin.empty)
+
+    def on(self, backend: Backend) -> Self:
+        """For the same user, with its arrays on the device of `backend`."""
+        if backend.name == self.moments.backend.name:
+            return self
+        return replace(
+            self,
+            summary=self._summary_on(backend, self.single),
+            waiting=tuple(batch.to(backend) for batch in self.waiting),
+            subnormals=to_host(self.subnormals),
+            gauge=None,
+            start=None,
+        )
+
+    def _summary_on(self, backend: Backend, single: bool) -> Moments | Factor:
+        if isinstance(self.summary, Factor):
+            return self.summary.to(backend, backend.float_type(single and bool(self.max_rank)))
+        return self.summary.to(backend)
 
     def solve(self, request: Request) -> tuple[Fitted, bool, Self]:
         """The model so far, whether it meets the contract, and this stream for the next time."""
@@ -147,7 +167,7 @@ class Stream:
         with backend.exact():
             solution, stream = self._solved(request)
             Z, spectrum = solution.Z, solution.spectrum
-            if backend_of(self.like).flushes and self.single:
+            if (backend_of(self.like).flushes or backend.flushes) and self.single:
                 deviations = Z.moments.deviations
                 require_normal(deviations, request.options.rescales, lambda: self.subnormals)
             fitted = Fitted.of(solution, self.single, self.input_eps, self.like)
@@ -248,9 +268,9 @@ class Stream:
     def _gathered_rows(self) -> float:
         return max(GATHERED_ROWS, GATHERED_SHARE * self.width)
 
-    def _has_gathered_enough(self) -> bool:
+    def _has_gathered_enough(self, rows: Rows) -> bool:
         if self.moments.backend.gpu:
-            return sum(batch.bytes for batch in self.waiting) >= GATHERED_GPU_BYTES
+            return sum(batch.bytes for batch in self.waiting) >= _gathered_bytes(rows)
         return sum(batch.values.shape[0] for batch in self.waiting) >= self._gathered_rows
 
     def _rows_of(self, batches: tuple[_Batch, ...]) -> Rows:
@@ -270,7 +290,7 @@ class Stream:
         dtype, size = rows.array.dtype if half else rows.dtype, n * d * (2 if half else itemsize)
         small = n < GATHERED_ROWS and n <= rows.block_height(GATHERED_ROWS // 2)
         if backend.gpu and self.rows:  # a first batch is often the only one
-            small = 4 * size <= GATHERED_GPU_BYTES
+            small = 4 * size <= _gathered_bytes(rows)
         if not small or rows.sparse or self.max_rank:
             return None
         with source.exact():
@@ -294,6 +314,11 @@ def check_mergeable(memories: list[dict[str, Any]]) -> None:
         if len(values := dict.fromkeys(memory[name] for memory in memories)) > 1:
             listed = " and ".join(map(str, values))
             raise ValueError(f"Only streams of equal {name} can be merged, not {listed}.")
+
+
+def _gathered_bytes(rows: Rows) -> int:
+    """Those that may wait on a GPU. Small blocks show that the card has little memory free."""
+    return min(GATHERED_GPU_BYTES, 16 * rows.block_size) if rows.backend.gpu else GATHERED_GPU_BYTES
 
 
 def _weights(batch: _Batch, backend: Backend) -> Array:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from .._backends import HOST, Array, Backend, backend_of, move, tracing, worker_for
+from .._data import shrinking
 from .._threads import fold_map
 
 # Elements in a chunk. With fewer, Python's own time dominates; with more, the cache overflows.
@@ -13,6 +14,7 @@ CPU_CHUNKS = 8  # aimed for within those limits, so that the threads share the w
 GPU_ELEMENTS = 2**27  # plenty to fill a card
 GPU_BYTES = 128  # of free memory for each element: room for eight complex128 copies
 GPU_ITEMS = 2**14  # cuSOLVER's batched eigh takes workspace for each, and counts it in 32 bits
+GPU_ITEM_BYTES = 2**19  # twice that workspace, which is about 270 KB however small the item is
 SHORT_ROW = 16  # NumPy loops slowly along shorter rows, so such items are stored by columns
 
 
@@ -33,9 +35,14 @@ def map_items(
                 return rows, None
             return rows, xp.reshape(move(weights[key], worker, xp.float64), (-1, n))
 
-        keys = list(_slices(batch, max(1, _chunk_size(worker, math.prod(batch), n * d))))
-        threads = worker.threads() if len(keys) > 1 else 1  # a lone chunk keeps those of BLAS
-        parts = fold_map(list, lambda chunk: function(*chunk), map(load, keys), threads)
+        def in_chunks(size: int) -> list[Sequence[Array]]:
+            keys = list(_slices(batch, size))
+            threads = worker.threads() if len(keys) > 1 else 1  # a lone chunk keeps those of BLAS
+            return fold_map(list, lambda chunk: function(*chunk), map(load, keys), threads)
+
+        items = math.prod(batch)
+        size = max(1, min(items, _chunk_size(worker, items, n * d)))
+        parts = shrinking(in_chunks, size, least=1)
 
         def join(pieces: tuple[Array, ...]) -> Array:
             flat = xp.concat([xp.reshape(piece, (-1,)) for piece in pieces])  # so in C order
@@ -47,7 +54,8 @@ def map_items(
 def _chunk_size(worker: Backend, items: int, elements: int) -> int:
     """How many of the items, of so many elements each, to take at once."""
     if worker.gpu:
-        return min(int(min(worker.memory() / GPU_BYTES, GPU_ELEMENTS)) // elements, GPU_ITEMS)
+        affordable = worker.memory() / (GPU_BYTES * elements + GPU_ITEM_BYTES)
+        return int(min(affordable, GPU_ELEMENTS // elements, GPU_ITEMS))
     least, most = CPU_ELEMENTS
     return min(max(math.ceil(items / CPU_CHUNKS), least // elements), most // elements)
 

@@ -5,6 +5,7 @@ Work that is no more precise than its result cannot afford that.
 """
 
 from .._backends import Array, tracing
+from . import householder
 
 RUN = 128  # terms, over which a sum of equal values loses 20 eps at worst
 SHRINKING = 4  # of the rows at each level of a QR, at least
@@ -23,25 +24,31 @@ def svd(A: Array) -> tuple[Array, Array]:
     """The singular values of a tall matrix, and its right singular vectors as rows."""
     xp, run = tracing.namespace(A), _run_for(A)
     if A.shape[-2] < 2 * run:
-        return tracing.svd(A)[1:]
+        return tracing.svd(householder.triangle(A) if _is_too_tall(A) else A)[1:]
     runs, rest = _split(A, run)
-    return svd(xp.concat([_join(xp.linalg.qr(runs)[1]), rest], axis=-2))
+    return svd(xp.concat([_join(householder.triangle(runs)), rest], axis=-2))
 
 
 def left_svd(A: Array) -> tuple[Array, Array]:
     """The singular values of a tall matrix, and its left singular vectors as columns."""
     xp, run, d = tracing.namespace(A), _run_for(A), A.shape[-1]
     if A.shape[-2] < 2 * run:
-        left, values, _ = tracing.svd(A)
-        return values, left
+        Q, R = householder.qr(A) if _is_too_tall(A) else (None, A)
+        left, values, _ = tracing.svd(R)
+        return values, left if Q is None else Q @ left
     runs, rest = _split(A, run)
-    Q, R = xp.linalg.qr(runs)
+    Q, R = householder.qr(runs)
     # Make the next level wait for Q. XLA's CPU threads can deadlock in two batched LAPACK calls.
     R = R + 0 * Q[..., :1, :1]
     values, left = left_svd(xp.concat([_join(R), rest], axis=-2))
     factored = runs.shape[-3] * d
     turned = Q @ xp.reshape(left[..., :factored, :], R.shape)
     return values, xp.concat([_join(turned), left[..., factored:, :]], axis=-2)
+
+
+def _is_too_tall(A: Array) -> bool:
+    """Whether a GPU would take the SVD of these items one at a time, but not of their triangles."""
+    return A.shape[-2] > tracing.BATCHED_SIDE and householder.is_quicker(A)
 
 
 def _run_for(A: Array) -> int:

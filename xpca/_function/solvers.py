@@ -9,7 +9,7 @@ from .. import steps
 from .._backends import Array, backend_of, to_host, tracing
 from .._solvers import subspace
 from .._solvers.contract import FLOAT64, WORST_ROUNDINGS
-from . import runs
+from . import householder, runs
 from .arguments import Settings
 
 # How far forming a product and solving it may move an eigenvalue, relative to the largest.
@@ -20,7 +20,6 @@ RTOL_SHARE, FLOOR_SHARE = 0.1, 0.5  # of the contract's terms, that a method may
 OVERSAMPLING = 8  # extra vectors, at least
 FEWEST_BLOCKS = 8  # in the shorter side; with fewer, a full eigh is quicker on a CPU
 FORMED_BLOCKS = 16  # in a side, up to which forming the matrix costs less than a few steps without
-BATCHED_SIDE = 32  # above this, PyTorch's CUDA eigh loops over the batch
 CPU_BUDGET = 3  # products for each block in the side: about the cost of a full eigh
 GPU_BUDGET = 100  # products: enough for the nearly flat spectrum of noise
 
@@ -70,7 +69,7 @@ def checked(Z: Array, settings: Settings) -> Decomposition:
     def factor(Z: Array) -> tuple[Decomposition, Array]:
         return by_svd(Z, k), None
 
-    spares_a_loop = backend.gpu and width <= BATCHED_SIDE < Z.shape[-1]
+    spares_a_loop = backend.gpu and width <= tracing.BATCHED_SIDE < Z.shape[-1]
     iterating = [iterate] if spares_a_loop or short >= FEWEST_BLOCKS * width else []
     return _in_turn([*iterating, multiply, factor], Z)
 
@@ -107,7 +106,7 @@ def _by_product(Z: Array, k: int | None = None) -> Decomposition:
         gram = steps.covariance(steps._adjoint(Z), divisor=1)
         squares, left = steps.eigh(gram, standard_signs=False)
         # Dividing by the singular values would fail for null components. QR completes the basis.
-        axes = steps._adjoint(xp.linalg.qr(steps._adjoint(left[..., :k, :] @ Z))[0])
+        axes = steps._adjoint(householder.qr(steps._adjoint(left[..., :k, :] @ Z))[0])
     return Decomposition(squares[..., :k], axes[..., :k, :], xp.sum(squares, axis=-1))
 
 

@@ -97,6 +97,11 @@ def precisions(problem: Problem, dimension: int) -> list[Precision]:
     """Those in which to form a matrix of that dimension, from the lowest."""
     if problem.float64 == "absent":
         return ["single"]
+    # Rows that do not fit on the device are uploaded in each pass, and a pass takes as long as
+    # their product in fast float64, or in slow float64 if they are narrow. That needs no check.
+    is_sent = problem.source == "sent"
+    if is_sent and (problem.float64 == "fast" or dimension < 256):
+        return ["double"]
     # A product in low precision needs another pass to check it. That pays only if the product is
     # large, and it usually fails if many components are wanted.
     least = {"file": 768, "loader": None}.get(problem.source, 128)
@@ -110,8 +115,9 @@ def precisions(problem: Problem, dimension: int) -> list[Precision]:
     few = 4 * (problem.k or 1) <= dimension
     if not (problem.single and least and dimension >= least and large and few):
         return ["double"]
-    # Tensor cores wait for memory until the matrix has some hundreds of columns.
-    if problem.tensor_cores and problem.density is None and dimension >= 512:
+    # Tensor cores wait for memory until the matrix has some hundreds of columns, and for the bus
+    # until it has some thousands.
+    if problem.tensor_cores and problem.density is None and dimension >= (4096 if is_sent else 512):
         return ["half", "single", "double"]
     return ["single", "double"]
 
@@ -151,8 +157,8 @@ def _full(problem: Problem) -> Route:
 def _iterations(problem: Problem, products: list[Route]) -> list[Route]:
     """Block Lanczos in each precision; none if its basis would fill the whole space."""
     n, d, k = problem.n, problem.d, problem.k or 1
-    # A list is slow to read by columns, and a loader cannot be.
-    transposed = n < d and problem.source not in ("list", "loader")
+    # A list is slow to read by columns, also if it is sent, and a loader cannot be.
+    transposed = n < d and problem.source not in ("list", "sent", "loader")
     dimension, width = n if transposed else d, _width(problem)
     if k + SPARE + 3 * width > dimension or 3 * k > min(n, d) + SPARE:
         return []
@@ -197,9 +203,10 @@ def _direct_work(problem: Problem, route: Route) -> float:
         product *= min(scatter_work(problem.density, d, problem.gpu).values())
     vectors = min(4 * (problem.k or dimension) + 128, 4 * dimension)
     passes = 1 + route.transposed + (route.precision != "double")  # to centre, and to check
-    return (
-        product + passes * _read_work(problem) + vectors * dimension**2 * _weight(problem, "double")
-    )
+    # A GPU without float64 leaves the matrix to the host, which is some hundred times slower.
+    on_host = problem.gpu and problem.float64 == "absent"
+    solving = vectors * dimension**2 * (200 if on_host else _weight(problem, "double"))
+    return product + passes * _read_work(problem) + solving
 
 
 def _step_work(problem: Problem, width: int, precision: Precision) -> float:
@@ -213,8 +220,9 @@ def _step_work(problem: Problem, width: int, precision: Precision) -> float:
 
 def _read_work(problem: Problem) -> float:
     """A pass reads each stored entry, and has some fixed work: on a GPU, launches and waits."""
-    each = {"memory": 25, "list": 25, "filled": 75, "file": 200, "loader": 2500}[problem.source]
-    return problem.n * problem.d * (problem.density or 1) * each + (2e10 if problem.gpu else 1e7)
+    each = {"memory": 25, "list": 25, "filled": 75, "file": 200, "loader": 2500, "sent": 5000}
+    entries = problem.n * problem.d * (problem.density or 1)
+    return entries * each[problem.source] + (2e10 if problem.gpu else 1e7)
 
 
 def _weight(problem: Problem, precision: Precision) -> float:

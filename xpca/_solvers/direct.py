@@ -1,6 +1,6 @@
 """The direct route: form `S = Z.T @ Z`, find its eigenpairs, and bound what rounding did."""
 
-from .._backends import Array, DType
+from .._backends import Array, DType, backend_of
 from .._data.centered import Centered
 from .contract import EIGH_ROUNDING, NOISE_RTOL
 from .deflation import solve_by_deflation
@@ -40,10 +40,11 @@ def solve_in_float64(
         of_eigh = min(of_eigh, T.measured_eigh_error(S) + share)
     of_solver += of_eigh
     # The product's bound lets every rounding go one way, and is usually a thousandfold too high.
-    # Probes show how much lower the error is, in a pass that is far thinner than deflation's.
+    # Probes show how much lower the error is, in a pass that is far thinner than deflation's,
+    # though no quicker if it waits for an upload.
     # If `eigh` fell short, deflation can still start from S, which leaves the product a half.
     enough = 1 - of_solver if of_solver < 1 else 1 / 2
-    if enough < share < 3000 and Z.rows is not None:
+    if enough < share < 3000 and Z.rows is not None and not _uploads_again(Z):
         measured = max(probed_errors(Z, S, T.leading(T.k + SPARE), Z.backend.double, enough))
         if measured <= enough:
             test, share, error = "probed", measured, error * (measured / share)
@@ -61,7 +62,11 @@ def solve_in_low_precision(Z: Centered, request: Request, dtype: DType) -> Spect
     values, V, _, of_solver = leading_pairs(S, Z, request)
     T = Tolerance.of(Z, request, values, V)
     T = T.leading(T.k + SPARE)
-    of_pairs, of_noise = probed_errors(Z, S, T, dtype, 1 - of_solver)
+    adding, projected = Z.backend.adding_type(dtype), None
+    if _uploads_again(Z):
+        of_pairs, of_noise, projected = _both_tests_in_one_pass(Z, S, T, adding)
+    else:
+        of_pairs, of_noise = probed_errors(Z, S, T, dtype, 1 - of_solver)
     share = max(of_pairs, of_noise) + of_solver + T.eigh_error()
     if share <= 1 or of_noise > 1:  # only a better product can mend the noise
         return Spectrum(values, V, "probed", share)
@@ -69,7 +74,7 @@ def solve_in_low_precision(Z: Centered, request: Request, dtype: DType) -> Spect
     # The vectors may be good although the values are not, as their error enters only squared.
     # The test has shown how far the product may have ranked some other direction too low.
     hidden = of_pairs * T.t[-1] + EIGH_ROUNDING * values[0]
-    return rayleigh_ritz(Z, request, T.vectors, Z.backend.adding_type(dtype), hidden)
+    return rayleigh_ritz(Z, request, T.vectors, adding, hidden, projected)
 
 
 def probed_errors(
@@ -97,3 +102,19 @@ def product_error(Z: Centered, S: Array, probes: Array, dtype: DType) -> Array:
     if dtype != Z.rows.array.dtype:
         dtype = Z.backend.adding_type(dtype)
     return Z.project(probes, Z.rows.product_type(dtype), gram=False)[1] - S @ probes
+
+
+def _uploads_again(Z: Centered) -> bool:
+    """Whether each pass uploads the rows, and so takes as long for many vectors as for a few."""
+    return Z.rows is not None and Z.rows.source == "sent"
+
+
+def _both_tests_in_one_pass(
+    Z: Centered, S: Array, T: Tolerance, dtype: DType
+) -> tuple[float, float, tuple[Array, Array]]:
+    """The two results of Freivalds's test, and the pass that Rayleigh-Ritz needs if that fails."""
+    assert Z.rows is not None
+    probes, m = Probes.of(T), T.vectors.shape[1]
+    both = backend_of(S).xp.concat([T.vectors, probes.vectors], axis=1)
+    H, W = Z.project(both, Z.rows.product_type(dtype))
+    return *probes.errors(W[:, m:] - S @ probes.vectors), (H[:m, :m], W[:, :m])

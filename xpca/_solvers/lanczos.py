@@ -148,17 +148,24 @@ def basis_limit(k: int, width: int) -> int:
     return 2 * k + 8 * max(width, 16)
 
 
-def rayleigh_ritz(Z: Centered, request: Request, V: Array, dtype: DType, hidden: float) -> Spectrum:
+def rayleigh_ritz(
+    Z: Centered,
+    request: Request,
+    V: Array,
+    dtype: DType,
+    hidden: float,
+    projected: tuple[Array, Array] | None = None,
+) -> Spectrum:
     """The best pairs in the span of V, judged by their true residuals, in one pass.
 
-    `hidden` is as for `Tolerance.ritz_error`.
+    `hidden` is as for `Tolerance.ritz_error`. `projected` is that pass, if it has been made.
     """
     assert Z.rows is not None
     place, xp = backend_of(V), backend_of(V).xp
     # The values come from the scores alone, and a score adds up the entries of one row.
     if Z.transposed or Z.rows.longest_row() > PRODUCT_RUN:
         dtype = Z.rows.product_type(dtype)
-    H, W = Z.project(V, dtype)
+    H, W = projected or Z.project(V, dtype)
     values, rotation = eigh(H, place)
     rotation = move(rotation, place, V.dtype)
     residuals = xp.linalg.vector_norm((W - V @ (V.T @ W)) @ rotation, axis=0)

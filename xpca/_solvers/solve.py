@@ -22,7 +22,6 @@ from .._backends import DType
 from .._backends.memory import is_out_of_memory
 from .._data import within_memory
 from .._data.centered import Centered
-from .._data.loader import LoaderRows
 from .._data.moments import Moments
 from .._data.rows import Rows
 from .._data.scan import THREAD_ROWS, scan
@@ -91,7 +90,7 @@ class _Scans:
 def solve(rows: Rows, request: Request, solver: str = "auto") -> Solution:
     """Call it inside `rows.exact()`."""
     scans = _Scans(request.options.rescales)
-    if is_loader := isinstance(rows, LoaderRows):
+    if is_loader := not rows.ordered:
         rows = _first_pass(rows, request, solver, scans)
     request.check_shape(*rows.shape)
     if rows.present is not None and (count := rows.counts()[0]):
@@ -184,7 +183,7 @@ def _with_axes(found: Solution, dtype: DType) -> Solution:
     return found._replace(spectrum=found.spectrum._replace(vectors=axes))
 
 
-def _first_pass(loader: LoaderRows, request: Request, solver: str, scans: _Scans) -> Rows:
+def _first_pass(loader: Rows, request: Request, solver: str, scans: _Scans) -> Rows:
     """Count a loader's rows, so that a route can be chosen, and put their moments in `scans`.
 
     If the scatter matrix is affordable it is formed too, and then there is usually no second pass.

@@ -115,8 +115,9 @@ def completed(rows: Rows, mean: Array, scores: Array = None, loadings: Array = N
     """The rows with `mean + scores @ loadings` in their gaps."""
     array, backend = rows.array, rows.backend
     if is_dask(array):  # which is only ever given means
-        fill = partial(backend.filled, values=backend.cast(mean, rows.dtype))
-        return replace(rows, array=array.map_blocks(fill, meta=array._meta, dtype=rows.dtype))
+        means = to_host(backend.cast(mean, rows.dtype))
+        fill = partial(_filled_chunk, means=means)
+        return replace(rows, array=array.map_blocks(fill, meta=array._meta, dtype=means.dtype))
 
     def read(where: slice, columns: slice) -> Array:
         values = backend.cast(backend.asarray(array[where, columns]), rows.dtype)
@@ -127,6 +128,11 @@ def completed(rows: Rows, mean: Array, scores: Array = None, loadings: Array = N
 
     cast = partial(backend.cast, dtype=rows.dtype)
     return _computed(rows, read, rows.shape[1])
+
+
+def _filled_chunk(chunk: Array, means: Array) -> Array:
+    backend = backend_of(chunk)
+    return backend.filled(chunk, backend.asarray(means))
 
 
 def _computed(rows: Rows, read: Callable[[slice, slice], Array], width: int) -> Rows:

@@ -39,7 +39,8 @@ def merge_ranks(
         if stream:
             check_columns(streams[0].width, names, owner, stream.width, theirs)
 
-    on_gpu = "nccl" in dist.get_backend(group)
+    # A group that was made with no backend named is called "undefined", and may still be NCCL's.
+    on_gpu = "cuda:nccl" in dist.get_backend_config(group)
     wire = backend_of(torch.empty(0, device="cuda" if on_gpu else "cpu"))
     if own and on_gpu and own.moments.backend.xp is wire.xp and own.moments.backend.gpu:
         wire = own.moments.backend

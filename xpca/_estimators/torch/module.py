@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch.nn.functional import linear
 
-from ..._backends import Array, backend_of, move
+from ..._backends import Array, Backend, move
+from ..._backends.devices import backend_on
 from ..._errors import NotFittedError
 from .. import projection
 from ..fitted import Fitted
@@ -94,17 +95,15 @@ def to_module(model: Fitted, whiten_eps: projection.Whitening) -> PCAModule:
             "bias_low": -(axes @ model.mean_low),
             "small_mean": model.backend.cast(projection.has_small_mean(model), model.mean.dtype),
         }
-    backend = backend_of(_as_tensor(model.mean))
+    backend = _torch_beside(model.backend)
     module = PCAModule().to(backend.device)
     module.load_state_dict({name: move(x, backend).contiguous() for name, x in arrays.items()})
     return module
 
 
-def _as_tensor(x: Array) -> Array:
-    """A tensor on the device of `x`, or on the CPU if this build of PyTorch has no other."""
-    if isinstance(x, torch.Tensor):
-        return x
-    if not (backend_of(x).gpu and torch.cuda.is_available()):
-        return torch.empty(0, device="cpu")
-    with backend_of(x).exact():  # CuPy exports only from the array's own device
-        return torch.from_dlpack(x)
+def _torch_beside(backend: Backend) -> Backend:
+    """PyTorch on that device, or on the CPU if this build cannot use it."""
+    try:
+        return backend_on(backend.name, ("torch",))
+    except ValueError:
+        return backend_on("cpu", ("torch",))

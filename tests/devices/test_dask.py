@@ -1,0 +1,92 @@
+"""Dask's workers fit CuPy blocks where they lie, and upload NumPy blocks themselves."""
+
+from contextlib import ExitStack
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from distributed import Client, LocalCluster
+from numpy.testing import assert_allclose
+
+from xpca import PCA, IncrementalPCA
+
+from ..backends import PLACES, assert_beside, to_numpy
+from ..reference import assert_contract, decaying
+from .test_sending import device, on_card, scores_of  # noqa: F401 (two are fixtures)
+
+pytestmark = pytest.mark.places(where=lambda place: place.is_gpu)
+in_cupy = pytest.mark.places(where=lambda place: place.module == "cupy")
+HELD = ExitStack()  # a worker's stand-in, for as long as it lives
+
+
+def in_blocks(X, convert=np.asarray, height=100):
+    return da.from_array(X, (height, -1)).map_blocks(convert, meta=convert(X[:0]))
+
+
+@in_cupy
+@pytest.mark.views
+@pytest.mark.parametrize("shape", [(300, 80), (80, 300)])
+def test_cupy_blocks(place, dtype, solver, shape, rng):
+    X, weights = decaying(rng, *shape, mean=10).astype(dtype), rng.integers(0, 3, shape[0])
+    blocks = in_blocks(X, place, 50)
+    pca = PCA(3, svd_solver=solver).fit(blocks, sample_weight=weights)
+    assert_beside(pca.components_, place(X))
+    assert_contract(pca, X, weights)
+    scores = pca.transform(blocks).blocks[1].compute()
+    assert_beside(scores, place(X))
+    assert_allclose(to_numpy(scores), scores_of(pca, X[50:100]), atol=1e-5)
+
+
+@pytest.mark.parametrize("convert", [np.asarray, scipy.sparse.csr_matrix])
+@pytest.mark.parametrize("shape", [(300, 80), (80, 300)])
+def test_blocks_on_the_host(device, on_card, solver, convert, shape, rng):
+    X, weights = decaying(rng, *shape, mean=10).astype("float32"), rng.integers(0, 3, shape[0])
+    blocks = in_blocks(X, convert)
+    pca = PCA(3, svd_solver=solver, device=device).fit(blocks, sample_weight=weights)
+    assert on_card() and type(pca.components_) is np.ndarray
+    assert_contract(pca, X, weights)
+    scores = pca.transform(blocks)
+    assert isinstance(scores, da.Array) and not on_card()
+    assert_allclose(scores.compute(), scores_of(pca, X), atol=1e-5)
+
+
+def test_a_stream_a_frame_and_gaps(device, on_card, rng):
+    X = np.round(decaying(rng, 900, 6) * 100)
+    frame = dd.from_pandas(pd.DataFrame(X).add_prefix("x").astype({"x0": int}), npartitions=3)
+    for pca in IncrementalPCA(2, device=device), PCA(2, device=device):
+        assert_contract(pca.fit(frame), X)
+        assert_allclose(pca.fit_transform(frame).compute(), scores_of(pca, X), atol=1e-9)
+        assert on_card()
+    X[700, 2] = np.nan
+    with pytest.raises(ValueError, match="row 700, column 2"):
+        PCA(2, device=device).fit(X[:9]).transform(in_blocks(X)).compute()
+    pca = PCA(2, missing="mean", device=device).fit(in_blocks(X))
+    assert_contract(pca, np.where(np.isnan(X), np.nanmean(X[:, 2]), X))
+
+
+def enter_stand_in(name):
+    HELD.enter_context(PLACES[name].context())
+    if name == "pretend-cuda":
+        from ..pretend_cuda import pickling
+
+        HELD.enter_context(pickling())
+
+
+def test_workers_in_processes_of_their_own(place, device, rng):
+    """Arrays of the card pass between the processes, as they do under dask-cuda."""
+    X = decaying(rng, 600, 80, mean=10).astype("float32")
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client, HELD:
+        if place.is_pretend:
+            client.run(enter_stand_in, place.name)
+        if place.name == "pretend-cuda":
+            from ..pretend_cuda import pickling
+
+            HELD.enter_context(pickling())
+        for solver in "auto", "krylov", "full":
+            assert_contract(PCA(3, svd_solver=solver, device=device).fit(in_blocks(X)), X)
+        if place.module == "cupy":
+            assert_contract(PCA(3).fit(in_blocks(X, place.__call__)), X)
