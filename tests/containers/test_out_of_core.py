@@ -137,7 +137,7 @@ def test_a_cluster_survives_the_loss_of_a_worker(tmp_path, rng):
             os._exit(1)
         return block
 
-    options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path}
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
         Client(cluster),

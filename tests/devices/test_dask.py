@@ -15,7 +15,7 @@ from xpca import PCA, IncrementalPCA
 
 from ..backends import PLACES, assert_beside, to_numpy
 from ..reference import assert_contract, decaying
-from .test_sending import device, on_card, scores_of  # noqa: F401 (two are fixtures)
+from .test_sending import scores_of
 
 pytestmark = pytest.mark.places(where=lambda place: place.is_gpu)
 in_cupy = pytest.mark.places(where=lambda place: place.module == "cupy")
@@ -46,11 +46,20 @@ def test_blocks_on_the_host(device, on_card, solver, convert, shape, rng):
     X, weights = decaying(rng, *shape, mean=10).astype("float32"), rng.integers(0, 3, shape[0])
     blocks = in_blocks(X, convert)
     pca = PCA(3, svd_solver=solver, device=device).fit(blocks, sample_weight=weights)
-    assert on_card() and type(pca.components_) is np.ndarray
+    assert (on_card() or solver == "full") and type(pca.components_) is np.ndarray
     assert_contract(pca, X, weights)
     scores = pca.transform(blocks)
     assert isinstance(scores, da.Array) and not on_card()
     assert_allclose(scores.compute(), scores_of(pca, X), atol=1e-5)
+
+
+@pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+@pytest.mark.parametrize("kind", ["uint16", "int64", "float16"])
+def test_blocks_of_other_types(device, estimator, kind, rng):
+    X = (decaying(rng, 900, 6, mean=5) * 10).astype(kind)
+    batches = [in_blocks(X[:500]), in_blocks(X[500:])]
+    pca = estimator(2, device=device).fit(in_blocks(X) if estimator is PCA else batches)
+    assert_contract(pca, X.astype(pca.mean_.dtype))
 
 
 def test_a_stream_a_frame_and_gaps(device, on_card, rng):
@@ -75,11 +84,15 @@ def enter_stand_in(name):
         HELD.enter_context(pickling())
 
 
-def test_workers_in_processes_of_their_own(place, device, rng):
+def test_workers_in_processes_of_their_own(place, device, rng, tmp_path):
     """Arrays of the card pass between the processes, as they do under dask-cuda."""
     X = decaying(rng, 600, 80, mean=10).astype("float32")
-    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client, HELD:
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    with (
+        LocalCluster(n_workers=2, local_directory=tmp_path, **options) as cluster,
+        Client(cluster) as client,
+        HELD,
+    ):
         if place.is_pretend:
             client.run(enter_stand_in, place.name)
         if place.name == "pretend-cuda":

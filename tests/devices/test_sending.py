@@ -1,7 +1,6 @@
 """`device=`: data on the host is worked on by a card, and the results come back."""
 
 import pickle
-from importlib import import_module
 
 import anndata
 import h5py
@@ -22,7 +21,6 @@ from torch.utils.data import DataLoader
 
 import xpca
 from xpca import PCA, IncrementalPCA
-from xpca._backends import backend_of
 
 from ..backends import to_numpy
 from ..reference import assert_contract, decaying
@@ -31,27 +29,11 @@ pytestmark = pytest.mark.places(where=lambda place: place.is_gpu)
 both = pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
 
 
-@pytest.fixture
-def device(place):
-    """On a real card, the name would go to PyTorch."""
-    return import_module("cupy").cuda.Device(0) if place.name == "cupy" else "cuda"
-
-
 @pytest.fixture(params=["fits", "streams"])
 def room(request, monkeypatch):
     monkeypatch.setattr("xpca._data.sent.PART_SIZE", 2**15)
     if request.param == "streams":
         monkeypatch.setattr("xpca._data.sent._room", lambda rows: 0)
-
-
-@pytest.fixture
-def on_card(place, monkeypatch):
-    """The number of products that the card has made since it was last asked."""
-    kind, calls = type(backend_of(place([1.0]))), []
-    for name in "scatter", "multiply":
-        real = getattr(kind, name)
-        monkeypatch.setattr(kind, name, lambda *args, real=real: calls.append(1) or real(*args))
-    return lambda: (len(calls), calls.clear())[0]
 
 
 @pytest.fixture

@@ -130,17 +130,28 @@ def test_jax_on_its_default_device(place, rng):
 
 
 @on_a_gpu
-def test_all_reduce_with_one_rank(place, rng, tmp_path, monkeypatch):
-    """Under NCCL on a card. A stand-in has gloo answer to that name."""
+@pytest.mark.parametrize("backend", ["nccl", None])
+@pytest.mark.parametrize("on_host", [False, True])
+def test_all_reduce_with_one_rank(place, device, backend, on_host, rng, tmp_path, monkeypatch):
+    """Under NCCL on a card. A stand-in has gloo answer as NCCL does, and refuse a CPU tensor."""
     for variable in "NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME":
         monkeypatch.setenv(variable, "lo")
     if place.is_pretend and torch.cuda.is_available():
+
+        def all_reduce(tensor, group, real=dist.all_reduce):
+            if not tensor.is_cuda:
+                raise RuntimeError("No backend type associated with device type cpu")
+            real(tensor, group=group)
+
+        monkeypatch.setattr(dist, "get_backend", lambda group: backend or "undefined")
         monkeypatch.setattr(dist, "get_backend_config", lambda group: "cuda:nccl")
+        monkeypatch.setattr(dist, "all_reduce", all_reduce)
     X, store = decaying(rng, 300, 20, mean=100).astype("float32"), f"file://{tmp_path}/store"
-    dist.init_process_group("gloo" if place.is_pretend else "nccl", store, world_size=1, rank=0)
+    data = X if on_host else place(X)
+    dist.init_process_group("gloo" if place.is_pretend else backend, store, world_size=1, rank=0)
     try:
-        pca = IncrementalPCA(3).partial_fit(place(X)).all_reduce()
+        pca = IncrementalPCA(3, device=device).partial_fit(data).all_reduce()
     finally:
         dist.destroy_process_group()
-    assert_beside(pca.components_, place(X))
+    assert_beside(pca.components_, data)
     assert_contract(pca, X)

@@ -10,7 +10,7 @@ time, and its time for eigh is a guess. A pickle forgets the card, except inside
 """
 
 import copyreg
-from concurrent.futures import ThreadPoolExecutor
+import sys
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -26,6 +26,7 @@ from .kernels import Kernels
 from .places import Places, marked, on_card, storages, tensors
 
 NAME = "pretend H100"
+POOLS = "concurrent.futures", "distributed.threadpoolexecutor"
 STATISTICS = "memory_reserved", "memory_allocated", "get_per_process_memory_fraction"
 
 
@@ -62,7 +63,8 @@ def card(**options):
     """Pretend that there is a `Card` with those options, and yield its running bill."""
     bill = Bill()
     card = Card(bill, **options)
-    run_backward, submit = torch.autograd._engine_run_backward, ThreadPoolExecutor.submit
+    run_backward = torch.autograd._engine_run_backward
+    pools = [sys.modules[name].ThreadPoolExecutor for name in POOLS if name in sys.modules]
 
     def backward(*args, **kwargs):
         with Places(bill, card):  # calling `backward` has stepped out of the mode
@@ -72,13 +74,16 @@ def card(**options):
         with Places(bill, card), Kernels(bill, card):  # a mode holds for one thread
             return task(*args, **kwargs)
 
+    def submitting(submit):
+        return lambda pool, /, *args, **kwargs: submit(pool, on_this_card, *args, **kwargs)
+
     def billed(factor):
         return lambda a, *args, **kwargs: bill.factor_on_host(a.shape) or factor(a, *args, **kwargs)
 
     replacements = [
         *((np.linalg, x, billed(getattr(np.linalg, x))) for x in ("eigh", "eigvalsh", "svd")),
         (torch.autograd, "_engine_run_backward", backward),
-        (ThreadPoolExecutor, "submit", lambda pool, *a, **k: submit(pool, on_this_card, *a, **k)),
+        *((pool, "submit", submitting(pool.submit)) for pool in pools),
         *((torch.cuda, name, function) for name, function in _functions(card).items()),
     ]
     with ExitStack() as stack:

@@ -209,7 +209,7 @@ def is_on_cuda(x: Array) -> bool:
 
 def eigh(x: Array) -> tuple[Array, Array]:
     """The library's `eigh`, for a batch of any size."""
-    if _torch_of(x) and x.is_cuda:
+    if _torch_of(x) and is_on_cuda(x):
         from . import cusolver
 
         return cusolver.eigh(x)

@@ -12,11 +12,12 @@ from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
 
-from .._backends import Array, Backend, backend_of, is_instance
+from .._backends import Array, Backend, DType, backend_of, is_instance
 from . import sparse_formats
 from .rows import Fold, Rows
 from .sent import sent, uploaded
 from .stored import Sliced, opened
+from .upload import arriving_type
 
 T = TypeVar("T")
 FAN_IN = 4  # summaries that one task merges
@@ -69,6 +70,12 @@ def _whole_rows(x: Any) -> Any:
 
 
 class _DaskRows(Rows):
+    @property
+    def stored_type(self) -> DType:
+        if self.source != "sent":
+            return self.array.dtype
+        return arriving_type(self.array.dtype, _chunk_backend(self.array), self.backend)
+
     def transpose(self) -> Rows:
         return replace(super().transpose(), array=_whole_rows(self.array.T))
 

@@ -23,7 +23,7 @@ def require_exact_integers(rows: Rows, moments: Moments, rtol: float) -> None:
         return
     backend = rows.backend
     eps = backend.eps(backend.double)
-    if is_integral(rows.array.dtype, backend) and not rows.sparse:
+    if is_integral(rows.stored_type, backend) and not rows.sparse:
         eps /= MODULUS
     means = to_host(moments.mean) * (rows.input_eps == 0)
     refuse_rounded(means, moments.deviations, eps, rtol, rows.names)

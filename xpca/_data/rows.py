@@ -93,6 +93,11 @@ class Rows:
         return self.dtype == self.backend.xp.float32
 
     @property
+    def stored_type(self) -> DType:
+        """That of the values before they are cast, as a type of `backend`."""
+        return self.array.dtype
+
+    @property
     def came_in_half(self) -> bool:
         """Whether the values are float16 or bfloat16, which tensor cores multiply exactly."""
         return isinstance(self.input_eps, float) and self.input_eps in (2.0**-7, 2.0**-10)

@@ -19,7 +19,7 @@ from .dense import DenseRows
 from .joining import joined
 from .rows import Rows, aligned_height, slices
 from .stored import SLAB_BLOCKS
-from .upload import upload_array, upload_parts
+from .upload import arriving_type, upload_array, upload_parts
 
 # Elements in a part. 64 MB take a few milliseconds on the bus, which hides Python's own time.
 PART_SIZE = 2**24
@@ -122,9 +122,7 @@ class _Remote:
 
     @cached_property
     def dtype(self) -> Any:
-        home = self.home.backend
-        nothing = home.xp.empty(0, dtype=self.home.array.dtype, device=home.device)
-        return upload_array(nothing, self.backend).dtype
+        return arriving_type(self.home.array.dtype, self.home.backend, self.backend)
 
     @cached_property
     def T(self) -> "_Remote":

@@ -88,6 +88,11 @@ def upload_array(x: Array, backend: Backend) -> Array:
     return staged.restored(backend.asarray(staged.buffer), backend)
 
 
+def arriving_type(dtype: DType, home: Backend, backend: Backend) -> DType:
+    """That which an array of `dtype` at `home` has once it is on the device."""
+    return upload_array(home.xp.empty(0, dtype=dtype, device=home.device), backend).dtype
+
+
 def needs_host(dtype: DType) -> bool:
     """Whether it may hold integers that no type of a device's does."""
     return isinstance(dtype, np.dtype) and (dtype == TWO_FLOATS or dtype.name == "uint64")

@@ -287,7 +287,7 @@ class Stream:
         backend, itemsize = self.moments.backend, 4 if rows.single else 8
         # Half precision stays as it is, for the tensor cores.
         half = backend == source and backend.has_tensor_cores() and rows.came_in_half
-        dtype, size = rows.array.dtype if half else rows.dtype, n * d * (2 if half else itemsize)
+        dtype, size = rows.stored_type if half else rows.dtype, n * d * (2 if half else itemsize)
         small = n < GATHERED_ROWS and n <= rows.block_height(GATHERED_ROWS // 2)
         if backend.gpu and self.rows:  # a first batch is often the only one
             small = 4 * size <= _gathered_bytes(rows)

@@ -99,7 +99,7 @@ def product_error(Z: Centered, S: Array, probes: Array, dtype: DType) -> Array:
     """`E @ probes`, where S was multiplied in `dtype`."""
     assert Z.rows is not None
     # Tensor cores may check their own product only if the rows came in half precision.
-    if dtype != Z.rows.array.dtype:
+    if dtype != Z.rows.stored_type:
         dtype = Z.backend.adding_type(dtype)
     return Z.project(probes, Z.rows.product_type(dtype), gram=False)[1] - S @ probes
 
