@@ -20,7 +20,7 @@ test: export MALLOC_TRIM_THRESHOLD_ = 1000000000
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -q -p xdist.plugin -n auto --maxprocesses 8 --dist worksteal $(OPTIONS)
 
-# A quick part of the tests, with each required package at the oldest version that is allowed.
+# A quick part of the tests, with each required package in the oldest series that is allowed.
 OLDEST = $(abspath $(VENV))/oldest
 QUICK = tests/test_steps.py tests/test_function.py tests/solvers/test_attempts.py tests/stats \
 	$(addprefix tests/estimators/test_,archive.py errors.py gaps.py incremental.py pca.py)
@@ -58,5 +58,5 @@ $(VENV)/.test: pyproject.toml | $(BIN)/python
 $(VENV)/.oldest: pyproject.toml | $(BIN)/python
 	rm -rf $(OLDEST)
 	$(BIN)/python -m pip install -q --no-deps --target $(OLDEST) $$($(BIN)/python -c "import tomllib; \
-		print(*tomllib.load(open('$<', 'rb'))['project']['dependencies'])" | sed 's/>=/==/g')
+		print(*tomllib.load(open('$<', 'rb'))['project']['dependencies'])" | sed -E 's/>=([0-9.]+)/==\1.*/g')
 	touch $@

@@ -161,3 +161,13 @@ def test_activations_go_through_the_tensor_cores(run, tmp_path):
     assert "on cuda" in output
     assert_allclose(numbers(r"(\S+)%", output), 100 * sum(spectrum[:32]) / sum(spectrum), atol=0.01)
     assert not pretending or bill.busy["half product"]
+
+
+@pytest.mark.places(where=lambda place: place.name == "numpy" or place.is_gpu)
+def test_the_gpu_example_says_what_it_used(run, place, attempts):
+    sizes = "--rows", "3000", "--columns", "100", "-k", "5"
+    output, found = run("gpu.py", *sizes, *["--device", "cuda"] * place.is_gpu)
+    found["logging"].getLogger("xpca").removeHandler(found["handler"])
+    library = "torch" if place.name == "cupy" else place.module
+    assert f"with {library} on {'cuda:0' if place.is_gpu else 'cpu'}, covariance_eigh" in output
+    assert numbers(r"differ by (\S+)\.", output)[0] < 1e-4

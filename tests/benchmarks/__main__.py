@@ -29,6 +29,8 @@ def parse():
     args = parser.parse_args()
     args.gpu_workloads |= args.device != "cpu"
     args.suite = workloads.GPU if args.gpu_workloads else workloads.CPU
+    if args.device == "cpu":
+        args.suite = {name: w for name, w in args.suite.items() if not w.on_host}
     if unknown := set(args.names) - {*args.suite, *studies}:
         parser.error(
             f"unknown: {', '.join(unknown)}. Choose from {', '.join([*args.suite, *studies])}"
@@ -40,12 +42,13 @@ def run_workload(name, args):
     w = args.suite[name].shrunk(args.scale)
     if args.device != "cpu":
         w = w.within(torch.cuda.mem_get_info(args.device)[1])
-    X = w.make(args.device)
-    expected = workloads.reference(X, w.k)
     if args.gpu_workloads:
-        contenders, baselines = peers.on_gpu(X, w), peers.GPU_BASELINES
-        contenders |= peers.other_gpu_peers(X, w, expected, X.is_cuda and PLACES["cupy"].available)
+        with_cupy = args.device != "cpu" and PLACES["cupy"].available
+        contenders, expected = peers.gpu_race(w, args.device, True, with_cupy)
+        baselines = peers.GPU_BASELINES
     else:
+        X = w.make(args.device)
+        expected = workloads.reference(X, w.k)
         contenders, baselines = peers.on_cpu(name, X, w), [peers.BASELINE]
         if not args.no_other_peers and not w.batch:
             contenders |= peers.other_cpu_peers(X, w.k, expected)

@@ -1,15 +1,18 @@
 """What the GPU workloads would take on an H100, by the pretend card's bill."""
 
+import math
 from collections import Counter
 from dataclasses import replace
 from unittest.mock import patch
 
+import numpy as np
 import torch
 
 import xpca
 from xpca._solvers.choose import Problem
 
 from ..pretend_cuda import card
+from ..pretend_cuda.bill import BUS_BYTES_PER_SECOND
 from ..pretend_cuda.places import marked
 from . import report
 from .peers import BATCHES, plain_scatter
@@ -26,10 +29,32 @@ def lines(workloads):
     yield "Launches and waits are those of a smaller run.\n"
     yield report.table(HEADER)
     for name, w in workloads.items():
+        if w.on_host:
+            yield from host_lines(name, w)
+            continue
         seconds, bill, parts = stream_seconds(w) if w.batch else xpca_seconds(w)
         most = ", ".join(f"{op} {1e3 * share:.1f}" for op, share in parts.most_common(4))
         times = report.duration(seconds), f"{baseline_seconds(w) / seconds:.2f}x"
         yield report.line([f"{name}: {w}", *times, bill.launches, bill.waits, most])
+
+
+def host_lines(name, w):
+    """Against a plain upload at the bus's full rate. The host's own copying is not counted."""
+    length = min(w.n, 2**27 // w.d)
+    X = replace(w, n=length).make().numpy()
+
+    def bill_of(X, room):
+        with card() as bill, patch("xpca._data.sent._room", lambda rows: room):
+            xpca.PCA(w.k, device="cuda").fit(X)
+        return bill
+
+    for label, room in ("it fits", math.inf), ("it does not fit", 0):
+        once, twice = bill_of(X, room), bill_of(np.concat([X, X]), room)
+        seconds = once.seconds + (twice.seconds - once.seconds) * (w.n / length - 1)
+        speed = 4 * w.n * w.d / BUS_BYTES_PER_SECOND / seconds
+        times = report.duration(seconds), f"{speed:.2f}x of a plain upload"
+        uploads = f"each byte is uploaded {(twice.uploaded - once.uploaded) / X.nbytes:.2f} times"
+        yield report.line([f"{name}: {w}, {label}", *times, once.launches, once.waits, uploads])
 
 
 def xpca_seconds(w):

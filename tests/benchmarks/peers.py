@@ -14,12 +14,13 @@ import torch
 import xpca
 
 from .timing import judge
+from .workloads import reference
 
 BASELINE = "scikit-learn"
 SEARCH_SECONDS = 2  # for the iterations that pca_lowrank needs, so that gpu-check keeps its time
 TALLEST_QR = 10**7  # rows; on more, one call of pca_lowrank takes a GPU many seconds
 BATCHES = 16  # of a stream on a GPU that are timed together, since it gathers some before a product
-GPU_BASELINES = ("plain torch", "scikit-learn, array API")
+GPU_BASELINES = ("plain torch", "plain upload", "scikit-learn, array API")
 
 
 def on_cpu(name, X, w):
@@ -81,6 +82,46 @@ def on_gpu(X, w):
         "plain torch": lambda: plain_torch(X.float(), k),
         "read X once": lambda: no_result(X.sum()),
     }
+
+
+def from_the_host(X, w):
+    """xpca on a NumPy array, beside the time that the array takes to reach the card."""
+
+    def with_little_room():
+        total = torch.cuda.mem_get_info()[1]
+        torch.cuda.set_per_process_memory_fraction(min(1.0, X.nbytes / 2 / total))
+        try:
+            return xpca.PCA(w.k, device="cuda").fit(X)
+        finally:
+            torch.cuda.set_per_process_memory_fraction(1.0)
+
+    return {
+        "xpca, torch": lambda: xpca.PCA(w.k, device="cuda").fit(X),
+        "xpca, room for half": with_little_room,
+        "plain upload": lambda: no_result(torch.from_numpy(X).to("cuda")),
+    }
+
+
+def other_host_peers(X, w, with_cupy):
+    contenders = {}
+    if with_cupy:
+        device = import_module("cupy").cuda.Device()
+        contenders["xpca, CuPy"] = lambda: xpca.PCA(w.k, device=device).fit(X)
+    if with_cupy and find_spec("cuml"):
+        contenders["cuML"] = lambda: import_module("cuml").PCA(n_components=w.k).fit(X)
+    return contenders | {BASELINE: lambda: sklearn.decomposition.PCA(w.k).fit(X)}
+
+
+def gpu_race(w, device, with_peers, with_cupy):
+    """The contenders for a GPU workload, and the singular values that they should find."""
+    X = w.make(device)
+    expected = reference(X, w.k)
+    if w.on_host:
+        X = X.cpu().numpy()
+        others = other_host_peers(X, w, with_cupy) if with_peers else {}
+        return from_the_host(X, w) | others, expected
+    others = other_gpu_peers(X, w, expected, with_cupy) if with_peers else {}
+    return on_gpu(X, w) | others, expected
 
 
 def other_gpu_peers(X, w, expected, with_cupy):

@@ -7,6 +7,8 @@ import scipy.sparse
 import sklearn.datasets
 import torch
 
+from xpca._backends.memory import host_memory
+
 from ..reference import prepared, singular_values
 from . import activations
 
@@ -22,6 +24,7 @@ class Workload:
     mean: float = 1  # in column deviations
     density: float = 0.05
     batch: int = 0  # rows in each, for a stream
+    on_host: bool = False  # whether a GPU's fit starts from a NumPy array
 
     def shrunk(self, factor):
         n, d = (size if size < 200 else max(200, int(size * factor)) for size in (self.n, self.d))
@@ -29,6 +32,7 @@ class Workload:
 
     def within(self, memory):
         """With its long side cut until the peers' float32 copies fit in `memory` bytes."""
+        memory = min(memory, host_memory()) if self.on_host else memory
         share = min(1, memory / (COPIES * 4 * self.n * self.d))
         if self.n >= self.d:
             return replace(self, n=int(self.n * share))
@@ -78,6 +82,7 @@ GPU = {
     "skinny": Workload(50_000_000, 32, 8),
     "embeddings": Workload(4_000_000, 1024, 64),
     "embeddings-half": Workload(4_000_000, 1024, 64, torch.bfloat16),
+    "host": Workload(4_000_000, 1024, 64, on_host=True),
     "activations": Workload(200_000, 8192, 50),
     "wide": Workload(4000, 500_000, 20),
     "stream-half": Workload(8192, 4096, 64, torch.bfloat16, batch=8192),

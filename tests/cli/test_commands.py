@@ -156,6 +156,17 @@ def test_torch(cli, chunking):
     assert "cannot use device 'abacus'" in cli.error("fit in.csv --backend torch --device abacus")
 
 
+@pytest.mark.places(where=lambda place: place.is_gpu)
+@pytest.mark.parametrize("options", ["--backend {}", "--backend {} --device 0", "--device cuda"])
+def test_a_card(cli, place, attempts, options):
+    assert_fits(cli.fit(text(), f"-k 2 {options.format(place.module)} --save m.npz -o out.npy"))
+    assert attempts[0]["device"] == "cuda:0"
+    assert attempts[0]["library"] == place.module or "backend" not in options
+    np.testing.assert_allclose(np.load("out.npy"), SCORES)
+    assert xpca.load("m.npz").device is None
+    assert "cannot use device 'cuda:99'" in cli.error("fit in.csv --device cuda:99")
+
+
 @pytest.mark.parametrize("suffix", READERS)
 def test_scores_and_reconstruction(cli, chunking, suffix):
     cli.fit(text(), f"-k 2 -o out.{suffix} --reconstructed back.{suffix}")

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import array_api_compat.numpy
 import numpy as np
 import pytest
 import threadpoolctl
@@ -19,7 +20,7 @@ from ..backends import assert_beside, to_numpy
 from ..conftest import ROOT
 from ..reference import assert_contract, decaying
 
-PORTABLE = Backend.on(np, "cpu")
+PORTABLE = Backend.on(array_api_compat.numpy, "cpu")
 
 
 @pytest.mark.parametrize("n", [1, 64, 2500])

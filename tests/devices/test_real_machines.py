@@ -285,11 +285,11 @@ def test_rocm_has_slow_float64(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("n", "d", "k"), [(20_000, 5000, 20), (100_000, 4096, 50), (5000, 20_000, 20)]
+    ("n", "d", "k"), [(10_000, 2048, 20), (5000, 5000, 100), (10_000, 8192, 200)]
 )
 def test_a_gpu_that_leaves_eigh_to_the_host_prefers_iteration(n, d, k):
     assert choose(Problem(n, d, k, gpu=True, float64="absent"))[0].solver == "krylov"
-    assert choose(Problem(n, 128, k, gpu=True, float64="absent"))[0].solver != "krylov"
+    assert choose(Problem(n, d, k, gpu=True, float64="fast"))[0].solver != "krylov"
 
 
 # Frames, and other systems

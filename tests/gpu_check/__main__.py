@@ -13,13 +13,18 @@ from pathlib import Path
 from .runner import Report, Step, run_all
 
 # The keys of `benchmarks.workloads.GPU`, the most telling first. That module needs PyTorch.
-WORKLOADS = "embeddings embeddings-half activations wide skinny stream-half small"
+WORKLOADS = "embeddings host embeddings-half activations wide skinny stream-half small"
 PLACES = {"cuda": "cuda,cupy,jax", "cpu": "pretend-cuda,pretend-cupy,jax"}
 # Shares of the whole time. Most steps take far less, and the tests get what they leave.
 SMOKE, WORKLOAD, PEERS = 0.1, 0.1, 0.15
 LEAST_SMOKE, LEAST_WORKLOAD = 120, 30  # seconds, under any deadline; CuPy may have to compile
+LEAST_HOST_PEERS = 120  # seconds; scikit-learn fits 16 GB on the CPU
 MOST_WORKERS = 8  # each holds a CUDA context, of about half a gigabyte
-REHEARSED = ["tests/devices/test_uses.py", "tests/containers/test_out_of_core.py"]
+REHEARSED = [
+    *(f"tests/devices/test_{name}.py" for name in ("uses", "sending", "dask", "real_machines")),
+    "tests/devices/test_choosing_a_device.py",
+    "tests/containers/test_out_of_core.py",
+]
 NOT_ON_A_GPU_IMAGE = """anndata array_api_strict chardet dask distributed faiss h5py hypothesis
     openpyxl polars pyarrow safetensors transformers xarray zarr"""
 VARIABLES = {
@@ -48,8 +53,11 @@ def steps(device, workloads):
     yield from (
         step(f"Speed, {name}", WORKLOAD, "speed", name, least=LEAST_WORKLOAD) for name in workloads
     )
+    if "host" in workloads:
+        title = "scikit-learn and cuML, host"
+        yield step(title, WORKLOAD, "peers", "host", least=LEAST_HOST_PEERS, reserve=2 * PEERS)
     yield Step("Tests", pytest_arguments(device), 1, reserve=PEERS)
-    for name in workloads:
+    for name in (name for name in workloads if name != "host"):
         yield step(
             f"Other peers, {name}", WORKLOAD, "peers", name, least=LEAST_WORKLOAD, needed=False
         )

@@ -34,7 +34,11 @@ def smoke(device, name):
             pca = xpca.PCA(4).fit(place(X))
             assert_beside(pca.transform(place(X)), place(X))
             assert_contract(pca, X)
-            print(f"{shape}: meets the contract, after {time.monotonic() - start:.1f} s")
+            sent = xpca.PCA(4, device=place(X[:1]).device).fit(X)
+            assert isinstance(sent.transform(X), np.ndarray)
+            assert_contract(sent, X)
+            seconds = time.monotonic() - start
+            print(f"{shape}: meets the contract, also if sent from NumPy, after {seconds:.1f} s")
     return True
 
 
@@ -57,13 +61,12 @@ def timed(device, name, with_peers):
         print(report.machine("cuda"), end="\n\n")
         w = workloads.GPU[name].shrunk(REHEARSAL_SCALE if rehearsing else 1)
         w = w.within(torch.cuda.mem_get_info()[0])
-        X = w.make("cuda")
-        expected, contenders = workloads.reference(X, w.k), peers.on_gpu(X, w)
-        if with_peers:
-            contenders |= peers.other_gpu_peers(X, w, expected, with_cupy)
+        contenders, expected = peers.gpu_race(w, "cuda", with_peers, with_cupy)
         results = race(contenders, expected, "cuda", progress=print)
         lines = report.result_lines(f"{name}: {w}", results, peers.GPU_BASELINES)
         print("", report.table(report.HEADER), *lines, sep="\n")
+        if w.on_host and with_peers and "cuML" not in results:
+            print("\ncuML is not installed.")
         if not with_peers:
             print("", slowest_kernels(contenders["xpca, torch"], rehearsing), sep="\n")
     return all_sound(results)

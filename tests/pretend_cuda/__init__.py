@@ -141,4 +141,7 @@ def _functions(card):
         "mem_get_info": lambda device=None: (card.free, total),
         "Stream": type("Stream", (), {"__new__": lambda *_: transfers.Stream(card.bill)}),
         "stream": transfers.using,
+        "set_per_process_memory_fraction": lambda fraction, device=None: answers.update(
+            get_per_process_memory_fraction=fraction
+        ),
     }

@@ -109,8 +109,10 @@ def test_the_lines_read_as_the_docs_say(attempts, rng):
     PCA(2).fit(X)
     stream, fit = (line["line"] for line in attempts)
     ending = r"error: \S+ of what is allowed; accepted"
-    assert re.fullmatch(f"stream in float64; passes: 1; probed {ending}", stream)
-    assert re.fullmatch(f"covariance_eigh in float64; passes: 1; proved {ending}", fit)
+    assert re.fullmatch(f"stream in float64, by numpy on cpu; passes: 1; probed {ending}", stream)
+    assert re.fullmatch(
+        f"covariance_eigh in float64, by numpy on cpu; passes: 1; proved {ending}", fit
+    )
 
 
 def test_progress_changes_no_number(solver, iris, capsys):

@@ -75,6 +75,8 @@ class Backend:
         return self.xp.asarray(x, dtype=dtype, device=self.device)
 
     def to_numpy(self, x: Array) -> Array:
+        if np.__version__.startswith("2.0."):  # which takes no device, and no read-only array
+            return np.from_dlpack(self.xp.asarray(x, copy=True))
         return np.from_dlpack(x, device="cpu")
 
     def pinned(self, shape: tuple[int, ...], dtype: DType) -> Array:

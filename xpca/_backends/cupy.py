@@ -1,5 +1,6 @@
 """CuPy: work on the array's own device, and borrow PyTorch's path for large arrays."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -123,10 +124,9 @@ def backend_for(x: Array) -> CuPyBackend:
 def backend_on(device: Any) -> CuPyBackend:
     """It raises if the device is not there, or if no kernel can be compiled for it."""
     if isinstance(device, str):
-        kind, _, number = device.partition(":")
-        if kind != "cuda":
+        if not (name := re.fullmatch(r"cuda(?::(\d+))?", device)):
             raise ValueError("its devices are named cuda, cuda:0, cuda:1 and so on")
-        device = int(number) if number else None
+        device = name[1]
     if not cupy.is_available():
         raise RuntimeError("it finds no cuda device")
     with cupy.cuda.Device(device if device is None else int(device)):

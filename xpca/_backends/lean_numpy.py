@@ -5,6 +5,7 @@ arithmetic does. These give the same results, to rounding, in about a third of t
 """
 
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -20,10 +21,15 @@ _ONES = {code: np.ones(256, code) for code in "fd"}
 
 
 def __getattr__(name: str) -> Any:
-    """Every other name is NumPy's own."""
+    """Every other name is NumPy's own. array-api-compat has the few that NumPy 2.0 lacks."""
     if name.startswith("__") and name != "__array_namespace_info__":
         raise AttributeError(name)
-    return globals().setdefault(name, getattr(np, name))
+    owner = np if hasattr(np, name) else import_module("array_api_compat.numpy")
+    return globals().setdefault(name, getattr(owner, name))
+
+
+def astype(x: Array, dtype: Any, copy: bool = True) -> Array:
+    return x.astype(dtype, copy=copy)
 
 
 def sum(x: Array, axis: Axis = None, dtype: Any = None, keepdims: bool = False) -> Array:

@@ -26,7 +26,7 @@ SINGLE_TYPES = ("float8", "float16", "float32", "complex32", "complex64")  # bfl
 def namespace(x: Array) -> Any:
     """The array API namespace of `x`."""
     if isinstance(x, np.ndarray):  # which needs no wrapper
-        return lean_numpy if type(x) is np.ndarray else np
+        return lean_numpy if type(x) is np.ndarray else compat.array_namespace(x)
     if _torch_of(x):
         import array_api_compat.torch as xp  # the compiler warns of `array_namespace`'s cache
 

@@ -171,7 +171,7 @@ class Stream:
                 deviations = Z.moments.deviations
                 require_normal(deviations, request.options.rescales, lambda: self.subnormals)
             fitted = Fitted.of(solution, self.single, self.input_eps, self.like)
-        log_attempt("stream", backend.double, 1, spectrum)
+        log_attempt("stream", backend, backend.double, 1, spectrum)
 
         fraction = request.n_components
         if self.max_rank and isinstance(fraction, float) and fitted.count_for(fraction) is None:

@@ -20,12 +20,12 @@ def most_likely_rank(squares: Array, n: float, contract: Contract) -> int:
         return np.log(np.maximum(larger - smaller, contract.rtol * larger))
 
     def up_to_k(terms: Array) -> Array:
-        return np.cumulative_sum(terms)[: d - 1]
+        return np.cumsum(terms)[: d - 1]
 
     # Each array below holds one term of the evidence, for k = 1 ... d - 1.
     values = squares / squares[0]
     k = np.arange(1, d)
-    noise = np.cumulative_sum(values[::-1])[::-1][1:] / (d - k)
+    noise = np.cumsum(values[::-1])[::-1][1:] / (d - k)
     log_kept = up_to_k(np.log(values))
     freedom = d * k - k * (k + 1) / 2
 

@@ -18,7 +18,7 @@ from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
 
-from .._backends import DType
+from .._backends import Backend, DType
 from .._backends.memory import is_out_of_memory
 from .._data import within_memory
 from .._data.centered import Centered
@@ -128,13 +128,16 @@ def solve(rows: Rows, request: Request, solver: str = "auto") -> Solution:
     return best
 
 
-def log_attempt(solver: str, dtype: DType, passes: int, spectrum: Spectrum | None) -> None:
+def log_attempt(
+    solver: str, backend: Backend, dtype: DType, passes: int, spectrum: Spectrum | None
+) -> None:
     """One DEBUG line. The record's `args` hold each field by name."""
     if not LOGGER.isEnabledFor(logging.DEBUG):
         return
     precision = getattr(dtype, "__name__", str(dtype)).rpartition(".")[2]
     fields = {"solver": solver, "precision": precision, "passes": passes, "outcome": "gave up"}
-    message = "%(solver)s in %(precision)s; passes: %(passes)d; "
+    fields |= {"library": backend.library, "device": backend.name}
+    message = "%(solver)s in %(precision)s, by %(library)s on %(device)s; passes: %(passes)d; "
     if spectrum:
         outcome = "accepted" if spectrum.error <= 1 else "rejected"
         fields |= {"test": spectrum.test, "error": spectrum.error, "outcome": outcome}
@@ -169,7 +172,7 @@ def _attempt(route: Route, request: Request, scans: _Scans, rows: Rows) -> Solut
         found = spectrum and Solution.of(Z, request, spectrum, route.solver)
         if found and Z.transposed:
             found = _with_axes(found, backend.adding_type(dtype))
-    log_attempt(route.solver, dtype, scans.passes + Z.passes, spectrum)
+    log_attempt(route.solver, backend, dtype, scans.passes + Z.passes, spectrum)
     scans.passes = 0
     return found or None
 
