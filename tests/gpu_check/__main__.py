@@ -21,10 +21,11 @@ LEAST_SMOKE, LEAST_WORKLOAD = 120, 30  # seconds, under any deadline; CuPy may h
 LEAST_HOST_PEERS = 120  # seconds; scikit-learn fits 16 GB on the CPU
 MOST_WORKERS = 8  # each holds a CUDA context, of about half a gigabyte
 REHEARSED = [
-    *(f"tests/devices/test_{name}.py" for name in ("uses", "sending", "dask", "real_machines")),
+    *(f"tests/devices/test_{name}.py" for name in ("uses", "sending", "real_machines")),
     "tests/devices/test_choosing_a_device.py",
     "tests/containers/test_out_of_core.py",
 ]
+DASK = "tests/devices/test_dask.py"
 NOT_ON_A_GPU_IMAGE = """anndata array_api_strict chardet dask distributed faiss h5py hypothesis
     openpyxl polars pyarrow safetensors transformers xarray zarr"""
 VARIABLES = {
@@ -56,14 +57,18 @@ def steps(device, workloads):
     if "host" in workloads:
         title = "scikit-learn and cuML, host"
         yield step(title, WORKLOAD, "peers", "host", least=LEAST_HOST_PEERS, reserve=2 * PEERS)
-    yield Step("Tests", pytest_arguments(device), 1, reserve=PEERS)
+    tests = REHEARSED if device == "cpu" else ["tests"]
+    yield Step("Tests", pytest_arguments(device, tests), 1, reserve=PEERS)
+    if device == "cpu":  # on a card these are among the others, if Dask is installed
+        unhidden = (("PYTHONPATH", os.environ.get("PYTHONPATH", "")),)
+        yield Step("Tests of Dask", pytest_arguments(device, [DASK]), 1, variables=unhidden)
     for name in (name for name in workloads if name != "host"):
         yield step(
             f"Other peers, {name}", WORKLOAD, "peers", name, least=LEAST_WORKLOAD, needed=False
         )
 
 
-def pytest_arguments(device):
+def pytest_arguments(device, tests):
     arguments = ["-m", "pytest", "-q", "-p", "tests.gpu_check.plugin", "-p", "no:cacheprovider"]
     arguments += [
         "--continue-on-collection-errors",
@@ -74,7 +79,7 @@ def pytest_arguments(device):
     ]
     if find_spec("xdist"):
         arguments += ["-p", "xdist.plugin", "-n", str(min(MOST_WORKERS, os.cpu_count() or 1))]
-    return arguments + (REHEARSED if device == "cpu" else ["tests"])
+    return arguments + tests
 
 
 def hiding(packages, folder, env):

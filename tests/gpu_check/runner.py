@@ -24,6 +24,7 @@ class Step(NamedTuple):
     least: float = 0  # seconds that it may take in any case, if so many are left
     reserve: float = 0  # the share that it leaves for later steps
     needed: bool = True  # whether the check fails if no time is left for it
+    variables: tuple = ()  # pairs that it has in its environment, in place of the check's own
 
 
 class Report:
@@ -50,7 +51,7 @@ def run_all(steps, seconds, report, env):
             start = time.monotonic()
             left = deadline - start - step.reserve * seconds
             if (limit := min(max(step.share * seconds, step.least), left)) >= SHORTEST_STEP:
-                verdict = run(step.arguments, limit, report, env)
+                verdict = run(step.arguments, limit, report, env | dict(step.variables))
             else:
                 verdict = f"{'FAILED' if step.needed else 'left out'}: no time was left"
             verdicts[-1] = f"{step.title}: {verdict} ({time.monotonic() - start:.0f} s)"
