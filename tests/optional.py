@@ -12,9 +12,9 @@ from unittest.mock import patch
 
 import pytest
 
-OPTIONAL = """anndata array_api_strict chardet cupy cupyx dask distributed faiss fontTools h5py
-    hypothesis jax matplotlib ml_dtypes narwhals onnx openpyxl pandas polars psutil pyarrow
-    safetensors scipy sklearn torch tqdm transformers xarray zarr"""
+OPTIONAL = """anndata array_api_strict chardet cloudpickle cupy cupyx dask distributed faiss
+    fontTools h5py hypothesis jax matplotlib ml_dtypes narwhals onnx openpyxl pandas polars
+    psutil pyarrow safetensors scipy sklearn torch tqdm transformers xarray zarr"""
 # How Python, and how xpca, say that a package is missing.
 MISSING = re.compile(r"(?:No module named '|This needs )(\w+)")
 

@@ -298,7 +298,7 @@ def test_transform_fills_with_the_models_mean(cli, saved_by):
         ("fit in.csv --columns kind", "line 2, column kind"),
         ("fit in.csv --columns width --label width", "both"),
         ("fit in.csv --exclude 1,2,3", "No column of numbers"),
-        ("fit in.csv --backend numpy --device cuda", "Leave it out"),
+        ("fit in.csv --backend numpy --device cuda", "Leave out --backend"),
         ("fit in.csv --encoding rot13", "rot13"),
         ("transform in.csv in.csv -o a.csv", "Cannot load in.csv"),
     ],

@@ -98,6 +98,8 @@ def test_a_device_object_of_another_library(estimator, name, dtype, rng):
         pca = estimator(3, device=device).fit(data)
         assert type(pca.components_) is np.ndarray and pca.transform(data).dtype == dtype
         assert_contract(pca, X)
+        weights = rng.integers(0, 3, len(X))
+        assert_contract(pca.fit(data, sample_weight=weights), X, weights)
 
 
 def test_a_float64_stream_keeps_its_digits_beside_a_device_without(rng):
@@ -125,14 +127,62 @@ def test_data_that_fits_is_uploaded_once(estimator, call, form):
 
 
 @pretending
-def test_a_loader_that_fits_is_read_and_uploaded_once(attempts):
-    X, passes = hard("gaussian", 20_000, 128), []
+@pytest.mark.parametrize("device", ["cuda", "auto"])
+def test_a_loader_is_uploaded_once_and_leaves_the_card_to_its_network(device):
+    X = hard("gaussian", 60_000, 128)
+
+    def network():
+        for batch in np.split(X, 20):
+            torch.empty(int(0.7 * X.nbytes), dtype=torch.uint8, device="cuda")
+            yield batch
+
+    with pretend_cuda.card(memory=X.nbytes, fills=True, capability=CONSUMER) as bill:
+        assert_contract(PCA(4, device=device).fit(network), X)
+    assert X.nbytes <= bill.uploaded < SMALL_ARRAYS * X.nbytes
+
+
+@pretending
+@pytest.mark.parametrize("call", ["fit", "fit_transform"])
+@pytest.mark.parametrize(
+    ("pca", "shape", "memory"),
+    [
+        (PCA(20), (50_000, 400), 1e8),
+        (PCA(), (6000, 1024), 8e7),
+        (IncrementalPCA(4), (6000, 1024), 5e7),
+    ],
+    ids=str,
+)
+def test_rows_that_leave_no_room_for_the_fit_are_streamed(pca, shape, memory, call):
+    X = hard("gaussian", *shape)
+    X = X.T if len(X) > 10_000 else X
+    with pretend_cuda.card(memory=memory, fills=True):
+        getattr(pca.set_params(device="cuda"), call)(X)
+        assert_contract(pca, X)
+
+
+@pretending
+def test_auto_leaves_a_full_card_alone():
+    X, stream = hard("gaussian", 17_000), IncrementalPCA(4, device="auto")
+    with pretend_cuda.card(memory=1e5, fills=True):
+        pca = PCA(600, device="auto")
+        scores = pca.fit_transform(X)
+        for batch in np.split(X, 17):
+            stream.partial_fit(batch)
+        for model in pca, stream:
+            assert_contract(model, X)
+        with pytest.raises(MemoryError, match="1,024 x 1,024 matrix"):
+            stream.set_params(device="cuda").partial_fit(X[:2])
+    assert_allclose(scores, pca.set_params(device=None).transform(X), atol=1e-4)
+
+
+@pretending
+def test_a_stream_comes_home_when_its_device_is_unset():
+    X = hard("gaussian", 3000, 64)
     with pretend_cuda.card() as bill:
-        pca = PCA(4, svd_solver="krylov", device="cuda")
-        pca.fit(lambda: passes.append(1) or iter(np.split(X, 10)))
-    assert attempts[0]["passes"] > 1 and len(passes) == 1
-    assert bill.uploaded < SMALL_ARRAYS * X.nbytes
-    assert_contract(pca, X)
+        pca = IncrementalPCA(4, device="cuda").partial_fit(X[:1000]).partial_fit(X[1000:2000])
+        before = bill.uploaded
+        assert_contract(pca.set_params(device=None).partial_fit(X[2000:]), X)
+        assert bill.uploaded == before
 
 
 @pretending
@@ -259,6 +309,14 @@ def test_to_keeps_what_was_assigned(iris):
 def test_to_needs_a_fitted_model_and_a_place(estimator, iris):
     with pytest.raises(xpca.NotFittedError):
         estimator(2).to("cpu")
-    for wrong in None, 0, torch.float32, np.float32, np.dtype("float32"):
+    for wrong in (
+        None,
+        0,
+        torch.float32,
+        np.float32,
+        np.dtype("float32"),
+        "auto",
+        torch.ones(1, device="meta"),
+    ):
         with pytest.raises(TypeError, match="an array or a device"):
             estimator(2).fit(iris).to(wrong)

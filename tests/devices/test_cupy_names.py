@@ -60,7 +60,7 @@ def test_every_name_in_the_array_namespace_exists():
         if not OTHER_LIBRARIES & {path.stem, path.parent.name}
     ]
     names = names_under("xp", *paths)
-    assert {"linalg.eigh", "concat"} <= names
+    assert {"linalg.qr", "concat"} <= names
     assert missing(names, array_api_compat.cupy) == ONLY_FOR_TORCH
 
 

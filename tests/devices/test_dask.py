@@ -2,6 +2,8 @@
 
 from contextlib import ExitStack
 
+import cloudpickle
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -74,6 +76,19 @@ def test_a_stream_a_frame_and_gaps(device, on_card, rng):
         PCA(2, device=device).fit(X[:9]).transform(in_blocks(X)).compute()
     pca = PCA(2, missing="mean", device=device).fit(in_blocks(X))
     assert_contract(pca, np.where(np.isnan(X), np.nanmean(X[:, 2]), X))
+
+
+def test_each_chunk_takes_only_its_own_weights(device, rng):
+    X, weights, sizes = decaying(rng, 20_000, 3), rng.random(20_000), []
+
+    def scheduler(graph, keys, **options):
+        sizes.append(len(cloudpickle.dumps(dict(graph.__dask_graph__()))))
+        return dask.get(graph, keys)
+
+    with dask.config.set(scheduler=scheduler):
+        pca = PCA(2, device=device).fit(in_blocks(X, height=1000), sample_weight=weights)
+    assert_contract(pca, X, weights)
+    assert sizes[0] < 2 * (X.nbytes + weights.nbytes)
 
 
 def enter_stand_in(name):

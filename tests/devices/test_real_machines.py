@@ -8,19 +8,21 @@ import jax
 import numpy as np
 import psutil
 import pytest
+import scipy.sparse
 import torch
 from numpy.testing import assert_allclose
 
 import xpca
-from xpca import PCA, IncrementalPCA, _threads
+from xpca import PCA, IncrementalPCA, _threads, stats
 from xpca._backends import HOST, backend_of
 from xpca._function import householder
 from xpca._solvers.choose import Problem, choose
 
 from .. import pretend_cuda
 from ..backends import PLACES, assert_beside, to_numpy
-from ..reference import assert_contract
-from .test_cuda import HalfProducts, hard, on_cuda, pretending
+from ..containers.sparse_formats import sparse_on
+from ..reference import assert_contract, decaying
+from .test_cuda import HalfProducts, hard, on_cuda, pretending, slow_float64  # noqa: F401
 from .test_uses import on_a_gpu
 
 with_pretend_cupy = pytest.mark.skipif(
@@ -94,7 +96,7 @@ def test_the_groups_under_tracers(tracer, rng, monkeypatch):
     else:
         function = first_variances if tracer == "compile" else torch.vmap(first_variances)
         assert_allclose(torch.compile(function, fullgraph=True, backend=backend)(X), expected, 1e-5)
-        assert sizes == [4096, 904]
+        assert sizes == [2500, 2500]
 
 
 @pretending
@@ -105,6 +107,64 @@ def test_the_workspace_of_small_items_fits_the_memory(card, gradient, rng):
     with pretend_cuda.card(**card):
         found = first_variances(torch.from_numpy(X).cuda().requires_grad_(gradient))
         assert_allclose(to_numpy(found), variances_of(X.astype(float))[:, 0], rtol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:`torch.jit.trace")
+@pytest.mark.parametrize("exporter", ["export", "trace"])
+def test_an_exported_program_takes_other_batches(exporter, rng, monkeypatch):
+    monkeypatch.setattr("xpca._backends.tracing.is_on_cuda", lambda x: True)
+    X = torch.from_numpy(rng.standard_normal((5000, 40, 3), dtype="float32"))
+    few = X[:7].double().numpy()
+    if exporter == "trace":
+        program = torch.jit.trace(first_variances, X, check_trace=False)
+        assert_allclose(program(X[:7]), variances_of(few)[:, 0], rtol=1e-5)
+    else:
+        module = type("Module", (torch.nn.Module,), {"forward": lambda _, x: xpca.whiten(x)})()
+        program = torch.export.export(module, (X,), dynamic_shapes=[{0: torch.export.Dim("b")}])
+        assert_allclose(program.module()(X[:7]), whitened(few), atol=1e-5)
+
+
+@on_a_gpu
+def test_more_rows_with_gaps_than_cusolver_takes(place, rng):
+    X = decaying(rng, 40_000, 6)
+    pca, X[:, 2] = PCA(2).fit(X), np.nan
+    expected = np.linalg.lstsq(np.delete(pca.components_, 2, 1).T, np.delete(X - pca.mean_, 2, 1).T)
+    assert_allclose(to_numpy(stats.least_squares_scores(pca, place(X))), expected[0].T, atol=1e-9)
+
+
+@with_pretend_cupy
+def test_the_first_chunks_leave_room_for_the_workspace(rng):
+    from ..pretend_cupy import POOL, pretend
+
+    X = rng.standard_normal((5000, 3, 3)).astype("float32")
+    with pretend(with_torch=False):
+        POOL.set_limit(2e8)
+        found = first_variances(PLACES["pretend-cupy"](X))
+        assert 1e7 < POOL.largest <= 2e8
+        assert_allclose(to_numpy(found), variances_of(X.astype(float))[:, 0], rtol=1e-5)
+
+
+@with_pretend_cupy
+@pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_matrix])
+def test_cupy_works_inside_the_context_of_its_device(estimator, form, rng, monkeypatch):
+    """Outside it, a kernel would run on the first card, wherever its arrays are."""
+    from ..pretend_cupy import arrays, pretend
+
+    monkeypatch.setattr("xpca._data.sent.PART_SIZE", 2**12)
+    X = decaying(rng, 20_000, 20)
+    with pretend(with_torch=False):
+        place = PLACES["pretend-cupy"]
+        on_card = place(X) if form is np.asarray else sparse_on(place, X)
+        with monkeypatch.context() as patch:
+            patch.setattr(arrays.CURRENT, "required", True)
+            there = estimator(2, device=arrays.Device(0)).fit(form(X[:500]))
+            there.transform(form(X[:500]))
+            here = estimator(2, device="cpu").fit(on_card)
+            here.transform(on_card)
+            moved = there.to(here.mean_)
+        assert_contract(moved, X[:500])
+        assert_contract(here, X)
 
 
 @pretending
@@ -158,6 +218,7 @@ def test_the_batched_qr_on_hard_items(place, kind, rng):
 
 
 @on_cuda
+@pytest.mark.usefixtures("slow_float64")
 def test_half_precision_sums_are_set_aside(place, request):
     matmul, X = torch.backends.cuda.matmul, place(hard("gaussian")).half()
     request.addfinalizer(lambda: setattr(matmul, "allow_fp16_accumulation", False))
@@ -231,11 +292,12 @@ def test_the_free_blocks_of_cupys_pool_count_as_free(estimator):
 
 
 @with_pretend_cupy
-def test_the_pool_of_another_allocator_is_no_reason_to_refuse(monkeypatch):
+@pytest.mark.parametrize("with_torch", [False, True])
+def test_the_pool_of_another_allocator_is_no_reason_to_refuse(with_torch, monkeypatch):
     from ..pretend_cupy import Device, pretend
 
     X = hard("gaussian")
-    with pretend(with_torch=False), monkeypatch.context() as patch:
+    with pretend(with_torch, memory=1e6), monkeypatch.context() as patch:
         patch.setattr(Device, "mem_info", (1e6, 80e9))
         with pytest.raises(MemoryError):
             IncrementalPCA(4).fit(PLACES["pretend-cupy"](X))

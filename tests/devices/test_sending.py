@@ -21,6 +21,7 @@ from torch.utils.data import DataLoader
 
 import xpca
 from xpca import PCA, IncrementalPCA
+from xpca._backends import backend_of
 
 from ..backends import to_numpy
 from ..reference import assert_contract, decaying
@@ -108,7 +109,21 @@ def test_every_container(device, room, on_card, estimator, container, X, tmp_pat
     assert_allclose(to_numpy(scores).reshape(-1, 3), scores_of(pca, X), atol=1e-5)
 
 
-@pytest.mark.parametrize("kind", [np.asarray, scipy.sparse.csr_array, lambda X: np.split(X, 2)])
+@both
+@pytest.mark.parametrize("kind", ["float32", "float16"])
+def test_each_byte_is_uploaded_once(place, device, room, estimator, kind, X, monkeypatch):
+    backend, sizes, X = type(backend_of(place([1.0]))), [], X.astype(kind)
+    real = backend.uploading
+    monkeypatch.setattr(backend, "uploading", lambda *a: sizes.append(a[1].nbytes) or real(*a))
+    estimator(3, device=device).fit(X)
+    assert len(sizes) > 2 and sum(sizes) == X.nbytes
+
+
+def in_two_forms(X):
+    return [X[:50], scipy.sparse.csr_array(X[50:])]
+
+
+@pytest.mark.parametrize("kind", [np.asarray, scipy.sparse.csr_array, in_two_forms])
 @pytest.mark.parametrize("shape", [(1500, 100), (100, 1500)])
 def test_every_solver_with_weights(device, solver, kind, shape, rng, monkeypatch):
     monkeypatch.setattr("xpca._data.sent._room", lambda rows: 0)
@@ -299,6 +314,16 @@ def test_a_short_wide_loader(device, rng):
 def test_values_that_cupy_would_flush_are_refused(device, estimator, X):
     with pytest.raises(ValueError, match="too small"):
         estimator(2, device=device).fit((X - 10) * np.float32(1e-40))
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_huge_float32_values_are_whitened_in_full(device, standardize, X):
+    X = (X - 10) * np.float32(1e36)
+    pca = PCA(3, whiten=True, standardize=standardize).fit(X)
+    expected = pca.transform(X.astype(float))
+    scores = pca.set_params(device=device).transform(X)
+    assert scores.dtype == np.float32
+    assert_allclose(scores, expected, atol=1e-4)
 
 
 def test_the_bar_counts_the_upload(device, X, capsys):

@@ -15,12 +15,13 @@ class Stream:
     """Its copies land only when it is synchronized, so reading one too early gives wrong values."""
 
     def __init__(self, bill):
-        self.bill, self.copies, self.done_at = bill, [], 0.0
+        self.bill, self.copies, self.done_at = bill, [], None
 
     def wait_stream(self, other):
-        self.done_at = max(self.done_at, self.bill.device)
+        self.done_at = self.bill.device
 
     def copy(self, target, source):
+        assert self.done_at is not None, "queued kernels may still be using the target's memory"
         with _disable_current_modes():
             target.view(-1).view(torch.uint8).fill_(255)  # NaN in every float
         self.copies.append((target, source))
@@ -31,7 +32,7 @@ class Stream:
             for target, source in self.copies:
                 target.copy_(source)
         self.copies.clear()
-        self.bill.host = max(self.bill.host, self.done_at)
+        self.bill.host = max(self.bill.host, self.done_at or 0)
 
 
 @contextmanager

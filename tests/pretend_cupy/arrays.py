@@ -2,6 +2,7 @@
 
 import inspect
 import operator
+import threading
 from contextlib import nullcontext
 from functools import cache
 from types import SimpleNamespace
@@ -17,6 +18,20 @@ TAKE_HOST_DATA = ("array", "asarray", "empty", "full", "ones", "zeros")
 UNARY, COMPARISONS = "abs invert neg pos", "eq ge gt le lt ne"
 BINARY = "add and floordiv lshift matmul mod mul or pow rshift sub truediv xor"
 SMALLEST = np.finfo(np.float32).smallest_normal
+
+
+VIEWS = ("broadcast_to", "expand_dims", "reshape", "swapaxes", "transpose", "view")
+
+
+class Current(threading.local):
+    depth = 0  # of `with device:`
+    required = False  # whether a kernel outside one fails, as it would on a second card
+
+    def check(self, name):
+        assert self.depth or not self.required or name in VIEWS, f"{name} ran on another device"
+
+
+CURRENT = Current()
 
 
 class Device(SimpleNamespace):
@@ -39,10 +54,11 @@ class Device(SimpleNamespace):
     def __enter__(self):
         if self.id:
             raise RuntimeError("cudaErrorInvalidDevice: invalid device ordinal")
+        CURRENT.depth += 1
         return self
 
     def __exit__(self, *error):
-        pass
+        CURRENT.depth -= 1
 
 
 def _device(number):
@@ -54,13 +70,13 @@ class Stream(nullcontext):
 
     def __init__(self, non_blocking=False):
         super().__init__(self)
-        self.copies = []
+        self.copies, self.has_waited = [], False
 
     def record(self):
         return self
 
     def wait_event(self, event):
-        pass
+        self.has_waited = True
 
     def synchronize(self):
         while self.copies:
@@ -135,6 +151,7 @@ class ndarray:
 
     def set(self, source, stream):
         assert source.flags.c_contiguous and source.shape == self.shape
+        assert stream.has_waited, "queued kernels may still be using this memory"
         self.host.reshape(-1).view(np.uint8)[:] = 255  # NaN in every float
         stream.copies.append((self.host, source))
         POOL.uploaded += source.nbytes
@@ -149,6 +166,7 @@ class ndarray:
         return _on_device(self.host[self._wrapped(key)])
 
     def __setitem__(self, key, value):
+        CURRENT.check("an assignment")
         self.host[self._wrapped(key)] = _on_host(value, flush=False)
 
     def __iter__(self):
@@ -167,6 +185,9 @@ class ndarray:
 
 def run(name, function, args, kwargs):
     """Call NumPy's `function` as CuPy would. Its kernels read and write subnormals as zero."""
+    CURRENT.check(name)
+    if name == "eigh":
+        _require_workspace(args[0].size // max(1, args[0].shape[-1] ** 2))
     flush, lenient = name not in _KEEPERS, name in TAKE_HOST_DATA
     if name == "astype" and args[0].dtype == (args[1:] or [kwargs.get("dtype")])[0]:
         flush = False
@@ -184,6 +205,13 @@ def run(name, function, args, kwargs):
     if args and _is_ours(args[0]) and result is args[0].host:
         return args[0]
     return out if _is_ours(out) else _on_device(result, flush)
+
+
+def _require_workspace(items):
+    """cuSOLVER's limits on a batched `eigh`."""
+    if items > 31_000:
+        raise RuntimeError("CUSOLVER_STATUS_INVALID_VALUE")
+    POOL.malloc(270_000 * items)
 
 
 def function_of(module, name):

@@ -58,7 +58,7 @@ class Backend:
 
     @property
     def name(self) -> str:
-        """That of the device, such as "cpu" or "cuda:1". It is the same in every library."""
+        """The device's name, such as "cpu" or "cuda:1". It is the same in every library."""
         return str(self.device)
 
     def float_type(self, single: bool) -> DType:

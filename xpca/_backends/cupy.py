@@ -68,7 +68,8 @@ class CuPyBackend(Backend):
             return x
         with self.device:
             pool = cupy.get_default_memory_pool()
-            if pool.get_limit():  # which PyTorch would not obey
+            # PyTorch would not obey the pool's limit, and cannot use another allocator's pool.
+            if pool.get_limit() or cupy.cuda.get_allocator() != pool.malloc:
                 return x
             try:
                 devices.backend_on(self.name, ("torch",))

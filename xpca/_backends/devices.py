@@ -1,10 +1,11 @@
 """From a device's name, or a library's device object, to the back end that works there."""
 
+import textwrap
 from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
-from . import LIBRARIES, Backend, backend_of, module_for
+from . import LIBRARIES, Backend, backend_of, module_for, tracing
 from .numpy import HOST
 
 AUTO = "auto"
@@ -19,9 +20,12 @@ def backend_on(device: Any, libraries: tuple[str, ...] = ("torch", "cupy")) -> B
         try:
             return _backend_in(library, device)
         except Exception as error:  # each library and driver has its own way to refuse
-            cause = str(error).partition("\n")[0][:200].rstrip(".")
+            cause = textwrap.shorten(str(error).partition("\n")[0], 90, placeholder=" ...")
             causes.append(f"{library}: {cause}")
-    raise ValueError(f"xpca cannot use device {device!r} ({'; '.join(causes)}).")
+    raise ValueError(
+        f"This machine cannot use device {device!r} ({'; '.join(causes)}). Devices have names such "
+        "as cpu, cuda, cuda:1 and mps. With the device auto, a GPU is used only if there is one."
+    )
 
 
 def any_gpu() -> Backend | None:
@@ -47,9 +51,9 @@ def is_named(backend: Backend, device: Any) -> bool:
 
 def destination(like: Any, origin: Backend) -> Backend:
     """Where `model.to(like)` puts a model that is now in `origin`."""
-    if hasattr(like, "dtype") and not isinstance(like, type):
+    if hasattr(like, "dtype") and not isinstance(like, type) and tracing.is_readable(like):
         return backend_of(like)
-    if not is_device(like):
+    if not is_device(like) or is_auto(like):
         raise TypeError(f"Expected an array or a device such as 'cuda', but got {like!r}.")
     if not is_named(HOST, like):
         return backend_on(like)

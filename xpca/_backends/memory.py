@@ -16,6 +16,7 @@ CPU_BLOCK = 2**18  # stays in cache between the steps that work on it
 GPU_BLOCKS = (2**22, 2**28)  # keeps a GPU busy; and past which nothing is gained
 MODEST_SIZE = 2**25  # within it, asking a GPU for its free memory takes longer than the work
 GPU_BYTES_PER_ELEMENT = 128  # of free memory, so that a block's copies take about an eighth
+EIGH_GROUP = 2**12  # matrices in one call to cuSOLVER, whose workspace is then about 1 GB
 
 
 def gpu_block_size(size: int, free_bytes: Callable[[], float]) -> int:

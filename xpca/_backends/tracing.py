@@ -4,6 +4,7 @@
 can. No library is imported unless the user has imported it.
 """
 
+import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -14,6 +15,7 @@ import array_api_compat as compat
 import numpy as np
 
 from . import lean_numpy
+from .memory import EIGH_GROUP
 
 Array = Any
 P = ParamSpec("P")
@@ -207,13 +209,31 @@ def is_on_cuda(x: Array) -> bool:
     return x.is_cuda if _torch_of(x) else _is_imported("cupy") and compat.is_cupy_array(x)
 
 
+def count_items(x: Array) -> float:
+    """How many matrices `x` holds. `vmap` hides any number; an exported program counts as one."""
+    if torch := _torch_of(x):
+        if torch.jit.is_tracing() or torch.compiler.is_exporting():
+            return 1  # its batch may have another size when it runs
+        if not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active():
+            return math.inf
+    return math.prod(x.shape[:-2])
+
+
 def eigh(x: Array) -> tuple[Array, Array]:
-    """The library's `eigh`, for a batch of any size."""
-    if _torch_of(x) and is_on_cuda(x):
+    """The library's `eigh`, for a batch of any size. cusolver.py says why a card needs groups."""
+    xp = namespace(x)
+    if isinstance(x, np.ndarray) or not is_on_cuda(x):
+        return xp.linalg.eigh(x)
+    if _torch_of(x):
         from . import cusolver
 
         return cusolver.eigh(x)
-    return namespace(x).linalg.eigh(x)
+    if count_items(x) <= EIGH_GROUP:
+        return xp.linalg.eigh(x)
+    flat = x.reshape(-1, *x.shape[-2:])
+    groups = (flat[i : i + EIGH_GROUP] for i in range(0, len(flat), EIGH_GROUP))
+    values, vectors = map(xp.concat, zip(*map(xp.linalg.eigh, groups), strict=True))
+    return values.reshape(x.shape[:-1]), vectors.reshape(x.shape)
 
 
 def svd(x: Array) -> tuple[Array, Array, Array]:

@@ -18,19 +18,21 @@ LARGE = 2**30  # bytes of float64, from which a fit shows its progress
 
 def chosen_device(library: str | None, name: str | None) -> Any:
     """The estimator's `device` for --backend and --device. It is refused if it is not there."""
+    name = f"cuda:{name}" if name and name.isdecimal() else name
     if library is None:
         if name is not None:
             require_present(name)
         return name
+    if is_auto(name) or (library == "numpy" and name not in (None, "cpu")):
+        raise ValueError(
+            f"--device {name} cannot go with --backend {library}. Leave out --backend."
+        )
     if library == "numpy":
-        if name not in (None, "cpu"):
-            raise ValueError(f"--backend numpy runs on the CPU alone. Leave it out to use {name}.")
         return None
-    import_extra(library, "torch" if library == "torch" else "cuda12")
-    if name is None or is_auto(name):
-        has_card = library == "cupy" or sys.modules["torch"].cuda.is_available()
-        name = "cuda" if has_card else "cpu"
-    return backend_on(f"cuda:{name}" if name.isdecimal() else name, (library,)).device
+    module = import_extra(library, "torch" if library == "torch" else "cuda12")
+    if name is None:
+        name = "cuda" if library == "cupy" or module.cuda.is_available() else "cpu"
+    return backend_on(name, (library,)).device
 
 
 def fit_model(spool: Spool, k: Any, options: Namespace, device: Any) -> PCA:

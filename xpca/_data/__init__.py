@@ -15,10 +15,10 @@ from .._errors import import_extra
 from . import anndata, dask, dense, frames, sparse_formats, stored
 from .arrays import as_array, unmasked
 from .batches import is_batches, open_list
-from .device import for_fit
+from .device import first_that_fits, fit_on, read_for_fit
 from .loader import LoaderRows, open_loader
 from .rows import Rows
-from .sent import SentRows, kept_on_device
+from .sent import can_stay, uploaded
 from .weights import with_weights
 
 # Each gives the `Rows` of an array, or None if that is not its kind. The first to answer wins.
@@ -80,35 +80,47 @@ def in_one_order(X: Any, warning: str, gaps: bool = False) -> Any:
     return rows
 
 
-@tracing.uncompiled
-def uploaded_once(X: Any, sample_weight: Any, device: Any, gaps: bool, progress: bool) -> Any:
-    """What to give to several calls that each take `X` to `device`: its rows there, or else `X`."""
-    tracing.require_eager(X, sample_weight)
-    table = frames.unwrap(X)
-    is_loader = is_batches(table.values) and not isinstance(X, list | tuple)
-    lazy = is_loader or isinstance(X, Rows) or dask.is_dask(table.values)
-    if lazy or tracing.flows(X, sample_weight):
-        return X
-    if not isinstance(rows := for_fit(read_detached(table, gaps=gaps), device), SentRows):
-        return X
-    with progress_bar(progress) as bar:
-        if isinstance(rows := kept_on_device(replace(rows, progress=bar)), SentRows):
-            return X
-    frames.check_rows("sample_weight", sample_weight, X)
-    return replace(rows, progress=None)
-
-
 @contextmanager
-def working_on(rows: Rows, progress: bool, device: Any = None) -> Iterator[Rows]:
-    """The context for passes over the rows, and those rows with a bar if it is wanted.
+def working_on(rows: Rows, progress: bool) -> Iterator[Rows]:
+    """The context for passes over the rows, and those rows with a bar if it is wanted."""
+    with progress_bar(progress) as bar, rows.exact():
+        yield rows if bar is None else replace(rows, progress=bar)
 
-    With a `device`, they are sent there as for a fit.
-    """
+
+def run_fit(fit: Callable[[Rows], T], rows: Rows, device: Any, progress: bool = False) -> T:
+    """`fit(rows)` in the context for passes, on an estimator's `device`."""
+
+    def exactly(rows: Rows) -> T:
+        with rows.exact():
+            return fit(rows)
+
     with progress_bar(progress) as bar:
         rows = rows if bar is None else replace(rows, progress=bar)
-        rows = rows if device is None else kept_on_device(for_fit(rows, device))
-        with rows.exact():
-            yield rows
+        return exactly(rows) if device is None else fit_on(device, exactly, rows)
+
+
+@tracing.uncompiled
+def with_one_upload(
+    work: Callable[[Any], T], X: Any, sample_weight: Any, device: Any, gaps: bool, progress: bool
+) -> T:
+    """`work(X)`, which sends `X` to `device` more than once, as `fit_transform` does.
+
+    If `X` can stay on the device, it is uploaded here, and `work` is given its rows there.
+    """
+    tracing.require_eager(X, sample_weight)
+    table = frames.unwrap(X)
+    if isinstance(X, Rows) or dask.is_dask(table.values) or tracing.flows(X, sample_weight):
+        return work(X)
+    if not can_stay(sent := read_for_fit(read_detached(table, gaps=gaps), device)):
+        return work(X)
+    frames.check_rows("sample_weight", sample_weight, X)
+
+    def after_uploading() -> T:
+        with progress_bar(progress) as bar:
+            rows = uploaded(replace(sent, progress=bar))
+        return work(replace(rows, progress=None))
+
+    return first_that_fits([after_uploading, lambda: work(X)])
 
 
 def within_memory(work: Callable[[Rows], T], rows: Rows) -> T:

@@ -147,8 +147,8 @@ class Centered:
         adding = backend.adding_type(dtype)
         vectors = move(vectors, backend, adding)
 
-        # Probes measure an error that is as small as rounding, so only theirs need such sums.
-        # On a GPU those cost nothing, and probes may be among the vectors of any pass.
+        # Probes measure an error that is as small as rounding, so their sums are in float64.
+        # A GPU does that in every pass, since it costs nothing there and any pass may have probes.
         summing = adding if gram and not backend.gpu else backend.double
 
         def one_tile(centering: Centering, tile: Block) -> tuple[Array, Array, Array]:

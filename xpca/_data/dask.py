@@ -12,10 +12,10 @@ from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
 
-from .._backends import Array, Backend, DType, backend_of, is_instance
+from .._backends import Array, Backend, DType, backend_of, is_instance, to_host
 from . import sparse_formats
 from .rows import Fold, Rows
-from .sent import sent, uploaded
+from .sent import streamed, uploaded
 from .stored import Sliced, opened
 from .upload import arriving_type
 
@@ -103,6 +103,10 @@ class _DaskRows(Rows):
         """Each delayed chunk, and its rows in outline: their weights, but no values and no bar."""
         no_values = Sliced(lambda rows, columns: None, self.shape, self.dtype)
         outline, sizes = self.held_as(Rows, array=no_values, progress=None), self.array.chunks[0]
+        if self.source == "sent" and self.weights is not None:
+            # These travel with their chunks. A slice of a tensor would be pickled with all of it.
+            present = None if self.present is None else to_host(self.present)
+            outline = replace(outline, weights=to_host(self.weights), present=present)
         chunks = self.array.to_delayed().ravel()
         for chunk, end, size in zip(chunks, accumulate(sizes), sizes, strict=True):
             if size:
@@ -131,11 +135,13 @@ class _Sealed(NamedTuple):
 
 
 def _chunk_rows(chunk: Array, outline: Rows) -> Rows:
+    """The chunk in the container that suits it, and on the device if the rows are sent there."""
     part = opened(replace(outline, array=chunk))
     if outline.source != "sent":
         return part
-    part = replace(part, dtype=part.backend.float_type(outline.single))
-    return replace(uploaded(sent(part, outline.backend)), block_size=outline.block_size)
+    at_home = replace(part, dtype=part.backend.float_type(outline.single))
+    on_device = uploaded(streamed(at_home, outline.backend))
+    return replace(on_device, block_size=outline.block_size)  # which a retry may have made smaller
 
 
 def _summarize_chunk(summarize: Callable[[Rows], T], chunk: Array, outline: Rows) -> _Sealed:

@@ -1,46 +1,82 @@
 """An estimator's `device`: deciding where its rows are worked on. sent.py takes them there."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
 
 from .._backends import HOST, Backend, worker_for
 from .._backends.devices import any_gpu, backend_on, is_auto, is_named
+from .._backends.memory import is_out_of_memory
 from . import sparse_formats
 from .dask import is_dask
 from .rows import Rows
-from .sent import beside, sent
-from .upload import needs_host
+from .sent import can_stay, moved_but_for_values, streamed, uploaded
+from .upload import may_hold_huge_integers
+
+T = TypeVar("T")
 
 
-def for_fit(rows: Rows, device: Any, earlier_rows: int = 0) -> Rows:
-    """The rows as they are read on `device`, for a fit. A stream has had `earlier_rows`."""
+def fit_on(device: Any, work: Callable[[Rows], T], rows: Rows, earlier_rows: int = 0) -> T:
+    """`work(rows)` on `device`, for work of several passes. A stream has had `earlier_rows`.
+
+    The rows are uploaded whole if there seems to be room. If memory runs out all the same, they are
+    streamed instead, and then "auto" leaves them where they are.
+    """
+    sent = read_for_fit(rows, device, earlier_rows)
+    ways = _ways(work, rows, sent, device)
+    return first_that_fits([lambda: work(uploaded(sent)), *ways] if can_stay(sent) else ways)
+
+
+def map_on(device: Any, work: Callable[[Rows], T], rows: Rows, multiply_adds: float) -> T:
+    """The same for one pass, which does so many `multiply_adds` with each entry."""
+    sent = _read_on(device, rows, rows.shape[0], multiply_adds)
+    return first_that_fits(_ways(work, rows, sent, device))
+
+
+def read_for_fit(rows: Rows, device: Any, earlier_rows: int = 0) -> Rows:
+    """The rows as a fit on `device` would read them. Nothing is uploaded yet."""
     n, d = rows.shape[0] + earlier_rows, rows.shape[1]
     dimension = min(n, d) if rows.ordered else d
-    return _placed(rows, device, n, dimension / 2)  # one triangle of the product
+    return _read_on(device, rows, n, multiply_adds=dimension / 2)  # one triangle of the product
 
 
-def for_one_pass(rows: Rows, device: Any, multiply_adds: float) -> Rows:
-    """The same for a single pass that does so many `multiply_adds` with each entry."""
-    return _placed(rows, device, rows.shape[0], multiply_adds)
+def first_that_fits(ways: list[Callable[[], T]]) -> T:
+    """The result of the first way that does not run out of memory."""
+    for way in ways[:-1]:
+        try:
+            return way()
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+    return ways[-1]()
 
 
 def require_present(device: Any) -> None:
-    """For work that does not go there."""
+    """Refuse a device that this machine does not have."""
     if not (is_auto(device) or is_named(HOST, device)):
         backend_on(device)
 
 
-def _placed(rows: Rows, device: Any, n: int, multiply_adds: float) -> Rows:
-    backend: Backend | None
+def _ways(work: Callable[[Rows], T], rows: Rows, sent: Rows, device: Any) -> list[Callable[[], T]]:
+    may_stay_home = is_auto(device) and sent is not rows
+    return [partial(work, x) for x in ([sent, rows] if may_stay_home else [sent])]
+
+
+def _read_on(device: Any, rows: Rows, n: int, multiply_adds: float) -> Rows:
+    """`rows` themselves if they are to stay where they are."""
     if is_auto(device):
-        backend = any_gpu() if _gains_from_gpu(rows, n, multiply_adds) else None
+        if not _gains_from_gpu(rows, n, multiply_adds):
+            return rows
+        backend = any_gpu() or rows.backend
     elif is_named(rows.backend, device):
-        backend = None
+        return rows
     else:
         backend = HOST if is_named(HOST, device) else worker_for(backend_on(device))
-    if backend is None or backend.name == rows.backend.name or not _can_take(backend, rows):
+    if backend.name == rows.backend.name or not _can_take(backend, rows):
         return rows
-    # Dask's workers upload their own chunks.
-    return beside(rows, backend) if is_dask(rows.array) else sent(rows, backend)
+    if is_dask(rows.array):  # whose workers upload their own chunks
+        return moved_but_for_values(rows, backend)
+    return streamed(rows, backend)
 
 
 def _gains_from_gpu(rows: Rows, n: int, multiply_adds: float) -> bool:
@@ -53,10 +89,10 @@ def _gains_from_gpu(rows: Rows, n: int, multiply_adds: float) -> bool:
 
 
 def _can_take(backend: Backend, rows: Rows) -> bool:
-    """Rows that the device could not work on, or only by losing digits, stay where they are."""
+    """Whether the device can work on the rows without losing any of their digits."""
     if 0 in rows.shape or not (rows.single or backend.has_float64):
         return False
     if rows.sparse:
         return sparse_formats.is_offered(backend)
-    # A Dask frame has such a type if any column is of int64, so there the values decide.
-    return is_dask(rows.array) or not needs_host(rows.array.dtype)
+    # Every Dask frame with an int64 column may hold huge integers, so its chunks are looked at.
+    return is_dask(rows.array) or not may_hold_huge_integers(rows.array.dtype)

@@ -139,7 +139,8 @@ class Moments:
             mean = split_sum(self.shift, self.offset, backend, backend.double)
         scatter, error = (move(x, backend, backend.double) for x in (self.scatter, self.error))
         unit = None if self.unit is None else move(self.unit, backend, backend.double)
-        return Moments(self.rows, self.weight, *mean, scatter, error, unit)
+        with backend.exact():
+            return Moments(self.rows, self.weight, *mean, scatter, error, unit)
 
     def columns(self) -> "Moments":
         """With only the diagonal of the scatter."""

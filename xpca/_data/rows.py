@@ -267,6 +267,8 @@ class Rows:
         With `into`, each block's results go there at once, and so do not fill this device.
         """
         backend, n = into or self.backend, self.shape[0]
+        # CuPy allocates and writes on its current device, which `exact` sets.
+        on_target = nullcontext if into is None else into.exact
 
         def results(block: Block) -> Array:
             return function(block) if into is None else move(function(block), into)
@@ -274,12 +276,16 @@ class Rows:
         fillable = self.ordered and is_writeable_array(backend.empty)
         if not fillable or n <= self.block_height(**height):
             pieces = self.reduce_blocks(lambda _, block: [results(block)], self.dtype, **height)
-            return backend.join(pieces)
-        dtype = backend.float_type(self.single)
-        result = backend.xp.empty((n, *trailing), dtype=dtype, device=backend.device)
+            with on_target():
+                return backend.join(pieces)
+        with on_target():
+            dtype = backend.float_type(self.single)
+            result = backend.xp.empty((n, *trailing), dtype=dtype, device=backend.device)
 
         def fill(where: slice, block: Block) -> int:
-            result[where, ...] = results(block)
+            values = results(block)
+            with on_target():
+                result[where, ...] = values
             return 0
 
         self.reduce_blocks(fill, self.dtype, **height)

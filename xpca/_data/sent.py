@@ -1,19 +1,19 @@
-"""Rows that live in one place and are worked on in another, usually the host and a GPU.
+"""Rows that live in one place, their home, and are worked on in another, usually a GPU.
 
-`SentRows` uploads them a part at a time, in every pass. A fit makes several passes, so it first
-tries `kept_on_device`, which uploads them once if there is room.
+`streamed` gives rows that are uploaded a part at a time, in every pass. `uploaded` turns those into
+one array on the device, which suits a fit of several passes if they `can_stay` there.
 """
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from array_api_compat import is_writeable_array
 
-from .._backends import Array, Backend, move
-from .._backends.memory import CPU_BLOCK, GPU_BLOCKS, affordable_block, is_out_of_memory
+from .._backends import Array, Backend, DType, move
+from .._backends.memory import CPU_BLOCK, GPU_BLOCKS, affordable_block
 from .batches import BatchRows, has_mixed_forms
 from .dense import DenseRows
 from .joining import joined
@@ -26,41 +26,38 @@ PART_SIZE = 2**24
 COPYING_THREADS = 4  # one copies about 10 GB a second, and a bus takes 25 or 50
 
 
-def beside(rows: Rows, backend: Backend) -> Rows:
-    """`rows`, with their weights and their type as `backend` has them. No values have moved."""
-    weights, present = (x if x is None else move(x, backend) for x in (rows.weights, rows.present))
+def streamed(rows: Rows, backend: Backend) -> Rows:
+    """`rows` as `SentRows`, whose passes run on `backend`."""
+    # The sent rows have the weights and move the progress bar, so the home gives only values.
+    home = replace(rows, weights=None, present=None, progress=None)
+    return moved_but_for_values(rows, backend).held_as(SentRows, array=_Remote(home, backend))
+
+
+def moved_but_for_values(rows: Rows, backend: Backend) -> Rows:
+    """`rows`, with their weights, their type and their size of block as `backend` has them."""
     return replace(
         rows,
         backend=backend,
         source="sent" if rows.ordered else "loader",
         block_size=_block_size(backend, PART_SIZE),
         dtype=backend.float_type(rows.single),
-        weights=weights if weights is None else backend.cast(weights, backend.double),
-        present=present,
+        weights=None if rows.weights is None else move(rows.weights, backend, backend.double),
+        present=None if rows.present is None else move(rows.present, backend),
     )
 
 
-def sent(rows: Rows, backend: Backend) -> Rows:
-    home = replace(rows, weights=None, present=None, progress=None)
-    return beside(rows, backend).held_as(SentRows, array=_Remote(home, backend))
+def can_stay(rows: Rows) -> bool:
+    """Whether they are `SentRows` that one array could hold, and the device has room for it.
 
-
-def kept_on_device(rows: Rows) -> Rows:
-    """`SentRows` as one array on the device, if there is room. Otherwise `rows` again."""
-    if not isinstance(rows, SentRows):
-        return rows
-    room = _room(rows)
-    if not rows.ordered or has_mixed_forms(rows.array.home):
-        rows.array.room = room  # their size shows only in a pass
-        return rows
-    if _footprint(rows) > room:
-        return rows
-    try:
-        return uploaded(rows)
-    except (MemoryError, RuntimeError) as error:
-        if not is_out_of_memory(error):
-            raise
-        return rows
+    A loader's never stay. Its length is not known, and its own code may need the device's memory.
+    """
+    if not isinstance(rows, SentRows) or not rows.ordered or has_mixed_forms(rows.array.home):
+        return False
+    n, d = rows.shape
+    if rows.density is None:
+        return n * d * getattr(rows.array.dtype, "itemsize", 8) <= _room(rows)
+    # A stored entry takes about 80 bytes, with its index, its transpose and the sort that makes it.
+    return 80 * n * d * rows.density <= _room(rows)
 
 
 def uploaded(rows: Rows) -> Rows:
@@ -71,7 +68,7 @@ def uploaded(rows: Rows) -> Rows:
         if rows.sparse or n * d <= rows.block_size or not is_writeable_array(backend.empty):
             first, *others = rows.parts()
             whole = joined([first, *others]) if others else first
-        else:
+        else:  # joining the parts would take twice the memory
             array = backend.xp.empty((n, d), dtype=rows.array.dtype, device=backend.device)
             for part in rows.parts():
                 top = part.start - rows.start
@@ -82,46 +79,43 @@ def uploaded(rows: Rows) -> Rows:
 
 
 class SentRows(BatchRows):
-    """Its batches are the uploaded parts. A loader at home stays a loader here."""
+    """Its batches are the uploaded parts. If the home is a loader, it behaves as that does."""
 
     def transpose(self) -> Rows:
-        return Rows.transpose(self)
+        return Rows.transpose(self)  # unlike a list's, its transpose is again sent in batches
 
     def exact(self, backend: Backend | None = None) -> AbstractContextManager[Any]:
-        return self._home.exact(self.backend)
+        return self.array.home.exact(self.backend)
 
     def begin_pass(self) -> None:
-        self._home.begin_pass()
+        replace(self.array.home, progress=self.progress).begin_pass()
 
     def counted(self) -> Rows:
-        return replace(self, samples=self._home.counted().samples)
+        return replace(self, samples=self.array.home.counted().samples)
 
     def if_fewer_than(self, most: int) -> Rows | None:
-        few = self._home.if_fewer_than(most)
-        return few and kept_on_device(sent(few, self.backend))
+        if (few := self.array.home.if_fewer_than(most)) is None:
+            return None
+        few = streamed(few, self.backend)
+        return uploaded(few) if can_stay(few) else few
 
     def _members(self, least: int) -> Iterator[Rows]:
         return self.array.parts(self.block_size)
 
-    @property
-    def _home(self) -> Rows:
-        return replace(self.array.home, progress=self.progress)
 
-
+@dataclass
 class _Remote:
     """Stands for the array on the device, and uploads whatever is asked of it."""
 
-    def __init__(self, home: Rows, backend: Backend) -> None:
-        self.home, self.backend = home, backend
-        self.room = 0.0  # bytes on the device in which the next pass may leave its parts
-        self.kept: list[Rows] | None = None
+    home: Rows
+    backend: Backend
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.home.shape
 
     @cached_property
-    def dtype(self) -> Any:
+    def dtype(self) -> DType:
         return arriving_type(self.home.array.dtype, self.home.backend, self.backend)
 
     @cached_property
@@ -133,30 +127,21 @@ class _Remote:
 
     def parts(self, size: int) -> Iterator[Rows]:
         """One pass, in parts of about `size` elements."""
-        if self.kept is not None:
-            yield from self.kept
-            return
         n, d = self.shape
-        kept: list[Rows] = []
-        room, self.room = self.room, 0.0
         # A loader may fill the same buffer with its next batch, so nothing is read ahead of a copy.
         threads = COPYING_THREADS if self.home.ordered and n * d > size else 0
-        for part in upload_parts(self._parts_at_home(size), self.backend, threads):
-            room -= _footprint(part)
-            if room >= 0:
-                kept.append(part)
-            else:
-                kept.clear()
-            yield part
-        self.kept = kept or None
+        return upload_parts(self._parts_at_home(size), self.backend, threads)
 
     def _parts_at_home(self, size: int) -> Iterator[Rows]:
-        # A file is read in slabs of several blocks.
-        for part in replace(self.home, block_size=max(1, size // SLAB_BLOCKS)).parts():
-            n, d = part.shape
-            # However few entries a sparse row has, a pass makes some dense scores of it.
-            width = max(16, int(d * part.array.density)) if part.sparse else d
-            yield from map(part.part, slices(n, aligned_height(size, width)))
+        # A file reads SLAB_BLOCKS blocks at a time, so with blocks of this size it reads one part.
+        for slab in replace(self.home, block_size=max(1, size // SLAB_BLOCKS)).parts():
+            n, d = slab.shape
+            # However few entries a sparse row has, a pass makes 16 or more dense scores of it.
+            width = d if slab.density is None else max(16, int(d * slab.density))
+            for where in slices(n, aligned_height(size, width)):
+                with slab.backend.exact():  # cutting a sparse matrix runs a kernel at home
+                    part = slab.part(where)
+                yield part
 
 
 def _block_size(backend: Backend, most: int) -> int:
@@ -164,16 +149,9 @@ def _block_size(backend: Backend, most: int) -> int:
 
 
 def _room(rows: Rows) -> float:
-    """The bytes that the rows may take, beside their blocks' copies and a direct fit's matrices."""
-    free, (n, d) = rows.backend.memory(), rows.shape
-    matrices = 4 * 8 * (min(n, d) if rows.ordered else d) ** 2
-    # Where the matrices would take more than half, an iteration on uploaded rows is quicker.
-    return max(free / 2, 0.9 * free - matrices)
-
-
-def _footprint(rows: Rows) -> float:
-    """The bytes that they take on the device."""
-    n, d = rows.shape
-    if rows.density is not None:  # with its indices, its transpose, and the sort that makes that
-        return 80 * n * d * rows.density
-    return n * d * getattr(rows.array.dtype, "itemsize", 8)
+    """The bytes that the rows may take on the device."""
+    free = rows.backend.memory()
+    # A tenth is left for the copies of a block. A direct fit holds up to seven float64 matrices.
+    matrices = 7 * 8 * min(rows.shape) ** 2
+    # If those would take much more, it is quicker to iterate on rows that are on the device.
+    return max(0.9 * free - matrices, free / 2)

@@ -74,7 +74,7 @@ def open_rows(x: Any) -> StoredRows | None:
 def opened(part: Rows) -> Rows:
     """`part`, whose array has just been read, in the container that suits that array."""
     rows = sparse_formats.open_rows(part.array) or dense.open_rows(part.array)
-    return part.held_as(type(rows), array=rows.array, backend=rows.backend)
+    return part.held_as(type(rows), array=rows.array, backend=rows.backend, density=rows.density)
 
 
 def _runs(shape: tuple[int, ...], start: int, stop: int) -> Iterator[tuple[tuple[Any, ...], int]]:

@@ -43,7 +43,7 @@ class _Staged(NamedTuple):
         values = self.values
         if values.dtype == BFLOAT16:
             values = values.view(np.int16)
-        elif needs_host(values.dtype):
+        elif may_hold_huge_integers(values.dtype):
             values = _in_a_common_type(values)
         np.copyto(self.buffer, values, casting="unsafe")
 
@@ -70,7 +70,7 @@ def upload_parts(parts: Iterable[Rows], backend: Backend, threads: int) -> Itera
         with ExitStack() as copies:
             arrived = [copies.enter_context(backend.uploading(x.buffer)) for x in staged]
             if previous is not None:
-                yield previous
+                yield previous  # the caller works on it while those copies run
         arrays = [x.restored(y, backend) for x, y in zip(staged, arrived, strict=True)]
         if part.sparse:
             matrix = sparse_formats.assembled(backend, arrays, part.shape)
@@ -89,12 +89,14 @@ def upload_array(x: Array, backend: Backend) -> Array:
 
 
 def arriving_type(dtype: DType, home: Backend, backend: Backend) -> DType:
-    """That which an array of `dtype` at `home` has once it is on the device."""
-    return upload_array(home.xp.empty(0, dtype=dtype, device=home.device), backend).dtype
+    """The type that an array of `dtype` at `home` has once it is on the device."""
+    with home.exact():
+        nothing = home.xp.empty(0, dtype=dtype, device=home.device)
+    return upload_array(nothing, backend).dtype
 
 
-def needs_host(dtype: DType) -> bool:
-    """Whether it may hold integers that no type of a device's does."""
+def may_hold_huge_integers(dtype: DType) -> bool:
+    """Whether its values can be integers that neither int64 nor float64 holds exactly."""
     return isinstance(dtype, np.dtype) and (dtype == TWO_FLOATS or dtype.name == "uint64")
 
 
@@ -111,7 +113,7 @@ def _travelling_type(dtype: DType, backend: Backend) -> DType:
 
 
 def _in_a_common_type(values: Array) -> Array:
-    """Values that `needs_host` has marked, if they prove to be ordinary ones."""
+    """Values whose type may hold huge integers, as ordinary ones. Huge ones are refused."""
     if values.dtype == TWO_FLOATS and not values["low"].any():
         return HOST.cast(values, np.float64)
     if values.dtype != TWO_FLOATS and values.max(initial=0) < 2**63:

@@ -172,8 +172,9 @@ class Fitted:
     def finished(self, n_components: Any) -> "Fitted":
         """Solvers find at least one component, and may work in another library or place."""
         fitted = self.truncated(0) if n_components == 0 else self
-        is_home = self.backend is HOST and not backend_of(self.like).gpu
-        return fitted if is_home else fitted.placed_like(self.like)
+        if self.backend is HOST and not backend_of(self.like).gpu:
+            return fitted  # the model of any array on a CPU is kept in NumPy
+        return fitted.placed_like(self.like)
 
     def truncated(self, k: int) -> "Fitted":
         """The first `k` components. The variance of the others joins the noise."""

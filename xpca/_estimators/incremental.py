@@ -3,17 +3,18 @@
 import copy
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from threading import RLock
 from typing import Any, Self
 
 from .. import _data
-from .._backends import Array, Backend, backend_of, move, tracing, worker_for
+from .._backends import Array, Backend, backend_of, move, tracing
 from .._data import progress_bar
 from .._data.batches import BatchRows, batch_data, blaming_batch, is_batches, one_pass_over
-from .._data.device import for_fit
+from .._data.device import fit_on
 from .._data.labels import Names, more_telling
 from .._data.rows import Rows
-from .._data.sent import SentRows, kept_on_device
+from .._data.sent import SentRows
 from .._errors import TooLargeError, gigabytes, warn_unresolved
 from .._solvers.choose import LARGEST_GPU_EIGH, can_factor, matrix_memory
 from .._solvers.request import Request
@@ -171,12 +172,20 @@ class IncrementalPCA(Model):
     def __sklearn_is_fitted__(self) -> bool:
         return self._stream is not None
 
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(self._state())
+        return twin
+
     def __getstate__(self) -> dict[str, Any]:
+        state = self._state()
+        if stream := state.get("_stream"):  # so that a model of NumPy arrays unpickles with no GPU
+            state["_stream"] = stream.at_home()
+        return state
+
+    def _state(self) -> dict[str, Any]:
         with self._lock:
-            state = {k: v for k, v in super().__getstate__().items() if k != "_own_lock"}
-            if self._stream:  # so that the pickle of a model of NumPy arrays opens with no GPU
-                state["_stream"] = self._stream.on(worker_for(backend_of(self._like)))
-            return state
+            return {k: v for k, v in super().__getstate__().items() if k != "_own_lock"}
 
     @property
     def _lock(self) -> RLock:
@@ -276,31 +285,50 @@ class IncrementalPCA(Model):
             request.check_width(rows.shape[1])
             if stream is None:
                 self._check_labels("feature_weight", self.feature_weight, rows.names)
-            if self.device is not None:
-                rows, stream = self._on_device(rows, stream, request)
-            stream = stream or self._begin(rows, request)
+            add = partial(self._stream_with, request)
+            if self.device is None:
+                stream = add(rows)
+            else:
+                if stream and not stream.single:  # so that it goes to no device without float64
+                    rows = replace(rows, dtype=rows.backend.double)
+                stream = fit_on(self.device, add, rows, stream.rows if stream else 0)
             if rows.shape[0]:
-                for part in _each_uploaded_once(rows):
-                    stream = stream.add(part, request, self.halflife and float(self.halflife))
                 names = more_telling(self._names, rows.names)
                 self._stream, self._names, self._fitted = stream, names, None
         return rows.shape[0]
 
-    def _on_device(
-        self, rows: Rows, stream: Stream | None, request: Request
-    ) -> tuple[Rows, Stream | None]:
-        """The stream follows its batches. With "auto", they go to a GPU once it is long enough."""
-        if stream and not stream.single:  # so that it never goes to a device without float64
-            rows = replace(rows, dtype=rows.backend.double)
-        rows = kept_on_device(for_fit(rows, self.device, stream.rows if stream else 0))
-        if stream and rows.shape[0] and rows.backend.name != stream.moments.backend.name:
-            stream = stream.flushed(request).on(rows.backend)
-        return rows, stream
+    def _stream_with(self, request: Request, rows: Rows) -> Stream:
+        """The stream with those rows added. The model does not change."""
+        stream = self._stream_for(rows, request)
+        parts: Iterable[Rows] = [rows] if rows.shape[0] else []
+        if isinstance(rows, SentRows):
+            # A batch is read twice, to test its product. Taken by parts, it is uploaded only once.
+            rows.begin_pass()
+            parts = rows.parts()
+        for part in parts:
+            stream = stream.add(part, request, self.halflife and float(self.halflife))
+        return stream
 
-    def _begin(self, rows: Rows, request: Request) -> Stream:
+    def _stream_for(self, rows: Rows, request: Request) -> Stream:
+        """The stream so far, where it is to take those rows.
+
+        With a `device`, it follows its batches. With none, it lives where the first of them did.
+        """
+        if (stream := self._stream) is None:
+            self._require_room(rows.shape[1], rows.backend, request)
+            return Stream.before(rows, self.max_rank and int(self.max_rank))
+        if self.device is None:
+            return stream.at_home()
+        if not rows.shape[0] or rows.backend.name == stream.moments.backend.name:
+            return stream
+        self._require_room(stream.width, rows.backend, request)
+        # Batches that wait may be in float64, and must be added where that exists.
+        stream = stream if rows.backend.has_float64 else stream.flushed(request)
+        return stream.worked_on(rows.backend)
+
+    def _require_room(self, d: int, backend: Backend, request: Request) -> None:
         if self.max_rank is None:
-            _require_room(rows, request)
-        return Stream.before(rows, self.max_rank and int(self.max_rank))
+            _require_room_for_matrix(d, backend, request)
 
     def _solve(self, request: Request) -> tuple[Fitted, bool]:
         if self._stream is None:
@@ -308,14 +336,6 @@ class IncrementalPCA(Model):
         with tracing.paused(self._seen.like):
             fitted, resolved, self._stream = self._seen.solve(request)
         return fitted, resolved
-
-
-def _each_uploaded_once(rows: Rows) -> Iterable[Rows]:
-    """A batch is read again to test its product, so one that is too large to stay goes in parts."""
-    if not isinstance(rows, SentRows):
-        return [rows]
-    rows.begin_pass()
-    return rows.parts()
 
 
 def _check_max_rank(rank: Any, request: Request) -> None:
@@ -332,12 +352,12 @@ def _check_max_rank(rank: Any, request: Request) -> None:
         )
 
 
-def _require_room(rows: Rows, request: Request) -> None:
-    d, memory = rows.shape[1], rows.backend.memory()
+def _require_room_for_matrix(d: int, backend: Backend, request: Request) -> None:
+    memory = backend.memory()
     needed = matrix_memory(d, d, request.k or d)  # a fraction may need them all
     if needed > memory:
         cause = f"needs about {gigabytes(needed)}, but the device has {gigabytes(memory)}"
-    elif not can_factor(d, rows.backend):
+    elif not can_factor(d, backend):
         cause = f"a GPU's eigendecomposition fails past a side of {LARGEST_GPU_EIGH:,}"
     else:
         return

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from .. import _data
-from .._backends import HOST, Array, backend_of, tracing, worker_for
+from .._backends import HOST, Array, Backend, backend_of, floats, tracing, worker_for
 from .._backends.devices import is_auto
 from .._data import dask, frames
 from .._data.dense import Dense, DenseRows
-from .._data.device import for_one_pass, require_present
+from .._data.device import map_on, require_present
 from .._data.labels import Names
+from .._data.lost_digits import SMALLEST_SAFE
+from .._data.rows import Rows
 from .fitted import Fitted
 from .projection import Prepare
 
@@ -60,29 +62,43 @@ def map_rows(
         read = partial(_data.read, natively=True) if flows else _data.read_detached
         rows = read(labels._replace(values=values), gaps=gaps, allow_empty=not k)
         check(rows.shape[1], rows.names)
-        shows_bar, home = progress and rows.in_batches, None
-        if device is not None and flows:
+        shows_bar = progress and rows.in_batches
+
+        def apply(rows: Rows, into: Backend | None = None) -> Array:
+            with _data.working_on(rows, shows_bar) as rows:
+                widened = rows.backend.flushes and rows.single and _has_huge_units(model)
+                rows = replace(rows, dtype=rows.backend.double) if widened else rows
+                function = prepare(model.to(rows.backend, rows.dtype), rows)
+                # A graph keeps every block anyway. Anything but scores takes d dense values a row.
+                least = 1 if rows.source == "sent" else LEAST_HEIGHT
+                least = max(1, rows.shape[0]) if flows else least
+                width = d if flows or gives != "k" else None
+                result = rows.map(function, trailing, into, least=least, width=width)
+                with (place := backend_of(result)).exact():
+                    # A NaN or infinity in a row spreads to its results, which are fewer.
+                    suspect = finite and not place.xp.isfinite(place.xp.sum(result))
+                    result = place.cast(result, place.xp.float32) if widened else result
+                if suspect:
+                    replace(rows, start=first_row).require_finite()
+                return rows.publish(result)
+
+        if device is None:
+            return apply(rows)
+        if flows:
             require_present(device)
-        elif device is not None:
-            rows, home = for_one_pass(rows, device, multiply_adds=k), worker_for(rows.origin)
-        with _data.working_on(rows, shows_bar) as rows:
-            function = prepare(model.to(rows.backend, rows.dtype), rows)
-            # A graph keeps every block anyway. Anything but scores takes d dense values a row.
-            least = max(1, rows.shape[0]) if flows else LEAST_HEIGHT
-            width = d if flows or gives != "k" else None
-            result = rows.map(function, trailing, home, least=least, width=width)
-            # A NaN or infinity in a row spreads to its results, which are quicker to search.
-            if finite and not _is_finite(result):
-                replace(rows, start=first_row).require_finite()
-            return rows.publish(result)
+            return apply(rows)
+        return map_on(device, partial(apply, into=worker_for(rows.origin)), rows, multiply_adds=k)
 
     return dask.map_rows(run, values, trailing) if dask.is_dask(values) else run(values)
 
 
-def _is_finite(x: Array) -> bool:
-    backend = backend_of(x)
+def _has_huge_units(model: Fitted) -> bool:
+    """Whether dividing an axis by a scale or a deviation may leave float32 subnormal numbers."""
+    backend, xp = model.backend, model.backend.xp
     with backend.exact():
-        return bool(backend.xp.isfinite(backend.xp.sum(x)))
+        deviations = xp.concat([model.deviations, model.noise[None]])
+        scale, deviation = floats(backend, xp.max(model.scale), xp.max(deviations))
+    return scale * max(1.0, deviation) > 1 / SMALLEST_SAFE
 
 
 def is_few_rows(X: Any, device: Any) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from .._backends import Array, Backend, backend_of, to_host, tracing
 from .._backends.devices import destination
-from .._data import frames, in_one_order, uploaded_once
+from .._data import frames, in_one_order, with_one_upload
 from .._data.labels import Names, check_columns, check_scores
 from .._errors import import_extra, warn
 from .._solvers.request import Request
@@ -53,13 +53,16 @@ class Model(Attributes, Transformer, ABC):
             model = self.fit(X)._unedited()
             return self._as_output(projection.scores_of(model, X, self._whitening()), X)
         X, before = in_one_order(X, REORDERED, self._fills_gaps()), dict(vars(self))
-        data = X
-        if self.device is not None:
-            self._request()  # so that bad parameters are refused before the upload
-            data = uploaded_once(X, sample_weight, self.device, self._fills_gaps(), self.progress)
+
+        def scores_of(data: Any) -> Array:
+            return self.fit(data, sample_weight=sample_weight)._scores(data, sample_weight)
+
         try:
-            scores = self.fit(data, sample_weight=sample_weight)._scores(data, sample_weight)
-            return self._framed(scores, X)
+            if self.device is None:
+                return self._framed(scores_of(X), X)
+            self._request()  # so that bad parameters are refused before the upload
+            reading = self.device, self._fills_gaps(), self.progress
+            return self._framed(with_one_upload(scores_of, X, sample_weight, *reading), X)
         except BaseException:  # a second pass can fail where the first did not
             self.__dict__ = before
             raise

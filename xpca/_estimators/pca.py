@@ -106,17 +106,19 @@ class PCA(Model):
         request, solver = self._request(), read_solver(self.svd_solver)
         tracing.require_eager(X, sample_weight, self.feature_weight)
         missing, flows = self._missing(), tracing.flows(X, sample_weight)
+
+        def fit(rows: Rows) -> Fitted:
+            if missing == "error" or not has_gaps(rows):
+                return fit_rows(rows, request, solver)
+            if flows:
+                raise ValueError(NO_GRADIENTS)
+            return fit_with_gaps(rows, request, missing, partial(fit_rows, solver=solver))
+
         with tracing.paused(X):
             rows = _data.read(X, sample_weight, gaps=missing != "error")
             if self.feature_weight is not None:
                 self._check_labels("feature_weight", self.feature_weight, rows.names)
-            with _data.working_on(rows, self.progress, self.device) as rows:
-                if missing == "error" or not has_gaps(rows):
-                    fitted = fit_rows(rows, request, solver)
-                elif flows:
-                    raise ValueError(NO_GRADIENTS)
-                else:
-                    fitted = fit_with_gaps(rows, request, missing, partial(fit_rows, solver=solver))
+            fitted = _data.run_fit(fit, rows, self.device, self.progress)
 
         if flows:
             from .torch.gradients import attach
@@ -147,8 +149,9 @@ class PCA(Model):
             ("feature_weight", self.feature_weight),
         ):
             self._check_labels(name, value, rows.names)
-        with tracing.paused(C), _data.working_on(rows, False, self.device) as rows:
-            self._fitted, self._names = fit_matrix(rows, n_samples, mean, request), rows.names
+        fit = partial(fit_matrix, n_samples=n_samples, mean=mean, request=request)
+        with tracing.paused(C):
+            self._fitted, self._names = _data.run_fit(fit, rows, self.device), rows.names
         return self
 
     @property

@@ -42,7 +42,8 @@ class _Batch(NamedTuple):
     bytes: int
 
     def to(self, backend: Backend) -> "_Batch":
-        dtype = backend.float_type(self.values.dtype != backend_of(self.values).xp.float64)
+        is_double = self.values.dtype == backend_of(self.values).xp.float64
+        dtype = backend.float_type(single=not is_double)  # not every library has bfloat16
         weights = None if self.weights is None else move(self.weights, backend, backend.double)
         return self._replace(values=move(self.values, backend, dtype), weights=weights)
 
@@ -67,7 +68,8 @@ class Stream:
     def before(cls, rows: Rows, max_rank: int | None) -> Self:
         """An empty stream, in the place and type of its first batch."""
         zeros = rows.backend.asarray(np.zeros(rows.shape[1]), rows.backend.double)
-        moments = Moments(0, 0.0, zeros, zeros, zeros, zeros)
+        with rows.backend.exact():
+            moments = Moments(0, 0.0, zeros, zeros, zeros, zeros)
         summary = moments if max_rank is None else Factor(moments, (), rows.dtype, max_rank)
         return cls(summary, rows.single, rows.stored_eps, rows.origin.empty)
 
@@ -141,10 +143,16 @@ class Stream:
         summary = self._summary_on(worker_for(origin), single)
         return type(self)(summary, single, self.input_eps, origin.empty)
 
-    def on(self, backend: Backend) -> Self:
-        """For the same user, with its arrays on the device of `backend`."""
-        if backend.name == self.moments.backend.name:
+    def at_home(self) -> Self:
+        """With its arrays back on the user's device, if an estimator's `device` has moved them."""
+        here, origin = self.moments.backend, backend_of(self.like)
+        # Sparse data on Apple's GPUs is summarized on the host, and is at home there.
+        if here.name == origin.name or not (here.gpu or origin.has_float64):
             return self
+        return self.worked_on(worker_for(origin))
+
+    def worked_on(self, backend: Backend) -> Self:
+        """With its arrays on that device. Unlike `to`, it leaves the results where they were."""
         return replace(
             self,
             summary=self._summary_on(backend, self.single),
@@ -317,7 +325,8 @@ def check_mergeable(memories: list[dict[str, Any]]) -> None:
 
 
 def _gathered_bytes(rows: Rows) -> int:
-    """Those that may wait on a GPU. Small blocks show that the card has little memory free."""
+    """How many bytes of batches may wait on a GPU."""
+    # A block has one element for each 128 free bytes, so this is at most an eighth of the memory.
     return min(GATHERED_GPU_BYTES, 16 * rows.block_size) if rows.backend.gpu else GATHERED_GPU_BYTES
 
 

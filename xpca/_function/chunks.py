@@ -13,8 +13,7 @@ CPU_ELEMENTS = 2**18, 2**20
 CPU_CHUNKS = 8  # aimed for within those limits, so that the threads share the work evenly
 GPU_ELEMENTS = 2**27  # plenty to fill a card
 GPU_BYTES = 128  # of free memory for each element: room for eight complex128 copies
-GPU_ITEMS = 2**14  # cuSOLVER's batched eigh takes workspace for each, and counts it in 32 bits
-GPU_ITEM_BYTES = 2**19  # twice that workspace, which is about 270 KB however small the item is
+GPU_ITEM_BYTES = 2**19  # twice what cuSOLVER's eigh takes for each item, however small it is
 SHORT_ROW = 16  # NumPy loops slowly along shorter rows, so such items are stored by columns
 
 
@@ -55,7 +54,7 @@ def _chunk_size(worker: Backend, items: int, elements: int) -> int:
     """How many of the items, of so many elements each, to take at once."""
     if worker.gpu:
         affordable = worker.memory() / (GPU_BYTES * elements + GPU_ITEM_BYTES)
-        return int(min(affordable, GPU_ELEMENTS // elements, GPU_ITEMS))
+        return int(min(affordable, GPU_ELEMENTS // elements))
     least, most = CPU_ELEMENTS
     return min(max(math.ceil(items / CPU_CHUNKS), least // elements), most // elements)
 

@@ -5,8 +5,6 @@ each. Here every step is a few operations on the whole batch, and there is one s
 (Golub and Van Loan, Matrix Computations, section 5.2).
 """
 
-import math
-
 from array_api_compat import device
 
 from .. import steps
@@ -31,11 +29,14 @@ def triangle(A: Array) -> Array:
 
 
 def is_quicker(A: Array) -> bool:
-    """Whether these reflections beat the library's QR. A step takes as long as about four items."""
-    d = A.shape[-1]
-    if not tracing.is_on_cuda(A) or d > tracing.BATCHED_SIDE:
+    """Whether these reflections beat the library's QR.
+
+    The launches for one column take about as long as the library does for four whole items.
+    """
+    if not tracing.is_on_cuda(A):
         return False
-    return math.prod(A.shape[:-2]) >= 4 * d or not tracing.is_readable(A)  # `vmap` hides its items
+    items, d = tracing.count_items(A), A.shape[-1]
+    return items > 1 and d <= tracing.BATCHED_SIDE and items >= 4 * d
 
 
 def _triangularize(A: Array) -> tuple[list[Array], Array]:

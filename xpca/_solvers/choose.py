@@ -97,8 +97,8 @@ def precisions(problem: Problem, dimension: int) -> list[Precision]:
     """Those in which to form a matrix of that dimension, from the lowest."""
     if problem.float64 == "absent":
         return ["single"]
-    # Rows that do not fit on the device are uploaded in each pass, and a pass takes as long as
-    # their product in fast float64, or in slow float64 if they are narrow. That needs no check.
+    # "sent" rows are uploaded in each pass, and a float64 product needs one pass where the others
+    # need two. The upload hides its time if float64 is fast, or if the matrix is small.
     is_sent = problem.source == "sent"
     if is_sent and (problem.float64 == "fast" or dimension < 256):
         return ["double"]

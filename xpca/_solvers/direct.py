@@ -40,8 +40,8 @@ def solve_in_float64(
         of_eigh = min(of_eigh, T.measured_eigh_error(S) + share)
     of_solver += of_eigh
     # The product's bound lets every rounding go one way, and is usually a thousandfold too high.
-    # Probes show how much lower the error is, in a pass that is far thinner than deflation's,
-    # though no quicker if it waits for an upload.
+    # Probes show how much lower the error is, in a pass that is far thinner than deflation's.
+    # If every pass waits for an upload, the thin one saves nothing, and is left out.
     # If `eigh` fell short, deflation can still start from S, which leaves the product a half.
     enough = 1 - of_solver if of_solver < 1 else 1 / 2
     if enough < share < 3000 and Z.rows is not None and not _uploads_again(Z):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._backends import Array
+from .._backends import Array, tracing
 from ._labelled import by_row
 from ._model import Estimator
 from ._scaled import ScaledBlock, ScaledRows, gap_products
@@ -37,7 +37,7 @@ def least_squares_scores(pca: Estimator, X: Array) -> Array:
     def scores_of(block: ScaledBlock) -> tuple[list[Array]]:
         products, found = backend.cast(block.rows, axes.dtype) @ axes.T, []
         for at, lacking in gap_products(axes, block.gaps, products.shape[0]):
-            values, vectors = xp.linalg.eigh(whole - lacking)
+            values, vectors = tracing.eigh(whole - lacking)
             values = xp.where(values[:, :1] > least, values, xp.nan)[:, None, :]
             scores = (products[at, None, :] @ vectors / values) @ vectors.mT
             found.append(backend.cast(scores[:, 0, :], block.rows.dtype) * factor)
