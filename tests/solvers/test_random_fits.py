@@ -4,12 +4,14 @@
 """
 
 import os
+from importlib import import_module
 
 import numpy as np
 import pytest
 
 from xpca import PCA, IncrementalPCA
 
+from ..backends import PLACES
 from ..reference import assert_contract, assert_noise, with_spectrum
 from . import hard_inputs
 
@@ -18,6 +20,7 @@ SEEDS = range(int(os.environ.get("XPCA_SEEDS", 60)))
 MASSIVE_FIRST_ROW, WIDE_REPEATED_COLUMNS = 261, 834
 FAINT_AXIS_BESIDE_NULL_ONES, NULL_AXIS_BESIDE_CONSTANT_COLUMNS = 1045, 2356
 MATRIX_AT_THE_LIMIT_OF_FLOAT64 = 1138
+NULL_AXIS_TILTED_BY_THE_QR, DEPENDENT_AXES_OF_WIDE_ROWS = 8, 794
 
 
 def power_law(rng, n, d):
@@ -139,5 +142,21 @@ def test_the_same_as_a_stream(seed):
         pca.partial_fit(X[rows], sample_weight=None if weights is None else weights[rows])
         if number == 3 and pca.n_samples_seen_ > X.shape[1]:
             assert pca.n_components_
+    assert_contract(pca, X, weights)
+    assert_noise(pca, X, weights)
+
+
+@pytest.mark.skipif(not PLACES["pretend-cuda"].available, reason="a card is here")
+@pytest.mark.parametrize(
+    "seed", sorted({*SEEDS[2::6], NULL_AXIS_TILTED_BY_THE_QR, DEPENDENT_AXES_OF_WIDE_ROWS})
+)
+def test_the_same_streamed_through_a_card(seed, monkeypatch):
+    """Every other card has slow float64, and so tries float32 first."""
+    name, X, weights, parameters, _ = random_fit(seed)
+    print(name, parameters, f"weighted: {weights is not None}")
+    monkeypatch.setattr("xpca._data.sent._room", lambda rows: 0)
+    monkeypatch.setattr("xpca._data.sent.PART_SIZE", max(2**10, X.size // 4))
+    with import_module("tests.pretend_cuda").card(capability=(8, 6) if seed // 6 % 2 else (9, 0)):
+        pca = PCA(**parameters, device="cuda").fit(X, sample_weight=weights)
     assert_contract(pca, X, weights)
     assert_noise(pca, X, weights)

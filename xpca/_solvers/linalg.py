@@ -97,6 +97,7 @@ def _inverse_cholesky(correlations: Array, eps: float) -> Array:
     try:
         lower = np.linalg.cholesky(correlations)
     except np.linalg.LinAlgError:
-        shift = SHIFT_ROUNDINGS * width * eps
+        # Rounding has left a negative eigenvalue, which a long sum of equal terms can make large.
+        shift = SHIFT_ROUNDINGS * width * eps + 2 * abs(np.linalg.eigvalsh(correlations)[0])
         lower = np.linalg.cholesky(correlations + shift * np.eye(width))
     return np.linalg.inv(lower).T

@@ -10,6 +10,7 @@ import numpy as np
 
 from .._backends import HOST, Array, Backend, backend_of, move, to_host
 from .._data.centered import Centered
+from .contract import FLOAT64
 from .linalg import orthonormalize, svd
 from .spectrum import Spectrum
 
@@ -32,9 +33,27 @@ def solve_by_svd(Z: Centered) -> Spectrum:
     values = singular_values**2
     # The QR's rounding inflates a null value, so those near it are measured along their axes.
     if (real := int((singular_values >= 1e-12 * singular_values[0]).sum())) < len(values):
-        H, _ = Z.project(vectors[:, real:], backend.double, exactly=True)
-        values[real:] = np.minimum.accumulate(np.minimum(values[real:], to_host(H).diagonal()))
+        measured, vectors = _measure_null_axes(Z, values[:real], vectors)
+        values[real:] = np.minimum.accumulate(np.minimum(values[real:], measured))
     return Spectrum(np.pad(values, (0, Z.dimension - len(values))), vectors, "SVD", 0.0)
+
+
+def _measure_null_axes(Z: Centered, values: Array, vectors: Array) -> tuple[Array, Array]:
+    """The sum of squares along each vector past those that have `values`, and all the vectors.
+
+    The QR's rounding also tilts such a null axis N towards the real ones, V. If that shows in its
+    scores, both are turned back by `C = V.T @ Z.T @ Z @ N / values`, which is exact to first order.
+    """
+    place, V, N = backend_of(vectors), vectors[:, : len(values)], vectors[:, len(values) :]
+    H, W = Z.project(N, Z.backend.double, exactly=True)
+    squares = to_host(H).diagonal()
+    if squares.max() <= FLOAT64.floor(1 / 2) ** 2 * values[0]:
+        return squares, vectors
+    along = V.T @ W
+    C = along / place.asarray(values)[:, None]
+    squares = np.maximum(squares - to_host(place.xp.sum(along * C, axis=0)), 0.0)
+    turned = place.xp.concat([V + N @ C.T, N - V @ C], axis=1)
+    return squares, orthonormalize(turned, place).vectors
 
 
 def triangle(blocks: Iterable[Array], backend: Backend) -> Array:
