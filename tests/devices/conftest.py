@@ -13,9 +13,9 @@ def device(place):
 
 @pytest.fixture
 def on_card(place, monkeypatch):
-    """The number of products that the card has made since it was last asked."""
+    """The number of products and QRs that the card has made since it was last asked."""
     kind, calls = type(backend_of(place([1.0]))), []
-    for name in "scatter", "multiply":
+    for name in "scatter", "multiply", "qr_factor":
         real = getattr(kind, name)
         monkeypatch.setattr(kind, name, lambda *args, real=real: calls.append(1) or real(*args))
     return lambda: (len(calls), calls.clear())[0]

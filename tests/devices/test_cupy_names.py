@@ -20,12 +20,7 @@ from xpca._backends import cupy as backend_module  # noqa: E402
 from xpca._data.sparse_formats import _CuPy  # noqa: E402
 
 BACKEND = backend_module.backend_for(SimpleNamespace(device=None))
-OTHER_LIBRARIES = {
-    "torch",
-    "jax",
-    "tracing",
-    "_cli",
-}  # files and folders that use one library by name
+OTHER_LIBRARIES = {"torch", "jax", "_cli"}  # files and folders that use one library by name
 ONLY_FOR_TORCH = {"bfloat16"}  # the type for tensor cores, which CuPy's back end does not offer
 OF_INSTANCES = {"dtype.name", "dtype.name.startswith", "flags.c_contiguous"}  # not on the class
 
@@ -60,7 +55,7 @@ def test_every_name_in_the_array_namespace_exists():
         if not OTHER_LIBRARIES & {path.stem, path.parent.name}
     ]
     names = names_under("xp", *paths)
-    assert {"linalg.qr", "concat"} <= names
+    assert {"linalg.eigh", "linalg.qr", "concat"} <= names
     assert missing(names, array_api_compat.cupy) == ONLY_FOR_TORCH
 
 

@@ -48,7 +48,7 @@ def test_blocks_on_the_host(device, on_card, solver, convert, shape, rng):
     X, weights = decaying(rng, *shape, mean=10).astype("float32"), rng.integers(0, 3, shape[0])
     blocks = in_blocks(X, convert)
     pca = PCA(3, svd_solver=solver, device=device).fit(blocks, sample_weight=weights)
-    assert (on_card() or solver == "full") and type(pca.components_) is np.ndarray
+    assert on_card() and type(pca.components_) is np.ndarray
     assert_contract(pca, X, weights)
     scores = pca.transform(blocks)
     assert isinstance(scores, da.Array) and not on_card()

@@ -184,7 +184,7 @@ MAPS = "transform inverse_transform reconstruct reconstruction_error hotelling_t
 
 @pytest.mark.parametrize("method", MAPS.split())
 @pytest.mark.parametrize("rows", [0, 1, 4200])
-def test_transform_and_its_relatives(device, room, on_card, method, rows, X):
+def test_transform_and_its_relatives(device, room, method, rows, X):
     here = PCA(3, whiten=True).fit(X)
     there = clone(here).fit(X).set_params(device=device)
     data = (here.transform(X) if method == "inverse_transform" else X)[:rows]
@@ -237,7 +237,7 @@ def test_a_stream_moves_between_devices_and_through_files(device, on_card, optio
     for where in None, device, "cpu", device:
         on_card()
         assert pca.set_params(device=where).partial_fit(next(batches)).n_components_ == 3
-        assert "max_rank" in options or bool(on_card()) == (where is device)
+        assert bool(on_card()) == (where is device)
     assert type(pca.components_) is type(pca.var_) is np.ndarray
     assert_contract(pca, X, 0.5 ** (np.arange(4200)[::-1] / options.get("halflife", np.inf)))
 

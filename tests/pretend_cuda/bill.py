@@ -13,7 +13,7 @@ LAUNCH_SECONDS, SHORTEST_KERNEL, WAIT_SECONDS = 5e-6, 2e-6, 15e-6
 FACTORS = {"_linalg_eigh": 1, "_linalg_svd": 3, "linalg_qr": 0.3, "linalg_cholesky_ex": 0.05}
 BATCHED_SIDE = 32  # above it, torch loops over a batch of matrices
 BATCHED_QR_ROWS = 256  # up to which R alone has a batched kernel; Q has none
-LOOPED_QR_SECONDS = 26e-6  # for each small matrix, as reported in PyTorch's issue 143281
+LOOPED_QR_SECONDS = 26e-6  # for each small matrix, as PyTorch's users have reported
 
 
 @dataclass
@@ -23,7 +23,6 @@ class Bill:
     bytes: int = 0
     uploaded: int = 0  # bytes
     held: int = 0  # bytes on the card now
-    peak: int = 0  # the most that it has held
     host: float = 0.0  # the three clocks: launches queue up until the host waits
     device: float = 0.0
     bus: float = 0.0
@@ -55,7 +54,6 @@ class Bill:
     def hold(self, storage):
         size = storage.nbytes()
         self.held += size
-        self.peak = max(self.peak, self.held)
         weakref.finalize(storage, lambda: setattr(self, "held", self.held - size))
 
     def factor_on_host(self, shape):

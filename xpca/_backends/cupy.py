@@ -59,7 +59,7 @@ class CuPyBackend(Backend):
 
     def from_bfloat16(self, bits: Array) -> Array:
         with self.device:
-            return super().from_bfloat16(bits)
+            return (bits.astype(cupy.int32) << 16).view(cupy.float32)
 
     def view(self, x: Array) -> Array:
         """CuPy has no half-precision product with float32 sums, and PyTorch has."""

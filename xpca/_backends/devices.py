@@ -8,8 +8,6 @@ from typing import Any
 from . import LIBRARIES, Backend, backend_of, module_for, tracing
 from .numpy import HOST
 
-AUTO = "auto"
-
 
 def backend_on(device: Any, libraries: tuple[str, ...] = ("torch", "cupy")) -> Backend:
     """A name goes to the first of the `libraries` that can run a kernel on that device."""
@@ -36,7 +34,7 @@ def any_gpu() -> Backend | None:
 
 
 def is_auto(device: Any) -> bool:
-    return isinstance(device, str) and device == AUTO
+    return isinstance(device, str) and device == "auto"
 
 
 def is_device(device: Any) -> bool:

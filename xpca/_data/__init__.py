@@ -29,7 +29,7 @@ CONTAINERS: list[Callable[[Any], Rows | None]] = [
     stored.open_rows,
     dense.open_rows,
 ]
-SMALLEST_BLOCK = 2**18  # if even this does not fit, the blocks are not what fills the memory
+SMALL_BLOCK = 2**18  # if even this does not fit, the blocks are not what fills the memory
 T = TypeVar("T")
 
 
@@ -129,18 +129,18 @@ def within_memory(work: Callable[[Rows], T], rows: Rows) -> T:
     def in_blocks_of(size: int) -> T:
         return work(rows if size == rows.block_size else replace(rows, block_size=size))
 
-    return shrinking(in_blocks_of, rows.block_size, SMALLEST_BLOCK)
+    return shrinking(in_blocks_of, rows.block_size, SMALL_BLOCK)
 
 
-def shrinking(work: Callable[[int], T], size: int, least: int) -> T:
-    """`work(size)`, tried again at an eighth of the size for as long as memory runs out."""
+def shrinking(work: Callable[[int], T], size: int, small: int) -> T:
+    """`work(size)`, tried again at an eighth whenever memory runs out at a size above `small`."""
     while True:
         try:
             return work(size)
         except (MemoryError, RuntimeError) as error:
-            if not is_out_of_memory(error) or size <= least:
+            if not is_out_of_memory(error) or size <= small:
                 raise
-        size = max(least, size // 8)
+        size = max(1, size // 8)
 
 
 def _read_plain(X: Array) -> Rows:

@@ -200,5 +200,5 @@ def _is_pair(x: Any) -> bool:
 
 
 def _place(rows: Rows) -> str:
-    library = type(rows.origin.empty).__module__.partition(".")[0]
-    return f"{'sparse' if rows.sparse else 'dense'} {library} data on {rows.origin.device}"
+    form = "sparse" if rows.sparse else "dense"
+    return f"{form} {rows.origin.library} data on {rows.origin.device}"

@@ -41,7 +41,7 @@ def map_items(
 
         items = math.prod(batch)
         size = max(1, min(items, _chunk_size(worker, items, n * d)))
-        parts = shrinking(in_chunks, size, least=1)
+        parts = shrinking(in_chunks, size, small=1)
 
         def join(pieces: tuple[Array, ...]) -> Array:
             flat = xp.concat([xp.reshape(piece, (-1,)) for piece in pieces])  # so in C order
