@@ -65,7 +65,7 @@ def test_the_way_to_a_sparse_scatter_follows_the_density(spy, density, ways, rng
 def test_a_few_factors_are_solved_for_all_rows_at_once(spy, rng):
     X, each = (
         with_gaps(decaying(rng, 60, 30), rng),
-        spy("_estimators.gaps.factors.Factors._solve_each"),
+        spy("_gaps.factors.Factors._solve_each"),
     )
     PCA(3, missing="mean").fit(X).set_params(missing="impute").impute(X)
     assert not each

@@ -25,6 +25,9 @@ LAYERS = [
     "stats",
     "_function",
     "_estimators",
+    "_torch",
+    "_gaps _streams",
+    "_model",
     "_solvers",
     "_data",
     "_backends _errors _files _threads steps",
@@ -64,7 +67,7 @@ def test_no_layer_imports_one_above_it():
 
 def test_only_back_ends_and_the_torch_folder_import_an_array_library_besides_numpy():
     importers = {a for a, b in imports() if b.partition(".")[0] in ("torch", "jax", "cupy")}
-    assert {a.rpartition(".")[0] for a in importers} == {"xpca._backends", "xpca._estimators.torch"}
+    assert {a.rpartition(".")[0] for a in importers} == {"xpca._backends", "xpca._torch"}
 
 
 def test_no_two_classes_share_a_name():

@@ -67,7 +67,10 @@ def test_complex_items(rng):
 )
 def test_mixed_units_of_any_size(kind, size, rng):
     X = (decaying(rng, 100, 4, mean=10) * [1e-4, 1, 1, 1e4] * size).astype(kind)
-    assert_allclose(np.cov(whiten(X).T), np.eye(4), atol=1e-5)
+    if kind == "f4" and size < 1:  # the first column is under eps * min(1, the largest), so null
+        assert_allclose(np.linalg.eigvalsh(np.cov(whiten(X).T)), [0, 1, 1, 1], atol=1e-5)
+        X = X[:, 1:]
+    assert_allclose(np.cov(whiten(X).T), np.eye(X.shape[1]), atol=1e-5)
 
 
 @pytest.mark.parametrize("kind", [torch.float64, torch.float32, torch.bfloat16])

@@ -5,8 +5,9 @@ from ._errors import AccuracyWarning, NotFittedError
 from ._estimators.incremental import IncrementalPCA
 from ._estimators.load import load
 from ._estimators.pca import PCA
-from ._function import pca, whiten
+from ._function import pca, svd, whiten
 from ._function.result import PCAResult
+from ._function.truncated_svd import SVDResult
 
 __all__ = [
     "PCA",
@@ -14,11 +15,13 @@ __all__ = [
     "IncrementalPCA",
     "NotFittedError",
     "PCAResult",
+    "SVDResult",
     "load",
     "pca",
     "plot",
     "stats",
     "steps",
+    "svd",
     "whiten",
 ]
 __version__ = "0.1.0"

@@ -21,6 +21,10 @@ class TooLargeError(MemoryError, ValueError):
     """The work was refused before it began, because it cannot fit in memory."""
 
 
+class TooFewRowsError(ValueError):
+    """The rows are too few for the result that was asked for. A stream may yet get more."""
+
+
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn, pointing at the user's own line."""
     level, frame = 1, inspect.currentframe()

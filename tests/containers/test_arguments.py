@@ -16,16 +16,6 @@ from ..reference import assert_contract, decaying
 both = pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
 
 
-def test_two_batches_taken_for_a_pair_warn(iris):
-    with pytest.warns(UserWarning, match="only the first is used"):
-        assert_contract(IncrementalPCA(2).partial_fit([iris[:60], iris[60:]]), iris[:60])
-    with pytest.warns(UserWarning, match="only the first is used"):
-        PCA(2).fit(lambda: [(iris, iris + 1)])
-    tokens = iris[:148].reshape(-1, 4, 4)
-    for pair in [iris, np.arange(150)], [iris, iris[:, :3] > 3], (tokens, tokens[..., 0] > 0):
-        assert IncrementalPCA(2).partial_fit(pair).n_features_in_ == 4
-
-
 def test_masks_in_lists_are_never_dropped(iris):
     masked = np.ma.masked_equal(iris, 7.9)
     for X in [masked, masked], [list(masked), list(iris)], (iris, masked):

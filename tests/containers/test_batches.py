@@ -233,6 +233,9 @@ def test_fit_transform_warns_if_the_order_changed(estimator, X):
         scores = pca.fit_transform(Source(X, change=swapped))
     assert [warning.filename for warning in caught] == [__file__]
     assert_allclose(scores, pca.transform(swapped(X, 2)))
+    with pytest.raises(ValueError, match=r"another order.*to y"):  # as in a Pipeline
+        pca.fit_transform(Source(X * 2, change=swapped), np.arange(len(X)))
+    assert_contract(pca, X)
 
 
 @pytest.mark.parametrize(("kind", "mean"), [(torch.bfloat16, 20), (torch.float8_e4m3fn, 2)])
@@ -265,7 +268,7 @@ def test_labels_cannot_follow_a_shuffled_loader(X):
     X[:, 5:][np.arange(len(X)), np.arange(len(X)) % 7] = np.nan  # a gap in every row
     pca, source = PCA(2, missing="impute").fit(X), Source(X, shuffle=True)
     plot.scores(pca, source, ax=Figure().subplots())
-    with pytest.warns(UserWarning, match="labels and names belong to other rows"):
+    with pytest.raises(ValueError, match=r"would belong to other rows.*no shuffling"):
         plot.scores(pca, source, X[:, 0] > 100, ax=Figure().subplots())
 
 

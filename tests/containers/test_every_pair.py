@@ -78,6 +78,13 @@ CONTAINERS = {
     "polars": lambda X: pl.from_pandas(frame(X)),
     "arrow table": lambda X: pa.table(frame(X)),
     "arrow record batch": lambda X: pa.record_batch(frame(X)),
+    "pandas column": lambda X: pd.Series(list(X)),
+    "polars column": pl.Series,
+    "arrow column": lambda X: pa.chunked_array([shard.tolist() for shard in shards(X)]),
+    "pandas with a column": lambda X: pd.DataFrame({"text": "a", "vector": list(X)}),
+    "polars with a column": lambda X: pl.DataFrame({"text": ["a"] * N, "vector": X.tolist()}),
+    "arrow with a column": lambda X: pa.table({"text": ["a"] * N, "vector": X.tolist()}),
+    "list of columns": lambda X: [pa.array(shard.tolist()) for shard in shards(X)],
     "xarray": lambda X: xr.DataArray(X, {"x": np.arange(D) / 2}, ("time", "x")),
     "list of arrays": shards,
     "list of frames": lambda X: [frame(shard) for shard in shards(X)],
@@ -113,6 +120,10 @@ FUNCTIONS = {
     "score": PCA.score,
     "impute": PCA.impute,
     "xpca.pca": lambda _, data: xpca.pca(data, 2).scores,
+    "svd": lambda _, data: xpca.svd(data, 2).U,
+    "PCAResult.transform": lambda _, data: xpca.pca(np.tri(9, D) ** 2 * range(D), 2).transform(
+        data
+    ),
     "whiten": lambda _, data: xpca.whiten(data),
     "samples": lambda pca, data: stats.samples(pca, data).cos2,
     "variables": lambda pca, data: stats.variables(pca, data).correlations,
@@ -134,10 +145,12 @@ def refusal(container, function):
     """What the message must say, or None if the pair works."""
     sparse, listed = container.startswith("sparse"), "list" in container.split()
     made_afresh = container in ("data loader", "function", "iterator")
-    if function in ("xpca.pca", "whiten"):
+    if function == "svd" and container in ("sparse", "sparse torch"):
+        return None
+    if function in ("xpca.pca", "svd", "PCAResult.transform", "whiten"):
         return "use xpca.PCA" if sparse or listed or made_afresh else None
     if function == "partial_fit" and (listed or made_afresh):
-        return "only the first is used" if listed else "Expected one batch"
+        return "several tables of one width" if listed else "Expected one batch"
     if container == "iterator" and function != "IncrementalPCA.fit":
         return "can be read only once"
     return "Sparse input cannot have gaps" if sparse and function == "impute" else None
@@ -160,14 +173,14 @@ def test_the_dense_result_or_a_clear_refusal(container, function, rng, tmp_path,
     X = rng.binomial([16, 9, 5, 3, 1], 0.5, (N, D)).astype(float)  # which even float8 holds
     pca, data, call = PCA(2).fit(X), CONTAINERS[container](X), FUNCTIONS[function]
     if message := refusal(container, function):
-        with pytest.raises((TypeError, ValueError, UserWarning), match=message):
+        with pytest.raises((TypeError, ValueError), match=message):
             numbers(call(pca, data))
     else:
         assert_allclose(numbers(call(pca, data)), call(pca, X), 1e-4, 1e-4)
 
 
 def test_the_table_has_every_function_that_takes_data():
-    public = [*(getattr(stats, name) for name in stats.__all__), xpca.pca, xpca.whiten]
+    public = [*(getattr(stats, name) for name in stats.__all__), xpca.pca, xpca.svd, xpca.whiten]
     public += [getattr(plot, name) for name in plot.__all__]
     public += [getattr(kind, name) for kind in (PCA, IncrementalPCA) for name in dir(kind)]
     functions = (f for f in public if inspect.isfunction(f) and not f.__name__.startswith("_"))

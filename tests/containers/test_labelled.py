@@ -131,10 +131,10 @@ def test_xarray_over_dask_stays_lazy(estimator, X):
 
 
 @pytest.mark.parametrize("grid", [("lat", "lon"), ("south_north", "west_east")])
-def test_a_field_of_maps_warns(grid, X):
+def test_a_field_of_maps_is_refused(grid, X):
     field = xr.DataArray(X.reshape(-1, 5, 8), dims=("time", *grid))
-    with pytest.warns(UserWarning, match=rf"'{grid[1]}'.*\.stack\(cell=\('{grid[0]}', "):
-        assert PCA(2).fit(field).n_features_in_ == 8
+    with pytest.raises(ValueError, match=rf"\.stack\(cell=\('{grid[0]}', .*'{grid[1]}'.*X\.data"):
+        PCA(2).fit(field)
     assert_works(PCA(2), field.stack(cell=grid), X)
 
 
@@ -184,12 +184,13 @@ def test_a_column_of_anything_else_is_named(column, message):
 
 
 @both
-def test_weights_with_the_index_in_another_order_warn(estimator, frame, rng):
+def test_weights_with_the_index_in_another_order_are_refused(estimator, frame, rng):
     weights, X = pd.Series(rng.integers(1, 4, len(frame)), frame.index), frame.to_numpy()
     assert_works(estimator(2), frame, X, weights)
-    with pytest.warns(UserWarning, match="index in another order"):
-        assert_works(estimator(2), frame, X, weights[::-1])
-    with pytest.warns(UserWarning, match="other labels than X's index"):
+    with pytest.raises(ValueError, match=r"index in another order.*\.loc\[.*\.values"):
+        estimator(2).fit(frame, sample_weight=weights[::-1])
+    assert_works(estimator(2), frame, X, weights[::-1].values)
+    with pytest.raises(ValueError, match="other labels than X's index"):
         estimator(2).fit(frame, sample_weight=weights.rename(lambda label: label + 1))
     estimator(2).fit(frame, sample_weight=weights.reset_index(drop=True))  # which says nothing
 
@@ -200,9 +201,12 @@ def test_all_that_goes_with_the_rows_is_checked(frame):
     for call in (
         lambda: xpca.pca(frame, 2, sample_weight=backwards),
         lambda: PCA(2).fit([frame[:50], frame[50:]], sample_weight=backwards),
+        lambda: PCA(2).fit(dd.from_pandas(frame, npartitions=2), sample_weight=backwards),
+        lambda: PCA(2).fit(pd.Series(list(frame.values), frame.index), sample_weight=backwards),
+        lambda: IncrementalPCA(2).partial_fit(frame, sample_weight=backwards),
         lambda: PCA(2).fit(series, sample_weight=series[::-1, 0] + 1),
     ):
-        with pytest.warns(UserWarning, match="sample_weight has X's index in another order"):
+        with pytest.raises(ValueError, match="sample_weight has X's index in another order"):
             call()
 
 
@@ -210,10 +214,12 @@ def test_all_that_goes_with_the_rows_is_checked(frame):
 def test_all_that_goes_with_the_columns_is_checked(estimator, frame):
     weights = pd.Series([1.0, 2, 3, 4], list("abcd"))
     pca = estimator(2, feature_weight=weights).fit(frame)
-    with pytest.warns(UserWarning, match="feature_weight has .* columns in another order"):
+    with pytest.raises(ValueError, match=r"feature_weight has .* columns in another order"):
         estimator(2, feature_weight=weights[::-1]).fit(frame)
-    with pytest.warns(UserWarning, match="mean_ has .* columns in another order"):
+    with pytest.raises(ValueError, match=r"mean_ has .* columns in another order"):
         pca.mean_ = frame.mean()[::-1]
+    with pytest.raises(ValueError, match=r"feature_names has .* columns in another order"):
+        plot.loadings(pca, feature_names=weights.astype(str)[::-1], ax=Figure().subplots())
     scores = pca.set_output(transform="pandas").transform(frame)
     with pytest.raises(ValueError, match="scores are in another order"):
         pca.inverse_transform(scores.iloc[:, ::-1])
@@ -236,8 +242,8 @@ def test_coordinates_are_checked_even_after_saving(estimator, stacked, X, tmp_pa
     for use in pca.transform, pca.impute, partial(stats.samples, pca):
         with pytest.raises(ValueError, match=r"same order(?s:.*)60.* is where .*-60"):
             use(table(field.sortby("lat", ascending=False)))
-    with pytest.warns(UserWarning, match="other coordinates"):
-        assert_array_equal(pca.transform(table(field.assign_coords(lat=field.lat + 1))), scores)
+    with pytest.raises(ValueError, match=r"other coordinates.*\.values"):
+        pca.transform(table(field.assign_coords(lat=field.lat + 1)))
     assert_array_equal(pca.transform(table(field).data), scores)
 
 
@@ -246,3 +252,75 @@ def test_numbered_columns_in_another_order_are_refused(X):
     with pytest.raises(ValueError, match="39 is where 0 was"):
         pca.transform(numbered.iloc[:, ::-1])
     assert_array_equal(*map(pca.transform, (numbered, numbered.rename(columns=lambda j: j + 1))))
+
+
+def test_a_new_feature_weight_is_checked_in_mid_stream(frame):
+    pca = IncrementalPCA(2).fit(frame)
+    pca.set_params(feature_weight=pd.Series([1.0, 2, 3, 4], list("dcba")))
+    with pytest.raises(ValueError, match="feature_weight has"):
+        pca.transform(frame)
+
+
+@pytest.mark.parametrize(
+    ("names", "refusal"),
+    [
+        (["PC1", "PC2"], None),
+        (["pca1", "pca2"], None),
+        (["Dim.1 (92%)", "Dim.2 (5%)"], None),
+        (["size", "shape"], None),
+        (["t2020", "t2024"], None),
+        ([0, 1], None),
+        (["PC2", "PC1"], "another order"),
+        (["Dim.2 (5%)", "Dim.1 (92%)"], "another order"),
+        (["pca__pca1", "pca__pca0"], "another order"),
+        ([1, 0], "another order"),
+        (["PC2", "PC3"], "other components"),
+        (["pca0", "pca2"], "other components"),
+    ],
+)
+def test_scores_that_are_numbered_must_be_in_order(names, refusal, frame):
+    pca, scores = PCA(2).fit(frame), pd.DataFrame([[1.0, 2.0]], columns=names)
+    if refusal:
+        with pytest.raises(ValueError, match=refusal):
+            pca.inverse_transform(scores)
+    else:
+        assert_allclose(pca.inverse_transform(scores), [[1, 2] @ pca.components_ + pca.mean_])
+
+
+WAVELENGTHS = np.linspace(400, 700, 40)
+
+
+@pytest.mark.parametrize(
+    ("fitted", "given", "same"),
+    [
+        (WAVELENGTHS, WAVELENGTHS.astype("float32"), True),
+        (WAVELENGTHS, WAVELENGTHS.round(2), True),
+        (WAVELENGTHS, WAVELENGTHS.round(1).astype("float32"), True),
+        (WAVELENGTHS.round(), WAVELENGTHS, True),
+        (np.arange(-2, 1.95, 0.1), np.linspace(-2, 1.9, 40), True),
+        (WAVELENGTHS, WAVELENGTHS + 100, False),
+        (WAVELENGTHS, WAVELENGTHS + 0.1, False),
+        (np.arange(1, 41), np.arange(1, 41) + 0.5, False),  # a staggered grid
+        (np.arange(40) * 100 + 10**9, np.arange(40) * 100 + 10**9 + 1, False),
+    ],
+)
+def test_coordinates_may_differ_only_by_rounding(fitted, given, same, X):
+    pca = PCA(2).fit(xr.DataArray(X, {"nm": fitted}, ("sample", "nm")))
+    for other in xr.DataArray(X, {"nm": given}, ("sample", "nm")), pd.DataFrame(X, columns=given):
+        if same:
+            assert_allclose(pca.transform(other), pca.transform(X), atol=1e-5)
+        else:
+            with pytest.raises(ValueError, match="other coordinates"):
+                pca.transform(other)
+
+
+@pytest.mark.parametrize("lon", [np.arange(6) / 3, np.arange(6) * 60])
+def test_a_grid_that_is_stacked_the_other_way_is_refused_even_if_it_is_square(lon, X, tmp_path):
+    grid = {"lat": np.arange(6) / 3, "lon": lon}
+    field = xr.DataArray(X[:, :36].reshape(-1, 6, 6), grid, ("time", "lat", "lon"))
+    PCA(2).fit(field.stack(cell=("lat", "lon"))).save(tmp_path / "pca.npz")
+    pca = xpca.load(tmp_path / "pca.npz")
+    rounded = field.assign_coords(lat=field.lat.round(2)).stack(cell=("lat", "lon"))
+    assert_allclose(pca.transform(rounded), pca.transform(X[:, :36]), atol=1e-5)
+    with pytest.raises(ValueError, match=r"\('lon', 'lat'\) is where \('lat', 'lon'\) was"):
+        pca.transform(field.stack(cell=("lon", "lat")))

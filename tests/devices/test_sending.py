@@ -207,7 +207,7 @@ def test_fit_transform(device, room, estimator, X, rng):
     assert_contract(pca, X, weights.to_numpy())
     assert scores.index.equals(frame.index) and pca.feature_names_in_[1] == "x1"
     assert_allclose(scores, scores_of(pca, X), atol=1e-5)
-    with pytest.warns(UserWarning, match="another order"):
+    with pytest.raises(ValueError, match="another order"):
         pca.fit_transform(frame, sample_weight=weights[::-1])
 
 

@@ -102,7 +102,7 @@ def test_a_sparse_tensor_with_repeated_entries_is_refused(place):
     ],
 )
 def test_a_list_of_rows_on_the_device_is_to_be_stacked(place, call, iris):
-    with pytest.raises(TypeError, match="Stack them"):
+    with pytest.raises((TypeError, ValueError), match=r"torch\.stack"):
         call(place(iris), [place(row) for row in iris])
 
 

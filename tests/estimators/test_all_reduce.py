@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import xpca
 
@@ -15,12 +15,14 @@ from ..reference import assert_contract, decaying
 
 pytest.importorskip("torch")
 
-RANK = """
-import datetime, sys, numpy as np, torch, torch.distributed as dist, xpca
+START = """
+import copy, datetime, sys, numpy as np, torch, torch.distributed as dist, xpca
 rank, folder = int(sys.argv[1]), sys.argv[2]
 limit = datetime.timedelta(seconds=120)
 dist.init_process_group("gloo", f"file://{folder}/store", limit, world_size=2, rank=rank)
 X = torch.from_numpy(np.load(f"{folder}/X.npy"))
+"""
+ONCE = """
 for cut in 70, 0, 200:
     pca = xpca.IncrementalPCA(3).partial_fit(X[cut:] if rank else X[:cut]).all_reduce()
     assert isinstance(pca.components_, torch.Tensor)
@@ -45,17 +47,88 @@ try:
     xpca.IncrementalPCA(1).fit(X[:, : 2 + rank]).all_reduce()
 except ValueError as error:
     print(error)
-dist.destroy_process_group()
 """
+AGAIN = """
+def save(pca, name):
+    pca.save(path := f"{folder}/{name}-{rank}.npz")
+    dist.barrier()
+    return path
+
+def feed(pca, batches):
+    for batch in batches:
+        pca.partial_fit(batch)
+    return pca
+
+mine = X[rank::2].split(10)
+for name, options in {"plain": {}, "sketch": {"max_rank": 6}, "fading": {"halflife": 30}}.items():
+    for kind in "float32", "float64":
+        pca = xpca.IncrementalPCA(3, **options)
+        for batch in mine:
+            pca.partial_fit(batch.to(getattr(torch, kind))).all_reduce()
+        save(pca.all_reduce().all_reduce(), f"{name} {kind}")
+
+half = feed(xpca.IncrementalPCA(3), mine[:5]).all_reduce()
+save(half, "half")
+save(feed(xpca.load(f"{folder}/half-0.npz"), mine[5:]).all_reduce(), "one file")
+between = xpca.load(save(feed(copy.deepcopy(half), mine[5:7]), "between"))
+save(feed(between, mine[7:]).all_reduce(), "own files")
+save(feed(copy.deepcopy(half), mine[5:]).merge(half).all_reduce(), "merged")
+save((xpca.load(f"{folder}/half-0.npz") if rank else between).all_reduce(), "behind")
+save((xpca.IncrementalPCA(3) if rank else between).all_reduce(), "late")
+save(feed(xpca.load(f"{folder}/start.npz"), mine[5:]).all_reduce(), "started alone")
+save(xpca.load("tests/data/incremental-v3.npz").all_reduce(), "old")
+save(xpca.IncrementalPCA(3).fit(X).all_reduce(), "equal rows")
+mixed = feed(xpca.load(f"{folder}/between-0.npz"), mine[7:])
+try:
+    mixed.all_reduce()
+except ValueError as error:
+    print(error, mixed.n_samples_seen_)
+"""
+
+
+def run_ranks(program, X, folder):
+    """What each of two ranks prints."""
+    np.save(folder / "X.npy", X)
+    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    program = START + program + "dist.destroy_process_group()"
+    commands = [[sys.executable, "-c", program, str(rank), str(folder)] for rank in range(2)]
+    ranks = [subprocess.Popen(c, cwd=ROOT, env=env, stdout=subprocess.PIPE) for c in commands]
+    return [rank.communicate(timeout=240)[0] for rank in ranks]
+
+
+def test_each_row_counts_once_however_often_the_ranks_meet(tmp_path, rng):
+    def of_both_ranks(name):
+        first, second = (xpca.load(tmp_path / f"{name}-{rank}.npz") for rank in range(2))
+        assert_array_equal(first.components_, second.components_)
+        return first
+
+    X = decaying(rng, 200, 6, mean=1e3).astype("float32")
+    xpca.IncrementalPCA(3).fit(X[:100]).save(tmp_path / "start.npz")
+    for printed in run_ranks(AGAIN, X, tmp_path):
+        assert b"cannot be counted once" in printed and printed.split()[-1] == b"150"
+
+    names = ["one file", "own files", "merged", "behind", "late", "started alone"]
+    for kind in "float32", "float64":
+        names += [f"plain {kind}", f"sketch {kind}"]
+        assert_contract(of_both_ranks(f"fading {kind}"), X, 0.5 ** (np.arange(200)[::-1] // 2 / 30))
+    for name in names:
+        assert_contract(pca := of_both_ranks(name), X)
+        assert pca.n_samples_seen_ == 200, name
+    assert of_both_ranks("old").n_samples_seen_ == 100
+    assert of_both_ranks("equal rows").n_samples_seen_ == 400
+
+    # Between two meetings, a rank has everyone's earlier rows and its own later ones.
+    between = xpca.load(tmp_path / "between-1.npz")
+    assert_contract(between, rows := np.vstack([X[:100], X[101:140:2]]))
+    assert_allclose(between.covariance_, np.cov(rows.T), atol=1e-5)
+    fading = of_both_ranks("fading float64").partial_fit(X[:40])
+    ages = np.concat([np.arange(200)[::-1] // 2 + 40, np.arange(40)[::-1]])
+    assert_contract(fading, np.vstack([X, X[:40]]), 0.5 ** (ages / 30))
 
 
 def test_every_rank_gets_the_model_of_all_the_rows(tmp_path, rng):
     X = decaying(rng, 200, 6, mean=1e3).astype("float32")
-    np.save(tmp_path / "X.npy", X)
-    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    commands = [[sys.executable, "-c", RANK, str(rank), str(tmp_path)] for rank in range(2)]
-    ranks = [subprocess.Popen(c, cwd=ROOT, env=env, stdout=subprocess.PIPE) for c in commands]
-    for printed in [rank.communicate(timeout=240)[0] for rank in ranks]:
+    for printed in run_ranks(ONCE, X, tmp_path):
         assert b"3 features" in printed and b"equal halflife" in printed
     first, second = (xpca.load(tmp_path / f"sketch-{rank}.npz") for rank in range(2))
     assert_contract(first, X, 0.5 ** (np.arange(200)[::-1] % 100 / 80))

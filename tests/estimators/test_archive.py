@@ -238,3 +238,55 @@ def test_a_flipped_bit_is_refused_or_changes_nothing(iris):
         else:
             assert saved(loaded) == whole, place
     assert len(whole) / 2 < refusals < len(whole)
+
+
+def rewritten(path, change):
+    """Edit the header and the arrays of a file."""
+    with np.load(path) as file:
+        arrays = dict(file)
+    header = json.loads(str(arrays.pop("header")))
+    change(header, arrays)
+    with open(path, "wb") as file:
+        np.savez(file, header=json.dumps(header), **arrays)
+    return path
+
+
+def as_version_3(header, arrays):
+    header["version"] = 3
+    del header["model"]["options"], header["levels"], header["shared"]
+
+
+@pytest.mark.parametrize("version", [3, 4])
+def test_a_file_without_the_means_that_fill_its_gaps_is_refused(version, iris, path):
+    def without_means(header, arrays):
+        del arrays["column_means"]
+        if version == 3:
+            as_version_3(header, arrays)
+
+    PCA(2, center=False, missing="mean").fit(iris).save(path)
+    refused(rewritten(path, without_means), "column_means")
+
+    # A file of version 2 never had them, and neither has that model if it is saved again.
+    PCA(2, center=False).fit(iris).save(path)
+    pca = xpca.load(rewritten(path, without_means))
+    assert_contract(pca, iris)
+    for use in lambda: pca.transform([[np.nan, 1, 1, 1]]), lambda: pca.save(path):
+        with pytest.raises(ValueError, match="no column_means"):
+            pca.set_params(missing="mean"), use()
+
+
+@pytest.mark.parametrize("center", [True, False])
+def test_a_model_keeps_the_options_of_its_fit(center, iris, path):
+    options = {"center": center, "standardize": True, "feature_weight": [1, 2, 3, 4]}
+    pca = PCA(2, **options).fit(iris)
+
+    def statistics(pca):
+        intervals = xpca.stats.bootstrap(pca, iris, draws=3).loadings
+        return np.vstack([xpca.stats.variables(pca, iris).correlations, *intervals])
+
+    expected = statistics(pca)
+    pca.set_params(center=not center).save(path)
+    assert_array_equal(statistics(xpca.load(rewritten(path, as_version_3))), expected)
+    pca.set_params(standardize=False, feature_weight=None).save(path)
+    for twin in pca, xpca.load(path):
+        assert_array_equal(statistics(twin), expected)

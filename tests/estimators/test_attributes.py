@@ -102,14 +102,14 @@ def test_assigned_variances_are_obeyed(estimator, place, X):
         assert_same(pca.explained_variance_, theirs.explained_variance_ * 4)
 
 
-def test_new_axes_warn_of_stale_variances_but_new_signs_do_not(estimator, X, rng):
+def test_new_axes_need_new_variances_but_new_signs_do_not(estimator, X, rng):
     pca = estimator(3).fit(X)
     distances = pca.hotelling_t2(X)
     pca.components_ = pca.components_ * [[-1], [1], [-1]]
     assert_allclose(pca.hotelling_t2(X), distances)
     pca.components_ = np.linalg.qr(rng.standard_normal((3, 3))).Q @ pca.components_
     for method in pca.hotelling_t2, pca.score, copy.deepcopy(pca).score:
-        with pytest.warns(UserWarning, match="components_ was assigned new axes"):
+        with pytest.raises(ValueError, match="components_ was assigned new axes"):
             method(X)
     scores = pca.transform(X)
     pca.explained_variance_ = scores.var(axis=0, ddof=1)

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from xpca import PCA, AccuracyWarning
-from xpca._estimators.torch import resolvent
+from xpca._torch import resolvent
 
 from ..backends import to_numpy
 from ..reference import decaying, massive, peak_bytes, with_spectrum

@@ -97,7 +97,7 @@ def test_names_come_from_a_frame_and_are_checked(iris):
     pca = PCA(2).fit_covariance(frame.cov(), 150, frame.mean())
     assert_allclose(pca.transform(frame), PCA(2).fit_transform(frame))
     assert list(pca.feature_names_in_) == list("abcd")
-    with pytest.warns(UserWarning, match="mean has .* in another order"):
+    with pytest.raises(ValueError, match=r"mean has .* in another order"):
         pca.fit_covariance(frame.cov(), 150, frame.mean()[::-1])
 
 
@@ -133,3 +133,23 @@ def test_what_is_no_covariance_is_refused(arguments, message, iris):
 def test_gradients_are_not_dropped_in_silence():
     with pytest.raises(ValueError, match="Detach C"):
         PCA().fit_covariance(torch.eye(3, requires_grad=True), 9)
+
+
+@pytest.mark.parametrize("n", [500, 5000])
+def test_a_constant_column_is_constant_despite_the_rounding_of_its_mean(n, place, dtype, rng):
+    X = rng.standard_normal((n, 5)).astype(dtype)
+    X[:, 2], X[:, 4] = 7.7, -0.1
+    centered = X - X.mean(axis=0)
+    C = centered.T @ centered / (n - 1)
+    assert C[2, 2] > 0
+    pca = PCA(3, standardize=True).fit_covariance(place(C), n, X.mean(axis=0))
+    expected = PCA(3, standardize=True).fit(X)
+    for name in "explained_variance_ratio_", "scale_":
+        assert_allclose(to_numpy(getattr(pca, name)), getattr(expected, name), 1e-4)
+    assert not to_numpy(pca.components_)[:, [2, 4]].any()
+
+
+def test_a_real_column_that_varies_as_little_beside_its_mean_is_kept(rng):
+    X = rng.standard_normal((50_000, 3)) * [1, 1, 1e-3] + [0, 0, 1e9]
+    pca = PCA(standardize=True).fit_covariance(np.cov(X.T), len(X), X.mean(axis=0))
+    assert_allclose(pca.scale_, [1, 1, 1e-3], 0.02)

@@ -32,7 +32,7 @@ RESULTS |= {
 # These give no tensor, are other ways to fit, or copy the model out of the graph.
 OTHERS = """n_components_ n_features_in_ n_samples_ feature_names_in_ solver_ summary save to_torch
     fit fit_transform fit_covariance get_params set_params set_output get_feature_names_out
-    set_fit_request get_metadata_routing to"""
+    set_fit_request get_metadata_routing to from_sklearn"""
 OPTIONS = {
     "plain": {},
     "whiten": {"whiten": True},
@@ -52,11 +52,7 @@ WEIGHTS = {"light": (0.5, 0.9), "heavy": (1.2, 1.8), "very heavy": (3, 4), "ones
 
 
 def test_the_table_is_whole():
-    assert {name for name in dir(PCA) if name[0] != "_"} == {
-        *RESULTS,
-        *OTHERS.split(),
-        "whiten_eps",
-    }
+    assert {name for name in dir(PCA) if name[0] != "_"} == {*RESULTS, *OTHERS.split()}
 
 
 @pytest.mark.parametrize("weighting", WEIGHTS)

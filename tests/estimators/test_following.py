@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import xpca
 from xpca import PCA, IncrementalPCA
-from xpca._estimators import stream
+from xpca._streams import stream
 
 from ..backends import to_numpy
 from ..reference import assert_contract, assert_noise, decaying, with_spectrum

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 
 import xpca
 from xpca import PCA, AccuracyWarning, IncrementalPCA
-from xpca._estimators.gaps import iteration
+from xpca._gaps import iteration
 
 from ..backends import assert_beside, to_numpy
 from ..conftest import ROOT

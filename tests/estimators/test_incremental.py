@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from xpca import PCA, AccuracyWarning, IncrementalPCA, load
-from xpca._estimators import stream
+from xpca._streams import stream
 
 from ..backends import assert_beside, to_numpy
 from ..reference import assert_contract, assert_noise, decaying, with_spectrum
@@ -265,3 +265,13 @@ def test_components_that_are_asked_for_too_late_are_not_passed_off_as_right(rng,
             scores = pca.set_params(n_components=5, whiten=True).transform(X)
         assert caught[0].filename == __file__
         assert not scores[:, 4].any()
+
+
+@pytest.mark.parametrize(("k", "rows"), [(None, 1), (3, 2), ("mle", 3)])
+def test_a_stream_of_too_few_rows_has_no_attributes_yet(k, rows, iris):
+    pca = IncrementalPCA(k).partial_fit(iris[:rows])
+    assert not any(hasattr(pca, name) for name in ("components_", "n_components_", "loadings_"))
+    assert hasattr(pca, "covariance_") == (rows > 1) and pca.n_samples_seen_ == rows
+    with pytest.raises(ValueError, match=r"at least|at most"):
+        pca.transform(iris)
+    assert_contract(pca.partial_fit(iris[rows:]), iris)

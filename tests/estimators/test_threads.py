@@ -105,6 +105,32 @@ def test_a_child_that_is_forked_during_a_fit_fits_on_all_its_threads():
     assert subprocess.check_output([sys.executable, "-c", FORK], text=True).strip() == "2"
 
 
+FORKED_STREAM = """
+import os, signal, threading, numpy as np, xpca
+X = np.random.default_rng(0).random((50, 3))
+pca, reading, forked = xpca.IncrementalPCA(2).fit(X), threading.Event(), threading.Event()
+
+class Slow:
+    shape, dtype = X.shape, X.dtype
+    def __getitem__(self, key):
+        reading.set(), forked.wait()
+        return X[key]
+
+threading.Thread(target=pca.partial_fit, args=[Slow()]).start()
+reading.wait()
+if not os.fork():
+    signal.alarm(60)
+    os._exit(pca.partial_fit(X[:7]).n_samples_seen_ + len(pca.components_))
+forked.set()
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_that_is_forked_during_partial_fit_carries_on_without_that_batch():
+    assert subprocess.check_output([sys.executable, "-c", FORKED_STREAM], text=True).strip() == "59"
+
+
 @pytest.mark.parametrize("solver", ["covariance_eigh", "full"])
 def test_an_interrupted_fit_leaves_blas_and_the_model_as_they_were(large, solver):
     reads = iter([None] * (1 if solver == "covariance_eigh" else 3))  # in its first or second pass

@@ -122,14 +122,13 @@ def test_a_feature_may_be_the_label(arrests):
 
 
 @pytest.mark.parametrize("draw", [plot.scores, plot.biplot, plot.reconstruction, plot.outliers])
-def test_a_series_in_another_order_warns_and_goes_by_position(arrests, draw):
+def test_a_series_in_another_order_is_refused(arrests, draw):
     arrests = arrests[:8]
     pca, labels = PCA(2).fit(arrests), pd.Series(["first"] + ["other"] * 7, arrests.index[::-1])
-    with pytest.warns(UserWarning, match="labels has X's index in another order") as caught:
-        ax = draw(pca, arrests, labels=labels)
-    assert caught[0].filename == __file__
-    expected = draw(pca, arrests, labels=labels.reset_index(drop=True))  # this one is silent
-    assert_allclose(drawn(ax), drawn(expected))
+    with pytest.raises(ValueError, match="labels has X's index in another order"):
+        draw(pca, arrests, labels=labels)
+    unlabelled = labels.reset_index(drop=True), labels.values
+    assert_allclose(*(drawn(draw(pca, arrests, labels=x)) for x in unlabelled))
 
 
 def test_gaps_are_filled_and_empty_rows_are_not_drawn(iris):

@@ -40,7 +40,7 @@ def test_limits_may_come_from_other_rows(arrests):
 
 def test_limits_may_have_been_computed_earlier(arrests):
     pca, faulty = PCA(2, standardize=True).fit(arrests), arrests.assign(Murder=arrests.Murder + 20)
-    with pytest.warns(UserWarning, match="limits= or reference="):
+    with pytest.raises(ValueError, match="limits= or reference="):
         plot.outliers(pca, faulty)
     ax = plot.outliers(pca, faulty, limits=stats.control_limits(pca, arrests))
     assert_allclose(
@@ -86,7 +86,7 @@ def test_scree_draws_the_threshold_of_chance(k, rng):
         ax = plot.scree(pca, threshold=given)
         assert_allclose(ax.lines[-1].get_ydata(), 100 * variances[:k] / 12)
         assert legend(ax.figure.axes[-1])[-1] == "Threshold"
-    with pytest.warns(UserWarning, match="same standardize"):
+    with pytest.raises(ValueError, match="same standardize"):
         plot.scree(PCA(k).fit(10 * X), threshold=chance)
 
 

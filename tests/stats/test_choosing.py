@@ -56,10 +56,10 @@ def test_the_rank_is_recovered(shape, rank, share, rng):
     assert found.count(rank) >= 9
 
 
-def test_the_defaults_recover_the_rank_or_say_where_the_error_levels_off(rng):
+def test_the_defaults_recover_the_rank_even_where_the_error_only_levels_off(rng):
     assert stats.cross_validate(low_rank(rng, 300, 30, rank=4)).n_components == 4
-    with pytest.warns(UserWarning, match="within 5% of that at 4"):
-        stats.cross_validate(low_rank(rng, 3000, 30, rank=4))
+    found = stats.cross_validate(low_rank(rng, 3000, 30, rank=4))
+    assert found.n_components == 4 < found.errors.argmin()
 
 
 @pytest.mark.parametrize("size", [1e-200, 1, 1e200])
@@ -95,11 +95,11 @@ def test_wide_data_needs_no_square_matrix(share, rng):
     assert peak_bytes(lambda: stats.cross_validate(X, 3)) < 8 * 10_000**2 / 20
 
 
-def test_a_default_range_that_is_too_short_warns(monkeypatch, rng):
+def test_a_default_range_that_is_too_short_is_refused(monkeypatch, rng):
     monkeypatch.setattr("xpca.stats._cross_validation.MOST_BY_DEFAULT", 2)
     X = low_rank(rng, 100, 12, rank=4)
-    with pytest.warns(UserWarning, match="max_components up to 11"):
-        assert stats.cross_validate(X).n_components == 2
+    with pytest.raises(ValueError, match="max_components up to 11"):
+        stats.cross_validate(X)
     assert len(stats.cross_validate(X, 2).errors) == 3
 
 
@@ -158,10 +158,11 @@ def test_wide_tables_and_gaps_are_resampled(k, missing, rng):
     assert low[0] < pca.explained_variance_[0] < high[0]
 
 
-def test_intervals_that_miss_the_model_warn(rng):
+def test_intervals_that_miss_the_model_are_nan(rng):
     X = low_rank(rng, 50, 2000, rank=2, noise=10)
     with pytest.warns(UserWarning, match="PC1 lies far"):
-        stats.bootstrap(PCA(2).fit(X), X, draws=20)
+        found = stats.bootstrap(PCA(2).fit(X), X, draws=20)
+    assert all(np.isnan(intervals[..., 0]).all() for intervals in found)
 
 
 def test_frames_keep_their_labels(iris):

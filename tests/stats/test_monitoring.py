@@ -73,25 +73,25 @@ def test_the_limit_for_gaps_that_take_means_suits_such_rows(share, rng):
 
 @pytest.mark.parametrize("missing", ["error", "mean", "impute"])
 @pytest.mark.parametrize("noise", [0, 0.3])
-def test_faulty_rows_do_not_set_the_limit_in_silence(noise, missing, rng):
+def test_faulty_rows_cannot_set_the_limit(noise, missing, rng):
     ordinary, new = np.split(low_rank(rng, 1000, 10, rank=3, noise=noise), 2)
     pca = PCA(3, missing=missing).fit(ordinary)
     stats.control_limits(pca, new)
     new[100:, 4] += 1.5
-    with pytest.warns(UserWarning, match="mean Q of .* model's own .* ordinary rows"):
+    with pytest.raises(ValueError, match=r"mean Q of .* model's own .* ordinary rows"):
         stats.control_limits(pca, new)
 
 
-def test_rows_that_are_too_clean_warn_too(iris):
+def test_rows_that_are_too_clean_are_refused_too(iris):
     pca = PCA(2).fit(iris)
-    with pytest.warns(UserWarning, match="mean Q"):
+    with pytest.raises(ValueError, match="mean Q"):
         stats.control_limits(pca, (iris + pca.reconstruct(iris)) / 2)
 
 
 @pytest.mark.parametrize(
     ("n", "d", "k", "m"), [(20, 5, 2, 3), (50, 200, 20, 50), (30, 30, 10, 500)]
 )
-def test_ordinary_new_rows_give_no_warning(n, d, k, m, rng):
+def test_ordinary_new_rows_are_accepted(n, d, k, m, rng):
     for _ in range(10):
         fitted, new = np.split(low_rank(rng, n + m, d, rank=2), [n])
         assert stats.control_limits(PCA(k).fit(fitted), new).q > 0

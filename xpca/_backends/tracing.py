@@ -83,6 +83,18 @@ def paused(x: Any) -> AbstractContextManager[None]:
     return _without_graph(torch)
 
 
+def outside_inference() -> AbstractContextManager[None]:
+    """A context for making arrays that a model keeps, whatever mode the caller is in.
+
+    A tensor that is made under `torch.inference_mode` can never take part in a graph, and one that
+    is made under `no_grad` forgets the graph that it came from. This sets both aside.
+    """
+    torch = _torch()
+    if torch is None or (torch.is_grad_enabled() and not torch.is_inference_mode_enabled()):
+        return nullcontext()
+    return torch.inference_mode(False)  # which also turns gradients on
+
+
 def flows(x: Any, *others: Any) -> bool:
     """Whether `x` is a tensor, and it or one of the `others` is differentiated, in either mode."""
     return bool(_torch_of(x)) and any(map(is_differentiated, (x, *others)))
@@ -116,6 +128,12 @@ def is_compiling() -> bool:
     """Whether `torch.compile` or `torch.export` is tracing this call."""
     torch = _torch()
     return torch is not None and torch.compiler.is_compiling()
+
+
+def is_distributed() -> bool:
+    """Whether this process is a rank of a `torch.distributed` job."""
+    torch = _torch()
+    return bool(torch) and torch.distributed.is_available() and torch.distributed.is_initialized()
 
 
 def uncompiled(function: Callable[P, T]) -> Callable[P, T]:

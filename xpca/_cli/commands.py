@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from .. import PCA, stats
 from .. import load as load_model
-from .._estimators.summary import pc_names
+from .._model.summary import pc_names
 from ..stats._monitor import diagnose, keep_limits, kept_limits, top_contributors
 from .columns import TEXT, Plan, choose, match
 from .doubts import question_columns, question_text

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from .. import stats
-from .._estimators.summary import aligned, pc_names
+from .._model.summary import aligned, pc_names
 from .cells import trimmed
 from .columns import COUNTER, listed
 from .source import Source

@@ -13,7 +13,7 @@ from .._backends import HOST, Array, backend_of, tracing
 from .._backends.memory import CPU_BLOCK, gpu_block_size, is_out_of_memory
 from .._errors import import_extra
 from . import anndata, dask, dense, frames, sparse_formats, stored
-from .arrays import as_array, unmasked
+from .arrays import as_array, is_dask, unmasked
 from .batches import is_batches, open_list
 from .device import first_that_fits, fit_on, read_for_fit
 from .loader import LoaderRows, open_loader
@@ -58,7 +58,7 @@ def read(
         rows = _read_table(table, gaps, natively, allow_empty)
     if sample_weight is None:
         return rows
-    frames.check_rows("sample_weight", sample_weight, X)
+    frames.check_by_row("sample_weight", sample_weight, X)
     return with_weights(rows, sample_weight)
 
 
@@ -70,13 +70,13 @@ def read_detached(X: Any, *, gaps: bool = False, allow_empty: bool = False) -> R
     return read(table, gaps=gaps, natively=backend_of(table.values).gpu, allow_empty=allow_empty)
 
 
-def in_one_order(X: Any, warning: str, gaps: bool = False) -> Any:
-    """`X`, for several calls that count on its order. If that changes, they give `warning`."""
+def in_one_order(X: Any, report: Callable[[], None], gaps: bool = False) -> Any:
+    """`X`, for several calls that count on its order. If that changes, `report` is called."""
     if isinstance(X, list | tuple) or not is_batches(X):
         return X
     rows = read(X, gaps=gaps)
     assert isinstance(rows, LoaderRows)
-    rows.warn_if_reordered(warning)
+    rows.if_reordered(report)
     return rows
 
 
@@ -109,11 +109,11 @@ def with_one_upload(
     """
     tracing.require_eager(X, sample_weight)
     table = frames.unwrap(X)
-    if isinstance(X, Rows) or dask.is_dask(table.values) or tracing.flows(X, sample_weight):
+    if isinstance(X, Rows) or is_dask(table.values) or tracing.flows(X, sample_weight):
         return work(X)
     if not can_stay(sent := read_for_fit(read_detached(table, gaps=gaps), device)):
         return work(X)
-    frames.check_rows("sample_weight", sample_weight, X)
+    frames.check_by_row("sample_weight", sample_weight, X)
 
     def after_uploading() -> T:
         with progress_bar(progress) as bar:

@@ -7,9 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import Array, backend_of
-from .dask import is_dask
+from .._backends import Array, backend_of, is_instance
 from .integers import with_exact_integers
+
+
+def is_dask(x: Any) -> bool:
+    return is_instance(x, "dask.array", "Array")
 
 
 def as_array(X: Any) -> Array:
@@ -18,6 +21,12 @@ def as_array(X: Any) -> Array:
         raise ValueError(
             "A nested tensor has no single shape. Join its sequences with torch.cat(X.unbind()), "
             "or pad them and give the mask as sample_weight."
+        )
+    if hasattr(X, "shape") and not (hasattr(X, "dtype") or hasattr(X, "__array__")):
+        raise TypeError(
+            f"Expected an array, but got a {type(X).__name__}. Take the numbers out of it. Of a "
+            'Hugging Face dataset, pass one column, as in X.with_format("arrow")["embedding"], or '
+            'batches, as in lambda: (b["embedding"] for b in X.with_format("numpy").iter(1000)).'
         )
     if hasattr(X, "shape"):
         return X
@@ -42,8 +51,8 @@ def spelled_out(values: Any, name: str) -> Array:
     try:
         array = np.asarray(values)
     except ValueError as error:
-        error.add_note(f"{name} must be one array. Join or pad its parts, if their shapes differ.")
-        raise
+        advice = f"{name} must be one array. Join or pad its parts, if their shapes differ."
+        raise ValueError(f"{advice} NumPy says: {error}") from None
     if name == "X" and isinstance(first, str | bytes | PathLike) and array.ndim < 2:
         raise ValueError(
             f"X holds text or a path, {first!r}, and a path is not data. Open the files, and pass "

@@ -11,9 +11,9 @@ from functools import reduce
 from typing import Any, TypeVar
 
 from .._backends import Array
-from .._errors import warn
 from .joining import gathered
 from .labels import check_columns, more_telling
+from .pairs import is_collated, is_table, refuse_mask, table_in
 from .rows import THREADED_SIZE, Fold, Rows, coarser, cut
 from .scan import MOST_PRODUCT_ROWS
 from .sparse import SPARSE_HEIGHT
@@ -31,29 +31,24 @@ def is_batches(X: Any) -> bool:
     if hasattr(X, "__array__") or hasattr(X, "shape") or isinstance(X, str | bytes | Mapping):
         return False
     if isinstance(X, Sequence):
-        return bool(X) and (_is_table(X[0]) or _is_pair(X[0]))
+        return bool(X) and (is_table(X[0]) or is_collated(X[0]))
     return isinstance(X, Iterable) or callable(X)
 
 
-def batch_data(batch: Any) -> Any:
-    """The `x` of an `[x, y]` batch, or else the batch itself."""
-    if not _is_pair(batch):
-        if is_batches(batch):
-            raise TypeError(f"Expected one batch, but got a {type(batch).__name__} of batches.")
-        return batch
-    x, *others = batch
-    # A mask or a label for each token has one axis less, whose length may be d by chance.
-    if any(_is_table(y) and y.shape[-1] == x.shape[-1] and y.shape != x.shape[:-1] for y in others):
-        warn(
-            "This batch holds several tables of one width. It is taken for [x, y], so only the "
-            "first is used. Give each table as a batch of its own, or give x alone."
-        )
-    return x
+def one_batch(batch: Any, sample_weight: Any = None) -> Any:
+    """The table of one batch: the `x` of `[x, y]`, or else the batch itself."""
+    if is_collated(batch):
+        return table_in(batch, sample_weight)
+    if is_batches(batch):
+        raise TypeError(f"Expected one batch, but got a {type(batch).__name__} of batches.")
+    return batch
 
 
 def one_pass_over(batches: Any) -> Iterator[Any]:
     if isinstance(batches, Rows):
         return batches.parts()
+    if isinstance(batches, list | tuple) and len(batches) > 1:  # which may be one batch, (h, mask)
+        refuse_mask(*batches[:2])
     return iter(batches if isinstance(batches, Iterable) else batches())
 
 
@@ -137,9 +132,9 @@ def open_list(X: Sequence[Any], read: ReadBatch) -> Rows:
     """A list keeps its order, so it can also be sliced as one matrix."""
     batches: list[Rows] = []
     names = None
-    for number, item in enumerate(X):
+    for number, item in enumerate(one_pass_over(X)):
         with blaming_batch(number):
-            if (batch := read(batch_data(item))).shape[0]:
+            if (batch := read(one_batch(item))).shape[0]:
                 batches.append(batch)
                 check_alike(replace(batches[0], names=names), batch)
                 names = more_telling(names, batch.names)
@@ -189,14 +184,6 @@ def _dense(batch: Rows, columns: slice) -> Array:
         return _dense(batch.transpose().part(slice(start, stop)), slice(None)).T
     blocks = [part.block(slice(0, part.shape[0]), batch.dtype).dense() for part in batch.parts()]
     return batch.backend.join(blocks)
-
-
-def _is_table(x: Any) -> bool:
-    return len(getattr(x, "shape", ())) >= 2
-
-
-def _is_pair(x: Any) -> bool:
-    return isinstance(x, list | tuple) and bool(x) and _is_table(x[0])
 
 
 def _place(rows: Rows) -> str:

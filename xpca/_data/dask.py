@@ -12,8 +12,9 @@ from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
 
-from .._backends import Array, Backend, DType, backend_of, is_instance, to_host
+from .._backends import Array, Backend, DType, backend_of, to_host
 from . import sparse_formats
+from .arrays import is_dask
 from .rows import Fold, Rows
 from .sent import streamed, uploaded
 from .stored import Sliced, opened
@@ -22,10 +23,6 @@ from .upload import arriving_type
 T = TypeVar("T")
 FAN_IN = 4  # summaries that one task merges
 TYPICAL_DENSITY = 0.05  # of sparse chunks, which it would take a pass to count
-
-
-def is_dask(x: Any) -> bool:
-    return is_instance(x, "dask.array", "Array")
 
 
 def open_rows(x: Any) -> Rows | None:

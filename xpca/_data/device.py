@@ -8,7 +8,7 @@ from .._backends import HOST, Backend, worker_for
 from .._backends.devices import any_gpu, backend_on, is_auto, is_named
 from .._backends.memory import is_out_of_memory
 from . import sparse_formats
-from .dask import is_dask
+from .arrays import is_dask
 from .rows import Rows
 from .sent import can_stay, moved_but_for_values, streamed, uploaded
 from .upload import may_hold_huge_integers

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backends import HOST, Array, is_instance, to_host
-from .._errors import import_extra, warn
+from .._errors import import_extra
+from . import vectors
 from .integers import largest_exact, two_floats
 from .labels import Coordinates, Names, check_alignment
 
@@ -42,13 +43,20 @@ def wrap(frame: Any) -> Any:
 
 def unwrap(x: Any) -> Table:
     """The values of a labelled table, with NaN for missing ones. Anything else stays as it is."""
-    if isinstance(x, np.ndarray):
+    if isinstance(x, np.ndarray) and x.dtype != object:
         return Table(x)
     if isinstance(x, Table):
         return x
+    if vectors.is_column(x):
+        return Table(vectors.stacked(x))
     if library_of(x):
         return _from_frame(x)
     if _is_dask_frame(x):
+        if vector_column(x._meta) is not None:
+            raise ValueError(
+                "A Dask frame does not know how long its vectors are. Pass X.compute(), or give "
+                "its partitions as batches: lambda: (part.compute() for part in X.partitions)."
+            )
         empty = _from_frame(x._meta)
         if not empty.values.dtype.names:
             return empty._replace(values=x.astype(empty.values.dtype).to_dask_array())
@@ -68,24 +76,36 @@ def axes(x: Any) -> list[Any]:
     """The labels along each axis of `x`, as a pandas index or None. It is empty if `x` has none."""
     if is_instance(x, "pandas", "Series") or library_of(x) == "pandas":
         return x.axes
+    if _is_dask_frame(x) or is_instance(x, "dask.dataframe", "Series"):
+        return [x.index.compute(), *x._meta.axes[1:]]
     if _is_xarray(x):
         return [x.indexes.get(dimension) for dimension in x.dims]
-    if isinstance(x, list | tuple) and x and all(library_of(item) == "pandas" for item in x):
-        return [x[0].index.append([batch.index for batch in x[1:]]), x[0].columns]
+    if isinstance(x, list | tuple) and x and all(map(_is_pandas_table, x)):
+        return [x[0].index.append([batch.index for batch in x[1:]]), getattr(x[0], "columns", None)]
     return []
 
 
 def coordinates(x: Any) -> Names:
     """The labels along the last axis of `x`, as a model keeps those of its columns."""
     labels = (axes(x) or [None])[-1]
-    return None if labels is None else Coordinates(POINT_ZERO.sub("", str(x)) for x in labels)
+    if labels is None:
+        return None
+    levels = labels.names if labels.nlevels > 1 else ()
+    return Coordinates((POINT_ZERO.sub("", str(label)) for label in labels), levels)
 
 
-def check_rows(name: str, values: Any, X: Any) -> None:
-    """Warn if the argument `name`, with a value for each row of `X`, is labelled otherwise."""
-    if given := axes(values):
-        for expected, labels in zip(axes(X)[-2::-1], given[::-1], strict=False):
-            check_alignment(name, expected, labels)
+def check_by_row(name: str, values: Any, X: Any) -> None:
+    """Refuse the argument `name`, with a value for each row of `X`, if it is labelled otherwise."""
+    if not (given := axes(values)):
+        return
+    of_rows = axes(X) if vectors.is_column(X) else axes(X)[:-1]
+    for expected, labels in zip(of_rows[::-1], given[::-1], strict=False):
+        check_alignment(name, expected, labels, "X's index")
+
+
+def check_by_column(name: str, values: Any, names: Names) -> None:
+    """The same for an argument that has a value for each of the columns with those `names`."""
+    check_alignment(name, names, coordinates(values), "the labels of X's columns")
 
 
 # Frames out
@@ -106,8 +126,6 @@ def to_frame(values: Array, names: list[str], library: str, index: Any = None) -
 
 def index_of(X: Any) -> Any:
     """The pandas index of the rows of a frame, or of a list of frames; otherwise None."""
-    if _is_dask_frame(X):
-        return X.index.compute()
     return None if _is_xarray(X) else (axes(X) or [None])[0]
 
 
@@ -127,7 +145,7 @@ def keeping_labels(fill: Callable[[Any], Array], X: Any) -> Any:
         return floats.map_partitions(lambda part: keeping_labels(fill, part), meta=floats._meta)
     if _is_xarray(X):
         return X.copy(data=fill(X))
-    if not (library := library_of(X)):
+    if not (library := library_of(X)) or vector_column(X) is not None:
         return fill(X)
 
     # Only the columns with gaps are replaced, so the others keep their types.
@@ -148,8 +166,33 @@ def keeping_labels(fill: Callable[[Any], Array], X: Any) -> Any:
 # Frames in
 
 
+def vector_column(native: Any) -> Any:
+    """The column of vectors that a frame stands for, or None if it has none.
+
+    Text and dates beside it describe its rows. Other numbers are refused, as they may be features.
+    """
+    schema = wrap(native := _plain(native)).schema
+    numbers = [name for name, dtype in schema.items() if _is_number(dtype)]
+    found = [name for name in schema if name not in numbers and vectors.is_column(native[name])]
+    if found and (others := numbers + found[1:]):
+        raise ValueError(
+            f"Column {found[0]!r} holds vectors, and column {others[0]!r} holds numbers too, so it "
+            f"is not clear which are the features. Pass the one column, as in X[{found[0]!r}]."
+        )
+    return native[found[0]] if found else None
+
+
+def _is_number(dtype: Any) -> bool:
+    return dtype.is_numeric() or dtype.is_boolean()
+
+
 def _is_dask_frame(x: Any) -> bool:
     return is_instance(x, "dask.dataframe", "DataFrame")
+
+
+def _is_pandas_table(x: Any) -> bool:
+    is_series = is_instance(x, "pandas", "Series")
+    return vectors.is_column(x) if is_series else library_of(x) == "pandas"
 
 
 def _is_xarray(x: Any) -> bool:
@@ -162,18 +205,17 @@ def _two_floats_of(partition: Any) -> Array:
 
 def _from_frame(native: Any, may_be_huge: bool = False) -> Table:
     """With `may_be_huge`, 64-bit integers are kept exact whatever their values are."""
-    nw, library = import_extra("narwhals", "frames"), library_of(native)
-    is_pandas = library == "pandas"
-    if library != "polars":
-        native = _plain_pandas(native) if is_pandas else _plain_arrow(native)
+    nw, library, native = import_extra("narwhals", "frames"), library_of(native), _plain(native)
     frame = wrap(native)
     schema = frame.schema
-    for name, dtype in schema.items():
-        if not (dtype.is_numeric() or dtype == nw.Boolean):
-            raise ValueError(
-                f"Column {name!r} has type {native[name].dtype if is_pandas else dtype}, but PCA "
-                "needs real numbers. Drop the column or encode it."
-            )
+    if others := [name for name, dtype in schema.items() if not _is_number(dtype)]:
+        if (column := vector_column(native)) is not None:
+            return Table(vectors.stacked(column))
+        dtype = native[others[0]].dtype if library == "pandas" else schema[others[0]]
+        raise ValueError(
+            f"Column {others[0]!r} has type {dtype}, but PCA needs real numbers. Drop the column "
+            "or encode it."
+        )
 
     singles = np.array([dtype == nw.Float32 for dtype in schema.values()], bool)
     doubles = np.array([dtype == nw.Float64 for dtype in schema.values()], bool)
@@ -197,6 +239,13 @@ def _from_frame(native: Any, may_be_huge: bool = False) -> Table:
         columns = {j: frame[:, j].fill_null(0).to_numpy() for j in wide}
         values = two_floats(values, columns, HOST)
     return Table(values, names, eps if singles.any() or huge or not len(values) else None)
+
+
+def _plain(native: Any) -> Any:
+    """The frame with its numbers in plain columns, as Polars always has them."""
+    if (library := library_of(native)) == "polars":
+        return native
+    return _plain_pandas(native) if library == "pandas" else _plain_arrow(native)
 
 
 def _plain_pandas(frame: Any) -> Any:
@@ -237,8 +286,9 @@ def _arrow_floats(table: Any) -> Any:
 
 def _from_xarray(array: Any) -> Table:
     if array.ndim > 2:
-        warn(
-            f"Only the last dimension, {array.dims[-1]!r}, holds the features. To analyse whole "
-            f"maps, pass X.stack(cell={array.dims[1:]!r}). If this is what you mean, pass X.data."
+        raise ValueError(
+            f"X has {array.ndim} dimensions, so it is not clear which hold the features. For "
+            f"whole maps, pass X.stack(cell={array.dims[1:]!r}). If only the last one, "
+            f"{array.dims[-1]!r}, holds them, pass X.data."
         )
     return Table(array.data, coordinates(array))

@@ -1,13 +1,16 @@
-"""Labels: the names of columns, an index, or coordinates. Values are always matched by position.
+"""Labels: the names of columns, an index, or coordinates.
 
-So whenever both sides have labels, `mismatch` compares them, and a difference is never ignored.
+Values are always matched by position, so there is one rule: where both sides have labels and they
+disagree, the call is refused. `mismatch` decides that, and the checks below it word the refusals.
 """
 
-from collections.abc import Iterable
+import math
+import re
+from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, Self
 
-from .._errors import warn
+import numpy as np
 
 Names = tuple[str, ...] | None  # of the columns; they may be `Coordinates`
 
@@ -17,6 +20,13 @@ REORDERED, DIFFERENT = "in another order", "different"
 
 class Coordinates(tuple[str, ...]):
     """Labels of columns that are not names: xarray's coordinates, or the numbers of a frame."""
+
+    names: tuple[str, ...]  # of the levels, such as "lat" and "lon", as in a pandas index
+
+    def __new__(cls, labels: Iterable[str], names: Iterable[Any] = ()) -> Self:
+        coordinates = super().__new__(cls, labels)
+        coordinates.names = tuple(map(str, names))
+        return coordinates
 
 
 def named(names: Names) -> Names:
@@ -34,38 +44,44 @@ def column_label(names: Names, column: int) -> str:
     return repr(names[column]) if names and named(names) else str(column)
 
 
+def is_missing(item: Any) -> bool:
+    """Whether a label, or an entry of a column of objects, is one of the marks for no value."""
+    if isinstance(item, float | np.floating):
+        return not math.isfinite(item)
+    return item is None or type(item).__name__ in ("NAType", "NaTType")
+
+
 def mismatch(expected: Any, given: Any) -> str | None:
     """How two tuples or indexes differ. None if they agree, or one of them says nothing."""
     if expected is None or given is None or len(expected) != len(given):
         return None
+    if _have_swapped_levels(expected, given):
+        return REORDERED
     if expected.equals(given) if hasattr(expected, "equals") else tuple(expected) == tuple(given):
         return None
     if set(expected) == set(given):
         return REORDERED
-    return None if _are_positions(expected) or _are_positions(given) else DIFFERENT
+    if _are_positions(expected) or _are_positions(given) or _agree_to_rounding(expected, given):
+        return None
+    return DIFFERENT
 
 
-def check_alignment(name: str, expected: Any, given: Any, whose: str = "X's index") -> None:
-    """Warn if the argument `name` is not labelled like the rows or columns that it goes with."""
+def check_alignment(name: str, expected: Any, given: Any, whose: str) -> None:
+    """Refuse the argument `name` if it is not labelled like the rows or columns it goes with."""
     if how := mismatch(expected, given):
         has = f"{whose} {how}" if how == REORDERED else f"other labels than {whose}"
-        warn(
-            f"{name} has {has}, but is matched by position. To match it by label, reindex it "
-            f"first, as with {name}.loc[...]. If position is what you mean, pass its .values."
+        raise ValueError(
+            f"{name} has {has}. To match it by label, reindex it first, as with {name}.loc[...]. "
+            f"To match it by position, pass {name}.values."
         )
 
 
 def check_columns(
     fitted_count: int, fitted_names: Names, owner: str, count: int, names: Names
 ) -> None:
-    """Check that new data has the columns that the model `owner` was fitted on.
-
-    Names must be the same. Coordinates may differ, as on a grid that was rounded, with a warning.
-    """
-    how = mismatch(fitted_names, names)
-    by_name = named(names) and named(fitted_names)
-    if names and fitted_names and (how == REORDERED or (by_name and names != fitted_names)):
-        raise ValueError(
+    """Check that new data has the columns that the model `owner` was fitted on."""
+    if names and fitted_names and named(names) and named(fitted_names) and names != fitted_names:
+        raise ValueError(  # in scikit-learn's words, which programs look for
             "The feature names should match those that were passed during fit.\n"
             + _differences(fitted_names, names)
         )
@@ -73,19 +89,74 @@ def check_columns(
         raise ValueError(
             f"X has {count} features, but {owner} is expecting {fitted_count} features as input."
         )
-    if how and names and fitted_names:
-        warn(
-            f"The columns of X have other coordinates than {owner} is expecting, but are matched "
-            f"by position.\n{_moves(fitted_names, names)}"
+    if names and fitted_names and (how := mismatch(fitted_names, names)):
+        has = "are not in the same order as" if how == REORDERED else "have other coordinates than"
+        raise ValueError(
+            f"The columns of X {has} {owner} is expecting. Select and order them as they were in "
+            "the fit, or pass X.values to match them by position.\n" + _moves(fitted_names, names)
         )
 
 
 def check_scores(k: int, prefix: str, count: int, names: Names) -> None:
-    """Scores may have any names, but not those that the model gives them in another order."""
+    """Scores may have any names. If those number the components, they must count them in order.
+
+    Users count from 0 or from 1, as in "pca0", "PC1" and "Dim.1 (92%)".
+    """
     if count != k:
         raise ValueError(f"X has {count} columns, but the model has {k} components.")
-    if names and mismatch(expected := tuple(f"{prefix}{i}" for i in range(k)), names) == REORDERED:
-        raise ValueError(f"The scores are {REORDERED}.\n{_moves(expected, names)}")
+    if not names:
+        return
+    numbered = [found for name in names if (found := re.match(r"(\D*)(\d{1,9})", name))]
+    if len(numbered) < k or len(stems := {found[1] for found in numbered}) != 1:
+        return
+    stem, numbers = stems.pop(), [int(found[2]) for found in numbered]
+    first = min(1, *numbers)
+    expected, given = (tuple(f"{stem}{i}" for i in x) for x in (range(first, first + k), numbers))
+    how = mismatch(expected, given)
+    # Other numbers are those of other components only if xpca itself gives such names.
+    if how == REORDERED or (how and stem in ("PC", prefix)):
+        raise ValueError(
+            f"The scores are {how if how == REORDERED else 'those of other components'}. Give "
+            "them from the first component on, or pass X.values to match them by position.\n"
+            + _moves(expected, given)
+        )
+
+
+def _have_swapped_levels(a: Any, b: Any) -> bool:
+    """A square grid has the same pairs of numbers whether it is stacked by (x, y) or by (y, x)."""
+    ours, theirs = _levels(a), _levels(b)
+    return ours != theirs and sorted(ours) == sorted(theirs)
+
+
+def _levels(labels: Any) -> tuple[str, ...]:
+    return tuple(map(str, getattr(labels, "names", ())))
+
+
+def _agree_to_rounding(a: Iterable[Any], b: Iterable[Any]) -> bool:
+    """For labels that are numbers or tuples, such as "(47.5, 8.25)", taken a level at a time."""
+    try:
+        ours, theirs = (
+            zip(*(str(label).strip("()").split(", ") for label in x), strict=True) for x in (a, b)
+        )
+        return all(x == y or _is_rounding(x, y) for x, y in zip(ours, theirs, strict=True))
+    except ValueError:  # they have different levels, or one that differs is text
+        return False
+
+
+def _is_rounding(a: Sequence[str], b: Sequence[str]) -> bool:
+    """Whether one list of numbers is the other, rounded to fewer decimals or to float32.
+
+    Rounding never moves a coordinate by over a quarter of the way to its neighbour, so a grid that
+    is staggered by half a step is another grid.
+    """
+    x, y = np.array(a, float), np.array(b, float)
+    if not np.isfinite([x, y]).all() or not ((x % 1).any() or (y % 1).any()):
+        return False
+    in_float32 = 2.0**-23 * abs(x).max()
+    exact_at = (n for n in range(7) if any(abs(z.round(n) - z).max() <= in_float32 for z in (x, y)))
+    half_a_digit = 10.0 ** -next(exact_at, math.inf) / 2
+    step = np.diff(np.unique(x)).min(initial=math.inf)
+    return bool(abs(x - y).max() <= min(half_a_digit + in_float32, step / 4))
 
 
 def _are_positions(labels: Any) -> bool:
@@ -104,6 +175,8 @@ def _differences(expected: tuple[str, ...], given: tuple[str, ...]) -> str:
 
 
 def _moves(expected: tuple[str, ...], given: tuple[str, ...]) -> str:
+    if _have_swapped_levels(expected, given):
+        return f"- {_levels(given)} is where {_levels(expected)} was\n"
     pairs = zip(given, expected, strict=False)
     return _listed(f"{got} is where {wanted} was" for got, wanted in pairs if got != wanted)
 

@@ -4,7 +4,7 @@ A pass may run a neural network, so none is wasted: the one that shows the first
 the first that is needed. The rows are counted as it goes, and may come in another order next time.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from itertools import chain, count
@@ -13,16 +13,15 @@ from typing import Any
 import numpy as np
 
 from .._backends import Backend, to_host, tracing
-from .._errors import warn
 from .._threads import SharedSetting
 from .batches import (
     NO_ROWS,
     BatchRows,
     ReadBatch,
-    batch_data,
     blaming_batch,
     check_alike,
     joined_samples,
+    one_batch,
     one_pass_over,
 )
 from .fingerprint import Fingerprint, RandomProjection
@@ -61,9 +60,9 @@ class LoaderRows(BatchRows):
             self.reduce(lambda part: 0, total)
         return replace(self, samples=joined_samples(self.shape[0], self.array.inner_shapes))
 
-    def warn_if_reordered(self, message: str) -> None:
-        """At the end of the first pass whose order is new."""
-        self.array.order_warning = message
+    def if_reordered(self, report: Callable[[], None]) -> None:
+        """Have `report` called at the end of the first pass whose order is new."""
+        self.array.report_reordering = report
 
     def if_fewer_than(self, most: int) -> Rows | None:
         """All the rows in memory, if there are so few. Either way, looking costs no pass."""
@@ -82,7 +81,7 @@ class _Loader:
         self.inner_shapes: set[tuple[int, ...]] = set()
         self.projection: RandomProjection | None = None
         self.fingerprint: Fingerprint | None = None  # of the first pass
-        self.order_warning = ""
+        self.report_reordering: Callable[[], None] | None = None
         self.failure: BaseException | None = None
 
         batches = self._read_each()
@@ -127,7 +126,7 @@ class _Loader:
                 if (item := next(items, END)) is END:
                     return
             with blaming_batch(number):
-                if not (batch := self.read(batch_data(item))).shape[0]:
+                if not (batch := self.read(one_batch(item))).shape[0]:
                     continue
                 first = first or batch
                 check_alike(first, batch)
@@ -169,9 +168,9 @@ class _Loader:
                 f"gave {how}. Every pass must give the same rows, in any order. Turn off random "
                 "augmentation, dropout and drop_last, or fit an IncrementalPCA, which reads once."
             )
-        if reordered and self.order_warning:
-            message, self.order_warning = self.order_warning, ""
-            warn(message)
+        if reordered and (report := self.report_reordering):
+            self.report_reordering = None
+            report()
 
 
 def _form(rows: Rows) -> str:

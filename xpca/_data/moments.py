@@ -8,6 +8,7 @@ from typing import NamedTuple
 from .._backends import Array, Backend, DType, backend_of, floats, move
 from .._backends.base import PRODUCT_RUN
 from .._backends.tracing import namespace
+from .._errors import TooFewRowsError
 
 # The divisor is the sum of the weights less 1. Weights meant to sum to 1 miss it by rounding,
 # which in half precision comes to nearly 1%.
@@ -156,10 +157,12 @@ class Moments:
         if self.weight > LEAST_WEIGHT:
             return
         if self.weight == self.rows == 1:
-            raise ValueError("PCA needs at least 2 rows to measure variance, but got 1 sample.")
+            raise TooFewRowsError(
+                "PCA needs at least 2 rows to measure variance, but got 1 sample."
+            )
         if not self.weight:
-            raise ValueError("Every sample weight is zero, so no rows are left to fit.")
-        raise ValueError(
+            raise TooFewRowsError("Every sample weight is zero, so no rows are left to fit.")
+        raise TooFewRowsError(
             f"The sample weights sum to {self.weight:g}. Weights count rows, so their sum must be "
             "well above 1: rescale them, as in w * len(w) / w.sum()."
         )

@@ -1,8 +1,11 @@
 """Checking sample weights."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from .._backends import HOST, backend_of, floats, move, to_host
 from .arrays import spelled_out, unmasked
@@ -14,9 +17,15 @@ def with_weights(rows: Rows, given: Any) -> Rows:
     if not rows.ordered:
         raise ValueError(
             "sample_weight cannot be matched to batches that may come in another order. Put them "
-            "in a list; or, for a padding mask, leave the padded rows out, as in x[mask]."
+            "in a list; or, for a padding mask, leave the padded rows out, as in x[mask.bool()]."
         )
     backend, xp, n = rows.backend, rows.backend.xp, rows.shape[0]
+    if isinstance(given, list | tuple) and _are_pieces(given, rows):
+        raise ValueError(
+            "sample_weight must be one array, but it is a list of several, such as a mask for each "
+            "batch. Join them into a weight for each row, as in torch.cat([m.flatten() for m in "
+            "masks]) or np.concatenate([np.ravel(m) for m in masks])."
+        )
     source = backend_of(given)
     if source is HOST:
         given = unmasked(spelled_out(given, "sample_weight"))
@@ -35,6 +44,14 @@ def with_weights(rows: Rows, given: Any) -> Rows:
                 f"at row {row}."
             )
         return replace(rows, weights=weights, present=None if all_present else present[:, None])
+
+
+def _are_pieces(given: Sequence[Any], rows: Rows) -> bool:
+    """Whether the list holds weights of different shapes, or more axes than the samples have."""
+    if not given or not np.shape(given[0]):
+        return False
+    shapes = {tuple(np.shape(piece)) for piece in given}
+    return len(shapes) > 1 or (rows.in_batches and len(shapes.pop()) >= len(rows.samples))
 
 
 def require_broadcast(shape: tuple[int, ...], samples: tuple[int, ...]) -> None:

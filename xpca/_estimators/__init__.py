@@ -1,1 +1,1 @@
-"""The estimators, the model that a fit leaves, its file, and the protocols that they follow."""
+"""The two estimators: their parameters, their attributes, and the protocols that they follow."""

@@ -1,31 +1,40 @@
 """IncrementalPCA: merge the moments of each batch, and solve when a result is needed."""
 
-import copy
+import os
+import uuid
 from collections.abc import Callable, Iterable
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, field, replace
 from threading import RLock
 from typing import Any, Self
 
 from .. import _data
 from .._backends import Array, Backend, backend_of, move, tracing
 from .._data import progress_bar
-from .._data.batches import BatchRows, batch_data, blaming_batch, is_batches, one_pass_over
-from .._data.device import fit_on
+from .._data.batches import BatchRows, blaming_batch, is_batches, one_batch, one_pass_over
+from .._data.frames import check_by_column
 from .._data.labels import Names, more_telling
-from .._data.rows import Rows
-from .._data.sent import SentRows
-from .._errors import TooLargeError, gigabytes, warn_unresolved
-from .._solvers.choose import LARGEST_GPU_EIGH, can_factor, matrix_memory
+from .._data.pairs import refuse_mask
+from .._errors import TooFewRowsError, warn_unresolved
+from .._model.edits import Editable
+from .._model.fitted import Fitted
 from .._solvers.request import Request
-from .fitted import Fitted
-from .model import Model
+from .._streams.adding import Retention, require_mergeable
+from .._streams.history import History
+from .._streams.stream import Stream
+from .base import BasePCA
 from .parameters import is_integer, is_number, read_request, require
 from .sklearn import not_fitted, with_request
-from .stream import Stream, check_mergeable
 
 
-class IncrementalPCA(Model):
+@dataclass
+class _Reader:
+    """What belongs to one estimator in one process, and so passes to no copy and no fork."""
+
+    lock: RLock = field(default_factory=RLock)
+    name: str = field(default_factory=lambda: uuid.uuid4().hex)  # that its batches go by
+
+
+class IncrementalPCA(BasePCA):
     """PCA of data that comes in batches, with the result of fitting it all at once.
 
     It keeps a d x d matrix, however many rows go by.
@@ -45,12 +54,9 @@ class IncrementalPCA(Model):
     array([[0.6, 0.8]])
     """
 
-    _kind = "IncrementalPCA"
     _weighted_methods = ("fit", "partial_fit")
-    max_rank: int | None = None  # for the pickles of earlier releases
-    halflife: float | None = None
-    _stream: Stream | None = None
-    _solved_for: Request | None = None  # the parameters that `_fitted` answers
+    _history = History()
+    _solved_for: Request | None = None  # the parameters that the present model answers
 
     def __init__(
         self,
@@ -89,7 +95,9 @@ class IncrementalPCA(Model):
 
         `check_input` is accepted for scikit-learn's sake. The checks cost nothing to speak of.
         """
-        self._add(batch_data(X), sample_weight)
+        X = one_batch(X, sample_weight)
+        refuse_mask(X, y, sample_weight)
+        self._add(X, sample_weight)
         return self
 
     @tracing.uncompiled
@@ -97,45 +105,43 @@ class IncrementalPCA(Model):
         self, X: Array | Iterable[Array], y: object = None, sample_weight: Array = None
     ) -> Self:
         """Start afresh from an array, or from one pass over batches such as a DataLoader's."""
-        fresh = self._with(None, None)
+        refuse_mask(X, y, sample_weight)
+        fresh = self._with(History(), None)
         request = fresh._request()
         with progress_bar(self.progress) as bar:
             if is_batches(X) or isinstance(X, BatchRows):
                 fresh._add_each(X, sample_weight, bar)
             else:
                 fresh._add(X, sample_weight, bar)
-            fitted, resolved = fresh._solve(request)
-        _warn_unless(resolved)
-        with self._lock:
-            self._stream, self._names = fresh._stream, fresh._names
-            self._assign(fitted)
+            fitted = fresh._solve(request)
+        with self._reader.lock:
+            self._history, self._names = fresh._history, fresh._names
+            self._reader.name = fresh._reader.name
+            self._start_from(fitted)
         return self
 
     def merge(self, other: "IncrementalPCA") -> Self:
         """A new model of both models' rows, with this one's parameters."""
         if not isinstance(other, IncrementalPCA):
             raise TypeError(f"Only an IncrementalPCA can be merged, not a {type(other).__name__}.")
-        ours, theirs = self._stream, other._stream
-        request, their_request = self._request(), other._request()
-        check_mergeable([self._memory(), other._memory()])
-        if theirs is None:
-            return self._with(ours, self._names)
-        if ours:
-            self._column_check(ours.width)(theirs.width, other._names)
-        theirs = theirs.flushed(their_request)
-        return self._with(
-            ours.merge(theirs, request) if ours else theirs, more_telling(self._names, other._names)
-        )
+        request, ours, theirs = self._request(), self._history, other._history
+        require_mergeable([self._retention(), other._retention()])
+        if ours and theirs:
+            self._column_check(ours.latest.width)(theirs.latest.width, other._names)
+        merged = ours.merge(theirs.flushed(other._request()), request)
+        return self._with(merged, more_telling(self._names, other._names))
 
     def all_reduce(self, group: Any = None) -> Self:
-        """Merge the rows of every rank of a `torch.distributed` group. Every rank must call it."""
-        from .torch.distributed import Rank, merge_ranks
+        """Merge the rows of every rank of a `torch.distributed` group. Every rank must call it.
 
-        with self._lock:
-            request, owner = self._request(), type(self).__name__
-            own = Rank(self._stream and self._stream.flushed(request), self._names, self._memory())
-            self._stream, self._names = merge_ranks(own, request, group, owner)
-            self._fitted = None
+        Each row counts once, however often this is called.
+        """
+        from .._torch.distributed import Rank, merge_ranks
+
+        with self._reader.lock:
+            mine, owner = Rank(self._history, self._names, self._retention()), type(self).__name__
+            self._history, self._names = merge_ranks(mine, self._request(), group, owner)
+            self._editable = None
         return self
 
     def set_partial_fit_request(self, *, sample_weight: bool | str | None) -> Self:
@@ -155,7 +161,7 @@ class IncrementalPCA(Model):
 
     @property
     def n_features_in_(self) -> int:
-        return self._seen.width
+        return self._seen.latest.width
 
     @property
     def var_(self) -> Array:
@@ -170,7 +176,7 @@ class IncrementalPCA(Model):
         return self._derived(Stream.covariance)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return self._stream is not None
+        return bool(self._history)
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
@@ -179,63 +185,67 @@ class IncrementalPCA(Model):
 
     def __getstate__(self) -> dict[str, Any]:
         state = self._state()
-        if stream := state.get("_stream"):  # so that a model of NumPy arrays unpickles with no GPU
-            state["_stream"] = stream.at_home()
+        if history := state.get("_history"):  # a model of NumPy arrays must unpickle with no GPU
+            state["_history"] = history.map(Stream.at_home)
         return state
 
     def _state(self) -> dict[str, Any]:
-        with self._lock:
-            return {k: v for k, v in super().__getstate__().items() if k != "_own_lock"}
+        with self._reader.lock:
+            return {k: v for k, v in super().__getstate__().items() if k != "_readers"}
 
     @property
-    def _lock(self) -> RLock:
-        return vars(self).setdefault("_own_lock", RLock())  # scikit-learn allows none in __init__
+    def _reader(self) -> _Reader:
+        # It is made here since scikit-learn allows only parameters in `__init__`. A forked child
+        # needs a new one, as it inherits a lock but not the thread that would release it.
+        readers, process = vars(self).setdefault("_readers", {}), os.getpid()
+        return readers.get(process) or readers.setdefault(process, _Reader())
 
     @property
-    def _seen(self) -> Stream:
-        if self._stream is None:
+    def _seen(self) -> History:
+        if not self._history:
             raise not_fitted(self)
-        return self._stream
+        return self._history
 
     @property
     def _like(self) -> Array:
-        return self._seen.like
+        return self._seen.latest.like
 
     def _move(self, origin: Backend) -> None:
         if self._is_solved():
             super()._move(origin)
         else:
-            self._fitted = None
-        self._stream = self._seen.flushed(self._request()).to(origin)
+            self._editable = None
+        self._history = self._seen.flushed(self._request()).map(lambda stream: stream.to(origin))
 
-    def _unedited(self) -> Fitted:
+    def _solved(self) -> Editable:
         # The compiler can neither take a lock nor read the values of feature weights.
         if tracing.is_compiling() and self.feature_weight is None and self._is_solved():
-            return super()._unedited()
-        return self._solved()
+            return super()._solved()
+        return self._solve_if_stale()
 
     @tracing.uncompiled
-    def _solved(self) -> Fitted:
-        with self._lock:
-            if self._stream is not None and not self._is_solved():
-                fitted, resolved = self._solve(self._request())
-                _warn_unless(resolved)
-                self._assign(fitted)
-            return super()._unedited()
+    def _solve_if_stale(self) -> Editable:
+        with self._reader.lock:
+            if self._history and not self._is_solved():
+                try:
+                    self._start_from(self._solve(self._request()))
+                except TooFewRowsError as error:
+                    raise not_fitted(self, str(error)) from None
+            return super()._solved()
 
     def _is_solved(self) -> bool:
-        return self._fitted is not None and self._solved_for == self._request()
+        return self._editable is not None and self._solved_for == self._request()
 
-    def _assign(self, model: Fitted) -> None:
-        self._fitted, self._solved_for = model, self._request()
+    def _start_from(self, model: Fitted) -> None:
+        self._editable, self._solved_for = Editable(model), self._request()
 
-    def _saved_state(self) -> tuple[Fitted | None, Stream]:
-        with self._lock:
+    def _saved_state(self) -> tuple[Fitted | None, History]:
+        with self._reader.lock:
             return self._model if self._is_solved() else None, self._seen.flushed(self._request())
 
-    def _with(self, stream: Stream | None, names: Names) -> Self:
-        other = copy.copy(self)
-        other._stream, other._names, other._fitted = stream, names, None
+    def _with(self, history: History, names: Names) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _history=history, _names=names, _editable=None, _readers={})
         return other
 
     def _request(self) -> Request:
@@ -248,94 +258,65 @@ class IncrementalPCA(Model):
         request = read_request(self)
         if self.max_rank is not None:
             _check_max_rank(self.max_rank, request)
-        if self._stream and self._stream.max_rank != self.max_rank:
+        if self._history and (earlier := self._history.latest.max_rank) != self.max_rank:
             raise ValueError(
-                f"max_rank was {self._stream.max_rank} when this stream began, and cannot change. "
+                f"max_rank was {earlier} when this stream began, and cannot change. "
                 "Set it back, or start afresh with fit."
             )
         return request
 
-    def _memory(self) -> dict[str, Any]:
-        """The parameters that say what a stream remembers."""
-        return {"max_rank": self.max_rank, "halflife": self.halflife}
+    def _retention(self) -> Retention:
+        return Retention(self.max_rank, self.halflife)
 
     def _derived(self, derive: Callable[[Stream], Array]) -> Array:
-        stream = self._seen.flushed(self._request())
+        stream = self._seen.whole(self._request()).stream
         origin = backend_of(stream.like)
-        with stream.moments.backend.exact():
-            return move(derive(stream), origin, origin.float_type(stream.single))
+        try:
+            with stream.moments.backend.exact():
+                return move(derive(stream), origin, origin.float_type(stream.single))
+        except TooFewRowsError as error:
+            raise not_fitted(self, str(error)) from None
 
     def _add_each(self, batches: Iterable[Array], sample_weight: Array, bar: Any) -> None:
         if sample_weight is not None:
             raise ValueError("To weight a stream, give each batch's weights to partial_fit.")
         for number, batch in enumerate(one_pass_over(batches)):
             with blaming_batch(number):
-                added = self._add(batch_data(batch), None)
+                added = self._add(one_batch(batch), None)
             if bar is not None:
                 bar.update(added)
 
     def _add(self, X: Array, sample_weight: Array, bar: Any = None) -> int:
         tracing.require_eager(X, sample_weight, self.feature_weight)
-        request = self._request()
-        with tracing.paused(X), self._lock:
-            rows, stream = _data.read(X, sample_weight), self._stream
+        request, reader = self._request(), self._reader
+        with tracing.paused(X), reader.lock:
+            rows, history = _data.read(X, sample_weight), self._history
             rows = rows if bar is None else replace(rows, progress=bar)
-            if stream:
-                self._column_check(stream.width)(rows.shape[1], rows.names)
+            if history:
+                self._column_check(history.latest.width)(rows.shape[1], rows.names)
             request.check_width(rows.shape[1])
-            if stream is None:
-                self._check_labels("feature_weight", self.feature_weight, rows.names)
-            add = partial(self._stream_with, request)
-            if self.device is None:
-                stream = add(rows)
-            else:
-                if stream and not stream.single:  # so that it goes to no device without float64
-                    rows = replace(rows, dtype=rows.backend.double)
-                stream = fit_on(self.device, add, rows, stream.rows if stream else 0)
+            names = more_telling(self._names, rows.names)
+            if not history or names != self._names:
+                check_by_column("feature_weight", self.feature_weight, names)
             if rows.shape[0]:
-                names = more_telling(self._names, rows.names)
-                self._stream, self._names, self._fitted = stream, names, None
+                retention = self._retention()
+                history = history.with_batch(rows, reader.name, request, retention, self.device)
+                self._history, self._names, self._editable = history, names, None
         return rows.shape[0]
 
-    def _stream_with(self, request: Request, rows: Rows) -> Stream:
-        """The stream with those rows added. The model does not change."""
-        stream = self._stream_for(rows, request)
-        parts: Iterable[Rows] = [rows] if rows.shape[0] else []
-        if isinstance(rows, SentRows):
-            # A batch is read twice, to test its product. Taken by parts, it is uploaded only once.
-            rows.begin_pass()
-            parts = rows.parts()
-        for part in parts:
-            stream = stream.add(part, request, self.halflife and float(self.halflife))
-        return stream
-
-    def _stream_for(self, rows: Rows, request: Request) -> Stream:
-        """The stream so far, where it is to take those rows.
-
-        With a `device`, it follows its batches. With none, it lives where the first of them did.
-        """
-        if (stream := self._stream) is None:
-            self._require_room(rows.shape[1], rows.backend, request)
-            return Stream.before(rows, self.max_rank and int(self.max_rank))
-        if self.device is None:
-            return stream.at_home()
-        if not rows.shape[0] or rows.backend.name == stream.moments.backend.name:
-            return stream
-        self._require_room(stream.width, rows.backend, request)
-        # Batches that wait may be in float64, and must be added where that exists.
-        stream = stream if rows.backend.has_float64 else stream.flushed(request)
-        return stream.worked_on(rows.backend)
-
-    def _require_room(self, d: int, backend: Backend, request: Request) -> None:
-        if self.max_rank is None:
-            _require_room_for_matrix(d, backend, request)
-
-    def _solve(self, request: Request) -> tuple[Fitted, bool]:
-        if self._stream is None:
+    def _solve(self, request: Request) -> Fitted:
+        if not self._history:
             request.check_shape(0, 0)
-        with tracing.paused(self._seen.like):
-            fitted, resolved, self._stream = self._seen.solve(request)
-        return fitted, resolved
+        check_by_column("feature_weight", self.feature_weight, self._names)  # it may be a new one
+        with tracing.paused(self._like):
+            fitted, resolved, self._history = self._history.solve(request)
+        if not resolved:
+            cause = (
+                "Its batches were multiplied for other parameters, or by an earlier release. Ask "
+                "for fewer components, or start afresh."
+            )
+            warn_unresolved("The stream", cause)
+        return fitted
 
 
 def _check_max_rank(rank: Any, request: Request) -> None:
@@ -350,28 +331,3 @@ def _check_max_rank(rank: Any, request: Request) -> None:
             f"n_components={request.n_components!r} needs more directions than max_rank={rank} "
             "keeps. Ask for at most so many, or for a fraction of the variance."
         )
-
-
-def _require_room_for_matrix(d: int, backend: Backend, request: Request) -> None:
-    memory = backend.memory()
-    needed = matrix_memory(d, d, request.k or d)  # a fraction may need them all
-    if needed > memory:
-        cause = f"needs about {gigabytes(needed)}, but the device has {gigabytes(memory)}"
-    elif not can_factor(d, backend):
-        cause = f"a GPU's eigendecomposition fails past a side of {LARGEST_GPU_EIGH:,}"
-    else:
-        return
-    raise TooLargeError(
-        f"IncrementalPCA keeps a {d:,} x {d:,} matrix and {cause}. If the batches can be read "
-        "again, give them to PCA.fit, as a list, a DataLoader or a function. If not, set max_rank, "
-        "which keeps only so many directions and is approximate."
-    )
-
-
-def _warn_unless(resolved: bool) -> None:
-    if not resolved:
-        cause = (
-            "Its batches were multiplied for other parameters, or by an earlier release. Ask for "
-            "fewer components, or start afresh."
-        )
-        warn_unresolved("The stream", cause)

@@ -2,17 +2,19 @@
 
 import math
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Literal, get_args
 
 from .._backends import to_host
 from .._backends.devices import is_device
 from .._data.arrays import spelled_out
-from .._data.moments import Options
-from .._solvers.choose import SOLVERS
+from .._data.moments import LEAST_WEIGHT, Options
 from .._solvers.request import Request
 
+Solver = Literal["auto", "covariance_eigh", "gram_eigh", "krylov", "full", "randomized", "arpack"]
+Missing = Literal["error", "mean", "impute"]
+
 SOLVER_ALIASES = {"randomized": "krylov", "arpack": "krylov"}
-SOLVER_NAMES = ("auto", *SOLVERS, *SOLVER_ALIASES)
+SOLVER_NAMES, MISSING_NAMES = get_args(Solver), get_args(Missing)
 TO_ROUNDING = 1e-15  # the relative residual for "arpack", whose name promises no less
 
 
@@ -41,6 +43,19 @@ def read_solver(name: Any) -> str:
     if name not in SOLVER_NAMES:
         require(False, "svd_solver", name, f"one of {', '.join(map(repr, SOLVER_NAMES))}")
     return SOLVER_ALIASES.get(name, name)
+
+
+def read_missing(name: Any) -> Missing:
+    if not (isinstance(name, str) and name in MISSING_NAMES):
+        require(False, "missing", name, "'error', 'mean' or 'impute'")
+    return name
+
+
+def read_n_samples(count: Any) -> float:
+    count = float(count) if getattr(count, "shape", None) == () else count
+    enough = is_number(count) and LEAST_WEIGHT < count < math.inf
+    require(enough, "n_samples", count, "a number of rows well above 1")
+    return float(count)
 
 
 def read_device(device: Any) -> Any:

@@ -1,5 +1,6 @@
 """PCA: check the input, solve, and keep the model."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -8,15 +9,28 @@ from .._backends import Array, tracing
 from .._data import frames
 from .._data.batches import is_batches
 from .._data.lost_digits import require_exact_integers, require_normal_rows
+from .._data.pairs import refuse_mask
 from .._data.rows import Rows
+from .._gaps.fit import fit_with_gaps
+from .._gaps.table import has_gaps
+from .._model.edits import Editable
+from .._model.fitted import Fitted
+from .._model.from_covariance import fit_matrix
+from .._model.from_sklearn import converted, is_sklearn_pca
 from .._solvers.request import Request
 from .._solvers.solve import solve
-from .fitted import Fitted
-from .from_covariance import fit_matrix
-from .gaps.fit import fit_with_gaps
-from .gaps.table import has_gaps
-from .model import Model
-from .parameters import TO_ROUNDING, is_number, read_request, read_solver, require
+from .base import BasePCA
+from .parameters import (
+    TO_ROUNDING,
+    Missing,
+    Solver,
+    is_number,
+    read_missing,
+    read_n_samples,
+    read_request,
+    read_solver,
+)
+from .sklearn import defaults_of, not_fitted
 
 OVERSAMPLES = 10  # scikit-learn's default
 NO_GRADIENTS = (
@@ -25,7 +39,7 @@ NO_GRADIENTS = (
 )
 
 
-class PCA(Model):
+class PCA(BasePCA):
     """Principal component analysis, in the library and on the device of the data.
 
     Args:
@@ -57,8 +71,6 @@ class PCA(Model):
     array([[10.]])
     """
 
-    _kind = "PCA"
-
     def __init__(
         self,
         n_components: int | float | str | None = None,
@@ -68,9 +80,9 @@ class PCA(Model):
         standardize: bool = False,
         center: bool = True,
         feature_weight: Array = None,
-        missing: str = "error",
+        missing: Missing = "error",
         device: Any = None,
-        svd_solver: str = "auto",
+        svd_solver: Solver = "auto",
         tol: float | None = None,
         random_state: Any = None,
         copy: bool = True,
@@ -105,6 +117,8 @@ class PCA(Model):
         """
         request, solver = self._request(), read_solver(self.svd_solver)
         tracing.require_eager(X, sample_weight, self.feature_weight)
+        if y is not None:
+            refuse_mask(X, y, sample_weight)
         missing, flows = self._missing(), tracing.flows(X, sample_weight)
 
         def fit(rows: Rows) -> Fitted:
@@ -117,14 +131,16 @@ class PCA(Model):
         with tracing.paused(X):
             rows = _data.read(X, sample_weight, gaps=missing != "error")
             if self.feature_weight is not None:
-                self._check_labels("feature_weight", self.feature_weight, rows.names)
+                frames.check_by_column("feature_weight", self.feature_weight, rows.names)
             fitted = _data.run_fit(fit, rows, self.device, self.progress)
 
+        if missing != "error":
+            fitted = replace(fitted, missing=missing)
         if flows:
-            from .torch.gradients import attach
+            from .._torch.gradients import attach
 
-            fitted = attach(fitted, X, sample_weight, request.options, missing)
-        self._fitted, self._names = fitted, rows.names
+            fitted = attach(fitted, X, sample_weight)
+        self._editable, self._names = Editable(fitted), rows.names
         return self
 
     @tracing.uncompiled
@@ -148,22 +164,42 @@ class PCA(Model):
             ("mean", mean),
             ("feature_weight", self.feature_weight),
         ):
-            self._check_labels(name, value, rows.names)
-        fit = partial(fit_matrix, n_samples=n_samples, mean=mean, request=request)
+            frames.check_by_column(name, value, rows.names)
+        fit = partial(fit_matrix, n=read_n_samples(n_samples), mean=mean, request=request)
         with tracing.paused(C):
-            self._fitted, self._names = _data.run_fit(fit, rows, self.device), rows.names
+            fitted = _data.run_fit(fit, rows, self.device)
+        self._editable, self._names = Editable(fitted), rows.names
         return self
+
+    @classmethod
+    def from_sklearn(cls, fitted: Any) -> Self:
+        """The model of a fitted scikit-learn `PCA` or `IncrementalPCA`, with its parameters.
+
+        It gives the same scores, and has the same variances, ratios and column names.
+        """
+        if not is_sklearn_pca(fitted):
+            raise TypeError(
+                "Expected a PCA or an IncrementalPCA of sklearn.decomposition, but got "
+                f"{type(fitted).__module__}.{type(fitted).__name__}."
+            )
+        if not hasattr(fitted, "components_"):
+            raise not_fitted(fitted)
+        known = [name for name in defaults_of(cls.__init__) if name in vars(fitted)]
+        pca = cls(**{name: getattr(fitted, name) for name in known})
+        pca._start_from(converted(fitted))
+        if hasattr(fitted, "feature_names_in_"):
+            pca.feature_names_in_ = fitted.feature_names_in_
+        return pca.set_output(
+            transform=vars(fitted).get("_sklearn_output_config", {}).get("transform")
+        )
 
     @property
     def n_samples_(self) -> int:
         """The rows fitted, not counting those of weight zero."""
-        return self._unedited().rows
+        return self._unedited.rows
 
     def _missing(self) -> str:
-        valid = isinstance(self.missing, str) and self.missing in ("error", "mean", "impute")
-        if not valid:
-            require(False, "missing", self.missing, "'error', 'mean' or 'impute'")
-        return self.missing
+        return read_missing(self.missing)
 
     def _request(self) -> Request:
         self._missing()

@@ -19,10 +19,10 @@ class Transformer:
     _weighted_methods: tuple[str, ...] = ("fit",)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _defaults(type(self).__init__)}
+        return {name: getattr(self, name) for name in defaults_of(type(self).__init__)}
 
     def set_params(self, **params: Any) -> Self:
-        known = list(_defaults(type(self).__init__))
+        known = list(defaults_of(type(self).__init__))
         for name in params.keys() - known:
             raise ValueError(f"Invalid parameter {name!r} for {self}. Valid ones are {known}.")
         vars(self).update(params)
@@ -80,7 +80,7 @@ class Transformer:
         )
 
     def __repr__(self) -> str:
-        defaults = _defaults(type(self).__init__)
+        defaults = defaults_of(type(self).__init__)
         params = ((name, repr(value)) for name, value in self.get_params().items())
         changed = (f"{name}={text}" for name, text in params if text != repr(defaults[name]))
         return f"{type(self).__name__}({', '.join(changed)})"
@@ -109,9 +109,9 @@ def with_request(model: T, method: str, alias: bool | str | None) -> T:
     return model
 
 
-def not_fitted(model: object) -> NotFittedError:
+def not_fitted(model: object, cause: str = "Call fit first.") -> NotFittedError:
     """An error that `except` clauses for xpca's class and for scikit-learn's both catch."""
-    message = f"This {type(model).__name__} instance is not fitted yet. Call fit first."
+    message = f"This {type(model).__name__} instance is not fitted yet. {cause}"
     theirs = sys.modules.get("sklearn.exceptions")
     return (_both(theirs.NotFittedError) if theirs else NotFittedError)(message)
 
@@ -125,6 +125,9 @@ def _both(theirs: type) -> type[NotFittedError]:
 
 
 @cache
-def _defaults(init: Any) -> dict[str, Any]:
+def defaults_of(init: Any) -> dict[str, Any]:
+    """The named parameters of a constructor, with their default values."""
     _, *parameters = inspect.signature(init).parameters.values()
-    return {parameter.name: parameter.default for parameter in parameters}
+    return {
+        x.name: x.default for x in parameters if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)
+    }

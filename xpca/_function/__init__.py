@@ -1,4 +1,4 @@
-"""`xpca.pca` and `xpca.whiten`: a PCA for each item of a batch, or its whitened rows.
+"""`xpca.pca`, `xpca.svd` and `xpca.whiten`, which treat each item of a batch on its own.
 
 `arguments` checks the call, `prepare` centres and scales each item, a solver finds its axes, and
 `result` projects the rows on them. All of that runs in float64 where the device has it. There are
@@ -15,9 +15,10 @@ from typing import Any
 from .._backends import Array, backend_of, tracing
 from .._data.lost_digits import require_normal
 from .._estimators.parameters import read_eps
-from . import arguments, chunks, derivatives, solvers
+from . import arguments, chunks, derivatives, solvers, truncated_svd
 from .prepare import Prepared, prepare
 from .result import PCAResult, result
+from .truncated_svd import SVDResult
 from .zca import whitened
 
 
@@ -50,12 +51,31 @@ def pca(
     X, weights, settings = arguments.read(X, n_components, center, standardize, sample_weight)
 
     def finish(data: Prepared) -> PCAResult:
-        if not tracing.is_traced(data.Z):
-            return result(data, solvers.checked(data.Z, settings), settings)
-        spectrum = solvers.direct(tracing.stop_gradient(data.Z), settings)
-        return result(data, derivatives.attach(data.Z, spectrum, settings), settings)
+        return result(data, _decomposed(data.Z, settings), settings)
 
     return PCAResult(*_for_each_item(finish, X, weights, settings))
+
+
+def svd(X: Any, k: int | None = None) -> SVDResult:
+    """The truncated SVD of each (n, d) item of `X`, which is not centred, or of one sparse matrix.
+
+    The result is a named tuple of `U` (..., n, k), `S` (..., k) and `Vh` (..., k, d), and k=None
+    means min(n, d). The columns of U are orthonormal even past the rank. Batch axes, complex input,
+    accuracy, tracers and derivatives are as for `pca`.
+
+    >>> U, S, Vh = svd([[3, 4], [6, 8], [6, 8]], 1)
+    >>> (3 * U).round(6).tolist(), S.round(6).tolist(), Vh.round(6).tolist()
+    ([[1.0], [2.0], [2.0]], [15.0], [[0.6, 0.8]])
+    """
+    if arguments.is_sparse(X):
+        arguments.read_count("k", k, *X.shape[-2:])
+        return truncated_svd.of_sparse(X, k)
+    X, _, settings = arguments.read(X, k, False, False, None, for_svd=True)
+
+    def finish(data: Prepared) -> SVDResult:
+        return truncated_svd.of_items(data, _decomposed(data.Z, settings), settings)
+
+    return SVDResult(*_for_each_item(finish, X, None, settings))
 
 
 def whiten(X: Any, *, eps: float = 0.0, sample_weight: Any = None) -> Array:
@@ -75,6 +95,12 @@ def whiten(X: Any, *, eps: float = 0.0, sample_weight: Any = None) -> Array:
         return [whitened(data, eps, input_eps, settings)]
 
     return _for_each_item(finish, X, weights, settings)[0]
+
+
+def _decomposed(Z: Array, settings: arguments.Settings) -> solvers.Decomposition:
+    if not tracing.is_traced(Z):
+        return solvers.checked(Z, settings)
+    return derivatives.attach(Z, solvers.direct(tracing.stop_gradient(Z), settings), settings)
 
 
 def _for_each_item(

@@ -6,15 +6,14 @@ import numpy as np
 
 from .._backends import HOST, Array, backend_of, move, tracing
 from .._backends.numpy import TWO_FLOATS
-from .._data import frames
-from .._data.arrays import spelled_out
+from .._data import frames, vectors
+from .._data.arrays import as_array, spelled_out
 from .._data.integers import is_integral, largest_exact, lost_in_cast
 from .._data.moments import LEAST_WEIGHT
 from .._data.weights import require_broadcast
 from .._estimators.parameters import is_integer, require
 from .._solvers.contract import FLOAT32, FLOAT64, Contract
 
-NOT_DENSE = ("sparse", "sparse_csr", "nested")  # kinds of tensor
 ONE_ARRAY = (
     "must be one dense array. For sparse data, or for batches of one table, use xpca.PCA. For "
     "items of different lengths, pad them and pass a mask as sample_weight."
@@ -34,23 +33,19 @@ class Settings(NamedTuple):
 
 
 def read(
-    X: Any, k: Any, center: Any, standardize: Any, weights: Any
+    X: Any, k: Any, center: Any, standardize: Any, weights: Any, *, for_svd: bool = False
 ) -> tuple[Array, Any, Settings]:
     """The (..., n, d) array, its (..., n) weights in the same place or None, and the rest."""
     if not tracing.is_traced(X):
-        frames.check_rows("sample_weight", weights, X)
-    X = _numbers(X, "X")
+        frames.check_by_row("sample_weight", weights, X)
+    X = numbers(X, "X")
     if X.ndim < 2:
         raise ValueError(f"X must have shape (..., n, d), but has shape {tuple(X.shape)}.")
     n, d = X.shape[-2:]
-    if n < (2 if weights is None else 1) or d < 1:
-        raise ValueError(f"Each item needs at least 2 rows and 1 column, but has shape {n} x {d}.")
-    k = min(n, d) if k is None else k
-    if not is_integer(k) or not 1 <= k <= min(n, d):
-        raise ValueError(
-            f"n_components must be None or an integer from 1 to min(n={n}, d={d}), but is {k!r}. "
-            "Every item keeps the same number, so for a fraction of the variance use xpca.PCA."
-        )
+    if n < (1 if for_svd or weights is not None else 2) or d < 1:
+        rows = "1 row" if for_svd else "2 rows"
+        raise ValueError(f"Each item needs at least {rows} and 1 column, but has shape {n} x {d}.")
+    k = read_count("k" if for_svd else "n_components", k, n, d)
     for name, flag in ("center", center), ("standardize", standardize):
         require(flag in (True, False), name, flag, "True or False")
     if weights is not None:
@@ -59,7 +54,22 @@ def read(
     traced = tracing.is_traced(X) or tracing.is_traced(weights)
     double, single = tracing.has_float64(X), tracing.gives_single(X)
     headroom = single and (double or not traced)  # the host lends its float64 where it can
-    return X, weights, Settings(int(k), bool(center), bool(standardize), single, headroom)
+    return X, weights, Settings(k, bool(center), bool(standardize), single, headroom)
+
+
+def read_count(name: str, k: Any, n: int, d: int) -> int:
+    """The number of components of an n x d item."""
+    k = min(n, d) if k is None else k
+    if not is_integer(k) or not 1 <= k <= min(n, d):
+        raise ValueError(
+            f"{name} must be None or an integer from 1 to min(n={n}, d={d}), but is {k!r}. "
+            "Every item keeps the same number, so for a fraction of the variance use xpca.PCA."
+        )
+    return int(k)
+
+
+def is_sparse(x: Any) -> bool:
+    return hasattr(x, "nnz") or "sparse" in str(getattr(x, "layout", ""))
 
 
 def without_large_offset(X: Array, weights: Array, settings: Settings) -> tuple[Array, Array]:
@@ -82,8 +92,8 @@ def _type_name(x: Array) -> str:
     return str(x.dtype).lower() if not isinstance(x, np.ndarray) else x.dtype.name
 
 
-def _numbers(x: Any, name: str) -> Array:
-    if hasattr(x, "nnz") or any(getattr(x, f"is_{kind}", False) is True for kind in NOT_DENSE):
+def numbers(x: Any, name: str) -> Array:
+    if is_sparse(x) or getattr(x, "is_nested", False) is True:
         raise TypeError(f"{name} {ONE_ARRAY}")
     if not tracing.is_traced(x) and backend_of(x) is HOST:
         x = _on_host(x, name)
@@ -94,12 +104,13 @@ def _numbers(x: Any, name: str) -> Array:
 
 
 def _on_host(given: Any, name: str) -> Array:
-    if (
-        isinstance(given, list | tuple)
-        and len({getattr(x, "shape", None) for x in given} - {None}) > 1
-    ):
-        raise ValueError(f"{name} {ONE_ARRAY}")
-    x = spelled_out(given, name)
+    if isinstance(given, list | tuple) and given:
+        shapes = {getattr(x, "shape", None) for x in given} - {None}
+        if len(shapes) > 1 or vectors.is_column(given[0]):
+            raise ValueError(f"{name} {ONE_ARRAY}")
+    if vectors.is_column(given):
+        return vectors.stacked(given)
+    x = spelled_out(as_array(given) if hasattr(given, "shape") else given, name)
     # NumPy makes objects of pandas' nullable columns, and rounds huge integers beside floats.
     if frames.library_of(given) and x.dtype in (object, np.float64):
         return frames.unwrap(given).values
@@ -135,7 +146,7 @@ def _beside(weights: Any, X: Array) -> Array:
         return weights
     if not tracing.is_readable(X):
         return tracing.asarray(weights, like=X)
-    weights = _numbers(weights, "sample_weight")
+    weights = numbers(weights, "sample_weight")
     single = not tracing.has_float64(X) and "complex" not in _type_name(weights)
     return move(weights, backend_of(X), xp.float32 if single else None)
 

@@ -32,7 +32,7 @@ def prepare(X: Array, weights: Array, settings: Settings) -> Prepared:
     if weights is None:
         valid = finite = xp.all(xp.isfinite(X), axis=(-2, -1), keepdims=True)
         X = counted = where(finite, X, 0.0)
-        fractions, divisor = None if settings.headroom else 1 / n, n - 1
+        fractions, divisor = None if settings.headroom else 1 / n, max(1, n - 1)
     else:
         finite = xp.all(xp.isfinite(X), axis=-1, keepdims=True)
         X = where(finite, X, 0.0)

@@ -32,7 +32,7 @@ def whitened(data: Prepared, eps: float, input_eps: float, settings: Settings) -
     least = xp.ones_like(squares[..., :1]) * math.sqrt(eps) / data.unit  # a null axis's deviation
     kept = least > 0
     if not eps:
-        kept = live = live & (squares > _rounding(data, axes, input_eps, settings))
+        kept = live = live & (squares > _rounding(data, squares, axes, input_eps, settings))
     axes = xp.where(kept.mT, axes, 0.0)
     deviations = xp.where(kept, xp.hypot(xp.sqrt(squares), least), 1.0)
 
@@ -55,13 +55,17 @@ def whitened(data: Prepared, eps: float, input_eps: float, settings: Settings) -
     return where(data.valid & data.finite, result, math.nan)
 
 
-def _rounding(data: Prepared, axes: Array, input_eps: float, settings: Settings) -> Any:
+def _rounding(
+    data: Prepared, squares: Array, axes: Array, input_eps: float, settings: Settings
+) -> Any:
     """(..., 1, k) The variance that rounding alone could put along each axis, as in `Fitted.of`."""
     xp, (n, d), eps = tracing.namespace(axes), data.Z.shape[-2:], settings.contract.eps
     variances = xp.sum(squared(data.Z), axis=-2, keepdims=True) / data.divisor
     means = xp.where(variances > 0, squared(data.mean / data.unit), 0.0)
     floors = rounding_floor(variances, means, max(input_eps, eps), eps)
-    return (1 + (d / n) ** 0.5) ** 2 * floors @ squared(axes).mT
+    first = xp.sqrt(squares[..., :1])
+    dead = eps * xp.minimum(first, xp.ones_like(first) / data.unit)
+    return dead**2 + (1 + (d / n) ** 0.5) ** 2 * floors @ squared(axes).mT
 
 
 def _following_the_rows(Z: Array, axes: Array, inverse_squares: Array) -> Array:

@@ -15,7 +15,7 @@ from .request import Request
 from .spectrum import SPARE
 from .svd import BLOCK_ROWS
 
-COVARIANCE, GRAM, KRYLOV, FULL = SOLVERS = "covariance_eigh", "gram_eigh", "krylov", "full"
+COVARIANCE, GRAM, KRYLOV, FULL = "covariance_eigh", "gram_eigh", "krylov", "full"
 LARGEST_GPU_EIGH = 23_000  # cuSOLVER's fails on dimensions not much larger
 Precision = Literal["half", "single", "double"]  # "half" means tensor cores
 Float64 = Literal["fast", "slow", "absent"]

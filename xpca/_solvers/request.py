@@ -7,6 +7,7 @@ import numpy as np
 from .._backends import Array
 from .._data.centered import Centered
 from .._data.moments import Options
+from .._errors import TooFewRowsError
 from .contract import FLOAT32, FLOAT64, TIE, Contract
 from .mle import most_likely_rank
 
@@ -41,14 +42,16 @@ class Request(NamedTuple):
 
     def check_shape(self, n: int, d: int) -> None:
         if not n:
-            raise ValueError("PCA needs at least 2 rows to measure variance, but got 0 samples.")
+            raise TooFewRowsError(
+                "PCA needs at least 2 rows to measure variance, but got 0 samples."
+            )
         if (k := self.k) and k > min(n, d):
-            raise ValueError(
+            raise (ValueError if k > d else TooFewRowsError)(
                 f"n_components={self.k} is more than min(n_samples={n}, n_features={d}). "
                 f"Ask for at most {min(n, d)}."
             )
         if self.n_components == "mle" and n < d:
-            raise ValueError(
+            raise TooFewRowsError(
                 f"n_components='mle' needs at least as many rows as columns, but got {n} x {d}. "
                 "Give a number of components or a fraction of the variance."
             )

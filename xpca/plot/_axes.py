@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from .._data.frames import check_by_column
 from .._data.labels import Names, named
 from .._errors import import_extra
-from .._estimators.fitted import Fitted
+from .._model.fitted import Fitted
 from ..stats._model import Estimator, as_float64
 from ._text import lay_out, percent
 
@@ -86,6 +87,7 @@ def read_feature_names(
     d = pca.n_features_in_
     if given is None:
         return list(named(pca._names) or columns or (f"Feature {i}" for i in range(d)))
+    check_by_column("feature_names", given, pca._names or columns)
     if hasattr(given, "tolist"):  # or a tensor's entries would be named "tensor(3.)"
         given = given.tolist()
     names = [given] if isinstance(given, str) else [str(name) for name in given]

@@ -1,6 +1,5 @@
 """Reading one label per row as classes, or as a quantity."""
 
-import math
 import re
 from dataclasses import dataclass
 from numbers import Real
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._backends import Array
+from .._data.labels import is_missing
 
 MAX_CLASSES = 20  # as many as a legend can list and a reader can tell apart
 MAX_FRACTIONS = 6  # a few fractions are settings, such as doses; more are measurements
@@ -69,9 +69,3 @@ def _code_objects(given: Array) -> tuple[Array, Array]:
 def _natural_order(item: Any) -> str:
     """A key that puts "run 9" before "run 10"."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(item))
-
-
-def is_missing(item: Any) -> bool:
-    if isinstance(item, float | np.floating):
-        return not math.isfinite(item)
-    return item is None or type(item).__name__ in ("NAType", "NaTType")

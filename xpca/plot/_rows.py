@@ -7,17 +7,11 @@ import numpy as np
 
 from .._backends import Array, is_instance, to_host
 from .._data import frames, in_one_order, working_on
-from .._data.arrays import as_array
-from .._data.dask import is_dask
-from .._data.labels import named
+from .._data.arrays import as_array, is_dask
+from .._data.labels import is_missing, named
 from .._data.rows import Rows
 from ..stats._model import Estimator, read_for
-from ._labels import Labels, class_name, code_labels, is_missing
-
-REORDERED = (
-    "The batches came in another order when they were read again, so the labels and names belong "
-    "to other rows than they are drawn on. Use a loader with no shuffling."
-)
+from ._labels import Labels, class_name, code_labels
 
 
 @dataclass(frozen=True)
@@ -39,8 +33,8 @@ def read_rows(pca: Estimator, X: Any, labels: Any = None, names: Any = None) -> 
     features, names = features_of(pca, X, labels, names), None if names is False else names
     labels = _column(X, labels, "label") if isinstance(labels, str) else labels
     names = _column(X, names, "name") if isinstance(names, str) else names
-    warning = "" if labels is None and names is None else REORDERED
-    features = in_one_order(features, warning, pca._expects_gaps())
+    if labels is not None or names is not None:
+        features = in_one_order(features, _refuse_reordering, pca._expects_gaps())
     rows, coded = read_for(pca, features), None
     with working_on(rows, pca.progress and not rows.ordered) as counting:
         rows = replace(counting.counted(), progress=None)
@@ -81,6 +75,14 @@ def features_of(pca: Estimator, X: Any, labels: Any, names: Any) -> Any:
     return frame.drop(columns, strict=False).to_native()
 
 
+def _refuse_reordering() -> None:
+    raise ValueError(
+        "The batches came in another order when they were read again, so the labels and names "
+        "would belong to other rows than they are drawn on. Use a loader with no shuffling, or "
+        "give no labels and names=False."
+    )
+
+
 def _column(X: Any, column: str, noun: str) -> Any:
     if not (library := frames.library_of(X)):
         raise ValueError(
@@ -105,7 +107,7 @@ def _one_per_row(values: Any, X: Any, rows: Rows, noun: str) -> Array:
             f"{noun}s has shape {given.shape}, but X's samples have shape {rows.samples}. "
             f"Give one {noun} for each row."
         )
-    frames.check_rows(f"{noun}s", values, X)
+    frames.check_by_row(f"{noun}s", values, X)
     if isinstance(values, np.ma.MaskedArray):
         given = np.where(values.mask, np.array(None), given)
     return given.ravel()

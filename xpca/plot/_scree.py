@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._backends import Array
-from .._errors import warn
-from .._estimators.fitted import Fitted
+from .._model.fitted import Fitted
 from ..stats._model import Estimator, as_float64, fitted
 from ._axes import open_axes
 from ._legend import add_legend
@@ -88,7 +87,7 @@ def _as_shares(threshold: Any, model: Fitted) -> Array:
     first, share = as_float64(model.deviations)[0] or 1.0, as_float64(model.shares)[0]
     shares = given / first / first * share
     if given.shape == (min(model.rows, d),) and not 1 / UNLIKE < shares.sum() < UNLIKE:
-        warn(
+        raise ValueError(
             f"The thresholds add up to {shares.sum():.3g} times the model's total variance. Give "
             "parallel_analysis the same data and the same standardize as the model."
         )

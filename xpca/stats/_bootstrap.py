@@ -7,7 +7,6 @@ import numpy as np
 from .._backends import Array, move, to_host
 from .._data import joining, working_on
 from .._errors import warn
-from .._estimators.parameters import read_feature_weight
 from .._estimators.pca import PCA
 from ._labelled import by_bound
 from ._model import (
@@ -52,13 +51,9 @@ def bootstrap(
         if not pca._expects_gaps():
             rows.require_finite()  # here, since a resample would number its rows differently
         rows = joining.in_memory(rows)
-    refit = PCA(
-        len(axes),
-        standardize=pca.standardize,
-        center=pca.center,
-        feature_weight=read_feature_weight(pca.feature_weight),
-        missing=pca._missing(),
-    )
+    missing = pca._missing() if original.missing == "error" else original.missing
+    refit = PCA(len(axes), **original.options._asdict())
+    refit.set_params(missing=missing)
 
     n, variances, loadings = rows.shape[0], [], []
     for _ in range(draws):
@@ -73,21 +68,24 @@ def bootstrap(
         variances.append(spreads.astype(float) ** 2)
         loadings.append((drawn.T * spreads)[:, order] * signs.astype(drawn.dtype))
 
-    _warn_if_biased(deviations(original) ** 2, np.array(variances))
+    biased = _biased(deviations(original) ** 2, np.array(variances))
+    if biased.any():
+        warn(
+            f"The variance of PC{biased.argmax() + 1} lies far from those of the resamples, so "
+            "such components get NaN for their intervals. X may have too few rows for its columns, "
+            "or not be the rows that were fitted, each with weight 1."
+        )
     tail, dtype = (1 - float(level)) / 2, rows.origin.float_type(rows.single)
     intervals = (np.quantile(x, [tail, 1 - tail], axis=0) for x in (variances, loadings))
+    intervals = (np.where(biased, np.nan, x) for x in intervals)
     return Bootstrap(*(by_bound(move(x, rows.origin, dtype), X) for x in intervals))
 
 
-def _warn_if_biased(own: Array, drawn: Array) -> None:
+def _biased(own: Array, drawn: Array) -> Array:
+    """(k,) True where the draws' variances lie so far from the model's that they must be wrong."""
     spreads = np.maximum(drawn.std(axis=0), _SAME * own)
     far = (abs(drawn.mean(axis=0) - own) > _FAR * spreads) & (own > 0)
-    if len(drawn) >= _ENOUGH_DRAWS and far.any():
-        warn(
-            f"The variance of PC{far.argmax() + 1} lies far from those of the resamples, so the "
-            "intervals cannot be trusted. X may have too few rows for its columns, or not be the "
-            "rows that were fitted, each with weight 1."
-        )
+    return far & (len(drawn) >= _ENOUGH_DRAWS)
 
 
 def _pairing(cosines: Array) -> tuple[Array, Array]:

@@ -13,10 +13,9 @@ from array_api_compat import device
 from .._backends import HOST, Array, move, to_host
 from .._data import joining, read_detached
 from .._data.rows import Block, Rows
-from .._errors import warn
-from .._estimators.gaps.factors import shrinkage_factors
 from .._estimators.parameters import require
 from .._estimators.pca import PCA
+from .._gaps.factors import shrinkage_factors
 from ._labelled import by_count
 from ._model import generator, require_count
 from ._scaled import ScaledBlock, ScaledRows, gap_products
@@ -52,7 +51,8 @@ def cross_validate(
     integer or a NumPy Generator, which deals the rows into `folds`. None is a fixed seed.
 
     Returns:
-        n_components: The number with the least error, which may be 0.
+        n_components: The number with the least error, or that at which the error levels off
+            if it goes on falling only slightly. It may be 0.
         errors: (max_components + 1,) For 0, 1, 2 and so on components, the mean squared error of
             an observed entry, in the units of `(X - mean_) / scale_` for the rows that were fitted.
     """
@@ -82,21 +82,23 @@ def cross_validate(
     unit = float(units.max())  # which keeps the squares in range
     errors = (units / unit) ** 2 @ squares / counts.sum()
     best = int(np.argmax(errors <= errors.min() + TIE * rows.backend.eps(rows.dtype) * errors[0]))
-    _warn_if_unclear(errors, best, limit if max_components is None else most)
+    best = _clear_choice(errors, best, limit if max_components is None else most)
     with HOST.exact():
         errors = move(errors * unit * unit, given.origin, given.origin.float_type(given.single))
     return CrossValidation(best, by_count(errors, X, "errors"))
 
 
-def _warn_if_unclear(errors: Array, best: int, limit: int) -> None:
+def _clear_choice(errors: Array, best: int, limit: int) -> int:
+    """The number of components to keep, given the `best` of those tried and the most possible."""
     level = int(np.argmax(errors <= LEVEL * errors[best]))
     if best > 2 * level and best >= level + IDLE:
-        warn(
-            f"The error is least at {best} components, but within {LEVEL - 1:.0%} of that at "
-            f"{level}. The others may only describe noise that differs from column to column."
+        return level  # the others only describe noise that differs from column to column
+    if best == len(errors) - 1 < limit:
+        raise ValueError(
+            f"The error still falls at {best} components, so the best number is not known. Try "
+            f"max_components up to {limit}."
         )
-    elif best == len(errors) - 1 < limit:
-        warn(f"The error still falls at {best} components. Try max_components up to {limit}.")
+    return best
 
 
 def _fewest_columns(rows: Rows, dealt: Array, folds: int) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 
 from .._backends import Array
 from .._data import frames
-from .._estimators.summary import pc_names
+from .._model.summary import pc_names
 
 BOUNDS = ["lower", "upper"]
 
@@ -20,19 +20,23 @@ def like(values: Array, X: Any) -> Any:
     """(n, d) `values`, with the index and the columns of `X`."""
     if not (library := frames.library_of(X)):
         return values
-    return frames.to_frame(values, _columns(X), library, frames.index_of(X))
+    return frames.to_frame(values, _columns(X, values.shape[1]), library, frames.index_of(X))
 
 
 def by_column(values: Array, X: Any) -> Any:
     """(d, k) `values`, with the names of its columns."""
-    return _keyed(values, X, {"variable": _columns(X)}) if frames.library_of(X) else values
+    if not frames.library_of(X):
+        return values
+    return _keyed(values, X, {"variable": _columns(X, values.shape[0])})
 
 
 def by_bound(values: Array, X: Any) -> Any:
     """(2, k) or (2, d, k) `values`. A frame has the rows of the lower bounds, then the upper."""
     if not frames.library_of(X):
         return values
-    keys = {"bound": BOUNDS} | ({"variable": _columns(X)} if values.ndim == 3 else {})
+    keys = {"bound": BOUNDS}
+    if values.ndim == 3:
+        keys["variable"] = _columns(X, values.shape[1])
     return _keyed(values.reshape(-1, values.shape[-1]), X, keys)
 
 
@@ -57,7 +61,9 @@ def _keyed(values: Array, X: Any, keys: dict[str, Any]) -> Any:
     return _labelled(values, X, import_module("pandas").MultiIndex.from_tuples(rows, names=[*keys]))
 
 
-def _columns(X: Any) -> Any:
+def _columns(X: Any, d: int) -> Any:
+    if frames.vector_column(X) is not None:
+        return [str(j) for j in range(d)]
     return X.columns if frames.library_of(X) == "pandas" else frames.wrap(X).columns
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from .._backends import Array, tracing
+from .._model.projection import whitening
 from ._labelled import by_row
 from ._model import Estimator
 from ._scaled import ScaledBlock, ScaledRows, gap_products
@@ -30,8 +31,8 @@ def least_squares_scores(pca: Estimator, X: Array) -> Array:
         axes = backend.cast(model.components, backend.double)
         # A null component scores 0, which a 1 on its diagonal brings about.
         whole = axes @ axes.T + backend.asarray(np.diag(data.spreads == 0), axes.dtype)
-        spreads = xp.where(model.deviations > 0, model.deviations, 1.0)
-        factor = 1 / spreads if pca.whiten else data.unit
+        eps, unit = pca._whitening(), data.unit
+        factor = unit if eps is None else whitening(model, eps / unit / unit)
     least = _ROUNDINGS * max(backend.eps(axes.dtype), backend.eps(data.rows.dtype) ** 2)
 
     def scores_of(block: ScaledBlock) -> tuple[list[Array]]:

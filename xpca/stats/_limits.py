@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .._backends import Array
-from .._errors import import_extra, warn
-from .._estimators.fitted import Fitted
+from .._errors import import_extra
+from .._model.fitted import Fitted
 from ._model import Estimator, deviations, fitted, require_probability
 from ._residuals import Residuals, residual_moments
 from ._scaled import ScaledRows
@@ -33,7 +33,7 @@ def control_limits(pca: Estimator, X: Array, alpha: float = 0.05) -> Limits:
     """The T² and the Q that a share `alpha` of normally distributed rows would each exceed.
 
     `X` holds ordinary rows, such as those that were fitted. Its residuals set the limit of Q, so
-    there is a warning if they are unlike those of the fit.
+    they are refused if those are unlike those of the fit.
     """
     require_probability("alpha", alpha)
     import_extra("scipy.stats", "stats")  # before the work, rather than after it
@@ -44,7 +44,7 @@ def with_residuals(pca: Estimator, X: Array) -> Fitted:
     """The fitted model, with all that the limits need to know of the ordinary rows `X`."""
     data = ScaledRows(pca, X)
     found = residual_moments(data)
-    _warn_if_unlike_the_fit(data, found)
+    _require_like_the_fit(data, found)
     # The limit is for complete rows, so it makes up for the noise that imputed values lack.
     length = math.sqrt(found.theta1 and found.theta1 / (1 - found.lost)) * data.unit
     return replace(fitted(pca), residuals=(length, found.theta2, found.theta3))
@@ -69,7 +69,7 @@ def _t2_limit(model: Fitted, alpha: float, distributions: Any) -> float:
     return float(k * (n - 1) / (n - k) * distributions.f.isf(alpha, k, n - k))
 
 
-def _warn_if_unlike_the_fit(data: ScaledRows, found: Residuals) -> None:
+def _require_like_the_fit(data: ScaledRows, found: Residuals) -> None:
     model, k, m, n = data.model, data.rank, found.rows, data.model.count
     if n <= k + 1:  # such a fit leaves no residual to go by
         return
@@ -83,7 +83,7 @@ def _warn_if_unlike_the_fit(data: ScaledRows, found: Residuals) -> None:
         highest *= _IMPUTED
     if not lowest <= given <= highest:
         given, own = (q * data.unit * data.unit for q in (given, own))
-        warn(
+        raise ValueError(
             f"The rows that set the limit of Q have a mean Q of {given:.3g}, but the model's own "
             f"is {own:.3g}. Faulty rows would raise that limit and hide themselves. Compute the "
             "limits from ordinary rows, such as those that were fitted: control_limits(pca, "

@@ -9,10 +9,10 @@ from .. import _data
 from .._backends import Array, to_host
 from .._data.labels import named
 from .._data.rows import Rows
-from .._estimators.fitted import Fitted
 from .._estimators.incremental import IncrementalPCA
 from .._estimators.parameters import is_fraction, is_integer, require
 from .._estimators.pca import PCA
+from .._model.fitted import Fitted
 
 Estimator: TypeAlias = PCA | IncrementalPCA
 

@@ -18,7 +18,7 @@ class Diagnostics(NamedTuple):
 
 def keep_limits(pca: Estimator, X: Any) -> None:
     """Put in the model what its limits need of the ordinary rows `X`, so that it is saved too."""
-    pca._assign(with_residuals(pca, X))
+    pca._keep(with_residuals(pca, X))
 
 
 def kept_limits(pca: Estimator, alpha: float) -> Limits | None:

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from .._backends import Array, move
+from .._model.projection import whitening
 from ._labelled import by_column, by_row, like
 from ._model import Estimator
 from ._scaled import ScaledBlock, ScaledRows
@@ -78,7 +79,7 @@ def samples(pca: Estimator, X: Array) -> Samples:
         del pieces
         score_squares = backend.cast(backend.column_sums(scores**2), scores.dtype)
         scores, q = xp.where(present, scores, xp.nan), xp.where(present, q, xp.nan)
-        t2, squares = xp.sum(_ratio(xp, scores, data.model.deviations) ** 2, axis=1), scores**2
+        t2, squares = xp.sum((scores * whitening(data.model, 0.0)) ** 2, axis=1), scores**2
         fields = {
             "t2": t2,
             "q": q[:, 0] * data.unit * data.unit,
@@ -105,7 +106,7 @@ def outlier_contributions(pca: Estimator, X: Array) -> OutlierContributions:
 
     def parts_of(block: ScaledBlock) -> tuple[list[Array], ...]:
         scores, residuals = block.parts()
-        roots = _ratio(xp, scores, model.deviations) @ model.components, residuals * unit
+        roots = (scores * whitening(model, 0.0)) @ model.components, residuals * unit
         return tuple([xp.where(block.present, root**2, xp.nan)] for root in roots)
 
     pieces = data.add_up(parts_of)
@@ -116,7 +117,7 @@ def outlier_contributions(pca: Estimator, X: Array) -> OutlierContributions:
 def _correlations(data: ScaledRows) -> Array:
     """In float64 if the device has it, because a float32 sum of many rows loses digits."""
     backend, xp, origin = data.backend, data.xp, 0.0
-    if data.pca.center:  # X need not be what was fitted, so it has a mean of its own
+    if data.model.options.center:  # X need not be what was fitted, so it has a mean of its own
         (sums,) = data.add_up(lambda block: (backend.column_sums(block.rows),))
         with backend.exact():
             origin = sums / max(1, data.count)

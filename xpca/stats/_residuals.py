@@ -10,7 +10,7 @@ from .._backends import Array
 from .._data import joining, working_on
 from .._data.centered import Centering
 from .._data.rows import Block
-from .._estimators.gaps.filling import gap_means, shrinkage
+from .._gaps.filling import gap_means, shrinkage
 from ._scaled import ScaledBlock, ScaledRows, gap_products
 
 SLABS_IN_A_MATRIX = 8  # a slab of columns is copied several times, so it is this much smaller
@@ -86,12 +86,12 @@ def _gram(
     with working_on(data.rows, data.pca.progress and data.rows.in_batches) as rows:
         scores, leaves, used = xp.concat(pieces).T, xp.concat(nonzero), model.used[:, None]
         centering = Centering.of(model.mean, model.mean_low).transpose()
-        scale, means = model.scale[:, None], gap_means(model)[:, None]
+        scale = model.scale[:, None]
 
         def one_slab(at: slice, block: Block) -> Array:
             axes = model.components[:, at].T
             if fills and factors is None:
-                block = block.map(model.backend.filled, means[at, :])
+                block = block.map(model.backend.filled, gap_means(model)[at, None])
             slab = centering.at(at).dense(block) / scale[at, :] / unit
             if factors is not None:
                 slab = model.backend.filled(slab, (axes * factors) @ scores)

@@ -9,12 +9,11 @@ import numpy as np
 
 from .._backends import Array, backend_of
 from .._data import working_on
-from .._data.dense import holding
 from .._data.rows import Block, slices, totals
-from .._estimators.fitted import Fitted
-from .._estimators.gaps.factors import MOST_ELEMENTS
-from .._estimators.gaps.filling import filler, is_complete, known_entries
-from .._estimators.projection import decompose, standardized
+from .._gaps.factors import MOST_ELEMENTS
+from .._gaps.filling import Completed, to_completed
+from .._model.fitted import Fitted
+from .._model.projection import decompose, standardized
 from ._model import Estimator, deviations, fitted, read_for
 
 
@@ -49,7 +48,7 @@ class ScaledRows:
 
     def __init__(self, pca: Estimator, X: Any, *, fill: bool = True) -> None:
         original = fitted(pca)
-        pca._for_variances()  # which warns if they are stale
+        original.require_variances()
         self.pca, self.rows = pca, read_for(pca, X, gaps=not fill)
         self.backend, self.xp = backend, xp = self.rows.backend, self.rows.backend.xp
         self.takes_gaps = not fill or pca._expects_gaps()
@@ -97,22 +96,19 @@ class ScaledRows:
 
     def _reader(self) -> Callable[[slice, Block], ScaledBlock]:
         """It goes to Dask's workers, and so must not hold `self` or the whole array."""
-        xp, unit, takes_gaps = self.xp, self.unit, self.takes_gaps
-        original, model, rounding = self.fitted, self.model, self._rounding
-        outline = replace(self.rows, array=None)
-        fill = filler(original, self.filling) if self.filling else None
-        by_means = self.filling == "mean"
+        xp, unit = self.xp, self.unit
+        model, rounding = self.model, self._rounding
+        complete = None
+        if self.takes_gaps:
+            complete = to_completed(self.fitted, replace(self.rows, array=None), self.filling)
 
         def read(where: slice, block: Block) -> ScaledBlock:
-            values, gaps = block.dense(), None
-            present = xp.ones_like(values[:, :1], dtype=xp.bool)
-            if takes_gaps and (not is_complete(block, outline, True) or model.empty):
-                known = known_entries(model, values)
-                gaps, values = model.used & ~known, fill(block) if fill else values
-                present = present if by_means else xp.any(known, axis=1, keepdims=True)
-            rows = standardized(model, holding(block, values)) / unit
+            block, gaps, present = complete(block) if complete else Completed(block)
+            rows = standardized(model, block) / unit
+            if present is None:
+                present = xp.ones_like(rows[:, :1], dtype=xp.bool)
             if gaps is not None:
-                rows = xp.where(present & ~xp.isnan(original.blanked(values)), rows, 0.0)
+                rows = xp.where(present & ~xp.isnan(block.values), rows, 0.0)
             return ScaledBlock(where, model, rows, gaps, present, rounding)
 
         return read

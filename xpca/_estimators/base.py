@@ -1,43 +1,45 @@
-"""What any fitted model does: project, reconstruct, diagnose and save."""
+"""What both estimators do once they are fitted: project, reconstruct, diagnose and save."""
 
 import copy
 import html
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from .._backends import Array, Backend, backend_of, to_host, tracing
+from .._backends import HOST, Array, Backend, backend_of, to_host, tracing
 from .._backends.devices import destination
 from .._data import frames, in_one_order, with_one_upload
 from .._data.labels import Names, check_columns, check_scores
-from .._errors import import_extra, warn
+from .._data.pairs import refuse_mask
+from .._errors import NotFittedError, import_extra, warn
+from .._gaps import filling
+from .._model import density, mapping, projection, traced
+from .._model.archive import File
+from .._model.edits import Editable
+from .._model.fitted import Fitted
+from .._model.projection import Prepare
+from .._model.summary import summarize
 from .._solvers.request import Request
-from . import archive, density, mapping, projection, traced
+from .._streams.history import History
+from . import saving
 from .attributes import Attributes
-from .fitted import ARRAYS, Fitted
-from .gaps import filling
 from .parameters import is_fraction, is_integer, read_device, read_eps, read_feature_weight, require
-from .projection import Prepare
-from .sklearn import Transformer
-from .summary import summarize
+from .sklearn import Transformer, defaults_of
+
+if TYPE_CHECKING:
+    from .._torch.module import PCAModule
 
 SHOWN_IN_NOTEBOOKS = 10  # components
-REORDERED = (
-    "The batches came in another order when they were read again, and the scores are in the order "
-    "of the last pass. To match them to rows, fit first, and transform a loader with no shuffling."
-)
 
 
-class Model(Attributes, Transformer, ABC):
+class BasePCA(Attributes, Transformer, ABC):
     """The base of both estimators. In shapes, d is features and k is components."""
 
-    _kind: str  # the class name in saved files
     n_components: Any
     whiten: bool
-    whiten_eps: float = 0.0  # for the pickles of earlier releases
+    whiten_eps: float
     progress: bool
     device: Any
     feature_weight: Array
@@ -47,12 +49,16 @@ class Model(Attributes, Transformer, ABC):
 
     def fit_transform(self, X: Array, y: object = None, sample_weight: Array = None) -> Array:
         """`fit(X).transform(X)`, except that NaN in a row of weight zero scores NaN."""
+        refuse_mask(X, y, sample_weight)
         few = mapping.is_few_rows(X, self.device)
         if few and sample_weight is None and not self._fills_gaps():
             # The fit checks these very rows, and after it nothing is left that could fail.
-            model = self.fit(X)._unedited()
-            return self._as_output(projection.scores_of(model, X, self._whitening()), X)
-        X, before = in_one_order(X, REORDERED, self._fills_gaps()), dict(vars(self))
+            model = self.fit(X)._unedited
+            prepare = partial(projection.to_scores, whiten_eps=self._whitening())
+            with HOST.exact():
+                return self._as_output(mapping.map_block(model, prepare, X), X)
+        X = in_one_order(X, partial(_report_reordering, y is not None), self._fills_gaps())
+        before = dict(vars(self))
 
         def scores_of(data: Any) -> Array:
             return self.fit(data, sample_weight=sample_weight)._scores(data, sample_weight)
@@ -84,7 +90,7 @@ class Model(Attributes, Transformer, ABC):
     @tracing.uncompiled
     def impute(self, X: Array) -> Array:
         """`X` with its NaN and masked entries filled by the model, and the others untouched."""
-        model = self._for_variances()
+        model = self._model
         check = self._column_check(self.n_features_in_)
         prepare = partial(filling.to_imputed, missing=self._missing())
         fill = partial(mapping.map_rows, model, prepare=prepare, gives="d", check=check)
@@ -97,14 +103,15 @@ class Model(Attributes, Transformer, ABC):
 
     def hotelling_t2(self, X: Array) -> Array:
         """Each row's squared Mahalanobis distance from the mean, within the kept components."""
-        return self._map(self._for_variances(X), X, projection.to_hotelling_t2)
+        return self._map(self._model_for(X), X, projection.to_hotelling_t2)
 
     def score_samples(self, X: Array) -> Array:
         """Each row's log-likelihood under probabilistic PCA."""
-        return self._map(self._for_variances(X), X, density.to_log_likelihood)
+        return self._map(self._model_for(X), X, density.to_log_likelihood)
 
     def score(self, X: Array, y: object = None) -> Any:
         """The mean of `score_samples`: a float, or an array if it is traced or differentiated."""
+        refuse_mask(X, y)
         samples = self.score_samples(X)
         samples = samples.compute() if hasattr(samples, "compute") else samples
         if not math.prod(samples.shape):
@@ -117,11 +124,11 @@ class Model(Attributes, Transformer, ABC):
 
     def get_covariance(self) -> Array:
         """The (d, d) covariance of the probabilistic PCA model, in the data's own units."""
-        return self._for_variances().publish(density.covariance)
+        return self._model.publish(density.covariance)
 
     def get_precision(self) -> Array:
         """The inverse of `get_covariance()`."""
-        return self._for_variances().publish(density.precision)
+        return self._model.publish(density.precision)
 
     @tracing.uncompiled
     def truncate(self, n_components: int | float) -> Self:
@@ -134,7 +141,7 @@ class Model(Attributes, Transformer, ABC):
         smaller = copy.copy(self)
         smaller.n_components = n_components
         smaller.feature_weight = read_feature_weight(self.feature_weight)
-        smaller._assign(_copied(model.truncated(int(k or 0))))
+        smaller._start_from(model.truncated(int(k or 0)))
         return smaller
 
     @tracing.uncompiled
@@ -151,7 +158,7 @@ class Model(Attributes, Transformer, ABC):
 
     def affine(self) -> tuple[Array, Array]:
         """The (k, d) `weight` and (k,) `bias` for which `transform(X)` is `X @ weight.T + bias`."""
-        model = (self._for_variances() if self.whiten else self._model).with_zero_means()
+        model = self._model.with_zero_means()
         weight = model.publish(partial(projection.projection, whiten_eps=self._whitening()))
         return weight, model.publish(partial(projection.bias, whiten_eps=self._whitening()))
 
@@ -160,42 +167,47 @@ class Model(Attributes, Transformer, ABC):
         model = self._model
         return summarize(to_host(model.deviations).tolist(), to_host(model.shares).tolist())
 
-    def save(self, path: archive.File) -> None:
+    def save(self, path: File) -> None:
         """Write the model to a path or an open binary file, which `xpca.load` opens anywhere."""
         self._request()  # invalid parameters would make a file that cannot be loaded
-        params = self.get_params()
-        params.pop("device", None)  # which belongs to this machine
-        params["feature_weight"] = read_feature_weight(params["feature_weight"])
+        # A subclass is saved as the estimator that it extends, since `load` knows no other.
+        kind = next(x for x in type(self).__mro__ if BasePCA in x.__bases__)
+        params = {name: getattr(self, name) for name in defaults_of(kind.__init__)}  # type: ignore[misc]
+        del params["device"]  # which belongs to this machine
+        params["feature_weight"] = read_feature_weight(self.feature_weight)
         state = self._saved_state()
-        archive.write(path, archive.Contents(self._kind, params, self._names, self._output, *state))
+        saving.write(
+            path, saving.Contents(kind.__name__, params, self._names, self._output, *state)
+        )
 
     @tracing.uncompiled
-    def to_torch(self) -> Any:
+    def to_torch(self) -> "PCAModule":
         """A `torch.nn.Module` whose forward is `transform`, with copies of the model as buffers.
 
         A model that is not fitted gives an empty module, for `load_state_dict` to fill.
         """
         import_extra("torch", "torch")
-        from .torch.module import PCAModule, to_module
+        from .._torch.module import PCAModule, to_module
 
-        if not self.__sklearn_is_fitted__():
-            return PCAModule()
-        return to_module(self._model.with_zero_means().in_users_library(), self._whitening())
+        with tracing.outside_inference():
+            if not self.__sklearn_is_fitted__():
+                return PCAModule()
+            return to_module(self._model.with_zero_means().in_users_library(), self._whitening())
 
     def __sklearn_is_fitted__(self) -> bool:
-        return self._fitted is not None
+        return self._editable is not None
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(vars(self))
-        if self._fitted is not None:
-            state["_fitted"] = self._fitted.detached()
+        if editable := state.get("_editable"):
+            state["_editable"] = Editable(editable.current().detached())
         return state
 
     def _repr_html_(self) -> str:
         title = f"<p><code>{html.escape(repr(self))}</code></p>"
         try:
             model = self._model
-        except ValueError:  # not fitted, or a stream with too few rows so far
+        except NotFittedError:
             return f"{title}<p>Not fitted yet.</p>"
         (k, d), shares = model.components.shape, to_host(model.shares).tolist()
         table = summarize(
@@ -208,17 +220,20 @@ class Model(Attributes, Transformer, ABC):
     def _request(self) -> Request:
         """The parameters, checked."""
 
-    def _saved_state(self) -> tuple[Any, Any]:
-        """`Contents.fitted` and `Contents.stream`."""
-        return self._model, None
+    def _saved_state(self) -> tuple[Fitted | None, History]:
+        return self._model, History()
+
+    def _start_from(self, model: Fitted) -> None:
+        """Take a new model. The arrays that the user has of the old one no longer reach it."""
+        self._editable = Editable(model)
 
     @property
     def _like(self) -> Array:
         """An empty array of the attributes' library and device."""
-        return self._unedited().like
+        return self._unedited.like
 
     def _move(self, origin: Backend) -> None:
-        self._assign(_copied(self._model.placed_like(origin.empty)))
+        self._start_from(self._model.placed_like(origin.empty))
 
     def _whitening(self) -> projection.Whitening:
         return read_eps("whiten_eps", self.whiten_eps) if self.whiten else None
@@ -239,23 +254,13 @@ class Model(Attributes, Transformer, ABC):
                 "Filling gaps reads the values, which a tracer hides. Call impute outside it, and "
                 "use affine() or to_torch() inside."
             )
-        return traced.beside(self._unedited(), X)
-
-    def _for_variances(self, X: Array = None) -> Fitted:
-        model = self._model_for(X)
-        if model.rotated:
-            warn(
-                "components_ was assigned new axes, but explained_variance_ still belongs to the "
-                "fitted ones. Assign the variances along the new axes too."
-            )
-        return model
+        return traced.beside(self._solved(), X)
 
     def _scores(self, X: Array, sample_weight: Array = None) -> Array:
-        model = self._for_variances(X) if self.whiten else self._model_for(X)
         checked = sample_weight is None  # rows of weight zero may hold anything
         to_scores = projection.to_scores if checked else projection.to_scores_around_padding
         prepare = partial(to_scores, whiten_eps=self._whitening())
-        return self._map(model, X, prepare, "k", checked=checked)
+        return self._map(self._model_for(X), X, prepare, "k", checked=checked)
 
     def _framed(self, scores: Array, X: Any) -> Any:
         """As `set_output` has asked, unless a tracer holds them."""
@@ -293,16 +298,20 @@ class Model(Attributes, Transformer, ABC):
         )
 
     def _expects_gaps(self) -> bool:
-        return self._fills_gaps() or bool(self._unedited().empty)
+        return self._fills_gaps() or bool(self._unedited.empty)
 
     def _column_check(self, d: int) -> Callable[[int, Names], None]:
         """It holds no reference to the model, which a lazy result may outlive."""
         return partial(check_columns, d, self._names, type(self).__name__)
 
 
-def _copied(model: Fitted) -> Fitted:
-    """With arrays of its own, since the attributes can be written into."""
-    xp = model.backend.xp
-    with model.backend.exact():
-        arrays = {name: getattr(model, name) for name in ARRAYS}
-        return replace(model, **{name: xp.astype(x, x.dtype) for name, x in arrays.items()})
+def _report_reordering(has_labels: bool) -> None:
+    """The scores of a loader that shuffles are right, but they cannot be matched to anything."""
+    message = (
+        "The batches came in another order when they were read again, and the scores are in the "
+        "order of the last pass. To match them to rows or to y, fit first, and then transform a "
+        "loader with no shuffling."
+    )
+    if has_labels:
+        raise ValueError(message)
+    warn(message)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._backends import Array, DType, backend_of, move, to_host
-from ..._solvers.linalg import bordered, eigh, orthonormalize
+from .._backends import Array, DType, backend_of, move, to_host
+from .._solvers.linalg import bordered, eigh, orthonormalize
 
 LEAST_WIDTH = 16  # of a block, since BLAS takes about as long for any fewer vectors
 LEAST_BLOCKS = 4  # held before a restart

@@ -11,8 +11,8 @@ from typing import Self
 
 import numpy as np
 
-from ..._backends import Array, Backend, backend_of, tracing
-from ..._data.rows import slices
+from .._backends import Array, Backend, backend_of, tracing
+from .._data.rows import slices
 
 MOST_ELEMENTS = 2**21  # in a temporary that grows with k squared
 FEW_FACTORS = 16  # up to which eliminating in all rows at once is quicker than LAPACK in each

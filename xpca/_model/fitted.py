@@ -1,9 +1,12 @@
-"""Fitted: everything that a fit leaves behind."""
+"""Fitted: everything that a fit leaves behind.
+
+A model never changes. Its arrays are never written into and never given to the user, so any number
+of estimators and threads can share them. An edit makes a new model, as edits.py describes.
+"""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +14,7 @@ import numpy as np
 from .. import steps
 from .._backends import HOST, Array, Backend, DType, backend_of, move, to_host, tracing, worker_for
 from .._data.centered import Centered
-from .._data.moments import split_sum
+from .._data.moments import Options, split_sum
 from .._solvers.contract import FLOAT32, FLOAT64, rounding_floor
 from .._solvers.request import count_for_fraction
 from .._solvers.solve import Solution
@@ -38,6 +41,8 @@ class Fitted:
     weight: float
     solver: str
     like: Array  # an empty array of the user's library and device; the above may be NumPy's
+    options: Options  # that it was fitted with, whatever the estimator's parameters are now
+    missing: str = "error"  # likewise
     rotated: bool = False  # whether the user has assigned axes that `deviations` do not describe
     empty: Columns = ()  # those that had no values, whose `mean` is NaN
     unweighted: Columns = ()  # those of weight zero
@@ -85,6 +90,7 @@ class Fitted:
             weight=moments.weight,
             solver=solver,
             like=like,
+            options=Z.options,
             unweighted=unweighted,
             column_means=None if Z.options.center else backend.cast(Z.spread.mean, dtype),
         )
@@ -148,26 +154,21 @@ class Fitted:
     @property
     def loadings(self) -> Array:
         """(d, k)"""
+        self.require_variances()
         return self.components.T * self.deviations
 
-    @cached_property
-    def variances(self) -> Array:
-        """The array that `explained_variance_` hands out, and that the user may write into."""
-        return self.deviations**2
-
-    def with_edits(self) -> "Fitted":
-        """With whatever has been written into `variances`."""
-        if "variances" not in vars(self):
-            return self
-        xp = self.backend.xp
-        with self.backend.exact():
-            same = self.variances == self.deviations**2
-            return replace(self, deviations=xp.where(same, self.deviations, self.variances**0.5))
+    def require_variances(self) -> None:
+        """Refuse to go on if the variances are not those of the axes."""
+        if self.rotated:
+            raise ValueError(
+                "components_ was assigned new axes, but explained_variance_ still belongs to the "
+                "old ones. Now assign explained_variance_ the variances along the new axes."
+            )
 
     def detached(self) -> "Fitted":
         """Out of any graph of gradients, which could not be copied."""
         tracked = {name: x for name, x in vars(self).items() if tracing.requires_grad(x)}
-        return replace(self.with_edits(), **{name: x.detach() for name, x in tracked.items()})
+        return replace(self, **{name: x.detach() for name, x in tracked.items()})
 
     def finished(self, n_components: Any) -> "Fitted":
         """Solvers find at least one component, and may work in another library or place."""
@@ -181,7 +182,7 @@ class Fitted:
         xp, found = self.backend.xp, self.components.shape[0]
         if k == found:
             return self
-        with self.backend.exact():
+        with tracing.outside_inference(), self.backend.exact():
             unit = xp.maximum(xp.max(self.deviations), self.noise)  # keeps the squares in range
             unit = xp.where(unit > 0, unit, 1.0)
             dropped = xp.where(self.null[k:], 0.0, self.deviations[k:] / unit)
@@ -212,7 +213,8 @@ class Fitted:
         """For a user of the library and device of `like`, and kept where such arrays are worked."""
         origin = backend_of(like)
         backend = worker_for(origin)
-        moved = self.to(backend, backend.float_type(self.single or not origin.has_float64))
+        with tracing.outside_inference():
+            moved = self.to(backend, backend.float_type(self.single or not origin.has_float64))
         return replace(moved, like=origin.empty)
 
     def to(self, backend: Backend, dtype: DType) -> "Fitted":
@@ -237,7 +239,12 @@ def _rounding(
 ) -> tuple[Array, float]:
     """The components that rounding could have made; and `discarded`, or 0 if it could make that."""
     backend, xp, moments = Z.backend, Z.backend.xp, Z.moments
-    floor = FLOAT64.floor(1.0) ** 2 * float(values[0])  # under which float64 itself sees nothing
+    # Two floors hold for all the columns alike. Under the first, float64 itself sees nothing. The
+    # second is a deviation of eps * min(1, the largest deviation), which is what a network leaves
+    # in a dead direction. A large column, such as one of prices, does not raise it above eps.
+    first = math.sqrt(values[0])
+    deviation_of_one = math.sqrt(moments.weight - 1) / Z.unit  # as a singular value of Z
+    floor = max(FLOAT64.floor(first), eps * min(deviation_of_one, first)) ** 2
     least = min(float(values[-1]), discarded or math.inf)
     # The largest singular value of noise is this many times its average one.
     aspect = 1 + math.sqrt(vectors.shape[0] / moments.rows)

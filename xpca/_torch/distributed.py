@@ -7,55 +7,67 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 
-from ..._backends import HOST, Backend, backend_of
-from ..._data.labels import Names, check_columns, more_telling
-from ..._data.moments import Moments
-from ..._data.rows import coarser
-from ..._solvers.one_pass import survives_merge
-from ..._solvers.request import Request
-from ..stream import Stream, check_mergeable, require_float32_range
+from .._backends import HOST, Backend, backend_of, tracing
+from .._data.labels import Names, check_columns, more_telling
+from .._data.moments import Moments
+from .._data.rows import coarser
+from .._solvers.one_pass import survives_merge
+from .._solvers.request import Request
+from .._streams.adding import Retention, require_mergeable
+from .._streams.history import History, Part, union
+from .._streams.stream import Stream, require_float32_range
 
 
 class Rank(NamedTuple):
-    stream: Stream | None  # flushed
+    history: History
     names: Names
-    memory: dict[str, Any]  # as for `check_mergeable`
+    retention: Retention
 
 
-def merge_ranks(
-    mine: Rank, request: Request, group: Any, owner: str
-) -> tuple[Stream | None, Names]:
-    """The stream of every rank's rows, which is the same to the bit on all of them."""
-    if not dist.is_available() or not dist.is_initialized():
+def merge_ranks(mine: Rank, request: Request, group: Any, owner: str) -> tuple[History, Names]:
+    """The history of every rank's rows, which is the same to the bit on all of them."""
+    if not tracing.is_distributed():
         raise RuntimeError("all_reduce needs torch.distributed.init_process_group() first.")
-    own = mine.stream
+    # Every rank checks the same outlines, so that all of them raise, or none does.
+    history = mine.history.flushed(request)
+    ranks = _gathered(mine._replace(history=history.map(_outline)), group)
+    require_mergeable([rank.retention for rank in ranks])
+    if not (holders := [rank for rank in ranks if rank.history]):
+        return History(), None
+    names, width = reduce(more_telling, (x.names for x in ranks)), holders[0].history.latest.width
+    for rank in holders:
+        check_columns(width, names, owner, rank.history.latest.width, rank.names)
+
+    share = history.contribution([rank.history for rank in ranks], dist.get_rank(group))
+    own = share.whole(request).stream if share else None
+    origin = backend_of(history.latest.like) if history else None
+    stream = _merged(own, request, group, origin)
+    batches = reduce(union, (part.batches for rank in ranks for part in rank.history.parts))
+    return History(shared=Part(stream, batches)), names
+
+
+def _merged(own: Stream | None, request: Request, group: Any, origin: Backend | None) -> Stream:
+    """The sum of the ranks' streams, for a user of `origin`."""
     # First all but the d x d matrices. That is small, and gives the mean to meet at.
-    ranks = _gathered(mine._replace(stream=own and _outline(own)), group)
-    check_mergeable([rank.memory for rank in ranks])
-    if not (streams := [rank.stream for rank in ranks if rank.stream]):
-        return None, None
-    names = reduce(more_telling, (rank.names for rank in ranks))
-    for stream, theirs, _ in ranks:
-        if stream:
-            check_columns(streams[0].width, names, owner, stream.width, theirs)
+    streams = list(filter(None, _gathered(own and _outline(own), group)))
 
     # A group that was made with no backend named is called "undefined", and may still be NCCL's.
     on_gpu = "cuda:nccl" in dist.get_backend_config(group)
     wire = backend_of(torch.empty(0, device="cuda" if on_gpu else "cpu"))
     if own and on_gpu and own.moments.backend.xp is wire.xp and own.moments.backend.gpu:
         wire = own.moments.backend
-    origin = backend_of(own.like) if own else wire
+    origin = origin or wire
     if all(isinstance(stream.summary, Moments) for stream in streams):
         whole = _summed(own, streams, wire, group)
         errors = wire.asarray(sum(stream.moments.error for stream in streams))
         with wire.exact():
             survives = survives_merge(whole.moments, errors, request.for_results(whole.single))
         if all(_gathered(survives, group)):  # other cards might not round alike
-            return whole.to(origin), names
+            return whole.to(origin)
 
     # Factors cannot be summed, so each rank stacks them all.
     streams = _gathered(own and replace(own, summary=own.factor()).to(HOST), group)
-    return reduce(lambda a, b: a.merge(b, request), filter(None, streams)).to(origin), names
+    return reduce(lambda a, b: a.merge(b, request), filter(None, streams)).to(origin)
 
 
 def _gathered(mine: Any, group: Any) -> list[Any]:

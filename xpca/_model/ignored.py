@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._backends import Array, backend_of
+from .._backends import Array, backend_of, to_host
 
 Columns = tuple[int, ...]
 
@@ -12,6 +12,11 @@ def used(d: int, ignored: Columns) -> Array:
     kept = np.ones(d, bool)
     kept[list(ignored)] = False
     return kept
+
+
+def nan_columns(mean: Array) -> Columns:
+    """Those that had no values, which a model marks by NaN in its mean."""
+    return tuple(np.flatnonzero(np.isnan(to_host(mean))).tolist())
 
 
 def without(x: Array, ignored: Columns) -> Array:

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..._backends import Array, move, to_host
-from ..._data.dask import is_dask
-from ..._data.lost_digits import require_normal_rows
-from ..._data.rows import Rows
-from ..._data.weights import with_weights
-from ..._solvers.request import Request
-from ..fitted import Fitted
-from ..ignored import Columns, padded, used, without
+from .._backends import Array, move, to_host
+from .._data.arrays import is_dask
+from .._data.lost_digits import require_normal_rows
+from .._data.rows import Rows
+from .._data.weights import with_weights
+from .._model.fitted import Fitted
+from .._model.ignored import Columns, padded, used, without
+from .._solvers.request import Request
 from .iteration import converge
 from .table import SPARSE_GAPS, completed, count_by_row, select_columns, summarize_columns
 
@@ -46,7 +46,8 @@ def fit_with_gaps(rows: Rows, request: Request, missing: str, fit: Fit) -> Fitte
     else:
         varying = without(found.highest > found.lowest, ignored)
         model = _fit_imputed(rows, request, fit, counts[kept], without(means, ignored), varying)
-    return replace(_widened(model, ignored, means), empty=empty, unweighted=options.unweighted)
+    model = _widened(model, ignored, means)
+    return replace(model, empty=empty, unweighted=options.unweighted, options=options)
 
 
 def _fit_imputed(

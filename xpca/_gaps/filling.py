@@ -1,32 +1,57 @@
 """What a fitted model does to rows that have gaps."""
 
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
-from ..._backends import Array
-from ..._data.centered import Centering
-from ..._data.dense import holding
-from ..._data.rows import Block, Rows
-from ..fitted import Fitted
-from ..projection import BlockMap, Prepare
+from .._backends import Array
+from .._data.centered import Centering
+from .._data.dense import holding
+from .._data.rows import Block, Rows
+from .._model.fitted import Fitted
+from .._model.projection import BlockMap, Prepare
 from .factors import Factors, shrinkage_factors, shrinkage_noise
 from .table import SPARSE_GAPS, refuse_infinity
+
+
+class Completed(NamedTuple):
+    """A block whose gaps have been filled. A column that had no values in the fit is zero."""
+
+    block: Block
+    gaps: Array = None  # (m, d), true where a column that the model uses had no value
+    present: Array = None  # (m, 1), false for a row with no values to impute from
+
+
+def to_completed(
+    model: Fitted, rows: Rows, missing: str | None, checked: bool = True
+) -> Callable[[Block], Completed]:
+    """The function that fills a block's gaps as `missing` says. With None, it only finds them."""
+    xp, fill = model.backend.xp, None if missing is None else filler(model, missing)
+
+    def complete(block: Block) -> Completed:
+        if is_complete(block, rows, checked) and not model.empty:
+            return Completed(block)
+        block = holding(block, block.dense())
+        known = known_entries(model, block.values)
+        values = model.blanked(fill(block) if fill else block.values, 0.0)
+        present = None if missing == "mean" else xp.any(known, axis=1, keepdims=True)
+        return Completed(holding(block, values), model.used & ~known, present)
+
+    return complete
 
 
 def after_filling(
     prepare: Prepare, model: Fitted, rows: Rows, *, gives: str, checked: bool, missing: str
 ) -> BlockMap:
     """`prepare`'s map, of the filled rows. A row with no values to impute from gives NaN."""
-    xp = model.backend.xp
-    apply, fill = prepare(model.with_zero_means(), rows), filler(model, missing)
+    apply = prepare(model.with_zero_means(), rows)
+    xp, complete = model.backend.xp, to_completed(model, rows, missing, checked)
 
     def run(block: Block) -> Array:
-        if is_complete(block, rows, checked) and not model.empty:
-            return apply(block)
-        values = block.dense()
-        result = apply(holding(block, model.blanked(fill(block), 0.0)))
-        if missing != "mean":
-            blank = ~xp.any(known_entries(model, values), axis=1)
-            result = xp.where(blank[:, None] if gives else blank, math.nan, result)
+        block, _, present = complete(block)
+        result = apply(block)
+        if present is not None:
+            result = xp.where(present if gives else present[:, 0], result, math.nan)
         return model.blanked(result) if gives == "d" else result
 
     return run
@@ -100,7 +125,14 @@ def filler(fitted: Fitted, missing: str) -> BlockMap:
 
 def gap_means(model: Fitted) -> Array:
     """(d,) What `missing="mean"` puts in a gap."""
-    return model.mean if model.column_means is None else model.column_means
+    if model.options.center:
+        return model.mean
+    if model.column_means is None:  # which files of versions 1 and 2 did not hold
+        raise ValueError(
+            'This model has center=False and no column_means, so missing="mean" has nothing to '
+            "fill its gaps with. Fit it again."
+        )
+    return model.column_means
 
 
 def shrinkage(model: Fitted) -> Array:
@@ -111,6 +143,7 @@ def shrinkage(model: Fitted) -> Array:
 
 def _spectrum(model: Fitted) -> tuple[Array, Array, Array]:
     """A unit that keeps squares in range. In it, the deviations and the variance that shrinks."""
+    model.require_variances()
     xp = model.backend.xp
     first = xp.max(xp.concat([model.deviations, model.noise[None]]))
     first = xp.where(first > 0, first, 1.0)

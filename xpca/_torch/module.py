@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch.nn.functional import linear
 
-from ..._backends import Array, Backend, move
-from ..._backends.devices import backend_on
-from ..._errors import NotFittedError
-from .. import projection
-from ..fitted import Fitted
+from .._backends import Array, Backend, move
+from .._backends.devices import backend_on
+from .._errors import NotFittedError
+from .._model import projection
+from .._model.fitted import Fitted
 
 SHAPES = {
     "mean": (0,),  # (d,)
@@ -47,7 +47,9 @@ class PCAModule(torch.nn.Module):
     def inverse_transform(self, scores: torch.Tensor) -> torch.Tensor:
         self._require_state()
         dtype = torch.promote_types(scores.dtype, self.mean.dtype)
-        return scores.to(dtype) @ self.reconstruction.to(dtype) + self.mean_low + self.mean
+        rows = scores.to(dtype).unsqueeze(-2)  # so that it may be a single row
+        axes = self.reconstruction.to(dtype)
+        return projection.restored(rows, axes, self.mean, self.mean_low).squeeze(-2)
 
     def extra_repr(self) -> str:
         d, k = self.projection.shape
@@ -77,7 +79,9 @@ class PCAModule(torch.nn.Module):
             given["small_mean"] = torch.zeros(())
         if not self.mean.numel():
             for name, value in given.items():
-                setattr(self, name, torch.empty_like(value, device=self.mean.device))
+                with torch.inference_mode(False):  # or autograd would later refuse the buffer
+                    empty = torch.empty(value.shape, dtype=value.dtype, device=self.mean.device)
+                setattr(self, name, empty)
         state = state | {prefix + name: value for name, value in given.items()}
         super()._load_from_state_dict(state, prefix, *others)
         self._is_linear = not self.small_mean.is_meta and bool(self.small_mean)

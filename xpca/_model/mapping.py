@@ -12,6 +12,7 @@ from .. import _data
 from .._backends import HOST, Array, Backend, backend_of, floats, tracing, worker_for
 from .._backends.devices import is_auto
 from .._data import dask, frames
+from .._data.arrays import is_dask
 from .._data.dense import Dense, DenseRows
 from .._data.device import map_on, require_present
 from .._data.labels import Names
@@ -47,7 +48,7 @@ def map_rows(
     if is_few_rows(X, device) and model.backend is HOST and X.dtype == model.components.dtype:
         check(X.shape[1], None)
         with HOST.exact():
-            result = prepare(model, DenseRows(X, HOST))(Dense(HOST, X))
+            result = map_block(model, prepare, X)
             if not finite or math.isfinite(HOST.xp.sum(result)):
                 return result
 
@@ -89,7 +90,13 @@ def map_rows(
             return apply(rows)
         return map_on(device, partial(apply, into=worker_for(rows.origin)), rows, multiply_adds=k)
 
-    return dask.map_rows(run, values, trailing) if dask.is_dask(values) else run(values)
+    return dask.map_rows(run, values, trailing) if is_dask(values) else run(values)
+
+
+def map_block(model: Fitted, prepare: Prepare, X: Array) -> Array:
+    """Map `X` as one block, with no check. It must have the model's library, device and type."""
+    backend = model.backend
+    return prepare(model, DenseRows(X, backend, origin=backend))(Dense(backend, X))
 
 
 def _has_huge_units(model: Fitted) -> bool:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..._backends import Array, backend_of, to_host
+from .._backends import Array, backend_of, to_host
 
 DEPTH = 8  # past steps to combine; more gain little, and each takes two copies of the point
 SETBACK = 2  # growth of the residual at which the past steps are no guide to the next

@@ -45,6 +45,7 @@ def precision(model: Fitted) -> Array:
 
 
 def _deviations(model: Fitted) -> Array:
+    model.require_variances()
     return model.backend.xp.maximum(model.deviations, model.noise)
 
 
@@ -64,7 +65,7 @@ def _with_eigenvalues(model: Fitted, along: Array, elsewhere: Array) -> Array:
 
 
 def _is_singular(model: Fitted) -> Array:
-    null = model.backend.xp.any(model.null)
+    null = model.backend.xp.any(model.null | (_deviations(model) == 0))
     return null | (model.noise == 0) if model.components.shape[0] < model.width else null
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from .._backends import Array, move, to_host
 from .._data.arrays import spelled_out, unmasked
 from .._data.centered import Centered
-from .._data.moments import LEAST_WEIGHT, Moments, unit_for
+from .._data.moments import Moments, unit_for
 from .._data.rows import Rows
 from .._solvers.choose import COVARIANCE
 from .._solvers.contract import WORST_ROUNDINGS
@@ -17,26 +17,24 @@ from .._solvers.one_pass import solve_matrix
 from .._solvers.request import Request
 from .._solvers.solve import Solution
 from .fitted import Fitted
-from .parameters import is_number, require
 
 ENTRY_ROUNDINGS = 4  # that a covariance is taken to have in each entry, from being worked out
 
 
-def fit_matrix(rows: Rows, n_samples: Any, mean: Any, request: Request) -> Fitted:
-    """`rows` are those of the matrix. Call it inside `rows.exact()`."""
+def fit_matrix(rows: Rows, n: float, mean: Any, request: Request) -> Fitted:
+    """`rows` are those of the covariance of `n` samples. Call it inside `rows.exact()`."""
     backend, xp, d = rows.backend, rows.backend.xp, rows.shape[1]
     if rows.samples != (d,):
         raise ValueError(f"C must be square, but has shape {(*rows.samples, d)}.")
-    n_samples = float(n_samples) if getattr(n_samples, "shape", None) == () else n_samples
-    enough = is_number(n_samples) and LEAST_WEIGHT < n_samples < math.inf
-    require(enough, "n_samples", n_samples, "a number of rows well above 1")
-    n, request = float(n_samples), request.for_results(rows.single)
+    request = request.for_results(rows.single)
     request.check_shape(round(n) if request.n_components == "mle" else d, d)
     mean = _read_mean(mean, rows)
 
     C = backend.cast(rows.dense(), backend.double)
-    _require_covariance(to_host(C).astype(float), request.contract.eps, np.max(rows.input_eps))
-    variances = xp.linalg.diagonal(C)
+    on_host, input_eps = to_host(C).astype(float), float(np.max(rows.input_eps))
+    _require_covariance(on_host, request.contract.eps, input_eps)
+    constant = _constant_columns(on_host, to_host(mean), n, request.contract.eps)
+    variances = xp.where(backend.asarray(constant), 0.0, xp.linalg.diagonal(C))
     unit = unit_for(xp.sqrt(abs(variances)), backend)  # keeps the scatter in range
     factor = xp.where(variances > 0, 1 / unit, 0.0)
     scatter = C * factor * factor[:, None]
@@ -48,7 +46,7 @@ def fit_matrix(rows: Rows, n_samples: Any, mean: Any, request: Request) -> Fitte
 
     # The entries' own roundings add up to about sqrt(d) of them in an eigenvalue. What lies within
     # that is null, and is no noise.
-    eps = max(ENTRY_ROUNDINGS * request.contract.eps, float(np.max(rows.input_eps)) / 2)
+    eps = max(ENTRY_ROUNDINGS * request.contract.eps, input_eps / 2)
     floors = math.sqrt(d) * eps * to_host(Z.in_own_units(moments.squares))
     rounding = floors @ to_host(spectrum.vectors) ** 2
     null = spectrum.values <= rounding
@@ -65,8 +63,26 @@ def _read_mean(given: Any, rows: Rows) -> Array:
     mean = np.zeros(d) if given is None else given
     mean = to_host(unmasked(mean if hasattr(mean, "shape") else spelled_out(mean, "mean")))
     valid = mean.shape == (d,) and mean.dtype.kind in "iuf" and (abs(mean) <= largest).all()
-    require(valid, "mean", given, f"None or {d} finite numbers that the type of C can hold")
+    if not valid:
+        expected = f"None or {d} finite numbers that the type of C can hold"
+        raise ValueError(f"mean must be {expected}, but is {given!r}.")
     return move(mean.astype(float), rows.backend, rows.backend.double)
+
+
+def _constant_columns(C: Array, mean: Array, n: float, eps: float) -> Array:
+    """(d,) True where a variance is only what the rounding of the mean left in a constant column.
+
+    Adding up n equal values can miss their mean by n roundings. Every centred value is then that
+    same small number, and its square passes for a variance. Real data may vary as little beside its
+    mean, but it is told apart by its correlations with the other columns: chance alone makes those
+    about 1 / sqrt(n), while a constant's are only rounding.
+    """
+    deviations = np.sqrt(C.diagonal().clip(0))
+    constant = (deviations > 0) & (deviations <= min(n * eps, math.sqrt(eps)) * abs(mean))
+    varying = (deviations > 0) & ~constant
+    correlations = C[constant][:, varying] / deviations[constant, None] / deviations[varying]
+    constant[constant] = varying.any() & (abs(correlations) < 0.01 / math.sqrt(n)).all(axis=1)
+    return constant
 
 
 def _require_covariance(C: Array, eps: float, input_eps: float) -> None:

@@ -15,14 +15,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._backends import Array, DType, move, to_host
-from ..._data.centered import Centered, Centering
-from ..._data.moments import Moments, Options
-from ..._data.rows import Block, Rows
-from ..._data.scan import scan
-from ..._errors import AccuracyWarning, warn
-from ..._solvers.contract import TIE
-from ..fitted import Fitted
+from .._backends import Array, DType, move, to_host
+from .._data.centered import Centered, Centering
+from .._data.moments import Moments
+from .._data.rows import Block, Rows
+from .._data.scan import scan
+from .._errors import AccuracyWarning, warn
+from .._model.fitted import Fitted
+from .._solvers.contract import TIE
 from . import resolvent
 
 RESIDUALS = (1e-11, 1e-5)  # relative, for float64 and float32 results: near their own rounding
@@ -40,9 +40,9 @@ class Gradients(NamedTuple):
     scale: Array
 
 
-def pull_back(rows: Rows, options: Options, model: Fitted, given: Gradients) -> tuple[Array, Array]:
+def pull_back(rows: Rows, model: Fitted, given: Gradients) -> tuple[Array, Array]:
     """The (n, d) gradient in the rows, and the (n,) gradient in their weights."""
-    backend, xp = rows.backend, rows.backend.xp
+    backend, xp, options = rows.backend, rows.backend.xp, model.options
     model = model.to(backend, backend.double)
     given = Gradients(*(move(x, backend, backend.double) for x in given))
     moments = scan(rows, rows.dtype, products=False, every_column=options.rescales)
@@ -60,7 +60,7 @@ def pull_back(rows: Rows, options: Options, model: Fitted, given: Gradients) -> 
         b += float(given.noise) * (unit / noise) * unit / (2 * model.axes_left)
     if xp.any(to_axes := model.masked(given.components)):
         A += _through_gaps(rows, Z, dtype, model, to_axes)
-    return _to_rows(rows, options, moments, model, given, A, b, unit, dtype)
+    return _to_rows(rows, moments, model, given, A, b, unit, dtype)
 
 
 def _working_type(rows: Rows, model: Fitted, Z: Centered) -> DType:
@@ -123,7 +123,6 @@ def _through_gaps(rows: Rows, Z: Centered, dtype: DType, model: Fitted, gradient
 
 def _to_rows(
     rows: Rows,
-    options: Options,
     moments: Moments,
     model: Fitted,
     given: Gradients,
@@ -134,7 +133,7 @@ def _to_rows(
 ) -> tuple[Array, Array]:
     """The chain rule through C, the mean and the scale, each of which is a sum over the rows."""
     backend, xp, (n, d), k = rows.backend, rows.backend.xp, rows.shape, A.shape[0]
-    divisor = model.weight - 1
+    options, divisor = model.options, model.weight - 1
     V = model.components
     centering = Centering.of(*moments.mean_in(dtype))
     every_row = replace(rows, present=None)  # a row of weight 0 still has a derivative in it

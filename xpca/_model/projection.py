@@ -1,4 +1,13 @@
-"""What a fitted model does to rows. Each function prepares one that maps a block of them."""
+"""What a fitted model does to rows, as pure functions of the model.
+
+    scores = (rows - mean) / scale @ components.T * whitening
+    rows   = scores / whitening @ components * scale + mean
+
+Each function whose name begins with `to_` or `from_` first works out the small matrices that all
+the blocks share, and returns the function that maps one block. It asks `rows` only how they are
+stored. Eager calls, tracers, the filling of gaps, the statistics and the PyTorch module all apply a
+model by way of this file.
+"""
 
 import math
 from collections.abc import Callable
@@ -21,12 +30,14 @@ WORTH_ASKING = 2**20  # elements; with fewer, a centred copy is quicker than tha
 def projection(model: Fitted, whiten_eps: Whitening) -> Array:
     """(k, d) The axes that take centred rows to scores."""
     axes = model.components / model.scale
-    if whiten_eps is None:
-        return axes
-    xp = model.backend.xp
-    divisors = _divisors(model, whiten_eps)
+    return axes if whiten_eps is None else axes * whitening(model, whiten_eps)[:, None]
+
+
+def whitening(model: Fitted, eps: float) -> Array:
+    """(k,) What whitening multiplies each score by: `1 / sqrt(variance + eps)`, or 0 if null."""
+    xp, divisors = model.backend.xp, _divisors(model, eps)
     flat = model.null | (divisors == 0)
-    return axes * xp.where(flat, 0.0, 1 / xp.where(flat, 1.0, divisors))[:, None]
+    return xp.where(flat, 0.0, 1 / xp.where(flat, 1.0, divisors))
 
 
 def bias(model: Fitted, whiten_eps: Whitening) -> Array:
@@ -58,12 +69,6 @@ def to_scores(model: Fitted, rows: Rows, whiten_eps: Whitening) -> BlockMap:
     return lambda block: centering.times(block, vectors)
 
 
-def scores_of(model: Fitted, X: Array, whiten_eps: Whitening) -> Array:
-    """What `to_scores` gives for a small array that is beside the model."""
-    axes = projection(model, whiten_eps)
-    return steps.project(X - model.mean, axes) - axes @ model.mean_low
-
-
 def to_scores_around_padding(model: Fitted, rows: Rows, whiten_eps: Whitening) -> BlockMap:
     """A row that is not finite scores NaN, but stays out of the model's gradients."""
     xp, project = model.backend.xp, to_scores(model, rows, whiten_eps)
@@ -80,13 +85,14 @@ def to_scores_around_padding(model: Fitted, rows: Rows, whiten_eps: Whitening) -
 
 def from_scores(model: Fitted, rows: Rows, whiten_eps: Whitening) -> BlockMap:
     axes = reconstruction(model, whiten_eps)
+    return lambda block: restored(block.dense(), axes, model.mean, model.mean_low)
 
-    def restore(block: Block) -> Array:
-        restored = steps.reconstruct(block.dense(), axes, model.mean_low)
-        restored += model.mean  # last, so that a large mean rounds the result only once
-        return restored
 
-    return restore
+def restored(scores: Array, axes: Array, mean: Array, mean_low: Array) -> Array:
+    """The rows that the scores stand for, given the axes of `reconstruction`."""
+    rows = steps.reconstruct(scores, axes, mean_low)
+    rows += mean  # last, so that a large mean rounds the result only once
+    return rows
 
 
 def to_reconstruction(model: Fitted, rows: Rows, whiten_eps: Whitening) -> BlockMap:
@@ -120,6 +126,7 @@ def decompose(model: Fitted, rows: Array) -> tuple[Array, Array]:
 
 def _divisors(model: Fitted, eps: float) -> Array:
     """(k,) `sqrt(variance + eps)`, with no square that could leave the type's range."""
+    model.require_variances()
     xp, deviations = model.backend.xp, model.deviations
     return xp.hypot(deviations, xp.full_like(deviations, eps**0.5)) if eps else deviations
 

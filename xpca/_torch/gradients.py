@@ -8,23 +8,22 @@ from typing import Any
 
 import torch
 
-from ... import _data
-from ..._backends import Array, backend_of, move, tracing
-from ..._data.moments import Options
-from ..._data.sparse_formats import is_sparse
-from ..fitted import Fitted
+from .. import _data
+from .._backends import Array, backend_of, move, tracing
+from .._data.sparse_formats import is_sparse
+from .._model.fitted import Fitted
 from .pullback import Gradients, pull_back
 
 
-def attach(model: Fitted, X: Array, weights: Any, options: Options, missing: str) -> Fitted:
+def attach(model: Fitted, X: Array, weights: Any) -> Fitted:
     """`model` as tensors, which are recorded as functions of `X` and `weights`."""
     if is_sparse(X):  # it refuses a tensor that itself requires gradients
         raise ValueError("Gradients do not flow through a sparse fit. Detach sample_weight.")
     backend, model = backend_of(X), model.in_users_library()
     weights = None if weights is None else move(weights, backend, backend.double)
-    outputs = _Attach.apply(X, weights, model, options)
+    outputs = _Attach.apply(X, weights, model)
     tracked = replace(model, **dict(zip(Gradients._fields, outputs, strict=True)))
-    if missing == "mean" and not options.center:
+    if model.missing == "mean" and not model.options.center:
         tracked = replace(tracked, column_means=_tracked_means(model.column_means, X, weights))
     if not tracing.requires_grad(weights):
         return tracked
@@ -59,14 +58,14 @@ def _tracked_means(means: Array, X: Array, weights: Array) -> Array:
 
 class _Attach(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, X: Array, weights: Array, model: Fitted, options: Options) -> Any:
+    def forward(ctx: Any, X: Array, weights: Array, model: Fitted) -> Any:
         ctx.save_for_backward(X, weights)
-        ctx.fit = model, options
+        ctx.model = model
         return tuple(getattr(model, name).clone() for name in Gradients._fields)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Array) -> tuple[Array, ...]:
-        return (*_Backward.apply(*ctx.saved_tensors, *ctx.fit, *gradients), None, None)
+        return (*_Backward.apply(*ctx.saved_tensors, ctx.model, *gradients), None)
 
 
 class _Backward(torch.autograd.Function):
@@ -74,9 +73,9 @@ class _Backward(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, X: Array, weights: Array, model: Fitted, options: Options, *gradients: Array
+        ctx: Any, X: Array, weights: Array, model: Fitted, *gradients: Array
     ) -> tuple[Array, Array]:
-        token = _AT_HAND.set(partial(_pull_back, X, weights, model, options))
+        token = _AT_HAND.set(partial(_pull_back, X, weights, model))
         try:
             to_rows, to_weights = torch.ops.xpca.pull_back(*gradients)
         finally:
@@ -88,12 +87,10 @@ class _Backward(torch.autograd.Function):
         raise NotImplementedError("Only first derivatives flow through PCA.fit. Use xpca.pca.")
 
 
-def _pull_back(
-    X: Array, weights: Array, model: Fitted, options: Options, *gradients: Array
-) -> tuple[Array, Array]:
+def _pull_back(X: Array, weights: Array, model: Fitted, *gradients: Array) -> tuple[Array, Array]:
     rows = _data.read(X, weights)
     with rows.backend.exact():
-        found = pull_back(rows, options, model, Gradients(*gradients))
+        found = pull_back(rows, model, Gradients(*gradients))
     to_rows, to_weights = (move(x, rows.origin) for x in found)
     if weights is not None and weights.shape != to_weights.shape:  # they were broadcast
         to_weights = to_weights.reshape(rows.samples).sum_to_size(weights.shape)

@@ -7,17 +7,18 @@ test: on tensor cores, in float32 or in float64. If none does, the matrix gives 
 import math
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from .. import _data
-from .._backends import Array, Backend, backend_of, floats, move, to_host, worker_for
+from .._backends import Array, Backend, DType, backend_of, floats, move, to_host, worker_for
 from .._data.integers import largest_exact
 from .._data.lost_digits import count_subnormals, require_exact_integers, require_normal
 from .._data.moments import Moments
 from .._data.rows import Rows, coarser
 from .._data.weights import decayed
+from .._model.fitted import Fitted
 from .._solvers import one_pass
 from .._solvers.choose import COVARIANCE, Precision, Problem, dtype_for, precisions
 from .._solvers.factor import Factor
@@ -25,7 +26,6 @@ from .._solvers.one_pass import Gauge
 from .._solvers.request import Request
 from .._solvers.solve import Solution, log_attempt
 from .._solvers.spectrum import SPARE
-from .fitted import Fitted
 
 GATHERED_ROWS = 1024  # smaller batches wait for each other, as each merge costs d x d whatever n is
 GATHERED_SHARE = 1 / 2  # of d, if that is more: so many rows take less memory than a merge does
@@ -67,11 +67,14 @@ class Stream:
     @classmethod
     def before(cls, rows: Rows, max_rank: int | None) -> Self:
         """An empty stream, in the place and type of its first batch."""
-        zeros = rows.backend.asarray(np.zeros(rows.shape[1]), rows.backend.double)
-        with rows.backend.exact():
-            moments = Moments(0, 0.0, zeros, zeros, zeros, zeros)
-        summary = moments if max_rank is None else Factor(moments, (), rows.dtype, max_rank)
+        summary = _no_rows(rows.shape[1], rows.backend, rows.dtype, max_rank)
         return cls(summary, rows.single, rows.stored_eps, rows.origin.empty)
+
+    def emptied(self) -> Self:
+        """An empty stream, in the place and type of this one."""
+        backend = self.moments.backend
+        summary = _no_rows(self.width, backend, backend.float_type(self.single), self.max_rank)
+        return type(self)(summary, self.single, self.input_eps, self.like)
 
     @property
     def moments(self) -> Moments:
@@ -121,6 +124,11 @@ class Stream:
                 if one_pass.survives_merge(merged, ours.error + theirs.error, request):
                     return replace(stream, summary=merged)
             return replace(stream, summary=stream.factor().merge(other.factor(), request))
+
+    def aged(self, decay: float) -> Self:
+        """With the weight of each row in its summary times `decay`."""
+        with self.moments.backend.exact():
+            return replace(self, summary=self.summary.aged(decay), gauge=self._aged_gauge(decay))
 
     def factor(self) -> Factor:
         """The summary in that form."""
@@ -215,12 +223,8 @@ class Stream:
 
     def _taking(self, rows: Rows, request: Request) -> Self:
         """With those rows as the latest."""
-        (rows, decay), stream = decayed(rows, self.halflife), self
-        if decay != 1:
-            with self.moments.backend.exact():
-                stream = replace(
-                    self, summary=self.summary.aged(decay), gauge=self._aged_gauge(decay)
-                )
+        rows, decay = decayed(rows, self.halflife)
+        stream = self if decay == 1 else self.aged(decay)
         if not self.single:
             rows = replace(rows, dtype=rows.backend.double)
         with rows.backend.exact():
@@ -316,12 +320,11 @@ class Stream:
         return _Batch(values, weights, int(count), size)
 
 
-def check_mergeable(memories: list[dict[str, Any]]) -> None:
-    """Of the parameters that say what each of some streams remembers."""
-    for name in memories[0]:
-        if len(values := dict.fromkeys(memory[name] for memory in memories)) > 1:
-            listed = " and ".join(map(str, values))
-            raise ValueError(f"Only streams of equal {name} can be merged, not {listed}.")
+def _no_rows(d: int, backend: Backend, dtype: DType, max_rank: int | None) -> Moments | Factor:
+    zeros = backend.asarray(np.zeros(d), backend.double)
+    with backend.exact():
+        moments = Moments(0, 0.0, zeros, zeros, zeros, zeros)
+    return moments if max_rank is None else Factor(moments, (), dtype, max_rank)
 
 
 def _gathered_bytes(rows: Rows) -> int:

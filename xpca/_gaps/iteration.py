@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._backends import Array, Backend, move, to_host
-from ..._data.centered import Centering
-from ..._data.moments import split_sum
-from ..._data.rows import Block, Rows, totals
-from ..._errors import AccuracyWarning, warn
-from ..._solvers import linalg
-from ..._solvers.request import Request
-from ..fitted import Fitted
+from .._backends import Array, Backend, move, to_host
+from .._data.centered import Centering
+from .._data.moments import split_sum
+from .._data.rows import Block, Rows, totals
+from .._errors import AccuracyWarning, warn
+from .._model.fitted import Fitted
+from .._solvers import linalg
+from .._solvers.request import Request
 from .anderson import Anderson
 from .factors import Factors, shrinkage_noise
 

@@ -7,11 +7,11 @@ from functools import partial, reduce
 from operator import add
 from typing import NamedTuple
 
-from ..._backends import Array, backend_of, to_host
-from ..._data.dask import is_dask
-from ..._data.labels import Names, column_label
-from ..._data.rows import Block, Rows, cut
-from ..._data.stored import Sliced, StoredRows
+from .._backends import Array, backend_of, to_host
+from .._data.arrays import is_dask
+from .._data.labels import Names, column_label
+from .._data.rows import Block, Rows, cut
+from .._data.stored import Sliced, StoredRows
 
 LEAST_HEIGHT = 16  # rows in a block, so that they outweigh adding up its column sums
 SPARSE_GAPS = (

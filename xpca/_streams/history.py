@@ -1,0 +1,163 @@
+"""History: the streams of a model, and which batches are in them.
+
+After `all_reduce` every rank holds the rows of all the ranks, so adding up their streams a second
+time would count those rows again. Subtracting them is no way out, since a factor cannot be
+subtracted from. So a model keeps two streams: the rows that other ranks may hold too, and the rows
+that it has read since. They are merged when a result is needed.
+
+Each stream also names its batches, as a version vector does: it has a range of batch numbers for
+each reader, which is one estimator in one process. The names are copied and saved with the stream.
+So the ranks can see which of their streams hold the same rows, even after loading one file.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import Any, NamedTuple, Self
+
+from .._backends import tracing
+from .._data.rows import Rows
+from .._model.fitted import Fitted
+from .._solvers.request import Request
+from .adding import Retention, with_rows
+from .stream import Stream
+
+Batches = dict[str, range]  # by the name of their reader
+
+
+class Part(NamedTuple):
+    stream: Stream
+    batches: Batches
+
+    def merge(self, other: "Part", request: Request) -> "Part":
+        stream = self.stream.merge(other.stream.flushed(request), request)
+        return Part(stream, union(self.batches, other.batches))
+
+
+@dataclass(frozen=True)
+class History:
+    shared: Part | None = None  # the rows that other ranks may hold too
+    own: Part | None = None  # the rows that have been read since
+    age: float = 0.0  # how many halflives `own` has put between `shared` and the present
+
+    def __bool__(self) -> bool:
+        return bool(self.shared or self.own)
+
+    @property
+    def parts(self) -> list[Part]:
+        return [part for part in (self.shared, self.own) if part]
+
+    @property
+    def latest(self) -> Stream:
+        """It has the width, type and place of the whole."""
+        return self.parts[-1].stream
+
+    @property
+    def rows(self) -> int:
+        return sum(part.stream.rows for part in self.parts)
+
+    def map(self, change: Callable[[Stream], Stream]) -> Self:
+        """With each stream in another form, such as flushed or on another device."""
+        shared, own = (x and Part(change(x.stream), x.batches) for x in (self.shared, self.own))
+        return replace(self, shared=shared, own=own)
+
+    def flushed(self, request: Request) -> Self:
+        return self.map(lambda stream: stream.flushed(request))
+
+    def whole(self, request: Request) -> Part:
+        """All the rows in one flushed stream."""
+        parts = self.flushed(request).parts
+        if self.shared and self.age:
+            parts[0] = parts[0]._replace(stream=parts[0].stream.aged(2.0**-self.age))
+        return parts[0] if len(parts) == 1 else parts[1].merge(parts[0], request)
+
+    def solve(self, request: Request) -> tuple[Fitted, bool, Self]:
+        """As `Stream.solve`."""
+        if self.shared and self.own:
+            flushed = self.flushed(request)
+            fitted, resolved, _ = flushed.whole(request).stream.solve(request)
+            return fitted, resolved, flushed
+        fitted, resolved, stream = self.latest.solve(request)
+        return fitted, resolved, self.map(lambda _: stream)
+
+    def with_batch(
+        self, rows: Rows, reader: str, request: Request, retention: Retention, device: Any
+    ) -> Self:
+        """With `rows` as that reader's next batch. `device` is the estimator's."""
+        shared, own = self.shared, self.own
+        # A stream that was loaded or copied in a distributed job may be on the other ranks too.
+        if own and not shared and reader not in own.batches and tracing.is_distributed():
+            shared, own = own, None
+        if shared and not own:
+            own = Part(shared.stream.emptied(), {})
+        number = max((x.batches[reader].stop for x in self.parts if reader in x.batches), default=0)
+        batches = union(own.batches if own else {}, {reader: range(number, number + 1)})
+        own = Part(
+            with_rows(own.stream if own else None, rows, request, retention, device), batches
+        )
+        age = self.age
+        if shared and retention.halflife:
+            age += rows.counts()[1] / retention.halflife
+        return type(self)(shared, own, age)
+
+    def merge(self, other: Self, request: Request) -> Self:
+        """The rows of both. If they come from one `all_reduce`, its rows count once."""
+        if not (self and other):
+            return self or other
+        if self.shared and other.shared and self.shared.batches == other.shared.batches:
+            own = self.own or other.own
+            if self.own and other.own:
+                own = self.own.merge(other.own, request)
+            return replace(self, own=own, age=(self.age + other.age) / 2)
+        return type(self)(own=self.whole(request).merge(other.whole(request), request))
+
+    def contribution(self, everyones: Sequence[Self], rank: int) -> Self:
+        """What this rank must add to the others' so that each row of `everyones` counts once."""
+        counted = _distinct(everyones)
+        shared = self.shared if (rank, "shared") in counted else None
+        own = self.own if (rank, "own") in counted else None
+        if not shared:
+            return type(self)(own=own)
+        # Each rank has aged those rows by its own later ones. With the mean, ranks that read in
+        # step get the same weights however often they have met.
+        ages = [x.age for x in everyones if x.shared and x.shared.batches == shared.batches]
+        return type(self)(shared, own, fmean(ages))
+
+
+def union(a: Batches, b: Batches) -> Batches:
+    """A reader numbers its batches in turn, so two runs of them join into one."""
+    both = {x: range(min(a[x].start, b[x].start), max(a[x].stop, b[x].stop)) for x in a.keys() & b}
+    return a | b | both
+
+
+def _distinct(histories: Sequence[History]) -> set[tuple[int, str]]:
+    """The rank and the name of some parts, which together hold each batch exactly once.
+
+    The longest parts are taken first. A part whose batches have all been taken is a copy of one of
+    them, or an earlier state of it.
+    """
+    parts = [
+        (part.batches, rank, name)
+        for rank, history in enumerate(histories)
+        for name, part in (("shared", history.shared), ("own", history.own))
+        if part
+    ]
+    taken: Batches = {}
+    chosen = set()
+    for batches, rank, name in sorted(parts, key=lambda x: -_count(x[0])):
+        with_these = union(taken, batches)
+        new = _count(with_these) - _count(taken)
+        if 0 < new < _count(batches):
+            raise ValueError(
+                f"Rank {rank} holds some rows that another rank holds too, mixed with rows of its "
+                "own, so they cannot be counted once. Call all_reduce over one group throughout, "
+                "and let the ranks load only a model that was saved right after it."
+            )
+        if new:
+            taken = with_these
+            chosen.add((rank, name))
+    return chosen
+
+
+def _count(batches: Batches) -> int:
+    return sum(map(len, batches.values()))
