@@ -132,7 +132,7 @@ def _cross_validated(report: Report) -> int:
     folds = max(2, min(FOLDS, spool.rows))
     best, errors = stats.cross_validate(spool, standardize=standardize, folds=folds)
     report.results["cross_validation_errors"] = errors.tolist()
-    report.findings.append(f"Cross-validation has its least error with {best} components")
+    report.findings.append(f"Cross-validation chooses {best} components")
     return max(1, best)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from .._backends import HOST, Array, Backend, backend_of, to_host, tracing
+from .._backends import Array, Backend, backend_of, to_host, tracing
 from .._backends.devices import destination
 from .._data import frames, in_one_order, with_one_upload
 from .._data.labels import Names, check_columns, check_scores
@@ -54,9 +54,7 @@ class BasePCA(Attributes, Transformer, ABC):
         if few and sample_weight is None and not self._fills_gaps():
             # The fit checks these very rows, and after it nothing is left that could fail.
             model = self.fit(X)._unedited
-            prepare = partial(projection.to_scores, whiten_eps=self._whitening())
-            with HOST.exact():
-                return self._as_output(mapping.map_block(model, prepare, X), X)
+            return self._as_output(projection.scores_of(model, X, self._whitening()), X)
         X = in_one_order(X, partial(_report_reordering, y is not None), self._fills_gaps())
         before = dict(vars(self))
 

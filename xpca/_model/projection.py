@@ -69,6 +69,12 @@ def to_scores(model: Fitted, rows: Rows, whiten_eps: Whitening) -> BlockMap:
     return lambda block: centering.times(block, vectors)
 
 
+def scores_of(model: Fitted, X: Array, whiten_eps: Whitening) -> Array:
+    """What `to_scores` gives for a small array beside the model. It saves a tenth of a tiny fit."""
+    axes = projection(model, whiten_eps)
+    return steps.project(X - model.mean, axes) - axes @ model.mean_low
+
+
 def to_scores_around_padding(model: Fitted, rows: Rows, whiten_eps: Whitening) -> BlockMap:
     """A row that is not finite scores NaN, but stays out of the model's gradients."""
     xp, project = model.backend.xp, to_scores(model, rows, whiten_eps)
