@@ -324,3 +324,30 @@ def test_a_grid_that_is_stacked_the_other_way_is_refused_even_if_it_is_square(lo
     assert_allclose(pca.transform(rounded), pca.transform(X[:, :36]), atol=1e-5)
     with pytest.raises(ValueError, match=r"\('lon', 'lat'\) is where \('lat', 'lon'\) was"):
         pca.transform(field.stack(cell=("lon", "lat")))
+
+
+def test_equal_labels_of_another_type_agree(frame):
+    times = pd.date_range("2020", periods=len(frame), tz="UTC")
+    for ours, theirs in (
+        (frame.index, frame.index.astype("Int64")),
+        (times, times.tz_convert("CET")),
+    ):
+        pca = PCA(2).fit(frame.set_axis(ours), sample_weight=pd.Series(2, theirs))
+        assert_contract(pca, frame.to_numpy(), np.full(len(frame), 2))
+    numbered = frame.set_axis([400.0, 410, 420, 430], axis=1)
+    pca = PCA(2).fit(numbered)
+    assert_array_equal(pca.transform(numbered.rename(columns=str)), pca.transform(numbered))
+
+
+def test_rows_and_labels_in_other_forms_are_checked(frame):
+    pca, rows = PCA(2).fit(frame), [frame.iloc[0], frame.iloc[1]]
+    assert_allclose(pca.transform(rows), pca.transform(frame[:2]))
+    scores = pd.DataFrame([[1, 2]], columns=["PC2", "PC1"])
+    for call in (
+        lambda: pca.transform([row[::-1] for row in rows]),
+        lambda: pca.transform([rows[0], rows[1][::-1]]),
+        lambda: plot.scores(pca, frame, frame[["a"]][::-1], ax=Figure().subplots()),
+        lambda: xpca.pca(frame, 2).inverse_transform(scores),
+    ):
+        with pytest.raises(ValueError, match=r"(same|another) order"):
+            call()

@@ -1,6 +1,7 @@
 """What a DataLoader and a tokenizer give: lists that are not `[x, y]`, masks, and datasets."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from numpy.testing import assert_allclose
@@ -42,21 +43,30 @@ def test_lists_that_were_collated_into_columns_are_refused(fit, X):
     assert_contract(fit([torch.stack(batch, 1) for batch in DataLoader(rows, batch_size=50)]), X)
 
 
-def test_a_list_of_rows_that_is_no_batch_is_still_a_table(X):
+def test_one_such_batch_is_refused_by_everything(X):
+    batch, pca = next(iter(DataLoader(X.tolist(), batch_size=12))), PCA(2).fit(X)
+    for call in pca.fit, pca.transform, IncrementalPCA(2).fit, xpca.pca:
+        with pytest.raises(ValueError, match=r"torch\.stack\(batch, 1\)"):
+            call(batch)
+
+
+def test_a_list_of_rows_that_no_loader_made_is_still_a_table(X):
     assert_contract(PCA(2).fit(list(torch.tensor(X))), X)
+    assert_contract(PCA(2).fit([torch.tensor(row).float() for row in X]), X.astype("float32"))
     assert_contract(IncrementalPCA(2).partial_fit(list(X)), X)
 
 
 @every_way
 def test_two_tables_of_one_width_are_refused(fit, X):
-    for second in X[200:], X[200:250]:
+    for second in X[200:], X[200:250], X[200:].tolist():
         with pytest.raises(ValueError, match="several tables of one width"):
             fit([[X[:200], second]])
 
 
 @every_way
 def test_a_batch_that_begins_with_its_index_says_what_to_pass(fit, X):
-    for samples in enumerate(torch.tensor(X)), zip("ab" * 200, X, strict=True):
+    for index in range(400), "ab" * 200, np.arange(400)[:, None]:
+        samples = zip(index, X, strict=True)
         with pytest.raises(ValueError, match=r"batch\[1\] for batch in loader"):
             fit(DataLoader(list(samples), batch_size=50))
 
@@ -65,9 +75,11 @@ def test_a_batch_that_begins_with_its_index_says_what_to_pass(fit, X):
 @pytest.mark.parametrize("kind", ["int64", "bool", "float32"])
 def test_a_mask_in_a_batch_is_refused(fit, kind, padded, place):
     h, mask = place(padded[0]), padded[1].astype(kind)
-    for others in [mask], [mask[..., None]], [np.arange(10), mask]:
+    shapes = mask, mask[..., None], mask.ravel(), mask[:, None, None, :], (1.0 - mask) * -1e9
+    encoding = {"input_ids": place(padded[1] * 7), "attention_mask": place(mask)}
+    for others in *([place(x)] for x in shapes), [np.arange(10), place(mask)], [encoding]:
         with pytest.raises(ValueError, match=r"sample_weight.*h\[mask\.bool\(\)\].*labels"):
-            fit([(h, *map(place, others))])
+            fit([(h, *others)])
 
 
 @pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
@@ -78,7 +90,11 @@ def test_a_mask_in_place_of_y_is_refused(estimator, padded, place):
     for call in *calls, getattr(pca, "partial_fit", pca.fit):
         with pytest.raises(ValueError, match="may be a padding mask"):
             call(h, mask)
-    for data, y in (h, padded[1].tolist()), ([h, h], [mask, mask]):
+    for data, y in (
+        (h, padded[1].tolist()),
+        ([h, h], [mask, mask]),
+        ([h[:5, ...], h[5:, ...]], mask),
+    ):
         with pytest.raises(ValueError, match="may be a padding mask"):
             pca.fit(data, y)
     assert_contract(pca, rows)
@@ -92,6 +108,10 @@ def test_labels_are_ignored(fit, X, rng):
         (X, rng.integers(2, size=400)),
         (X, X[:, :3] > 1),
         (tokens, rng.integers(2, size=33)),
+        (X, pd.Series([[1], [2, 3]] * 200)),
+        (X[:, None, :], rng.integers(2, size=400)),
+        (tokens, np.full((33, 12), pd.NA)),
+        (tokens, [[np.ones((2, 4)), np.ones((2, 3))]] * 33),
         (tokens, rng.integers(9, size=(33, 12))),
     ):
         assert_contract(fit([(x, y)]), x)

@@ -6,9 +6,10 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
-from xpca import PCA
+from xpca import PCA, IncrementalPCA
 
 from ..reference import assert_contract, decaying
 
@@ -90,3 +91,19 @@ def test_the_scores_keep_the_index(rng):
     scores = PCA(2).set_output(transform="pandas").fit_transform(column)
     assert scores.index.equals(column.index)
     assert_allclose(scores, PCA(2).fit_transform(X))
+
+
+@pytest.mark.parametrize("kind", COLUMNS)
+def test_an_empty_batch_is_passed_over(kind, rng):
+    column = COLUMNS[kind](list(X := decaying(rng, 30, 5)))
+    for pca in PCA(2), IncrementalPCA(2):
+        assert_contract(pca.fit([column[:0], column[:10], column[:0], column[10:]]), X)
+
+
+def test_columns_of_tensors(rng):
+    X = torch.tensor(decaying(rng, 30, 5), requires_grad=True).bfloat16()
+    rows, expected = np.empty(30, object), X.detach().float().numpy()
+    for i, row in enumerate(X):
+        rows[i] = row
+    for column in pd.Series(rows), pa.FixedShapeTensorArray.from_numpy_ndarray(expected):
+        assert_contract(PCA(2).fit(column), expected)

@@ -78,6 +78,21 @@ save((xpca.IncrementalPCA(3) if rank else between).all_reduce(), "late")
 save(feed(xpca.load(f"{folder}/start.npz"), mine[5:]).all_reduce(), "started alone")
 save(xpca.load("tests/data/incremental-v3.npz").all_reduce(), "old")
 save(xpca.IncrementalPCA(3).fit(X).all_reduce(), "equal rows")
+total = xpca.IncrementalPCA(3)
+for epoch in mine[:5], mine[5:]:
+    earlier, total = total, total.merge(feed(xpca.IncrementalPCA(3), epoch)).all_reduce()
+save(earlier.merge(total), "running total")
+alone = [dist.new_group([i]) for i in range(2)][rank]
+pca = feed(xpca.IncrementalPCA(3), mine[: 0 if rank else 2]).all_reduce()
+pca = feed(pca, mine if rank else mine[2:3]).all_reduce(alone)
+try:
+    feed(pca, [] if rank else mine[3:]).all_reduce()
+except ValueError:
+    print("mixed groups")
+pca = xpca.IncrementalPCA(1, halflife=5)
+for _ in range(2):
+    pca.partial_fit(X.repeat(30, 1)).all_reduce()
+assert pca.n_samples_seen_ == 24_000
 mixed = feed(xpca.load(f"{folder}/between-0.npz"), mine[7:])
 try:
     mixed.all_reduce()
@@ -106,8 +121,9 @@ def test_each_row_counts_once_however_often_the_ranks_meet(tmp_path, rng):
     xpca.IncrementalPCA(3).fit(X[:100]).save(tmp_path / "start.npz")
     for printed in run_ranks(AGAIN, X, tmp_path):
         assert b"cannot be counted once" in printed and printed.split()[-1] == b"150"
+        assert b"mixed groups" in printed
 
-    names = ["one file", "own files", "merged", "behind", "late", "started alone"]
+    names = ["one file", "own files", "merged", "behind", "late", "started alone", "running total"]
     for kind in "float32", "float64":
         names += [f"plain {kind}", f"sketch {kind}"]
         assert_contract(of_both_ranks(f"fading {kind}"), X, 0.5 ** (np.arange(200)[::-1] // 2 / 30))

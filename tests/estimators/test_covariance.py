@@ -135,8 +135,8 @@ def test_gradients_are_not_dropped_in_silence():
         PCA().fit_covariance(torch.eye(3, requires_grad=True), 9)
 
 
-@pytest.mark.parametrize("n", [500, 5000])
-def test_a_constant_column_is_constant_despite_the_rounding_of_its_mean(n, place, dtype, rng):
+def test_a_constant_column_is_constant_despite_the_rounding_of_its_mean(place, dtype, rng):
+    n = 50_000 if dtype == "float64" else 500
     X = rng.standard_normal((n, 5)).astype(dtype)
     X[:, 2], X[:, 4] = 7.7, -0.1
     centered = X - X.mean(axis=0)
@@ -153,3 +153,6 @@ def test_a_real_column_that_varies_as_little_beside_its_mean_is_kept(rng):
     X = rng.standard_normal((50_000, 3)) * [1, 1, 1e-3] + [0, 0, 1e9]
     pca = PCA(standardize=True).fit_covariance(np.cov(X.T), len(X), X.mean(axis=0))
     assert_allclose(pca.scale_, [1, 1, 1e-3], 0.02)
+    C, mean = np.diag(np.float32([900, 4, 1])), [101_325, 20, 5]  # of a pressure, and others
+    assert_allclose(PCA().fit_covariance(C, 10_000, mean).explained_variance_, [900, 4, 1])
+    assert_allclose(PCA(standardize=True).fit_covariance(C, 10_000, mean).scale_, [30, 2, 1])

@@ -127,11 +127,24 @@ def test_all_that_needs_variances_refuses_stale_ones(estimator, X):
     assert_allclose(pca.transform(X), scores[:, ::-1], atol=1e-6)
     white = reloaded(pca).set_params(whiten=True)
     uses = [white.transform, pca.impute, lambda X: stats.samples(pca, X), lambda _: pca.loadings_]
+    uses += [lambda _: pca.summary(), lambda _: pca.truncate(0.3)]
     for use in *uses, lambda _: white.to_torch(), lambda _: white.inverse_transform(scores):
         with pytest.raises(ValueError, match="assign explained_variance_"):
             use(X)
     pca.explained_variance_[:] = pca.explained_variance_[::-1].copy()
     assert_allclose(pca.hotelling_t2(X), (scores**2 / scores.var(0, ddof=1)).sum(1), 1e-4)
+
+
+def test_an_assigned_variance_brings_its_own_graph(estimator, X):
+    rows = torch.tensor(X, requires_grad=True)
+    pca = estimator(2, whiten=True).fit(rows)
+    pca.explained_variance_ = variances = pca.explained_variance_.detach().requires_grad_()
+    if estimator is PCA:  # a stream's model holds no graph
+        pca.transform(rows).square().sum().backward()
+        assert_allclose(variances.grad, -59 / variances.detach(), 1e-4)
+    tiny = estimator(2, whiten=True).fit(X * 1e-30)  # whose variances underflow
+    tiny.explained_variance_ = tiny.explained_variance_
+    assert_allclose(tiny.transform(X * 1e-30).std(0, ddof=1), 1, 1e-4)
 
 
 def test_a_compiled_function_follows_writes(estimator, X):

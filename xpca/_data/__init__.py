@@ -191,7 +191,8 @@ def _require_table(shape: tuple[int, ...], allow_empty: bool) -> None:
             f"Expected rows of features, but got a {len(shape)}-D array of shape {shape}. Reshape "
             "your data: X.reshape(-1, 1) if it is one feature, X.reshape(1, -1) if one sample."
         )
-    if not shape[-1] and not allow_empty:
+    # An empty column of vectors has no width either, and is a batch like any other with no rows.
+    if not shape[-1] and shape != (0, 0) and not allow_empty:
         raise ValueError(f"Found 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
 
 

@@ -1,7 +1,7 @@
 """From what a user passes as an array to something with a shape."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 from typing import Any
 
@@ -9,6 +9,12 @@ import numpy as np
 
 from .._backends import Array, backend_of, is_instance
 from .integers import with_exact_integers
+
+COLLATED_COLUMNS = (
+    "This is a list of 1-D tensors, which may be the rows of a table or its columns. A DataLoader "
+    "makes a tensor of each column if its samples are lists. Then pass torch.stack(batch, 1), or "
+    'give a Hugging Face dataset with_format("torch"). If they are rows, pass torch.stack(batch).'
+)
 
 
 def is_dask(x: Any) -> bool:
@@ -22,13 +28,7 @@ def as_array(X: Any) -> Array:
             "A nested tensor has no single shape. Join its sequences with torch.cat(X.unbind()), "
             "or pad them and give the mask as sample_weight."
         )
-    if hasattr(X, "shape") and not (hasattr(X, "dtype") or hasattr(X, "__array__")):
-        raise TypeError(
-            f"Expected an array, but got a {type(X).__name__}. Take the numbers out of it. Of a "
-            'Hugging Face dataset, pass one column, as in X.with_format("arrow")["embedding"], or '
-            'batches, as in lambda: (b["embedding"] for b in X.with_format("numpy").iter(1000)).'
-        )
-    if hasattr(X, "shape"):
+    if hasattr(X, "shape") and not isinstance(X, Mapping):
         return X
     if not (isinstance(X, Sequence | PathLike) or hasattr(X, "__array__")):
         raise TypeError(
@@ -38,16 +38,26 @@ def as_array(X: Any) -> Array:
     return spelled_out(X, "X")
 
 
+def refuse_dataset(X: Any) -> None:
+    """Refuse something that has a shape but is no array, once no container has claimed it."""
+    if hasattr(X, "shape") and not (hasattr(X, "dtype") or hasattr(X, "__array__")):
+        raise TypeError(
+            f"Expected an array, but got a {type(X).__name__}. Take the numbers out of it. Of a "
+            'Hugging Face dataset, pass one column, as in X.with_format("arrow")["embedding"], or '
+            'batches, as in lambda: (b["embedding"] for b in X.with_format("numpy").iter(1000)).'
+        )
+
+
 def spelled_out(values: Any, name: str) -> Array:
     """Host data, such as nested lists, as a NumPy array. It is masked if any part of it is."""
-    first = values
-    while isinstance(first, list | tuple) and first:
-        first = first[0]
+    first = first_entry(values)
     if backend_of(first).gpu:
         raise TypeError(
             f"{name} is a {type(values).__name__} of arrays on a GPU. Stack them into one first, "
             "with torch.stack or cupy.stack."
         )
+    if name == "X" and first is not values and _may_be_collated_column(first):
+        raise ValueError(COLLATED_COLUMNS)
     try:
         array = np.asarray(values)
     except ValueError as error:
@@ -67,11 +77,25 @@ def spelled_out(values: Any, name: str) -> Array:
     return np.ma.masked_array(array, whole)
 
 
+def first_entry(values: Any) -> Any:
+    """The first thing in nested lists that is not itself a list."""
+    while isinstance(values, list | tuple) and values:
+        values = values[0]
+    return values
+
+
 def unmasked(X: Any) -> Any:
     """`X`, with NaN for its masked entries."""
     if is_dask(X) and np.ma.isMaskedArray(X._meta):
         return X.map_blocks(unmasked, meta=unmasked(X._meta))
     return np.where(X.mask, math.nan, X.data) if np.ma.isMaskedArray(X) else X
+
+
+def _may_be_collated_column(x: Any) -> bool:
+    """A DataLoader turns Python's numbers into new 64-bit tensors. Others in a list are rows."""
+    if not (is_instance(x, "torch", "Tensor") and x.ndim == 1):
+        return False
+    return x.itemsize == 8 and x.untyped_storage().nbytes() == x.nbytes
 
 
 def _masks(values: Any, ndim: int, where: tuple[int, ...] = ()) -> Iterator[tuple[Any, Array]]:

@@ -47,8 +47,10 @@ def one_batch(batch: Any, sample_weight: Any = None) -> Any:
 def one_pass_over(batches: Any) -> Iterator[Any]:
     if isinstance(batches, Rows):
         return batches.parts()
-    if isinstance(batches, list | tuple) and len(batches) > 1:  # which may be one batch, (h, mask)
-        refuse_mask(*batches[:2])
+    if isinstance(batches, list | tuple) and len(batches) > 1:
+        first, second = batches[:2]
+        if getattr(first, "ndim", 0) > getattr(second, "ndim", 0):  # so it may be one (h, mask)
+            refuse_mask(first, second)
     return iter(batches if isinstance(batches, Iterable) else batches())
 
 

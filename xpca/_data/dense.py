@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._backends import HOST, Array, Backend, DType, backend_of
+from .arrays import refuse_dataset
 from .integers import is_integral, largest_exact, lost_in_cast, with_exact_integers
 from .rows import Block, Rows
 
@@ -72,6 +73,7 @@ def plain(x: Any) -> Array:
     """`x` as an array of numbers, with no mask."""
     if backend_of(x) is not HOST:
         return x
+    refuse_dataset(x)
     if hasattr(x, "mask") and np.ma.is_masked(x):
         row, column = divmod(int(np.argmax(x.mask)), x.shape[-1])
         raise ValueError(

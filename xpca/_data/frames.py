@@ -64,6 +64,11 @@ def unwrap(x: Any) -> Table:
         return empty._replace(values=parts)
     if _is_xarray(x):
         return _from_xarray(x)
+    if isinstance(x, list | tuple) and x and _is_pandas_row(x[0]):
+        names = coordinates(x[0])
+        for row in x:
+            check_alignment("row", names, coordinates(row), "the first row's columns")
+        return Table(x, names)
     if is_instance(x, "anndata", "AnnData"):
         raise TypeError("Expected an array, but got an AnnData object. Pass its .X, or a layer.")
     return Table(x)
@@ -99,13 +104,14 @@ def check_by_row(name: str, values: Any, X: Any) -> None:
     if not (given := axes(values)):
         return
     of_rows = axes(X) if vectors.is_column(X) else axes(X)[:-1]
-    for expected, labels in zip(of_rows[::-1], given[::-1], strict=False):
+    # A frame of one column has an axis too many. Fewer axes line up from the last, to broadcast.
+    for expected, labels in zip(of_rows[::-1], given[: len(of_rows)][::-1], strict=False):
         check_alignment(name, expected, labels, "X's index")
 
 
 def check_by_column(name: str, values: Any, names: Names) -> None:
     """The same for an argument that has a value for each of the columns with those `names`."""
-    check_alignment(name, names, coordinates(values), "the labels of X's columns")
+    check_alignment(name, names, coordinates(values), "X's columns")
 
 
 # Frames out
@@ -193,6 +199,10 @@ def _is_dask_frame(x: Any) -> bool:
 def _is_pandas_table(x: Any) -> bool:
     is_series = is_instance(x, "pandas", "Series")
     return vectors.is_column(x) if is_series else library_of(x) == "pandas"
+
+
+def _is_pandas_row(x: Any) -> bool:
+    return is_instance(x, "pandas", "Series") and not vectors.is_column(x)
 
 
 def _is_xarray(x: Any) -> bool:

@@ -7,6 +7,7 @@ disagree, the call is refused. `mismatch` decides that, and the checks below it 
 import math
 import re
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from itertools import islice
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ Names = tuple[str, ...] | None  # of the columns; they may be `Coordinates`
 
 LISTED = 10  # labels in a message
 REORDERED, DIFFERENT = "in another order", "different"
+BY_POSITION = "To match them by position, pass X.values or np.asarray(X)."
 
 
 class Coordinates(tuple[str, ...]):
@@ -57,9 +59,12 @@ def mismatch(expected: Any, given: Any) -> str | None:
         return None
     if _have_swapped_levels(expected, given):
         return REORDERED
-    if expected.equals(given) if hasattr(expected, "equals") else tuple(expected) == tuple(given):
+    if hasattr(expected, "equals") and expected.equals(given):  # which is quick for a long index
         return None
-    if set(expected) == set(given):
+    ours, theirs = ([None if is_missing(x) else x for x in side] for side in (expected, given))
+    if ours == theirs:
+        return None
+    if set(ours) == set(theirs):
         return REORDERED
     if _are_positions(expected) or _are_positions(given) or _agree_to_rounding(expected, given):
         return None
@@ -93,7 +98,7 @@ def check_columns(
         has = "are not in the same order as" if how == REORDERED else "have other coordinates than"
         raise ValueError(
             f"The columns of X {has} {owner} is expecting. Select and order them as they were in "
-            "the fit, or pass X.values to match them by position.\n" + _moves(fitted_names, names)
+            f"the fit. {BY_POSITION}\n{_moves(fitted_names, names)}"
         )
 
 
@@ -106,19 +111,21 @@ def check_scores(k: int, prefix: str, count: int, names: Names) -> None:
         raise ValueError(f"X has {count} columns, but the model has {k} components.")
     if not names:
         return
-    numbered = [found for name in names if (found := re.match(r"(\D*)(\d{1,9})", name))]
-    if len(numbered) < k or len(stems := {found[1] for found in numbered}) != 1:
+    # Each name must have the same text before its first number.
+    matches = [found for name in names if (found := re.match(r"(\D*)(\d{1,9})", name))]
+    stems = {found[1] for found in matches}
+    if len(matches) < k or len(stems) > 1:
         return
-    stem, numbers = stems.pop(), [int(found[2]) for found in numbered]
-    first = min(1, *numbers)
-    expected, given = (tuple(f"{stem}{i}" for i in x) for x in (range(first, first + k), numbers))
+    stem, numbers = stems.pop(), [int(found[2]) for found in matches]
+    first = 0 if 0 in numbers else 1
+    expected = tuple(f"{stem}{i}" for i in range(first, first + k))
+    given = tuple(f"{stem}{i}" for i in numbers)
     how = mismatch(expected, given)
     # Other numbers are those of other components only if xpca itself gives such names.
     if how == REORDERED or (how and stem in ("PC", prefix)):
         raise ValueError(
             f"The scores are {how if how == REORDERED else 'those of other components'}. Give "
-            "them from the first component on, or pass X.values to match them by position.\n"
-            + _moves(expected, given)
+            f"them from the first component on. {BY_POSITION}\n{_moves(expected, given)}"
         )
 
 
@@ -150,13 +157,22 @@ def _is_rounding(a: Sequence[str], b: Sequence[str]) -> bool:
     is staggered by half a step is another grid.
     """
     x, y = np.array(a, float), np.array(b, float)
-    if not np.isfinite([x, y]).all() or not ((x % 1).any() or (y % 1).any()):
+    if not np.isfinite([x, y]).all():
         return False
+    if not ((x % 1).any() or (y % 1).any()):  # whole numbers, such as IDs, have not been rounded
+        return all(Decimal(p) == Decimal(q) for p, q in zip(a, b, strict=True))
     in_float32 = 2.0**-23 * abs(x).max()
-    exact_at = (n for n in range(7) if any(abs(z.round(n) - z).max() <= in_float32 for z in (x, y)))
-    half_a_digit = 10.0 ** -next(exact_at, math.inf) / 2
+    in_decimals = max(_last_digit(x, in_float32), _last_digit(y, in_float32)) / 2
     step = np.diff(np.unique(x)).min(initial=math.inf)
-    return bool(abs(x - y).max() <= min(half_a_digit + in_float32, step / 4))
+    return bool(abs(x - y).max() <= min(in_decimals + in_float32, step / 4))
+
+
+def _last_digit(x: Any, noise: float) -> float:
+    """The unit to which the numbers seem rounded, such as 0.01; or 0 if none that float32 shows."""
+    for decimals in range(np.finfo(np.float32).precision + 1):
+        if abs(x.round(decimals) - x).max() <= noise:
+            return 10.0**-decimals
+    return 0.0
 
 
 def _are_positions(labels: Any) -> bool:

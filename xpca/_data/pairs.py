@@ -4,12 +4,13 @@ Only x is fitted, and y is taken for labels. Where that may not be what the list
 rest of it would give a wrong model, so it is refused.
 """
 
+import math
+from collections.abc import Iterator, Mapping
 from typing import Any
-
-import numpy as np
 
 from .._backends import is_instance, to_host
 from . import vectors
+from .arrays import COLLATED_COLUMNS, first_entry
 
 
 def is_table(x: Any) -> bool:
@@ -21,27 +22,30 @@ def is_table(x: Any) -> bool:
 
 def is_collated(x: Any) -> bool:
     """Whether `x` is a list that a DataLoader may have made, and not a row of numbers."""
-    return isinstance(x, list | tuple) and (any(map(is_table, x)) or _starts_with_1d_tensor(x))
+    if not isinstance(x, list | tuple):
+        return False
+    first = first_entry(x)
+    return any(map(is_table, x)) or (is_instance(first, "torch", "Tensor") and first.ndim == 1)
 
 
 def table_in(batch: Any, sample_weight: Any = None) -> Any:
     """The x of a batch for which `is_collated` holds."""
     x, *others = batch
-    if not is_table(x):
-        if tables := [i for i, y in enumerate(batch) if is_table(y)]:
-            raise ValueError(
-                f"A batch must begin with its table, but this one has it at position {tables[0]}. "
-                f"Pass that alone, as in lambda: (batch[{tables[0]}] for batch in loader)."
-            )
+    tables = [i for i, item in enumerate(batch) if is_table(item)]
+    if not tables:
+        raise ValueError(COLLATED_COLUMNS)
+    # A table of one column, before a wider one, is an index or a label.
+    place = next((i for i in tables if _width(batch[i]) != 1), tables[0])
+    if place:
         raise ValueError(
-            "This batch is a list of 1-D tensors, which may be its rows or its columns. A "
-            "DataLoader makes a tensor of each column if its samples are lists. Then pass "
-            'torch.stack(batch, 1), or give a Hugging Face dataset with_format("torch"). If the '
-            "tensors are rows, pass torch.stack(batch)."
+            f"A batch must begin with its table, but this one has it at position {place}. "
+            f"Pass that alone, as in lambda: (batch[{place}] for batch in loader)."
         )
     for y in others:
         refuse_mask(x, y, sample_weight)
-        if is_table(y) and _may_be_more_rows(x, y):
+        # A label for each token has one axis less than x, and its length may be d by chance.
+        is_by_token = bool(_samples(x)) and tuple(getattr(y, "shape", ())) == _samples(x)
+        if _width(x) and _width(y) == _width(x) and not is_by_token:
             raise ValueError(
                 "This batch holds several tables of one width, so the others may be more rows or "
                 "may be targets. Give each table as a batch of its own, or give the first alone."
@@ -50,28 +54,25 @@ def table_in(batch: Any, sample_weight: Any = None) -> Any:
 
 
 def refuse_mask(X: Any, y: Any, sample_weight: Any = None) -> None:
-    """Refuse a `y` of zeros and ones for each token, unless a mask is given as the weights."""
+    """Refuse a `y` that may be a padding mask, unless a mask is given as the weights.
+
+    `X` is (batch, tokens, d) data, or a list of such batches. A mask has a value for each token, in
+    any shape. It may come in pieces, or among other arrays, as in the output of a tokenizer.
+    """
     if y is None or sample_weight is not None:
         return
-    if isinstance(X, list | tuple) and isinstance(y, list | tuple):  # batches, and a y for each
-        for batch, its_y in zip(X, y, strict=False):
-            refuse_mask(batch, its_y)
-    samples = _samples(X)
-    if len(samples) < 2 or not _has_shape(y, samples):
+    batches = X if isinstance(X, list | tuple) else [X]
+    if not all(math.prod(_samples(x)[1:]) > 1 for x in batches):  # each sample is a single row
         return
-    if np.isin(to_host(y), (0, 1)).all():
-        raise ValueError(
-            f"Beside data of shape {tuple(X.shape)} is an array of zeros and ones for its tokens. "
-            "It would be ignored as labels, but it may be a padding mask. Pass a mask as "
-            "sample_weight, or leave out the padding with h[mask.bool()]. If it holds labels, "
-            "drop them, and pass the data alone."
-        )
-
-
-def _starts_with_1d_tensor(x: Any) -> bool:
-    while isinstance(x, list | tuple) and x:
-        x = x[0]
-    return is_instance(x, "torch", "Tensor") and x.ndim == 1
+    tokens, arrays = sum(math.prod(_samples(x)) for x in batches), list(_arrays_in(y))
+    for pieces in arrays, *([array] for array in arrays):
+        if pieces and sum(map(_size, pieces)) == tokens and all(map(_is_mask, pieces)):
+            raise ValueError(
+                "Beside the data is an array that has one of two values for each token. It would "
+                "be ignored as labels, but it may be a padding mask. Pass the data alone, with the "
+                "mask as sample_weight, or leave out the padding with h[mask.bool()]. For either, "
+                "the mask has shape (batch, tokens). If it holds labels, drop them."
+            )
 
 
 def _samples(x: Any) -> tuple[int, ...]:
@@ -79,19 +80,43 @@ def _samples(x: Any) -> tuple[int, ...]:
     return () if getattr(x, "is_nested", False) else tuple(getattr(x, "shape", ())[:-1])
 
 
-def _may_be_more_rows(x: Any, y: Any) -> bool:
-    """Whether the table `y` is as wide as `x`. A column of vectors does not show its width."""
-    if vectors.is_column(x) or vectors.is_column(y):
-        return True
-    # A label for each token has one axis less than x, and its length may be d by chance.
-    return y.shape[-1] == x.shape[-1] and tuple(y.shape) != _samples(x)
+def _width(x: Any) -> int | None:
+    """The number of columns of a table in any form, or None if `x` is no table."""
+    if _samples(x):
+        return x.shape[-1]
+    if vectors.is_column(x):
+        lengths = set(vectors.lengths(x).tolist()) - {vectors.NO_VECTOR}
+    elif isinstance(x, list | tuple) and all(map(_is_list_of_numbers, x)):
+        lengths = set(map(len, x))
+    else:
+        return None
+    return lengths.pop() if len(lengths) == 1 else None
 
 
-def _has_shape(y: Any, samples: tuple[int, ...]) -> bool:
-    """Whether it has one value for each sample, perhaps along a last axis of length 1."""
-    shape = np.array(y, object).shape if _is_nested_list(y) else tuple(getattr(y, "shape", ()))
-    return shape in (samples, (*samples, 1))
+def _is_list_of_numbers(x: Any) -> bool:
+    return isinstance(x, list | tuple) and bool(x) and isinstance(x[0], float | int)
 
 
-def _is_nested_list(y: Any) -> bool:
-    return isinstance(y, list | tuple) and all(isinstance(row, list | tuple) for row in y)
+def _arrays_in(y: Any) -> Iterator[Any]:
+    """The arrays and the lists of numbers in `y`, however it nests them."""
+    if hasattr(y, "shape") or _is_list_of_numbers(y):
+        yield y
+    elif isinstance(y, list | tuple | Mapping):
+        for item in y.values() if isinstance(y, Mapping) else y:
+            yield from _arrays_in(item)
+
+
+def _size(array: Any) -> int:
+    return math.prod(array.shape) if hasattr(array, "shape") else len(array)
+
+
+def _is_mask(array: Any) -> bool:
+    """Whether it holds zeros and ones, or the zeros and huge negatives that attention adds."""
+    values = to_host(array if hasattr(array, "shape") else _plain_numbers(array))
+    if values.dtype.kind not in "biuf":
+        return False
+    return bool(((values == 0) | (values == 1) | (values <= -1e4)).all())
+
+
+def _plain_numbers(items: Any) -> list[float]:
+    return [item if isinstance(item, float | int) else math.nan for item in items]

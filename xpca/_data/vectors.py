@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import Array, is_instance, to_host
+from .._backends import HOST, Array, backend_of, is_instance, to_host
 from .arrays import spelled_out
 from .labels import is_missing
 
@@ -23,7 +23,7 @@ def is_column(x: Any) -> bool:
         if x.dtype != object or x.ndim != 1:
             return False
         first = next((item for item in x if not is_missing(item)), None)
-        return _is_vector(first) and to_host(first).dtype.kind in "biufO"
+        return not len(x) or (_is_vector(first) and to_host(first).dtype.kind in "biufO")
     if is_instance(x, "polars", "Series"):
         inner = getattr(x.dtype, "inner", None)
         return inner is not None and (inner.is_numeric() or inner.to_python() is bool)
@@ -34,21 +34,32 @@ def is_column(x: Any) -> bool:
     return False
 
 
-def stacked(column: Any) -> Array:
-    """The (n, d) NumPy table, in the type of the numbers. A null, or a row that is one, is NaN."""
+def lengths(column: Any) -> Array:
+    """(n,) That of each row's vector, or NO_VECTOR."""
     column = _contents(column)
     if isinstance(column, np.ndarray):
-        present = _rows_with_vectors(np.array([_length(item) for item in column]))
-        table = spelled_out(column[present].tolist(), "X")
-        if table.ndim != 2:
-            raise ValueError(
-                f"Each row of the column holds an array of shape {table.shape[1:]}, and not one "
-                "vector. Flatten each of them, or pass them as batches, with list(column)."
-            )
+        return np.array([_length(item) for item in column], int)
+    if _is_arrow(column):
+        found = import_module("pyarrow.compute").list_value_length(column)
     else:
-        lengths, numbers = _from_arrow(column) if _is_arrow(column) else _from_polars(column)
-        present = _rows_with_vectors(lengths)
-        table = numbers.reshape(np.count_nonzero(present), lengths.max())
+        found = (column.arr if hasattr(column.dtype, "size") else column.list).len().cast(int)
+    return np.asarray(found.fill_null(NO_VECTOR))
+
+
+def stacked(column: Any) -> Array:
+    """The (n, d) NumPy table, in the type of the numbers. A null, or a row that is one, is NaN."""
+    column, found = _contents(column), lengths(column)
+    present = found != NO_VECTOR
+    if not present.any():  # as in a batch that a filter has emptied
+        return np.full((len(present), _declared_width(column)), np.nan)
+    first = int(present.argmax())
+    if (others := present & (found != found[first])).any():
+        row = int(others.argmax())
+        raise ValueError(
+            f"The vectors of the column differ in length: row {first} has {found[first]} values, "
+            f"and row {row} has {found[row]}. Drop or pad the rows that differ."
+        )
+    table = _table_of(column, present, int(found[first]))
     if present.all():
         return table
     whole = np.full((len(present), table.shape[1]), np.nan, np.result_type(table, np.nan))
@@ -56,26 +67,41 @@ def stacked(column: Any) -> Array:
     return whole
 
 
-def _rows_with_vectors(lengths: Array) -> Array:
-    if not (present := lengths != NO_VECTOR).any():
-        raise ValueError("The column holds no vectors.")
-    first = int(present.argmax())
-    if (others := present & (lengths != lengths[first])).any():
-        row = int(others.argmax())
+def _table_of(column: Any, present: Array, d: int) -> Array:
+    """The rows that are `present`, each of which has d values."""
+    if _is_arrow(column):
+        numbers = np.asarray(import_module("pyarrow.compute").list_flatten(column))
+        return numbers.reshape(np.count_nonzero(present), d)
+    if not isinstance(column, np.ndarray):  # so it is Polars'
+        column = column.drop_nulls()
+        return (column if _declared_width(column) else column.list.to_array(d)).to_numpy()
+    table = spelled_out([x if backend_of(x) is HOST else to_host(x) for x in column[present]], "X")
+    if table.ndim != 2:
         raise ValueError(
-            f"The vectors of the column differ in length: row {first} has {lengths[first]} values, "
-            f"and row {row} has {lengths[row]}. Drop or pad the rows that differ."
+            f"Each row of the column holds an array of shape {table.shape[1:]}, and not one "
+            "vector. Flatten each of them, or pass them as batches, with list(column)."
         )
-    return present
+    return table
+
+
+def _declared_width(column: Any) -> int:
+    """The length that the column's type gives every vector, or 0 if it gives none."""
+    if _is_arrow(column):
+        return getattr(column.type, "list_size", 0)
+    return getattr(column.dtype, "size", 0)
 
 
 def _contents(x: Any) -> Any:
-    """The Arrow array or the array of objects behind a series, if it has one."""
+    """The plain Arrow column, or the array of objects, that is behind `x`; or else `x`."""
     if is_instance(x, "pandas", "Series"):
         if hasattr(x.dtype, "pyarrow_dtype"):
-            return import_module("pyarrow").array(x)
-        return x.to_numpy() if x.dtype == object else None
-    return x.to_numpy() if is_instance(x, "polars", "Series") and x.dtype.is_object() else x
+            return _contents(import_module("pyarrow").array(x))
+        return x.to_numpy() if x.dtype == object else x
+    if is_instance(x, "polars", "Series") and x.dtype.is_object():
+        return x.to_numpy()
+    if _is_arrow(x) and len(getattr(x.type, "shape", ())) == 1:  # tensors of one axis
+        return x.cast(x.type.storage_type)
+    return x
 
 
 def _is_arrow(x: Any) -> bool:
@@ -92,16 +118,3 @@ def _length(item: Any) -> int:
     if not _is_vector(item):
         raise ValueError(f"The column holds vectors, but also {item!r}. Drop that row.")
     return len(item)
-
-
-def _from_arrow(column: Any) -> tuple[Array, Array]:
-    """The length of each row, and all their numbers in one run."""
-    compute = import_module("pyarrow.compute")
-    lengths = compute.list_value_length(column).fill_null(NO_VECTOR)
-    return np.asarray(lengths), np.asarray(compute.list_flatten(column))
-
-
-def _from_polars(column: Any) -> tuple[Array, Array]:
-    lengths = column.arr.len() if hasattr(column.dtype, "size") else column.list.len()
-    lengths = lengths.cast(int).fill_null(NO_VECTOR)
-    return lengths.to_numpy(), column.drop_nulls().explode(empty_as_null=False).to_numpy()

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import HOST, backend_of, floats, move, to_host
+from .._backends import HOST, Backend, backend_of, floats, move, to_host
 from .arrays import spelled_out, unmasked
 from .rows import Rows
 
@@ -24,7 +24,8 @@ def with_weights(rows: Rows, given: Any) -> Rows:
         raise ValueError(
             "sample_weight must be one array, but it is a list of several, such as a mask for each "
             "batch. Join them into a weight for each row, as in torch.cat([m.flatten() for m in "
-            "masks]) or np.concatenate([np.ravel(m) for m in masks])."
+            "masks]) or np.concatenate([np.ravel(m) for m in masks]). If the data is padded, "
+            "pad the masks alike."
         )
     source = backend_of(given)
     if source is HOST:
@@ -75,6 +76,10 @@ def decayed(rows: Rows, halflife: float | None) -> tuple[Rows, float]:
         if weights is None:
             weights = xp.ones(rows.shape[0], dtype=backend.double, device=backend.device)
         later = xp.flip(xp.cumulative_sum(xp.flip(weights), include_initial=True))
-        least = float(xp.finfo(backend.double).smallest_normal) / backend.eps(backend.double)
-        factors = xp.clip(2.0 ** (later / -halflife), least, None)
+        factors = xp.clip(2.0 ** (later / -halflife), least_decay(backend), None)
         return replace(rows, weights=weights * factors[1:]), float(factors[0])
+
+
+def least_decay(backend: Backend) -> float:
+    """The smallest factor by which rows may age, so that their weight never underflows to zero."""
+    return float(backend.xp.finfo(backend.double).smallest_normal) / backend.eps(backend.double)

@@ -163,6 +163,7 @@ class BasePCA(Attributes, Transformer, ABC):
     def summary(self) -> str:
         """A table of each component's standard deviation, share and cumulative share."""
         model = self._model
+        model.require_variances()
         return summarize(to_host(model.deviations).tolist(), to_host(model.shares).tolist())
 
     def save(self, path: File) -> None:

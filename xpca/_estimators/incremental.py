@@ -291,6 +291,8 @@ class IncrementalPCA(BasePCA):
         request, reader = self._request(), self._reader
         with tracing.paused(X), reader.lock:
             rows, history = _data.read(X, sample_weight), self._history
+            if not rows.shape[0]:
+                return 0
             rows = rows if bar is None else replace(rows, progress=bar)
             if history:
                 self._column_check(history.latest.width)(rows.shape[1], rows.names)
@@ -298,10 +300,8 @@ class IncrementalPCA(BasePCA):
             names = more_telling(self._names, rows.names)
             if not history or names != self._names:
                 check_by_column("feature_weight", self.feature_weight, names)
-            if rows.shape[0]:
-                retention = self._retention()
-                history = history.with_batch(rows, reader.name, request, retention, self.device)
-                self._history, self._names, self._editable = history, names, None
+            history = history.with_batch(rows, reader.name, request, self._retention(), self.device)
+            self._history, self._names, self._editable = history, names, None
         return rows.shape[0]
 
     def _solve(self, request: Request) -> Fitted:

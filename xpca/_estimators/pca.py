@@ -160,7 +160,7 @@ class PCA(BasePCA):
             raise TypeError(f"C must be one matrix, not a {type(C).__name__} of them.")
         rows = _data.read_detached(C)
         for name, value in (
-            ("C's index", C.T if frames.axes(C) else None),
+            ("C", C.T if frames.axes(C) else None),
             ("mean", mean),
             ("feature_weight", self.feature_weight),
         ):

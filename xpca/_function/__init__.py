@@ -67,7 +67,7 @@ def svd(X: Any, k: int | None = None) -> SVDResult:
     >>> (3 * U).round(6).tolist(), S.round(6).tolist(), Vh.round(6).tolist()
     ([[1.0], [2.0], [2.0]], [15.0], [[0.6, 0.8]])
     """
-    if arguments.is_sparse(X):
+    if arguments.looks_sparse(X):
         arguments.read_count("k", k, *X.shape[-2:])
         return truncated_svd.of_sparse(X, k)
     X, _, settings = arguments.read(X, k, False, False, None, for_svd=True)

@@ -7,7 +7,7 @@ import numpy as np
 from .._backends import HOST, Array, backend_of, move, tracing
 from .._backends.numpy import TWO_FLOATS
 from .._data import frames, vectors
-from .._data.arrays import as_array, spelled_out
+from .._data.arrays import refuse_dataset, spelled_out
 from .._data.integers import is_integral, largest_exact, lost_in_cast
 from .._data.moments import LEAST_WEIGHT
 from .._data.weights import require_broadcast
@@ -68,7 +68,8 @@ def read_count(name: str, k: Any, n: int, d: int) -> int:
     return int(k)
 
 
-def is_sparse(x: Any) -> bool:
+def looks_sparse(x: Any) -> bool:
+    """Unlike `sparse_formats.is_sparse`, it looks up no module, so a compiler can trace it."""
     return hasattr(x, "nnz") or "sparse" in str(getattr(x, "layout", ""))
 
 
@@ -93,7 +94,7 @@ def _type_name(x: Array) -> str:
 
 
 def numbers(x: Any, name: str) -> Array:
-    if is_sparse(x) or getattr(x, "is_nested", False) is True:
+    if looks_sparse(x) or getattr(x, "is_nested", False) is True:
         raise TypeError(f"{name} {ONE_ARRAY}")
     if not tracing.is_traced(x) and backend_of(x) is HOST:
         x = _on_host(x, name)
@@ -110,7 +111,8 @@ def _on_host(given: Any, name: str) -> Array:
             raise ValueError(f"{name} {ONE_ARRAY}")
     if vectors.is_column(given):
         return vectors.stacked(given)
-    x = spelled_out(as_array(given) if hasattr(given, "shape") else given, name)
+    refuse_dataset(given)
+    x = spelled_out(given, name)
     # NumPy makes objects of pandas' nullable columns, and rounds huge integers beside floats.
     if frames.library_of(given) and x.dtype in (object, np.float64):
         return frames.unwrap(given).values

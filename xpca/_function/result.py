@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from .. import steps
 from .._backends import Array, backend_of, move, to_host, tracing
+from .._data import frames
+from .._data.labels import check_scores
 from .arguments import Settings, numbers
 from .prepare import Prepared, where, working_type
 from .runs import RUN
@@ -37,6 +39,9 @@ class PCAResult(NamedTuple):
         def reconstruct(scores: Array, components: Array, mean: Array, scale: Array) -> Array:
             return steps.reconstruct(scores, components * scale[..., None, :], mean)
 
+        if not tracing.is_traced(scores) and frames.library_of(scores):
+            values, names, _ = frames.unwrap(scores)
+            check_scores(self.components.shape[-2], "pca", values.shape[1], names)
         return _applied(reconstruct, self, scores, "scores", self.components.shape[-2])
 
 
@@ -93,11 +98,11 @@ def _applied(
 
     xp, traced = tracing.namespace(X), tracing.is_traced(X) or tracing.is_traced(found.components)
     fields = [_beside(x, X, traced) for x in (found.components, found.mean, found.scale)]
-    like = X if tracing.is_complex(X) else fields[0]  # which is complex if the result is
-    dtype = working_type(like, single=not tracing.has_float64(X))
+    # The result is complex if either `X` or the components are.
+    dtype = working_type(X if tracing.is_complex(X) else fields[0], not tracing.has_float64(X))
     with tracing.exact(X), nullcontext() if traced else backend_of(X).exact():
         values = formula(*(xp.astype(x, dtype, copy=False) for x in (X, *fields)))
-        return xp.astype(values, working_type(like, tracing.gives_single(X)), copy=False)
+        return xp.astype(values, working_type(values, tracing.gives_single(X)), copy=False)
 
 
 def _beside(field: Array, X: Array, traced: bool) -> Array:

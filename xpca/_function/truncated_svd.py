@@ -30,7 +30,8 @@ def of_items(data: Prepared, spectrum: Decomposition, settings: Settings) -> SVD
     xp, Vh = tracing.namespace(data.Z), rounded_axes(spectrum.axes, settings)
     squares = spectrum.squares[..., None, :]
     values = tracing.safe_sqrt(squares)
-    # The scores must come from axes that have not been rounded, but have the signs of Vh.
+    # The scores must come from axes that have not been rounded, but have the signs of Vh. The inner
+    # product of each axis with its row of Vh is that sign, or for complex data that phase.
     phases = xp.sum(xp.astype(Vh, data.Z.dtype) * xp.conj(spectrum.axes), axis=-1, keepdims=True)
     scores = steps.project(data.Z, spectrum.axes * _sign(phases))
     U = _orthonormal(tracing.stop_gradient(scores))

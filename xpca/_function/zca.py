@@ -64,7 +64,7 @@ def _rounding(
     means = xp.where(variances > 0, squared(data.mean / data.unit), 0.0)
     floors = rounding_floor(variances, means, max(input_eps, eps), eps)
     first = xp.sqrt(squares[..., :1])
-    dead = eps * xp.minimum(first, xp.ones_like(first) / data.unit)
+    dead = eps * xp.minimum(first, xp.ones_like(first) / data.unit)  # as in `null_floor`
     return dead**2 + (1 + (d / n) ** 0.5) ** 2 * floors @ squared(axes).mT
 
 

@@ -94,7 +94,8 @@ def model_from(header: Header, arrays: Arrays, present_options: Options) -> Fitt
         missing = str(saved["missing"])
     else:
         # An older file has only the parameters, which may have been set after the fit. Its arrays
-        # show whether the fit was centred.
+        # overrule them where they can: only an uncentred fit has `column_means`, and only a centred
+        # one has a `mean` that is not zero.
         center = "column_means" not in arrays and (present_options.center or arrays["mean"].any())
         options = present_options._replace(center=bool(center))
         missing = header["params"].get("missing", "error")

@@ -16,7 +16,8 @@ from .fitted import Fitted
 from .ignored import nan_columns
 from .validation import require_valid
 
-# Those that can be written into. The axes come before the variances, which must follow them.
+# These attributes can be written into, and writes are applied in this order. New axes make the
+# variances stale until those are assigned, so the axes must come first.
 WRITABLE = ("mean_", "scale_", "components_", "explained_variance_", "explained_variance_ratio_")
 SPREADS = ("explained_variance_", "explained_variance_ratio_", "singular_values_")
 
@@ -42,14 +43,14 @@ class Editable:
         if not tracing.is_readable(self.fitted.components):  # a tracer's copy must not outlive it
             return value_of(self.fitted, name)
         model = self.current()
-        with tracing.outside_inference(), model.backend.exact():
+        if name not in WRITABLE:
+            return value_of(model, name)
+        with tracing.outside_inference():
             value = value_of(model, name)
-            if name not in WRITABLE:
-                return value
             return self.copies.setdefault(name, model.backend.xp.astype(value, value.dtype))
 
     def after_assigning(self, name: str, value: Array) -> Self:
-        """Whatever was written into that attribute gives way, so an assignment can repair it."""
+        """Any write into that attribute is discarded, so an assignment can repair a bad one."""
         others = replace(self, copies={x: copy for x, copy in self.copies.items() if x != name})
         try:
             return others.holding(assigned(others.current(), name, value))
@@ -60,7 +61,7 @@ class Editable:
             raise
 
     def holding(self, model: Fitted) -> Self:
-        """With another model. The copies that still show its values stay in use."""
+        """An `Editable` of another model, which keeps the copies that still show its values."""
         same_shape = {
             name: copy
             for name, copy in self.copies.items()
@@ -100,9 +101,10 @@ def with_value(model: Fitted, name: str, value: Array) -> Fitted:
     xp = model.backend.xp
     match name:
         case "explained_variance_":
-            # The square of a deviation may have overflowed, so one that is unchanged is kept.
-            same = value == model.deviations**2
-            return replace(model, deviations=xp.where(same, model.deviations, value**0.5))
+            # A variance that overflowed or underflowed has lost its deviation, so that is kept.
+            shown = model.deviations**2
+            lost = (value == shown) & (shown**0.5 != model.deviations)
+            return replace(model, deviations=xp.where(lost, model.deviations, value**0.5))
         case "singular_values_":
             return replace(model, deviations=value / (model.total_weight - 1) ** 0.5)
         case "noise_variance_":
@@ -167,7 +169,8 @@ def _shortened_for(model: Fitted, name: str, value: Array) -> Fitted:
     if name in SPREADS and not np.allclose(to_host(value), to_host(old)[:k], 1e-4, 0):
         raise ValueError(
             f"expected {expected[0]} values, one for each row of components_, or the first few as "
-            f"they are, but got {k} others. Assign components_ first"
+            f"they are, but got {k} others. Assign components_ first, and then a value for each "
+            "row that it has left"
         )
     return model.truncated(k)
 
@@ -181,6 +184,7 @@ def _with_consequences(before: Fitted, name: str, after: Fitted) -> Fitted:
     if name == "components_" and not _same_up_to_sign(after.components, before.components):
         return replace(after, rotated=True)
     if name in ("explained_variance_", "singular_values_") and before.rotated:
+        # Which of the old axes were null says nothing about the new ones.
         return replace(after, rotated=False, null=after.deviations == 0)
     return after
 

@@ -15,7 +15,7 @@ from .. import steps
 from .._backends import HOST, Array, Backend, DType, backend_of, move, to_host, tracing, worker_for
 from .._data.centered import Centered
 from .._data.moments import Options, split_sum
-from .._solvers.contract import FLOAT32, FLOAT64, rounding_floor
+from .._solvers.contract import FLOAT32, FLOAT64, null_floor, rounding_floor
 from .._solvers.request import count_for_fraction
 from .._solvers.solve import Solution
 from .ignored import Columns, padded, used, without
@@ -195,6 +195,7 @@ class Fitted:
 
     def count_for(self, fraction: float) -> int | None:
         """How many components hold more than `fraction` of the variance; None if these do not."""
+        self.require_variances()
         shares = to_host(self.shares).astype(float)
         count = count_for_fraction(shares, fraction, FLOAT32 if self.single else FLOAT64)
         return min(count, len(shares)) if count <= len(shares) or not self.noise else None
@@ -239,12 +240,7 @@ def _rounding(
 ) -> tuple[Array, float]:
     """The components that rounding could have made; and `discarded`, or 0 if it could make that."""
     backend, xp, moments = Z.backend, Z.backend.xp, Z.moments
-    # Two floors hold for all the columns alike. Under the first, float64 itself sees nothing. The
-    # second is a deviation of eps * min(1, the largest deviation), which is what a network leaves
-    # in a dead direction. A large column, such as one of prices, does not raise it above eps.
-    first = math.sqrt(values[0])
-    deviation_of_one = math.sqrt(moments.weight - 1) / Z.unit  # as a singular value of Z
-    floor = max(FLOAT64.floor(first), eps * min(deviation_of_one, first)) ** 2
+    floor = null_floor(math.sqrt(values[0]), math.sqrt(moments.weight - 1) / Z.unit, eps) ** 2
     least = min(float(values[-1]), discarded or math.inf)
     # The largest singular value of noise is this many times its average one.
     aspect = 1 + math.sqrt(vectors.shape[0] / moments.rows)

@@ -12,7 +12,7 @@ from .._data.centered import Centered
 from .._data.moments import Moments, unit_for
 from .._data.rows import Rows
 from .._solvers.choose import COVARIANCE
-from .._solvers.contract import WORST_ROUNDINGS
+from .._solvers.contract import FLOAT64, WORST_ROUNDINGS
 from .._solvers.one_pass import solve_matrix
 from .._solvers.request import Request
 from .._solvers.solve import Solution
@@ -33,8 +33,10 @@ def fit_matrix(rows: Rows, n: float, mean: Any, request: Request) -> Fitted:
     C = backend.cast(rows.dense(), backend.double)
     on_host, input_eps = to_host(C).astype(float), float(np.max(rows.input_eps))
     _require_covariance(on_host, request.contract.eps, input_eps)
-    constant = _constant_columns(on_host, to_host(mean), n, request.contract.eps)
-    variances = xp.where(backend.asarray(constant), 0.0, xp.linalg.diagonal(C))
+    variances = xp.linalg.diagonal(C)
+    if request.options.standardize:  # which would blow a constant's rounding up to a variance of 1
+        constant = _constant_columns(on_host, to_host(mean), n, request.contract.eps)
+        variances = xp.where(backend.asarray(constant), 0.0, variances)
     unit = unit_for(xp.sqrt(abs(variances)), backend)  # keeps the scatter in range
     factor = xp.where(variances > 0, 1 / unit, 0.0)
     scatter = C * factor * factor[:, None]
@@ -78,7 +80,10 @@ def _constant_columns(C: Array, mean: Array, n: float, eps: float) -> Array:
     about 1 / sqrt(n), while a constant's are only rounding.
     """
     deviations = np.sqrt(C.diagonal().clip(0))
-    constant = (deviations > 0) & (deviations <= min(n * eps, math.sqrt(eps)) * abs(mean))
+    # In float32, n roundings would take in ordinary data. Its sums are seldom that bad, since
+    # libraries add them pairwise or in float64, so they are allowed the last 8 of their 24 bits.
+    rounding = max(n * FLOAT64.eps, min(n, 2**8) * eps)
+    constant = (deviations > 0) & (deviations <= rounding * abs(mean))
     varying = (deviations > 0) & ~constant
     correlations = C[constant][:, varying] / deviations[constant, None] / deviations[varying]
     constant[constant] = varying.any() & (abs(correlations) < 0.01 / math.sqrt(n)).all(axis=1)

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._backends import HOST, backend_of, is_instance, to_host
 from .._data.moments import Options, split_sum
-from .._solvers.contract import FLOAT64
+from .._solvers.contract import null_floor
 from .fitted import Fitted
 from .validation import require_valid
 
@@ -29,9 +29,7 @@ def converted(theirs: Any) -> Fitted:
         mean, mean_low = split_sum(mean, np.zeros_like(mean), HOST, dtype)
         deviations = np.sqrt(copy_of("explained_variance_"))
         noise = np.sqrt(copy_of("noise_variance_").clip(0))
-    # These are the floors of `Fitted.of` that can be judged without the data.
-    first = deviations.max(initial=0)
-    floor = max(FLOAT64.floor(first), HOST.eps(dtype) * min(1, first))
+    floor = null_floor(deviations.max(initial=0), 1.0, HOST.eps(dtype))
     model = Fitted(
         components=components,
         deviations=deviations.astype(dtype),
@@ -50,5 +48,8 @@ def converted(theirs: Any) -> Fitted:
     try:
         require_valid(model)
     except ValueError as error:
-        raise ValueError(f"Cannot convert this {type(theirs).__name__}: {error}.") from None
+        advice = "If its attributes were edited, convert it as it was fitted, and edit the result."
+        raise ValueError(
+            f"Cannot convert this {type(theirs).__name__}: {error}. {advice}"
+        ) from None
     return model.placed_like(backend_of(theirs.components_).empty)

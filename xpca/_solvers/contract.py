@@ -41,3 +41,14 @@ def rounding_floor(squares: Array, mean_squares: Array, input_eps: Array, eps: f
     """
     storing = (0.35 * input_eps) ** 2
     return (storing + (FLOOR * eps) ** 2) * squares + storing * mean_squares
+
+
+def null_floor(first: float, one: float, eps: float) -> float:
+    """The singular value under which a component is null, whichever columns it involves.
+
+    Under 20 of its roundings of the `first`, float64 itself sees nothing. And a deviation under
+    `eps * min(1, the largest deviation)` is what a network leaves in a dead direction. A large
+    column, such as one of prices, does not raise that above eps. `one` is the singular value that
+    stands for a deviation of 1.
+    """
+    return max(FLOAT64.floor(first), eps * min(one, first))

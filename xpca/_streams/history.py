@@ -10,6 +10,7 @@ each reader, which is one estimator in one process. The names are copied and sav
 So the ranks can see which of their streams hold the same rows, even after loading one file.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -58,17 +59,18 @@ class History:
 
     def map(self, change: Callable[[Stream], Stream]) -> Self:
         """With each stream in another form, such as flushed or on another device."""
-        shared, own = (x and Part(change(x.stream), x.batches) for x in (self.shared, self.own))
-        return replace(self, shared=shared, own=own)
+
+        def changed(part: Part | None) -> Part | None:
+            return None if part is None else Part(change(part.stream), part.batches)
+
+        return replace(self, shared=changed(self.shared), own=changed(self.own))
 
     def flushed(self, request: Request) -> Self:
         return self.map(lambda stream: stream.flushed(request))
 
     def whole(self, request: Request) -> Part:
         """All the rows in one flushed stream."""
-        parts = self.flushed(request).parts
-        if self.shared and self.age:
-            parts[0] = parts[0]._replace(stream=parts[0].stream.aged(2.0**-self.age))
+        parts = self.flushed(request)._up_to_date().parts
         return parts[0] if len(parts) == 1 else parts[1].merge(parts[0], request)
 
     def solve(self, request: Request) -> tuple[Fitted, bool, Self]:
@@ -85,7 +87,8 @@ class History:
     ) -> Self:
         """With `rows` as that reader's next batch. `device` is the estimator's."""
         shared, own = self.shared, self.own
-        # A stream that was loaded or copied in a distributed job may be on the other ranks too.
+        # A stream that has no batch of this reader's was loaded, copied or forked. In a distributed
+        # job, the other ranks may then hold it too.
         if own and not shared and reader not in own.batches and tracing.is_distributed():
             shared, own = own, None
         if shared and not own:
@@ -101,15 +104,22 @@ class History:
         return type(self)(shared, own, age)
 
     def merge(self, other: Self, request: Request) -> Self:
-        """The rows of both. If they come from one `all_reduce`, its rows count once."""
+        """The rows of both, in the place and type of this one.
+
+        Plain streams are added up, whatever they hold. If either has been through `all_reduce`, a
+        row that both hold counts once, as it does there.
+        """
         if not (self and other):
             return self or other
-        if self.shared and other.shared and self.shared.batches == other.shared.batches:
-            own = self.own or other.own
-            if self.own and other.own:
-                own = self.own.merge(other.own, request)
-            return replace(self, own=own, age=(self.age + other.age) / 2)
-        return type(self)(own=self.whole(request).merge(other.whole(request), request))
+        ours, theirs = self, other
+        if self.shared or other.shared:
+            ours, theirs = (x.contribution([self, other], i) for i, x in enumerate([self, other]))
+        ours, theirs = ours._up_to_date(), theirs._up_to_date()
+
+        def joined(a: Part | None, b: Part | None) -> Part | None:
+            return a if b is None else (a or Part(self.latest.emptied(), {})).merge(b, request)
+
+        return type(self)(joined(ours.shared, theirs.shared), joined(ours.own, theirs.own))
 
     def contribution(self, everyones: Sequence[Self], rank: int) -> Self:
         """What this rank must add to the others' so that each row of `everyones` counts once."""
@@ -123,9 +133,16 @@ class History:
         ages = [x.age for x in everyones if x.shared and x.shared.batches == shared.batches]
         return type(self)(shared, own, fmean(ages))
 
+    def _up_to_date(self) -> Self:
+        """With `age` applied to the weights of the shared rows."""
+        if not (self.shared and self.age):
+            return self
+        aged = Part(self.shared.stream.aged(2.0**-self.age), self.shared.batches)
+        return replace(self, shared=aged, age=0.0)
+
 
 def union(a: Batches, b: Batches) -> Batches:
-    """A reader numbers its batches in turn, so two runs of them join into one."""
+    """A history holds each reader's batches from the first on, so its runs leave no gap."""
     both = {x: range(min(a[x].start, b[x].start), max(a[x].stop, b[x].stop)) for x in a.keys() & b}
     return a | b | both
 
@@ -142,22 +159,26 @@ def _distinct(histories: Sequence[History]) -> set[tuple[int, str]]:
         for name, part in (("shared", history.shared), ("own", history.own))
         if part
     ]
-    taken: Batches = {}
+    taken: dict[str, list[range]] = defaultdict(list)
     chosen = set()
     for batches, rank, name in sorted(parts, key=lambda x: -_count(x[0])):
-        with_these = union(taken, batches)
-        new = _count(with_these) - _count(taken)
-        if 0 < new < _count(batches):
-            raise ValueError(
-                f"Rank {rank} holds some rows that another rank holds too, mixed with rows of its "
-                "own, so they cannot be counted once. Call all_reduce over one group throughout, "
-                "and let the ranks load only a model that was saved right after it."
-            )
-        if new:
-            taken = with_these
+        repeated = sum(_overlap(run, x) for reader, run in batches.items() for x in taken[reader])
+        if not repeated:
             chosen.add((rank, name))
+            for reader, run in batches.items():
+                taken[reader].append(run)
+        elif repeated < _count(batches):
+            raise ValueError(
+                "Two of the models hold some of the same rows, each mixed with rows of its own, so "
+                "they cannot be counted once. Call all_reduce over one group throughout, and let "
+                "several ranks load one file only if it was saved right after all_reduce."
+            )
     return chosen
 
 
 def _count(batches: Batches) -> int:
     return sum(map(len, batches.values()))
+
+
+def _overlap(a: range, b: range) -> int:
+    return len(range(max(a.start, b.start), min(a.stop, b.stop)))

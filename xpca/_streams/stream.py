@@ -17,7 +17,7 @@ from .._data.integers import largest_exact
 from .._data.lost_digits import count_subnormals, require_exact_integers, require_normal
 from .._data.moments import Moments
 from .._data.rows import Rows, coarser
-from .._data.weights import decayed
+from .._data.weights import decayed, least_decay
 from .._model.fitted import Fitted
 from .._solvers import one_pass
 from .._solvers.choose import COVARIANCE, Precision, Problem, dtype_for, precisions
@@ -127,6 +127,7 @@ class Stream:
 
     def aged(self, decay: float) -> Self:
         """With the weight of each row in its summary times `decay`."""
+        decay = max(decay, least_decay(self.moments.backend))
         with self.moments.backend.exact():
             return replace(self, summary=self.summary.aged(decay), gauge=self._aged_gauge(decay))
 

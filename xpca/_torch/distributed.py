@@ -49,7 +49,7 @@ def merge_ranks(mine: Rank, request: Request, group: Any, owner: str) -> tuple[H
 def _merged(own: Stream | None, request: Request, group: Any, origin: Backend | None) -> Stream:
     """The sum of the ranks' streams, for a user of `origin`."""
     # First all but the d x d matrices. That is small, and gives the mean to meet at.
-    streams = list(filter(None, _gathered(own and _outline(own), group)))
+    streams = list(filter(None, _gathered(_outline(own) if own else None, group)))
 
     # A group that was made with no backend named is called "undefined", and may still be NCCL's.
     on_gpu = "cuda:nccl" in dist.get_backend_config(group)

@@ -17,8 +17,8 @@ from .pullback import Gradients, pull_back
 
 def attach(model: Fitted, X: Array, weights: Any) -> Fitted:
     """`model` as tensors, which are recorded as functions of `X` and `weights`."""
-    if is_sparse(X):  # it refuses a tensor that itself requires gradients
-        raise ValueError("Gradients do not flow through a sparse fit. Detach sample_weight.")
+    if is_sparse(X):
+        raise ValueError("Gradients do not flow through a sparse fit. Detach X and any weights.")
     backend, model = backend_of(X), model.in_users_library()
     weights = None if weights is None else move(weights, backend, backend.double)
     outputs = _Attach.apply(X, weights, model)

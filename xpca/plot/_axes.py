@@ -1,6 +1,6 @@
 """The axes to draw on, and the components and features that go along them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from numbers import Integral
 from typing import Any
 
@@ -87,6 +87,8 @@ def read_feature_names(
     d = pca.n_features_in_
     if given is None:
         return list(named(pca._names) or columns or (f"Feature {i}" for i in range(d)))
+    if isinstance(given, Mapping):
+        raise TypeError("feature_names must list a name for each feature, and not be a mapping.")
     check_by_column("feature_names", given, pca._names or columns)
     if hasattr(given, "tolist"):  # or a tensor's entries would be named "tensor(3.)"
         given = given.tolist()
