@@ -150,7 +150,11 @@ def test_all_reduce_with_one_rank(place, device, backend, on_host, rng, tmp_path
     data = X if on_host else place(X)
     dist.init_process_group("gloo" if place.is_pretend else backend, store, world_size=1, rank=0)
     try:
-        pca = IncrementalPCA(3, device=device).partial_fit(data).all_reduce()
+        pca = IncrementalPCA(3, device=device).partial_fit(data[:100, :]).all_reduce()
+        pca.partial_fit(data[:9, :], sample_weight=np.zeros(9))
+        assert_contract(pca, X[:100])
+        assert_contract(pca.partial_fit(data[100:, :]), X)
+        pca.all_reduce()
     finally:
         dist.destroy_process_group()
     assert_beside(pca.components_, data)

@@ -28,7 +28,7 @@ def as_array(X: Any) -> Array:
             "A nested tensor has no single shape. Join its sequences with torch.cat(X.unbind()), "
             "or pad them and give the mask as sample_weight."
         )
-    if hasattr(X, "shape") and not isinstance(X, Mapping):
+    if hasattr(X, "shape") and not isinstance(X.shape, Mapping):  # a DatasetDict has several
         return X
     if not (isinstance(X, Sequence | PathLike) or hasattr(X, "__array__")):
         raise TypeError(
