@@ -179,7 +179,8 @@ def vector_column(native: Any) -> Any:
     """
     schema = wrap(native := _plain(native)).schema
     numbers = [name for name, dtype in schema.items() if _is_number(dtype)]
-    found = [name for name in schema if name not in numbers and vectors.is_column(native[name])]
+    rest = [name for name, dtype in schema.items() if not _is_number(dtype)]
+    found = [name for name in rest if vectors.is_column(native[name])]
     if found and (others := numbers + found[1:]):
         raise ValueError(
             f"Column {found[0]!r} holds vectors, and column {others[0]!r} holds numbers too, so it "

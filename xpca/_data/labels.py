@@ -61,7 +61,7 @@ def mismatch(expected: Any, given: Any) -> str | None:
         return REORDERED
     if hasattr(expected, "equals") and expected.equals(given):  # which is quick for a long index
         return None
-    ours, theirs = ([None if is_missing(x) else x for x in side] for side in (expected, given))
+    ours, theirs = _comparable(expected), _comparable(given)
     if ours == theirs:
         return None
     if set(ours) == set(theirs):
@@ -127,6 +127,14 @@ def check_scores(k: int, prefix: str, count: int, names: Names) -> None:
             f"The scores are {how if how == REORDERED else 'those of other components'}. Give "
             f"them from the first component on. {BY_POSITION}\n{_moves(expected, given)}"
         )
+
+
+def _comparable(labels: Any) -> list[Any]:
+    """A list with None for each missing label, since NaN and NA do not equal themselves."""
+    dtype = getattr(labels, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind in "iu":  # the usual long index, which has none
+        return labels.tolist()
+    return [None if is_missing(x) else x for x in labels]
 
 
 def _have_swapped_levels(a: Any, b: Any) -> bool:

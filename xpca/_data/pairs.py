@@ -41,11 +41,12 @@ def table_in(batch: Any, sample_weight: Any = None) -> Any:
             f"A batch must begin with its table, but this one has it at position {place}. "
             f"Pass that alone, as in lambda: (batch[{place}] for batch in loader)."
         )
+    width, samples = _width(x), _samples(x)
     for y in others:
         refuse_mask(x, y, sample_weight)
         # A label for each token has one axis less than x, and its length may be d by chance.
-        is_by_token = bool(_samples(x)) and tuple(getattr(y, "shape", ())) == _samples(x)
-        if _width(x) and _width(y) == _width(x) and not is_by_token:
+        is_by_token = bool(samples) and tuple(getattr(y, "shape", ())) == samples
+        if width and _width(y) == width and not is_by_token:
             raise ValueError(
                 "This batch holds several tables of one width, so the others may be more rows or "
                 "may be targets. Give each table as a batch of its own, or give the first alone."

@@ -269,7 +269,7 @@ class IncrementalPCA(BasePCA):
         return Retention(self.max_rank, self.halflife)
 
     def _derived(self, derive: Callable[[Stream], Array]) -> Array:
-        stream = self._seen.whole(self._request()).stream
+        stream = self._seen.whole(self._request())
         origin = backend_of(stream.like)
         try:
             with stream.moments.backend.exact():

@@ -14,12 +14,12 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from .._backends import HOST, Array, to_host
+from .._backends import HOST, Array
 from .._data.moments import Options
 from .._files import replacing
 from .fitted import Fitted
 from .ignored import nan_columns
-from .validation import SHAPES, ensure, require_valid
+from .validation import SHAPES, ensure, host_arrays, require_valid
 
 File = str | os.PathLike[str] | BinaryIO
 Header = dict[str, Any]
@@ -72,8 +72,7 @@ def model_entries(model: Fitted) -> tuple[Header, Arrays]:
     """The header's `model`, and the arrays that go with it."""
     facts = {name: getattr(model, name) for name in ("rows", "weight", "solver", *LATER_FACTS)}
     facts["options"] = model.options._asdict() | {"missing": model.missing}
-    names = [*SHAPES] if model.column_means is None else [*SHAPES, "column_means"]
-    return facts, {name: to_host(getattr(model, name)) for name in names}
+    return facts, host_arrays(model)
 
 
 def model_from(header: Header, arrays: Arrays, present_options: Options) -> Fitted:

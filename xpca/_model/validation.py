@@ -21,9 +21,8 @@ SHAPES = {
 
 def require_valid(model: Fitted) -> None:
     """Raise a ValueError that gives the cause, as a clause for the caller's own sentence."""
-    shapes = SHAPES if model.column_means is None else SHAPES | {"column_means": "d"}
-    arrays = {name: to_host(getattr(model, name)) for name in shapes}
-    sizes = check_arrays(arrays, shapes)
+    arrays = host_arrays(model)
+    sizes = check_arrays(arrays, _shapes_of(model))
     types = {x.dtype for name, x in arrays.items() if name != "null"}
     ensure(len(types) == 1, "its arrays differ in type")
     ensure(sizes["k"] <= sizes["d"] > 0, "it has an impossible number of components")
@@ -38,6 +37,11 @@ def require_valid(model: Fitted) -> None:
     ensure(not needed, "mean holds NaN in a column that the model needs")
     known = all(type(j) is int and 0 <= j < sizes["d"] for j in model.unweighted)
     ensure(known, "its unweighted columns are invalid")
+
+
+def host_arrays(model: Fitted) -> dict[str, Array]:
+    """All of its arrays, in NumPy."""
+    return {name: to_host(getattr(model, name)) for name in _shapes_of(model)}
 
 
 def check_arrays(arrays: dict[str, Array], shapes: dict[str, str]) -> dict[str, int]:
@@ -61,3 +65,7 @@ def check_arrays(arrays: dict[str, Array], shapes: dict[str, str]) -> dict[str, 
 def ensure(condition: Any, cause: str) -> None:
     if not condition:
         raise ValueError(cause)
+
+
+def _shapes_of(model: Fitted) -> dict[str, str]:
+    return SHAPES if model.column_means is None else SHAPES | {"column_means": "d"}

@@ -68,16 +68,16 @@ class History:
     def flushed(self, request: Request) -> Self:
         return self.map(lambda stream: stream.flushed(request))
 
-    def whole(self, request: Request) -> Part:
+    def whole(self, request: Request) -> Stream:
         """All the rows in one flushed stream."""
-        parts = self.flushed(request)._up_to_date().parts
-        return parts[0] if len(parts) == 1 else parts[1].merge(parts[0], request)
+        *earlier, latest = (part.stream for part in self.flushed(request)._up_to_date().parts)
+        return latest.merge(earlier[0], request) if earlier else latest
 
     def solve(self, request: Request) -> tuple[Fitted, bool, Self]:
         """As `Stream.solve`."""
         if self.shared and self.own:
             flushed = self.flushed(request)
-            fitted, resolved, _ = flushed.whole(request).stream.solve(request)
+            fitted, resolved, _ = flushed.whole(request).solve(request)
             return fitted, resolved, flushed
         fitted, resolved, stream = self.latest.solve(request)
         return fitted, resolved, self.map(lambda _: stream)

@@ -39,7 +39,7 @@ def merge_ranks(mine: Rank, request: Request, group: Any, owner: str) -> tuple[H
         check_columns(width, names, owner, rank.history.latest.width, rank.names)
 
     share = history.contribution([rank.history for rank in ranks], dist.get_rank(group))
-    own = share.whole(request).stream if share else None
+    own = share.whole(request) if share else None
     origin = backend_of(history.latest.like) if history else None
     stream = _merged(own, request, group, origin)
     batches = reduce(union, (part.batches for rank in ranks for part in rank.history.parts))

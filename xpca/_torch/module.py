@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch.nn.functional import linear
 
-from .._backends import Array, Backend, move
+from .._backends import Array, Backend, move, tracing
 from .._backends.devices import backend_on
 from .._errors import NotFittedError
 from .._model import projection
@@ -79,7 +79,7 @@ class PCAModule(torch.nn.Module):
             given["small_mean"] = torch.zeros(())
         if not self.mean.numel():
             for name, value in given.items():
-                with torch.inference_mode(False):  # or autograd would later refuse the buffer
+                with tracing.outside_inference():
                     empty = torch.empty(value.shape, dtype=value.dtype, device=self.mean.device)
                 setattr(self, name, empty)
         state = state | {prefix + name: value for name, value in given.items()}
