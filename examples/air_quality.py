@@ -22,7 +22,8 @@ pca = PCA(2, standardize=True, missing="impute").fit(X)
 print(pca.summary())
 print("\nCorrelations:", stats.variables(pca, X).correlations.round(3), sep="\n")
 
-days, limits = stats.samples(pca, X), stats.control_limits(pca, X, alpha=0.01)
+days = stats.samples(pca, X)
+limits = stats.control_limits(pca, X, alpha=0.01, rows="fitted")
 unusual = (days.t2 > limits.t2) | (days.q > limits.q)
 print("\nBeyond the 99% limits:", X[unusual], sep="\n")
 

@@ -25,7 +25,8 @@ def test_air_quality(tmp_path, monkeypatch, capsys):
     assert_allclose(complete[4, :2], [-4.959620, 115.316248], atol=1e-2)
 
     U, s, _ = np.linalg.svd((complete - complete.mean(0)) / complete.std(0, ddof=1), False)
-    assert_allclose(found["days"].q, np.sum((U * s)[:, 2:] ** 2, axis=1), atol=1e-3)
+    whole = X.notna().all(axis=1)
+    assert_allclose(found["days"].q[whole], np.sum((U * s)[whole, 2:] ** 2, axis=1), atol=1e-3)
     assert list(X.index[found["unusual"]]) == ["Aug 25"]
     assert len(np.concatenate([c.get_offsets() for c in found["biplot"].collections])) == 153
     assert plt.imread("air_quality.png").std() > 0.1

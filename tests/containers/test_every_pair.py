@@ -131,7 +131,7 @@ FUNCTIONS = {
     "parallel_analysis": lambda _, data: stats.parallel_analysis(data, draws=2).threshold,
     "outlier_contributions": lambda pca, data: stats.outlier_contributions(pca, data).q,
     "least_squares_scores": stats.least_squares_scores,
-    "cross_validate": lambda _, data: stats.cross_validate(data, 2, folds=2).errors,
+    "cross_validate": lambda _, data: stats.cross_validate(data, folds=2).errors,
     "bootstrap": lambda pca, data: stats.bootstrap(pca, data, draws=2).explained_variance,
     "scores": drawn(plot.scores),
     "biplot": drawn(plot.biplot),

@@ -11,6 +11,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.datasets import load_wine
 from sklearn.utils import get_tags
 from threadpoolctl import threadpool_limits
 
@@ -97,8 +98,30 @@ def test_the_fixed_point(shape, k, options, rng):
     plain = PCA(k, **options).fit(expected)
     assert_allclose(pca.explained_variance_, plain.explained_variance_, rtol=1e-7)
     assert_allclose(scores, plain.transform(expected), atol=2e-6)
-    for name in "reconstruct", "reconstruction_error", "hotelling_t2", "score_samples":
+    for name in "reconstruct", "reconstruction_error", "hotelling_t2":
         assert_allclose(getattr(pca, name)(X), getattr(plain, name)(expected), 1e-6, 1e-5)
+    plain.noise_variance_ = pca.noise_variance_  # which the completed table understates
+    assert_allclose(pca.score_samples(X), plain.score_samples(expected), 1e-6, 1e-5)
+
+
+@pytest.mark.parametrize("share", [0.3, 0.5])
+def test_gaps_do_not_raise_the_share_that_wine_explains(share, rng):
+    wine = load_wine().data
+    truth, found = np.linalg.eigvalsh(np.corrcoef(wine.T))[-2:].sum() / 13, []
+    for _ in range(3):
+        X = np.where(rng.random(wine.shape) < share, np.nan, wine)
+        found.append(Imputing(2, standardize=True).fit(X).explained_variance_ratio_.sum())
+    assert np.mean(found) == pytest.approx(truth, abs=0.03)
+
+
+@pytest.mark.parametrize("shape", [(1000, 10), (30, 200)])
+def test_shares_and_noise_are_those_of_the_whole_table(place, shape, rng):
+    whole, X = table(rng, *shape, noise=1, share=0.3)
+    variances = np.linalg.svd(whole - whole.mean(axis=0), compute_uv=False) ** 2 / (shape[0] - 1)
+    pca = Imputing(2).fit(place(X))
+    discarded = 1 - to_numpy(pca.explained_variance_ratio_).sum()
+    assert discarded == pytest.approx(variances[2:].sum() / variances.sum(), rel=0.07)
+    assert float(pca.noise_variance_) == pytest.approx(variances[2:].mean(), rel=0.05)
 
 
 def test_the_fixed_point_attracts(rng):
@@ -123,6 +146,8 @@ def test_weights_repeat_rows(place, rng):
     pca = Imputing(2, standardize=True).fit(place(X), sample_weight=place(counts))
     found = pca.impute(np.repeat(X, counts, axis=0))
     assert_allclose(found, expected, atol=1e-6 if place.has_float64 else 1e-3)
+    repeated = Imputing(2, standardize=True).fit(np.repeat(X, counts, axis=0))
+    assert float(pca.noise_variance_) == pytest.approx(repeated.noise_variance_, rel=1e-3)
 
 
 @pytest.mark.parametrize(("factor", "shift"), [(1e-150, 0), (1e150, 0), (1, 1e8)])
@@ -266,7 +291,7 @@ def test_a_file_is_never_held_whole(rng, tmp_path):
     X, pca = np.load(tmp_path / "X.npy", mmap_mode="r"), Imputing(2)
     with threadpool_limits(1):
         assert peak_bytes(lambda: pca.fit(X)) < X.nbytes
-    assert_allclose(pca.noise_variance_, 0.9 * 0.4**2, rtol=0.02)
+    assert_allclose(pca.noise_variance_, 0.4**2, rtol=0.02)
 
 
 def test_not_converging_warns(air, monkeypatch):

@@ -1,5 +1,8 @@
 """The outlier map, the correlation circle and the loadings."""
 
+from functools import partial
+from itertools import repeat
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -10,6 +13,8 @@ from scipy import sparse
 
 from xpca import PCA, plot, stats
 
+from ..reference import peak_bytes
+from ..stats.tables import beta_limit, box_limit, low_rank
 from .artists import assert_legible, caption, drawn, legend, named, reference, render
 
 
@@ -24,29 +29,50 @@ def test_outliers_among_the_states(place, arrests):
     t2, q = np.sum((scores**2 / variances)[:, :2], axis=1), np.sum(scores[:, 2:] ** 2, axis=1)
     assert_allclose(drawn(ax), np.column_stack([t2, q]), atol=1e-4)
     vertical, horizontal = ax.lines
-    assert_allclose(vertical.get_xdata(), 6.514402, rtol=1e-5)
-    assert_allclose(horizontal.get_ydata(), 1.651118, rtol=1e-5)
-    assert ax.get_xlim()[1] > 6.52  # although no row reaches the limit
-    assert list(named(ax)) == ["Alaska", "Rhode Island"]
-    assert caption(ax) == "Beyond the 95% limits: 2 of 50 rows"
+    t2_limit, q_limit = beta_limit(50, 2), box_limit(q)
+    assert_allclose(vertical.get_xdata(), t2_limit, rtol=1e-5)
+    assert_allclose(horizontal.get_ydata(), q_limit, rtol=1e-5)
+    beyond = arrests.index[(t2 > t2_limit) | (q > q_limit)]
+    assert set(named(ax)) == set(beyond) and next(iter(named(ax))) == "Alaska"
+    assert caption(ax) == f"Beyond the 95% limits: {len(beyond)} of 50 rows"
 
 
 def test_limits_may_come_from_other_rows(arrests):
     pca, frame = PCA(2, standardize=True).fit(arrests), arrests.assign(region="any")
     ax = plot.outliers(pca, frame[:3], "region", reference=frame)
-    assert_allclose(ax.lines[1].get_ydata(), 1.651118, rtol=1e-6)
+    assert_allclose(ax.lines[1].get_ydata(), stats.control_limits(pca, arrests).q)
     assert list(named(ax)) == ["Alaska"]
 
 
-def test_limits_may_have_been_computed_earlier(arrests):
-    pca, faulty = PCA(2, standardize=True).fit(arrests), arrests.assign(Murder=arrests.Murder + 20)
-    with pytest.raises(ValueError, match="limits= or reference="):
-        plot.outliers(pca, faulty)
-    ax = plot.outliers(pca, faulty, limits=stats.control_limits(pca, arrests))
-    assert_allclose(
-        [ax.lines[0].get_xdata()[0], ax.lines[1].get_ydata()[0]], [6.514402, 1.651118], 1e-6
-    )
-    assert caption(ax) == "Beyond the limits: 50 of 50 rows"
+@pytest.mark.parametrize("m", [88, 300])
+def test_faults_in_new_rows_never_set_their_own_limits(m, rng):
+    ordinary, new = np.split(low_rank(rng, 300 + m, 12, rank=2), [300])
+    new[::2, 3] += 12
+    pca = PCA(2).fit(ordinary)
+    with pytest.raises(ValueError, match=r"reference=.* limits="):
+        plot.outliers(pca, new)
+    with pytest.raises(ValueError, match="Faulty rows"):
+        plot.outliers(pca, new, reference=new)
+    assert not plt.get_fignums()
+    for given in {"reference": ordinary}, {"limits": stats.control_limits(pca, ordinary)}:
+        ax = plot.outliers(pca, new, **given)
+        assert (drawn(ax)[::2, 1] > ax.lines[1].get_ydata()[0]).all()
+
+
+def test_fitted_rows_keep_their_own_t2_limit_beside_a_reference(rng):
+    X, other = np.split(low_rank(rng, 700, 12, rank=2), [200])
+    ax = plot.outliers(pca := PCA(2).fit(X), X, reference=other)
+    assert_allclose(ax.lines[0].get_xdata(), beta_limit(200, 2))
+    assert_allclose(ax.lines[1].get_ydata(), box_limit(pca.reconstruction_error(other)))
+
+
+def test_a_long_loader_takes_two_numbers_a_row(rng, monkeypatch):
+    monkeypatch.setattr("xpca._data.CPU_BLOCK", 2**16)
+    batch, peaks = rng.normal(size=(50_000, 12)).astype("float32"), []
+    for count in 10, 30:
+        loader = partial(repeat, batch, count)
+        peaks.append(peak_bytes(partial(plot.outliers, PCA(8).fit(loader), loader, names=False)))
+    assert peaks[1] - peaks[0] < 20 * 50_000 * (2 * 8 + 4)
 
 
 @pytest.mark.parametrize(
@@ -86,8 +112,28 @@ def test_scree_draws_the_threshold_of_chance(k, rng):
         ax = plot.scree(pca, threshold=given)
         assert_allclose(ax.lines[-1].get_ydata(), 100 * variances[:k] / 12)
         assert legend(ax.figure.axes[-1])[-1] == "Threshold"
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_a_threshold_in_other_units_is_refused(standardize, iris):
+    chance = stats.parallel_analysis(iris, standardize=not standardize, draws=5)
     with pytest.raises(ValueError, match="same standardize"):
-        plot.scree(PCA(k).fit(10 * X), threshold=chance)
+        plot.scree(PCA(standardize=standardize).fit(iris), threshold=chance)
+    with pytest.raises(ValueError, match="same standardize"):
+        plot.scree(PCA(standardize=standardize).fit(iris), threshold=10 * chance.threshold)
+
+
+def test_a_threshold_suits_data_that_was_standardized_beforehand(iris):
+    X, chance = iris / iris.std(axis=0), stats.parallel_analysis(iris, draws=5)
+    ax = plot.scree(PCA().fit(X), threshold=chance)
+    assert_allclose(ax.lines[-1].get_ydata(), 25 * chance.threshold, rtol=0.01)
+
+
+@pytest.mark.parametrize(("d", "k"), [(25, 3), (25, 10), (25, 25), (8, 8)])
+def test_flat_shares_are_tall_enough_to_read(d, k, rng):
+    pca = PCA(k).fit(rng.normal(size=(2000, d)))
+    ax = render(plot.scree(pca))
+    assert 100 * pca.explained_variance_ratio_[0] > 0.25 * ax.get_ylim()[1]
 
 
 @pytest.mark.parametrize(
@@ -120,11 +166,15 @@ def test_a_sample_keeps_the_lone_outliers(rng):
     assert 20_000 < len(drawn(ax)) <= 21_000
 
 
-def test_a_model_without_residuals_flags_only_by_t2(iris):
-    ax = render(plot.outliers(PCA().fit(iris), iris))
-    t2, q = drawn(ax).T
-    assert_array_equal(q, 0)
-    assert caption(ax).endswith(f": {np.sum(t2 > ax.lines[0].get_xdata()[0])} of 150 rows")
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_model_without_residuals_draws_t2_alone(iris, dtype):
+    ax = render(plot.outliers(PCA().fit(X := iris.astype(dtype)), X))
+    scores, _, variances = reference(iris)
+    t2, (limit,) = np.sum(scores**2 / variances, axis=1), ax.lines
+    assert_allclose(drawn(ax), np.c_[range(150), t2], rtol=1e-3)
+    assert_allclose(limit.get_ydata(), beta_limit(150, 4))
+    assert caption(ax).endswith(f": {np.sum(t2 > beta_limit(150, 4))} of 150 rows")
+    assert "Q" not in ax.get_xlabel() + ax.get_ylabel()
 
 
 @pytest.mark.parametrize("library", ["numpy", "pandas", "polars"])

@@ -1,65 +1,86 @@
 """Cross-validation and the bootstrap, against their definitions and against the truth."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import load_wine
+from sklearn.decomposition import FactorAnalysis
 
 from xpca import PCA, IncrementalPCA, stats
 
 from ..backends import assert_beside, to_numpy
 from ..reference import peak_bytes
+from .simulation import RANKS, real_table, share_with_true_rank
 from .tables import low_rank, with_gaps
 
 
-def by_regression(X, most, standardize, folds=5):
-    """Predict each held-out entry from the others that its row has, one regression at a time."""
-    dealt, (_, d), errors = np.random.default_rng(0).permutation(len(X)) % folds, X.shape, []
+def by_regression(X, k, standardize, folds=5):
+    """Predict each held-out entry from the others of its row, by scikit-learn's factor analysis."""
+    dealt, squares = np.random.default_rng(0).permutation(len(X)) % folds, []
     for fold in range(folds):
         train = X[dealt != fold]
         mean = np.nanmean(train, axis=0)
         train = np.nan_to_num(train - mean)
-        scale = train.std(axis=0, ddof=1) if standardize else 1
-        values, axes = np.linalg.eigh(np.cov((train / scale).T))
-        spectra = (np.r_[[values[: d - k].mean()] * (d - k), values[d - k :]] for k in range(d))
-        models = [axes * next(spectra) @ axes.T for _ in range(most + 1)]
+        scale, C = train.std(axis=0, ddof=1), np.eye(X.shape[1])
+        if k:
+            model = FactorAnalysis(k, tol=1e-4, max_iter=10_000, svd_method="lapack")
+            C = model.fit(train / train.std(axis=0)).get_covariance()
         for z in (X[dealt == fold] - mean) / scale:
+            errors = []
             for j in (known := np.flatnonzero(~np.isnan(z))):
                 rest = known[known != j]
-                slopes = [np.linalg.solve(C[np.ix_(rest, rest)], C[rest, j]) for C in models]
-                errors.append([z[j] - z[rest] @ slope for slope in slopes])
-    return np.mean(np.square(errors), axis=0)
+                error = z[j] - z[rest] @ np.linalg.solve(C[np.ix_(rest, rest)], C[rest, j])
+                errors.append(error if standardize else error * scale[j])
+            squares.append(np.sum(np.square(errors)))
+    return np.sum(squares) / np.count_nonzero(~np.isnan(X))
 
 
 @pytest.mark.parametrize(
     ("shape", "share", "standardize"),
-    [((40, 6), 0, True), ((40, 6), 0.3, False), ((12, 20), 0.1, True)],
+    [((60, 10), 0, True), ((60, 10), 0.1, False), ((25, 30), 0.1, True)],
 )
 def test_errors_are_those_of_regression(place, dtype, shape, share, standardize, rng):
     values = with_gaps(rng, low_rank(rng, *shape, rank=2) * 3 + 5, share).astype(dtype)
     found = stats.cross_validate(X := place(values), 4, standardize=standardize)
     assert_beside(found.errors, X)
-    assert found.errors.dtype == X.dtype
-    expected = by_regression(values.astype(float), 4, standardize)
-    assert_allclose(to_numpy(found.errors), expected, 1e-9 if dtype == "float64" else 1e-4)
-    assert found.n_components == expected.argmin()
+    assert (found.errors.dtype, found.errors.shape, found.n_components) == (X.dtype, (5,), 2)
+    for k, tolerance in (0, 1e-5), (2, 5e-3):  # both factor analyses stop short of the maximum
+        expected = by_regression(values.astype(float), k, standardize)
+        assert to_numpy(found.errors)[k] == pytest.approx(expected, rel=tolerance)
 
 
-@pytest.mark.parametrize(
-    ("shape", "rank", "share"),
-    [((300, 30), 4, 0), ((300, 30), 0, 0), ((300, 30), 4, 0.1), ((40, 300), 4, 0)],
-)
-def test_the_rank_is_recovered(shape, rank, share, rng):
-    tables = (with_gaps(rng, low_rank(rng, *shape, rank), share) for _ in range(10))
-    found = [stats.cross_validate(X, 8, standardize=False).n_components for X in tables]
-    assert found.count(rank) >= 9
+@pytest.mark.parametrize("standardize", [True, False])
+def test_the_true_rank_is_found_in_nine_tables_of_ten(standardize, rng):
+    found = [share_with_true_rank(rng, design, 2, standardize) for design in RANKS.values()]
+    assert np.mean(found) >= 0.9
 
 
-def test_the_defaults_recover_the_rank_even_where_the_error_only_levels_off(rng):
-    assert stats.cross_validate(low_rank(rng, 300, 30, rank=4)).n_components == 4
-    found = stats.cross_validate(low_rank(rng, 3000, 30, rank=4))
-    assert found.n_components == 4 < found.errors.argmin()
+@pytest.mark.parametrize("seed", range(3))
+def test_wine_keeps_few_components(seed):
+    assert 3 <= stats.cross_validate(load_wine().data, random_state=seed).n_components <= 6
+
+
+@pytest.mark.parametrize("name", ["breast cancer", "diabetes", "star98", "anes96"])
+def test_real_tables_keep_far_fewer_components_than_columns(name):
+    X = real_table(name)
+    assert 2 <= stats.cross_validate(X).n_components <= 0.7 * X.shape[1]
+
+
+def test_a_long_table_is_sampled(rng):
+    X = low_rank(rng, 400_000, 12, rank=3)
+    found = []
+    assert peak_bytes(lambda: found.append(stats.cross_validate(X))) < X.nbytes / 2
+    assert found[0].n_components == 3
+
+
+@pytest.mark.parametrize("share", [0, 0.1])
+def test_a_column_that_is_given_twice_adds_one_component(share, rng):
+    X = with_gaps(rng, low_rank(rng, 300, 15, rank=2), share)
+    assert stats.cross_validate(np.c_[X, 2 * X[:, 0]]).n_components == 3
 
 
 @pytest.mark.parametrize("size", [1e-200, 1, 1e200])
@@ -67,6 +88,8 @@ def test_neither_units_nor_one_stray_value_change_the_choice(size, rng):
     X = low_rank(rng, 300, 30, rank=4)
     assert stats.cross_validate(X * size, 8, standardize=False).n_components == 4
     assert stats.cross_validate(np.c_[X * size, 1e5 * (np.arange(300) == 5)], 8).n_components == 4
+    X[5, 3] = -9999
+    assert stats.cross_validate(X * size, 8).n_components == 4
 
 
 def test_data_with_no_noise_gets_its_rank(dtype, place, rng):
@@ -95,12 +118,17 @@ def test_wide_data_needs_no_square_matrix(share, rng):
     assert peak_bytes(lambda: stats.cross_validate(X, 3)) < 8 * 10_000**2 / 20
 
 
-def test_a_default_range_that_is_too_short_is_refused(monkeypatch, rng):
-    monkeypatch.setattr("xpca.stats._cross_validation.MOST_BY_DEFAULT", 2)
-    X = low_rank(rng, 100, 12, rank=4)
-    with pytest.raises(ValueError, match="max_components up to 11"):
-        stats.cross_validate(X)
-    assert len(stats.cross_validate(X, 2).errors) == 3
+@pytest.mark.parametrize("most", [0, 2, 4])
+def test_the_largest_number_tried_is_no_answer(most, rng):
+    X = low_rank(rng, 300, 12, rank=4)
+    with pytest.raises(ValueError, match=f"still falls at {most} .* max_components up to 11"):
+        stats.cross_validate(X, most)
+    assert stats.cross_validate(X, 5).n_components == 4
+
+
+def test_a_rank_beyond_the_default_range_is_refused(rng):
+    with pytest.raises(ValueError, match="still falls at 50"):
+        stats.cross_validate(low_rank(rng, 400, 90, rank=55, noise=0.1), folds=2)
 
 
 # The bootstrap
@@ -126,9 +154,10 @@ def test_axes_that_swap_or_flip_are_paired_with_the_models(rng):
     X = np.kron([[1, 1], [-1, 1]], rng.choice([-1.0, 1.0], (200, 1))) * [1, 1]
     X[:200] *= 1.01
     pca = PCA(2, center=False).fit(X)
-    variances, (low, high) = stats.bootstrap(pca, X)
+    with pytest.warns(UserWarning, match="too close to that of another"):
+        variances, (low, high) = stats.bootstrap(pca, X)
     assert np.all((low < pca.loadings_) & (pca.loadings_ < high) & (high - low < 0.15))
-    assert variances[0, 0] > variances[1, 1] * 0.99  # sorted, though the two axes trade places
+    assert np.isnan(variances).all()  # sorting two that nearly tie biases both
 
 
 @pytest.mark.parametrize(
@@ -154,15 +183,54 @@ def test_each_draw_is_the_same_analysis(place, options, iris):
 def test_wide_tables_and_gaps_are_resampled(k, missing, rng):
     X = with_gaps(rng, low_rank(rng, 12, 20, 1, noise=0.1), 0.03 * (missing != "error"))
     pca = PCA(k, missing=missing).fit(X)
-    low, high = stats.bootstrap(pca, X, draws=19).explained_variance
+    with nullcontext() if k else pytest.warns(UserWarning, match="too biased"):
+        low, high = stats.bootstrap(pca, X, draws=19).explained_variance
     assert low[0] < pca.explained_variance_[0] < high[0]
 
 
-def test_intervals_that_miss_the_model_are_nan(rng):
-    X = low_rank(rng, 50, 2000, rank=2, noise=10)
-    with pytest.warns(UserWarning, match="PC1 lies far"):
-        found = stats.bootstrap(PCA(2).fit(X), X, draws=20)
-    assert all(np.isnan(intervals[..., 0]).all() for intervals in found)
+@pytest.mark.parametrize("draws", [2, 50])
+@pytest.mark.parametrize("leading", [[1, 1], [20, 10]])
+def test_variances_of_wide_tables_that_would_miss_the_truth_are_nan(leading, draws, rng):
+    X = rng.normal(size=(40, 200)) * np.sqrt([*leading, *[1] * 198])
+    with pytest.warns(UserWarning, match="PC1 is too biased"):
+        assert np.isnan(stats.bootstrap(PCA(2).fit(X), X, draws=draws).explained_variance).all()
+
+
+def test_loadings_of_noise_are_nan(rng):
+    X = rng.normal(size=(50, 2000))
+    with pytest.warns(UserWarning, match="PC1 is too biased"):
+        assert np.isnan(stats.bootstrap(PCA(2).fit(X), X, draws=20).loadings).all()
+
+
+def test_weighted_intervals_cover_the_truth(rng):
+    """Half the rows have a variance of 1 and a weight of 3, and half have 5 and 1. That makes 2."""
+    covered = []
+    for _ in range(30):
+        heavy = rng.random(300) < 0.5
+        X = rng.normal(size=(300, 2)) * np.c_[np.where(heavy, 1, 5**0.5), np.full(300, 0.1)]
+        weights = np.where(heavy, 3, 1)
+        pca = PCA(1).fit(X, sample_weight=weights)
+        low, high = stats.bootstrap(pca, X, sample_weight=weights, draws=50).explained_variance
+        covered.append(low[0] < 2 < high[0])
+    assert np.mean(covered) >= 0.85
+
+
+@pytest.mark.parametrize("kind", ["counts", "a mean of 1", "a mask"])
+def test_a_weighted_model_is_refused_without_its_weights(place, kind, iris, rng):
+    counts = rng.integers(0, 4, 150)
+    weights = {"counts": counts, "a mean of 1": np.tile([0.5, 1.5], 75), "a mask": counts > 0}[kind]
+    X = place(iris)
+    pca = PCA(1).fit(X, sample_weight=place(weights))
+    with pytest.raises(ValueError, match="sample_weight"):
+        stats.bootstrap(pca, X, draws=2)
+    low, high = to_numpy(stats.bootstrap(pca, X, sample_weight=place(weights), draws=19)[0])
+    assert low < to_numpy(pca.explained_variance_) < high
+
+
+def test_a_sample_of_a_large_table_gives_its_own_intervals(rng):
+    X = rng.normal(size=(5000, 3)) * [3, 1, 1]
+    low, high = stats.bootstrap(PCA(1).fit(X), X[:200], draws=50).explained_variance
+    assert low < X[:200, 0].var() < high
 
 
 def test_frames_keep_their_labels(iris):
@@ -201,6 +269,9 @@ def test_both_are_seeded(iris):
         (lambda pca, X: stats.cross_validate(X * np.nan), "no values"),
         (lambda pca, X: stats.cross_validate(np.where(X > 7.8, np.inf, X)), "infinity"),
         (lambda pca, X: stats.bootstrap(pca, X, draws=1), "draws must be"),
+        (lambda pca, X: stats.bootstrap(pca, X + 1), "Give the same rows"),
+        (lambda pca, X: stats.bootstrap(pca, X, sample_weight=X[:, 0]), "Give the same rows"),
+        (lambda pca, X: stats.bootstrap(pca, X, sample_weight=[1, 2]), "sample_weight has shape"),
         (lambda pca, X: stats.bootstrap(pca, X, level=95), "level must be"),
         (lambda pca, X: stats.bootstrap(pca, np.where(X > 7.8, np.nan, X)), "row 131"),
     ],

@@ -1,23 +1,27 @@
 """The statistics, against values from R, plain NumPy and simulation."""
 
 import io
+import pickle
 import subprocess
 import sys
 import tracemalloc
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.optimize import minimize_scalar
-from scipy.stats import f as fisher
+from sklearn.datasets import load_wine
 
+import xpca
 from xpca import PCA, AccuracyWarning, IncrementalPCA, NotFittedError, stats
 from xpca.stats import _varimax
 
 from ..backends import assert_beside, to_numpy
 from ..conftest import ROOT
+from .tables import beta_limit, box_limit, with_gaps
 
 
 @pytest.fixture
@@ -73,7 +77,9 @@ def test_arrests_agree_with_r(place, arrests):
     check(to_numpy(rows.cos2)[0], [0.392031, 0.518453])
     check(to_numpy(rows.contributions)[0], [0.783263, 2.595723])
     check(to_numpy(rows.q)[:2], [0.217358, 4.266890])
-    check(limits := stats.control_limits(pca, X), [6.514402, 1.651118])
+    q, limits = reference(arrests, 2, True)[1], stats.control_limits(pca, X, rows="fitted")
+    check(limits, [beta_limit(50, 2), box_limit(q)])
+    check(stats.control_limits(pca, X).t2, 6.514402)
     assert list(arrests.index[to_numpy(rows.q) > limits.q]) == ["Alaska", "Rhode Island"]
     first, second = to_numpy(rotated.loadings).T
     check(first, [0.938989, 0.919963, 0.071725, 0.726620])
@@ -192,7 +198,7 @@ def test_rounding_is_no_outlier_but_a_broken_dependence_is(iris, k, kind):
     pca = PCA(k).fit(X)
     rows, limits = stats.samples(pca, X), stats.control_limits(pca, X)
     assert rows.q.max() == limits.q == 0
-    assert limits.t2 == pytest.approx(2 * 149 / 148 * fisher.isf(0.05, 2, 148))
+    assert stats.control_limits(pca, X, rows="fitted") == pytest.approx((beta_limit(150, 2), 0))
     for field in (rows.cos2, rows.contributions, *stats.variables(pca, X)[1:]):
         assert_array_equal(field[:, 2:], 0)
     assert_array_equal(stats.varimax(pca).rotation[2:, :2], 0)
@@ -240,17 +246,22 @@ def test_gaps_are_filled_and_empty_rows_and_columns_are_left_out(place, arrests)
     pca = PCA(2, standardize=True, missing="impute").fit(X)
 
     t2, q, row_cos2, column_cos2 = reference(complete, 2, True)
+    lost = 1 + (1 - column_cos2.sum(axis=1, keepdims=True)) / 48  # the noise of one value in each
     rows = [to_numpy(field) for field in stats.samples(pca, X)]
     assert all(np.isnan(field[0]).all() for field in rows)
     assert_allclose(rows[0][1:], t2, atol=1e-3)
-    assert_allclose(rows[1][1:], q, atol=1e-3)
-    assert_allclose(rows[2][1:], row_cos2, atol=1e-3)
+    whole = ~np.isnan(values).any(axis=1)
+    assert_allclose(rows[1][1:][whole], q[whole], atol=1e-3)
+    assert_allclose(rows[2][1:][whole], row_cos2[whole], atol=1e-3)
+    assert np.all(rows[1][1:][~whole] > q[~whole])
     assert_allclose(rows[3][1:].sum(axis=0), 100, rtol=1e-5)
-    assert_allclose(to_numpy(stats.variables(pca, X).cos2), [[0, 0], *column_cos2], atol=1e-3)
+    assert_allclose(
+        to_numpy(stats.variables(pca, X).cos2), [[0, 0], *column_cos2 / lost], atol=1e-3
+    )
 
     plain = PCA(2, standardize=True).fit(complete)
-    ratios = np.divide(stats.control_limits(pca, X), stats.control_limits(plain, complete))
-    assert_allclose(ratios, [1, 49 / 46], rtol=0.03)  # three rows have lost their one residual
+    bare = PCA(2, standardize=True, missing="impute").fit(values)
+    assert_allclose(stats.control_limits(pca, X), stats.control_limits(bare, values), rtol=1e-2)
     rotated = to_numpy(stats.varimax(pca).loadings)
     assert_allclose(rotated, [[0, 0], *stats.varimax(plain).loadings], atol=1e-3)
 
@@ -260,7 +271,7 @@ def test_gaps_in_masked_arrays_and_nullable_columns(arrests):
     frame.iloc[3, 1] = pd.NA
     values = frame.to_numpy(float, na_value=np.nan)
     pca = PCA(2, standardize=True, missing="impute").fit(values)
-    _, q, _, _ = reference(pca.impute(values), 2, True)
+    q = stats.samples(pca, values).q
     for X in frame, np.ma.array(arrests.to_numpy(), mask=np.isnan(values)):
         assert_allclose(stats.samples(pca, X).q, q, atol=1e-3)
 
@@ -271,51 +282,18 @@ def test_feature_weights_count_in_the_distances(iris):
     assert_matches(pca, iris, reference(iris * np.sqrt(weights), 2))
 
 
+def test_imputing_does_not_raise_what_the_components_describe(rng):
+    wine = load_wine().data
+    pca = PCA(2, standardize=True, missing="impute").fit(X := with_gaps(rng, wine, 0.3))
+    truth = reference(wine, 2, True)[3].sum(axis=1).mean()
+    assert stats.variables(pca, X).cos2.sum(axis=1).mean() == pytest.approx(truth, abs=0.03)
+
+
 def test_the_limit_of_t2_counts_the_sample_weights(iris):
     pca = PCA(2).fit(iris[:10], sample_weight=np.full(10, 3))
-    assert stats.control_limits(pca, iris[:10]).t2 == pytest.approx(
-        2 * 29 / 28 * fisher.isf(0.05, 2, 28)
+    assert stats.control_limits(pca, iris[:10], rows="fitted").t2 == pytest.approx(
+        beta_limit(30, 2)
     )
-
-
-# Limits
-
-
-@pytest.mark.parametrize(
-    "residual_variances",
-    [
-        pytest.param([1], id="one"),
-        pytest.param([1] * 20, id="equal"),
-        pytest.param(0.7 ** np.arange(20), id="geometric"),
-        pytest.param([1] + [0.5 / 30] * 30, id="h0 near zero"),
-        pytest.param([1] + [2 / 30] * 30, id="h0 negative"),
-    ],
-)
-def test_limits_raise_about_alpha_false_alarms(rng, residual_variances):
-    spreads = np.sqrt([20, 10, 5, *residual_variances])
-    fitted, new = (spreads * rng.normal(size=(n, len(spreads))) for n in (20_000, 60_000))
-    pca = PCA(3).fit(fitted)
-    rows = stats.samples(pca, new)
-    for alpha in 0.05, 0.01:
-        limits = stats.control_limits(pca, fitted, alpha)
-        assert np.mean(rows.t2 > limits.t2) == pytest.approx(alpha, rel=0.2)
-        assert np.mean(rows.q > limits.q) == pytest.approx(alpha, rel=0.2)
-
-
-def test_wide_data_has_the_textbook_limit(place, rng):
-    X = rng.normal(size=(12, 40))
-    variances = np.linalg.eigvalsh(np.cov(X.T))[:-2]
-    theta1, theta2, theta3 = (np.sum(variances**power) for power in (1, 2, 3))
-    h0 = 1 - 2 * theta1 * theta3 / (3 * theta2**2)
-    base = 1.6448536 * h0 * np.sqrt(2 * theta2) / theta1 + 1 + theta2 * h0 * (h0 - 1) / theta1**2
-    found = stats.control_limits(PCA(2).fit(place(X)), place(X)).q
-    assert found == pytest.approx(theta1 * base ** (1 / h0), rel=1e-5)
-
-
-def test_the_limit_of_q_falls_to_zero_as_alpha_rises(iris):
-    pca = PCA(3).fit(iris)
-    limits = [stats.control_limits(pca, iris, alpha).q for alpha in (1e-20, 0.01, 0.5, 0.999)]
-    assert np.inf > limits[0] > limits[1] > limits[2] > limits[3] >= 0
 
 
 # Varimax
@@ -349,6 +327,19 @@ def test_no_turn_of_a_pair_improves_on_varimax(rng, d, k):
 def test_many_turns_in_float32_leave_the_rotation_orthogonal(rng):
     rotation = stats.varimax(PCA(12).fit(rng.normal(size=(40, 200)).astype("float32"))).rotation
     assert_allclose(rotation.T @ rotation, np.eye(12), atol=5e-7)
+
+
+def test_varimax_keeps_the_names_of_the_variables(arrests):
+    expected = stats.varimax(PCA(2).fit(arrests.to_numpy())).loadings
+    pca, file = PCA(2).fit(arrests), io.BytesIO()
+    pca.save(file)
+    for model in pca, xpca.load(file), IncrementalPCA(2).partial_fit(arrests):
+        found = stats.varimax(model).loadings
+        assert (list(found.index), list(found)) == (list(arrests), ["PC1", "PC2"])
+        assert_allclose(found, expected)
+    polars = pickle.loads(pickle.dumps(PCA(2).fit(pl.from_pandas(arrests))))
+    found = stats.varimax(polars).loadings
+    assert found.filter(variable="Rape")["PC2"].item() == pytest.approx(expected[3, 1])
 
 
 def test_varimax_ignores_a_constant_column(iris):
@@ -393,6 +384,25 @@ def test_parallel_analysis_is_seeded(iris):
     assert np.all(a.threshold != c.threshold)
 
 
+@pytest.mark.parametrize("rank", [0, 3])
+def test_parallel_analysis_works_on_the_observed_values(place, rank, rng):
+    values = np.repeat(rng.normal(size=(200, 3)), 4, axis=1) * bool(rank) + rng.normal(
+        size=(200, 12)
+    )
+    values = with_gaps(rng, values * np.arange(1, 13) + 100, 0.2)
+    found = stats.parallel_analysis(place(np.insert(values, 4, np.nan, axis=1)), draws=20)
+    assert found.n_components == rank
+    filled = np.where(np.isnan(values), np.nanmean(values, axis=0), values)
+    assert_allclose(to_numpy(found.observed), np.linalg.eigvalsh(np.corrcoef(filled.T))[::-1], 1e-3)
+
+
+def test_gaps_that_fall_together_are_no_structure(rng):
+    """Were the gaps shuffled too, the thresholds would be those of 400 rows, and too low."""
+    X = np.r_[rng.normal(size=(40, 10)), np.full((360, 10), np.nan)]
+    found, expected = (stats.parallel_analysis(table).threshold for table in (X, X[:40]))
+    assert_allclose(found, expected, rtol=0.1)
+
+
 def test_one_column_has_no_structure(iris):
     assert stats.parallel_analysis(iris[:, :1], standardize=False, draws=5).n_components == 0
 
@@ -411,6 +421,9 @@ def test_one_column_has_no_structure(iris):
         (lambda pca, X: stats.samples(pca, np.where(X > 7.8, np.nan, X)), ValueError, "row 131"),
         (lambda pca, X: stats.variables(pca, X[:1]), ValueError, "at least 2 rows"),
         (lambda pca, X: stats.control_limits(pca, X[:1]), ValueError, "at least 2 rows"),
+        (lambda pca, X: stats.control_limits(pca, X, rows="old"), ValueError, "rows must be"),
+        (lambda pca, X: stats.control_limits(pca, X[1:], rows="fitted"), ValueError, "fitted on"),
+        (lambda pca, X: stats.control_limits(PCA(1).fit(X[:2]), X[:2]), ValueError, "3 rows"),
         (lambda pca, X: stats.control_limits(pca, X, 5), ValueError, "alpha must be"),
         (lambda pca, X: stats.control_limits(pca, X, "0.05"), ValueError, "alpha must be"),
         (
@@ -432,7 +445,7 @@ def test_columns_in_another_order_are_refused(arrests):
         stats.samples(PCA(2).fit(arrests), arrests.iloc[:, ::-1])
 
 
-def test_without_scipy_only_the_limits_fail():
+def test_without_scipy_the_limits_say_what_to_install():
     code = (
         "import sys; sys.modules['scipy'] = None; from xpca import PCA, stats;"
         "X = [[0, 1], [2, 5], [3, 3]]; pca = PCA(1).fit(X);"

@@ -16,8 +16,9 @@ import pyarrow as pa
 from .. import PCA, stats
 from .. import load as load_model
 from .._model.summary import pc_names
-from ..stats._monitor import diagnose, keep_limits, kept_limits, top_contributors
+from ..stats._monitor import has_limits, keep_limits, top_contributors
 from .columns import TEXT, Plan, choose, match
+from .diagnostics import Diagnostics, diagnose
 from .doubts import question_columns, question_text
 from .inputs import open_table
 from .loading import load
@@ -51,23 +52,26 @@ def fit(options: Namespace, stack: ExitStack) -> Report:
     refit = partial(fit_model, spool, options=options, device=device)
     try:
         pca = report.pca = refit(_cross_validated(report) if options.k == "cv" else options.k)
-        if options.diagnostics:
+        if options.diagnostics and options.save:
             keep_limits(pca, spool)
     except ValueError as error:
         causes = [f"{repair}." for repair in report.repairs[:1] if spool.dropped]
         raise ValueError(" ".join([str(error), *causes])) from error
+    # The statistics must see the gaps, to make up for the noise that imputed values lack.
+    diagnostics = diagnose(pca, report, stack) if options.diagnostics else None
+    variables = stats.variables(pca, spool) if options.variables else None
     if spool.gaps:
         spool.fill(pca.impute)
     report.findings += advice_on_units(pca, spool) + dominant_parts(pca, spool)
 
-    scores, names = _scores(pca, report), pc_names(pca.n_components_)
+    scores, names = _scores(pca, report, diagnostics), pc_names(pca.n_components_)
     contents: dict[Path, Content] = {options.scores: scores} if options.scores else {}
     if options.reconstructed:
         contents[options.reconstructed] = _by_row(pca.reconstruct, features, report)
     if options.loadings:
         contents[options.loadings] = _by_variable(pca.loadings_, names, features)
-    if options.variables:
-        values = np.hstack(stats.variables(pca, spool)[1:])
+    if variables:
+        values = np.hstack(variables[1:])
         kinds = [f"{kind}_{x}" for kind in ("correlation", "cos2", "contribution") for x in names]
         contents[options.variables] = _by_variable(values, kinds, features)
     if options.plot:
@@ -82,7 +86,7 @@ def transform(options: Namespace, stack: ExitStack) -> Report:
     check_targets([options.scores], [options.file, options.model])
     check_table_formats(options.scores)
     pca: Any = load_model(options.model).set_output(transform="default")
-    if options.diagnostics and not kept_limits(pca, options.alpha):
+    if options.diagnostics and not has_limits(pca):
         raise ValueError(
             f"{options.model} was saved without its control limits. Fit it again, on ordinary "
             "rows, with xpca fit --diagnostics --save."
@@ -91,12 +95,15 @@ def transform(options: Namespace, stack: ExitStack) -> Report:
     names = list(getattr(pca, "feature_names_in_", []))
     spool = _spool(match(source, names, pca.n_features_in_, options.label), stack)
     load(spool, source, options)
+    report = Report(source, spool, options)
     if spool.gaps and isinstance(pca, PCA):
-        spool.fill(pca.set_params(missing=options.missing).impute)
+        pca.set_params(missing=options.missing)
+    diagnostics = diagnose(pca, report, stack) if options.diagnostics else None
+    if spool.gaps and isinstance(pca, PCA):
+        spool.fill(pca.impute)
     elif spool.gaps:
         spool.fill(pca.impute if options.missing == "impute" else lambda _: pca.mean_)
-    report = Report(source, spool, options)
-    write_all({options.scores: _scores(pca, report)})
+    write_all({options.scores: _scores(pca, report, diagnostics)})
     return report
 
 
@@ -136,20 +143,13 @@ def _cross_validated(report: Report) -> int:
     return max(1, best)
 
 
-def _scores(pca: Any, report: Report) -> OutputTable:
-    """With any diagnostics, whose limits and count go into the report."""
+def _scores(pca: Any, report: Report, diagnostics: Diagnostics | None) -> OutputTable:
     options, spool, names = report.options, report.spool, pc_names(pca.n_components_)
-    if not (limits := options.diagnostics and kept_limits(pca, options.alpha)):
+    if diagnostics is None:
         return _by_row(pca.transform, names, report)
-    count = sum(int(diagnose(pca, block, limits).outlier.sum()) for block in spool.blocks())
-    report.results["limits"] = {"T2": limits.t2, "Q": limits.q}
-    report.findings.append(
-        f"Outliers: {count:,}, with T2 above {limits.t2:.5g} or Q above {limits.q:.5g} "
-        f"({100 * (1 - options.alpha):.10g}% limits)"
-    )
 
     def diagnosed(block: Any) -> Any:
-        return np.column_stack([pca.transform(block), *diagnose(pca, block, limits)])
+        return np.column_stack([pca.transform(block), diagnostics.read(len(block))])
 
     table = _by_row(diagnosed, [*names, "T2", "Q", "outlier"], report)
     if options.command == "fit":
@@ -158,7 +158,9 @@ def _scores(pca: Any, report: Report) -> OutputTable:
 
     def with_variable(block: Any, written: tuple[list[Any], Any]) -> tuple[list[Any], Any]:
         labels, numbers = written
-        columns = pa.array(top_contributors(pca, block, limits), mask=numbers[:, -1] == 0)
+        columns = pa.array(
+            top_contributors(pca, block, diagnostics.limits), mask=numbers[:, -1] == 0
+        )
         return [*labels, variables.take(columns)], numbers
 
     return replace(

@@ -53,6 +53,12 @@ def draw(pca: Any, refit: Callable[..., Any], spool: Spool, options: Namespace, 
         else:
             shown = min(max(SCREE, k + BEYOND, max(axes) + 1), *spool.shape)
             fuller = refit(shown) if shown > k else pca
+            if spool.gaps and fuller is not pca and pca.explained_variance_ratio_[0]:
+                # The refit sees no gaps, so its total lacks the noise of any imputed values.
+                shares = fuller.explained_variance_ratio_
+                fuller.explained_variance_ratio_ = (
+                    shares * pca.explained_variance_ratio_[0] / shares[0]
+                )
             figure.set_figwidth(12)
             left, right = figure.subplots(1, 2)
             plot.scree(fuller, kept=k, ax=left)

@@ -13,7 +13,7 @@ from .._backends import HOST, Array, is_instance, to_host
 from .._errors import import_extra
 from . import vectors
 from .integers import largest_exact, two_floats
-from .labels import Coordinates, Names, check_alignment
+from .labels import Coordinates, FrameNames, Names, check_alignment
 
 LIBRARIES = {"pandas": ["DataFrame"], "polars": ["DataFrame"], "pyarrow": ["Table", "RecordBatch"]}
 POINT_ZERO = re.compile(r"\.0\b")  # without which a label is the same as an integer or a float
@@ -236,9 +236,8 @@ def _from_frame(native: Any, may_be_huge: bool = False) -> Table:
     else:
         floats = frame
     values = floats.to_numpy() if schema else np.empty(frame.shape)
-    names = (
-        tuple(map(str, schema)) if any(isinstance(x, str) for x in schema) else coordinates(native)
-    )
+    has_names = any(isinstance(x, str) for x in schema)
+    names = FrameNames(map(str, schema), str(library)) if has_names else coordinates(native)
     if singles.all():
         return Table(np.asarray(values, np.float32), names)
     values = np.asarray(values, np.float64)

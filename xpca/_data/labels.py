@@ -31,6 +31,17 @@ class Coordinates(tuple[str, ...]):
         return coordinates
 
 
+class FrameNames(tuple[str, ...]):
+    """The names of a frame's columns. They remember its library, for results that have no `X`."""
+
+    library: str
+
+    def __new__(cls, names: Iterable[str], library: str = "pandas") -> Self:
+        frame_names = super().__new__(cls, names)
+        frame_names.library = library
+        return frame_names
+
+
 def named(names: Names) -> Names:
     return None if isinstance(names, Coordinates) else names
 

@@ -14,6 +14,7 @@ from .._model.fitted import Fitted
 from .._model.ignored import Columns, padded, used, without
 from .._solvers.request import Request
 from .iteration import converge
+from .lost_noise import with_lost_noise
 from .table import SPARSE_GAPS, completed, count_by_row, select_columns, summarize_columns
 
 Fit = Callable[[Rows, Request], Fitted]
@@ -70,7 +71,7 @@ def _fit_imputed(
         start = start.to(backend, backend.double)
         start = replace(start, components=xp.where(varying, start.components, 0.0))
     *fills, noise = converge(rows, request, means, start)
-    return replace(fit(completed(rows, *fills), request), gap_noise=noise)
+    return with_lost_noise(replace(fit(completed(rows, *fills), request), gap_noise=noise), rows)
 
 
 def _widened(model: Fitted, ignored: Columns, means: Array) -> Fitted:

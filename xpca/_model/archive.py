@@ -17,7 +17,7 @@ import numpy as np
 from .._backends import HOST, Array
 from .._data.moments import Options
 from .._files import replacing
-from .fitted import Fitted
+from .fitted import Fitted, Tail
 from .ignored import nan_columns
 from .validation import SHAPES, ensure, host_arrays, require_valid
 
@@ -34,6 +34,7 @@ LATER_FACTS: Header = {
     "unweighted": [],
     "residuals": None,
 }
+TAILS = ("t2_tail", "q_tail")
 
 
 def write(path: File, header: Header, arrays: Arrays) -> None:
@@ -71,6 +72,7 @@ def blaming(path: File) -> Iterator[None]:
 def model_entries(model: Fitted) -> tuple[Header, Arrays]:
     """The header's `model`, and the arrays that go with it."""
     facts = {name: getattr(model, name) for name in ("rows", "weight", "solver", *LATER_FACTS)}
+    facts |= {name: (tail := getattr(model, name)) and tail._asdict() for name in TAILS}
     facts["options"] = model.options._asdict() | {"missing": model.missing}
     return facts, host_arrays(model)
 
@@ -113,6 +115,8 @@ def model_from(header: Header, arrays: Arrays, present_options: Options) -> Fitt
         unweighted=tuple(facts["unweighted"]),
         gap_noise=gap_noise,
         residuals=residuals and tuple(residuals),
+        t2_tail=_tail_from(facts.get("t2_tail")),
+        q_tail=_tail_from(facts.get("q_tail")),
         every_axis=bool(facts["every_axis"]),
     )
     require_valid(model)
@@ -125,6 +129,16 @@ def counts(section: Header) -> tuple[int, float]:
     valid = isinstance(rows, int) and rows >= 0 and 0 <= weight < math.inf
     ensure(valid, "its row count or total weight is invalid")
     return rows, float(weight)
+
+
+def _tail_from(entry: Header | None) -> Tail | None:
+    if entry is None:
+        return None
+    ranks, values = np.array(entry["ranks"], int), np.array(entry["values"], float)
+    valid = ranks.ndim == 1 and ranks.shape == values.shape and ranks[:1].tolist() == [1]
+    valid = valid and bool((np.diff(ranks) > 0).all() and (np.diff(values) <= 0).all())
+    ensure(valid and 0 <= values[-1] <= values[0] < math.inf, "its control limits are invalid")
+    return Tail(tuple(ranks.tolist()), tuple(values.tolist()))
 
 
 def _write_npz(file: BinaryIO, arrays: Mapping[str, Array]) -> None:

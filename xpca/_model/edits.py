@@ -177,8 +177,8 @@ def _shortened_for(model: Fitted, name: str, value: Array) -> Fitted:
 
 def _with_consequences(before: Fitted, name: str, after: Fitted) -> Fitted:
     """Bring up to date what the model knew about the old value."""
-    if name in ("components_", "mean_", "scale_"):  # the rows would now leave other residuals
-        after = replace(after, residuals=None)
+    if name not in ("explained_variance_ratio_", "noise_variance_"):
+        after = after.without_limits()
     if name == "mean_":
         return replace(after, empty=nan_columns(after.mean))
     if name == "components_" and not _same_up_to_sign(after.components, before.components):

@@ -7,7 +7,7 @@ of estimators and threads can share them. An edit makes a new model, as edits.py
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,13 @@ from .ignored import Columns, padded, used, without
 TRACE = 32  # roundings in a loading, which can go and leave the components orthonormal
 PER_COMPONENT = ("components", "deviations", "shares", "null")
 ARRAYS = (*PER_COMPONENT, "noise", "mean", "mean_low", "scale")
+
+
+class Tail(NamedTuple):
+    """Some order statistics of a sample. Rank 1 is its largest value, and the last is its size."""
+
+    ranks: tuple[int, ...]
+    values: tuple[float, ...]
 
 
 @dataclass(frozen=True)
@@ -48,7 +55,11 @@ class Fitted:
     unweighted: Columns = ()  # those of weight zero
     column_means: Array = None  # (d,), if it is not centred, and so `mean` is zeros
     gap_noise: float | None = None  # the deviation by which a fit with gaps shrank its scores
-    # For control limits: the residuals' root mean square length, and `stats`' θ2 and θ3.
+    # Control limits come from the T² and the Q of ordinary new rows. T² has no tail if it follows
+    # the F distribution, and Q is in units of the first variance.
+    t2_tail: Tail | None = None
+    q_tail: Tail | None = None
+    # A file of version 3 has instead the residuals' root mean square length, and their θ2 and θ3.
     residuals: tuple[float, ...] | None = None
     every_axis: bool = False  # whether all d may have variance, as in a covariance that was given
     tracked_weight: Array = None  # `weight` as a tensor, if gradients flow to the sample weights
@@ -189,9 +200,12 @@ class Fitted:
             discarded = (self.noise / unit) ** 2 * self.axes_left + dropped @ dropped
             kept = {name: getattr(self, name)[:k, ...] + 0 for name in PER_COMPONENT[:-1]}
             noise = unit * tracing.safe_sqrt(discarded / (self.axes_left + found - k))
-        return replace(
-            self, **kept, null=self.null[:k], noise=noise, gap_noise=None, residuals=None
-        )
+        smaller = replace(self, **kept, null=self.null[:k], noise=noise, gap_noise=None)
+        return smaller.without_limits()
+
+    def without_limits(self) -> "Fitted":
+        """For a change to the model after which ordinary rows would have another T² or Q."""
+        return replace(self, t2_tail=None, q_tail=None, residuals=None)
 
     def count_for(self, fraction: float) -> int | None:
         """How many components hold more than `fraction` of the variance; None if these do not."""

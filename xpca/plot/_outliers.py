@@ -8,7 +8,10 @@ import numpy as np
 from .. import stats
 from .._backends import Array
 from .._estimators.parameters import is_number, require
-from ..stats._model import Estimator, as_float64, fitted, require_count
+from ..stats._distances import measure
+from ..stats._model import Estimator, as_float64, fitted, require_count, require_probability
+from ..stats._monitor import limits_for
+from ..stats._scaled import ScaledRows
 from . import _sample
 from ._axes import open_axes, read_feature_names
 from ._bars import draw_bars
@@ -35,46 +38,62 @@ def outliers(
 ) -> Any:
     """Draw each row's Q against its T², with their control limits, and name the worst rows.
 
+    The rows that were fitted need no more arguments. New rows need `reference` or `limits`, unless
+    the model was saved with limits of its own. If no row has any Q, T² is drawn against the row.
+
     Args:
         labels: As in `scores`.
         alpha: The share of ordinary rows that should exceed each limit.
-        reference: The ordinary rows that set the limits. By default, `X` itself.
+        reference: The ordinary rows that set the limits.
         limits: In place of those two, the result of an earlier `stats.control_limits`.
         names: As in `scores`. By default, the index of `X` or else the row numbers.
     """
     fitted(pca)
-    data, level = read_rows(pca, X, labels, names), ""
-    if limits is None:
-        ordinary = data.X if reference is None else features_of(pca, reference, labels, names)
-        limits, level = stats.control_limits(pca, ordinary, alpha), f"{100 * (1 - alpha):g}% "
-    elif reference is not None:
+    require_probability("alpha", alpha)
+    if limits is not None and reference is not None:
         raise ValueError("Give either limits or the reference rows that set them, but not both.")
-    limits = _read_limits(limits)
-    points = np.column_stack([as_float64(x).ravel() for x in stats.samples(pca, data.X)[:2]])
-    found = _sample.drawable(points)
+    data, level = read_rows(pca, X, labels, names), ""
+    distances = measure(ScaledRows(pca, data.X))
+    count = np.count_nonzero(_sample.drawable(distances.values))
+    if limits is None:
+        ordinary = None if reference is None else features_of(pca, reference, labels, names)
+        limits, level = limits_for(pca, distances, alpha, ordinary), f"{100 * (1 - alpha):g}% "
+    t2_limit, q_limit = _read_limits(limits)
+    t2, q = distances.values.T
+    q *= distances.unit * distances.unit
 
     # Every row is judged, so no outlier is lost to the sampling.
-    beyond = np.flatnonzero(np.any(points > limits, axis=1))
-    excess = np.max(points[beyond] / [limit or 1 for limit in limits], axis=1)
+    beyond = np.flatnonzero((t2 > t2_limit) | (q > q_limit))
+    excess = np.maximum(t2[beyond] / (t2_limit or 1), q[beyond] / (q_limit or 1))
     worst = beyond[np.argsort(-excess, kind="stable")[:MAX_WORST]]
     rows = np.union1d(_sample.choose_rows(data.count, _sample.MAX_POINTS, data.labels), worst)
     notes = [f"{note}, with the worst" for note in _sample.sample_note(len(rows), data.count)]
-    rows = rows[found[rows]]
+    rows, named = rows[~np.isnan(t2[rows])], worst[:MAX_NAMES]
 
-    ax = open_axes(ax)
-    key = draw_points(ax, points[rows], data.labels, rows)
-    ax.axvline(limits[0], **LIMIT)
-    ax.axhline(limits[1], **LIMIT)
+    ax, t2_name = open_axes(ax), "Hotelling's T² (within the components)"
+    if np.any(q > 0):
+        points, anchors = distances.values[rows], distances.values[named]
+        key = draw_points(ax, points, data.labels, rows)
+        ax.axvline(t2_limit, **LIMIT)
+        ax.axhline(q_limit, **LIMIT)
+        ax.set_xlabel(t2_name, usetex=False)
+        ax.set_ylabel("Q (squared residual)")
+        notes.append(f"Beyond the {level}limits: {len(beyond):,} of {count:,} rows")
+    else:
+        points, anchors = np.column_stack([rows, t2[rows]]), np.column_stack([named, t2[named]])
+        key = draw_points(ax, points, data.labels, rows)
+        ax.axhline(t2_limit, **LIMIT)
+        ax.locator_params(axis="x", integer=True)
+        ax.set_xlabel("Row")
+        ax.set_ylabel(t2_name, usetex=False)
+        notes.append("The components leave no residual, so there is no Q")
+        notes.append(f"Beyond the {level}limit: {len(beyond):,} of {count:,} rows")
     ax.update_datalim([(0, 0)])
     ax.margins(0.06)
-    ax.set_xlabel("Hotelling's T² (within the components)", usetex=False)
-    ax.set_ylabel("Q (squared residual)")
     add_key(ax, key, data.labels)
-    count = f"{len(beyond):,} of {np.count_nonzero(found):,} rows"
-    add_notes(ax, [*notes, f"Beyond the {level}limits: {count}"])
+    add_notes(ax, notes)
     if data.names is not None:
-        named = worst[:MAX_NAMES]
-        add_names(ax, points[named], data.names_of(named), points[rows])
+        add_names(ax, anchors, data.names_of(named), points)
     return ax
 
 

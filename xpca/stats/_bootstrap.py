@@ -1,16 +1,22 @@
 """Percentile intervals for the variances and loadings, from rows drawn with replacement."""
 
+import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._backends import Array, move, to_host
-from .._data import joining, working_on
-from .._errors import warn
-from .._estimators.pca import PCA
+from .._data import frames, joining, working_on
+from .._data.rows import Rows
+from .._data.weights import with_weights
+from .._errors import import_extra, warn
+from .._model.fitted import Fitted
+from ._distances import measure_sample
 from ._labelled import by_bound
 from ._model import (
     Estimator,
+    as_float64,
     deviations,
     fitted,
     generator,
@@ -18,10 +24,8 @@ from ._model import (
     require_count,
     require_probability,
 )
-
-_FAR = 3  # standard deviations of the draws
-_ENOUGH_DRAWS = 20  # to know that deviation
-_SAME = 1e-3  # variances within this share of each other differ only by the fits' own errors
+from ._resampling import unfitted_like
+from ._scaled import ScaledRows
 
 
 class Bootstrap(NamedTuple):
@@ -32,12 +36,20 @@ class Bootstrap(NamedTuple):
 
 
 def bootstrap(
-    pca: Estimator, X: Array, *, draws: int = 200, level: float = 0.95, random_state: Any = None
+    pca: Estimator,
+    X: Array,
+    *,
+    sample_weight: Array = None,
+    draws: int = 200,
+    level: float = 0.95,
+    random_state: Any = None,
 ) -> Bootstrap:
     """Refit the model to `draws` resamples of `X`, the rows that it was fitted on.
 
     Each field holds the lower and the upper end of intervals that cover a share `level` of the
-    draws. `random_state` is an integer or a NumPy Generator. None is a fixed seed.
+    draws. An interval that would be biased is NaN. `sample_weight` must be that of the fit, and
+    each row that is drawn brings its weight along. `random_state` is an integer or a NumPy
+    Generator. None is a fixed seed.
 
     Returns:
         explained_variance: (2, k) Of each draw's variances in sorted order.
@@ -45,55 +57,91 @@ def bootstrap(
     """
     require_count("draws", draws, least=2)
     require_probability("level", level)
-    rng, original = generator(random_state), fitted(pca)
-    axes = to_host(original.components)
-    with working_on(rows := read_for(pca, X), pca.progress and rows.in_batches) as rows:
-        if not pca._expects_gaps():
-            rows.require_finite()  # here, since a resample would number its rows differently
-        rows = joining.in_memory(rows)
-    missing = pca._missing() if original.missing == "error" else original.missing
-    refit = PCA(len(axes), **original.options._asdict())
-    refit.set_params(missing=missing)
+    optimize, rng = import_extra("scipy.optimize", "stats"), generator(random_state)
+    axes = as_float64(fitted(pca).components)
+    rows, weights = _fitted_rows(pca, X, sample_weight)
+    refit, n = unfitted_like(pca, len(axes)), rows.shape[0]
 
-    n, variances, loadings = rows.shape[0], [], []
-    for _ in range(draws):
+    def fit_to(indices: Array) -> Fitted:
         with rows.exact():
-            resample = joining.taken(rows, np.sort(rng.integers(n, size=n)))
+            resample = joining.taken(rows, indices)
+        # The total weight is the divisor of the variances, so every resample keeps it.
+        drawn = (
+            None if weights is None else weights[indices] * weights.sum() / weights[indices].sum()
+        )
         try:
-            model = fitted(refit.fit(resample))
+            return fitted(refit.fit(resample, sample_weight=drawn))
         except ValueError as error:
             raise ValueError(f"A resample of X could not be fitted. {error}") from error
-        drawn, spreads = to_host(model.components), to_host(model.deviations)
-        order, signs = _pairing(axes @ drawn.T)
-        variances.append(spreads.astype(float) ** 2)
-        loadings.append((drawn.T * spreads)[:, order] * signs.astype(drawn.dtype))
 
-    biased = _biased(deviations(original) ** 2, np.array(variances))
-    if biased.any():
+    variances, loadings = [], []
+    for _ in range(draws):
+        model = fit_to(np.sort(rng.integers(n, size=n)))
+        drawn, spreads = to_host(model.components), to_host(model.deviations)
+        cosines = axes @ drawn.T
+        own, partners = optimize.linear_sum_assignment(abs(cosines), maximize=True)
+        signs = np.copysign(1, cosines[own, partners]).astype(drawn.dtype)
+        variances.append(spreads.astype(float) ** 2)
+        loadings.append((drawn.T * spreads)[:, partners] * signs)
+
+    # The resamples' variances lie as far from the model's as those do from the truth. So a bias of
+    # half a deviation puts an interval a whole one off, and 95% becomes 83%. A loading has an error
+    # of its own, beside which the variance's bias counts only when it is far larger.
+    bias = _bias(fit_to(np.arange(n)), np.array(variances))
+    wrong_variances, wrong_loadings = bias > 0.5, bias > 3
+    if wrong_variances.any():
         warn(
-            f"The variance of PC{biased.argmax() + 1} lies far from those of the resamples, so "
-            "such components get NaN for their intervals. X may have too few rows for its columns, "
-            "or not be the rows that were fitted, each with weight 1."
+            f"The variance of PC{wrong_variances.argmax() + 1} is too biased for an interval, so "
+            "such components get NaN. X has too few rows for its columns, or the variance is too "
+            "close to that of another component."
         )
     tail, dtype = (1 - float(level)) / 2, rows.origin.float_type(rows.single)
-    intervals = (np.quantile(x, [tail, 1 - tail], axis=0) for x in (variances, loadings))
-    intervals = (np.where(biased, np.nan, x) for x in intervals)
+    intervals = (
+        np.where(wrong, np.nan, np.quantile(x, [tail, 1 - tail], axis=0))
+        for x, wrong in ((variances, wrong_variances), (loadings, wrong_loadings))
+    )
     return Bootstrap(*(by_bound(move(x, rows.origin, dtype), X) for x in intervals))
 
 
-def _biased(own: Array, drawn: Array) -> Array:
-    """(k,) True where the draws' variances lie so far from the model's that they must be wrong."""
-    spreads = np.maximum(drawn.std(axis=0), _SAME * own)
-    far = (abs(drawn.mean(axis=0) - own) > _FAR * spreads) & (own > 0)
-    return far & (len(drawn) >= _ENOUGH_DRAWS)
+def _fitted_rows(pca: Estimator, X: Array, sample_weight: Array) -> tuple[Rows, Array]:
+    """A copy of the rows that have weight, and any weights. They must be those of the fit.
+
+    A sample of an unweighted fit's rows is allowed too, for a table that is too large to copy.
+    """
+    model, rows = fitted(pca), read_for(pca, X)
+    if sample_weight is not None:
+        frames.check_by_row("sample_weight", sample_weight, X)
+        rows = with_weights(rows, sample_weight)
+    are_fitted = measure_sample(ScaledRows(pca, rows)).are_fitted
+    with working_on(rows, pca.progress and rows.in_batches) as rows:
+        n = rows.counted().shape[0]
+        is_sample = n < model.rows == model.weight and sample_weight is None
+        if not (are_fitted or is_sample):
+            raise ValueError(
+                "X has another number of rows, mean or variance than the model was fitted on. Give "
+                "the same rows, and if the fit had sample weights, give those as sample_weight."
+            )
+        if rows.weights is None:
+            return joining.in_memory(rows), None
+        weights = as_float64(rows.weights)
+        unweighted = replace(rows, weights=None, present=None)
+        return joining.taken(unweighted, np.flatnonzero(weights)), weights[weights > 0]
 
 
-def _pairing(cosines: Array) -> tuple[Array, Array]:
-    """A column for each row, and the sign of their cosine. The closest pairs are made first."""
-    k, sizes = len(cosines), abs(cosines)
-    order = np.empty(k, int)
-    for _ in range(k):
-        row, column = divmod(int(sizes.argmax()), k)
-        order[row] = column
-        sizes[row, :] = sizes[:, column] = -1
-    return order, np.copysign(1, cosines[np.arange(k), order])
+def _bias(model: Fitted, drawn: Array) -> Array:
+    """(k,) That of each variance, in standard deviations. `drawn` holds those of the resamples."""
+    own, n, draws = deviations(model) ** 2, model.rows, len(drawn)
+    divisors = np.where(own > 0, own, np.inf)  # a null component has no bias
+
+    # Each variance takes at least 1/n of all the variance after it (Lawley), and the deviation of a
+    # normal sample's variance is sqrt(2 / n) of it.
+    later = own.sum() - np.cumsum(own) + float(model.noise) ** 2 * model.axes_left
+    expected = later / n / (divisors * math.sqrt(2 / n))
+    if draws < 20:  # too few to know their deviation
+        return expected
+
+    # The resamples show the rest, as between variances that nearly tie. Those within 0.1% of each
+    # other may differ only by the solver's error.
+    spreads = np.maximum((drawn / divisors).std(axis=0), 1e-3)
+    observed = abs(drawn.mean(axis=0) - own) / divisors / spreads - 2 / math.sqrt(draws)
+    return np.maximum(expected, observed)

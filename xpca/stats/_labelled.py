@@ -1,11 +1,13 @@
 """Results as frames of the library of `X`, if that is a frame."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from itertools import product
 from typing import Any
 
 from .._backends import Array
 from .._data import frames
+from .._data.labels import FrameNames, Names, named
 from .._model.summary import pc_names
 
 BOUNDS = ["lower", "upper"]
@@ -13,7 +15,8 @@ BOUNDS = ["lower", "upper"]
 
 def by_row(values: Array, X: Any, name: str = "") -> Any:
     """(n,) or (n, k) `values`, with the index of `X`."""
-    return _labelled(values, X, frames.index_of(X), name) if frames.library_of(X) else values
+    library = frames.library_of(X)
+    return _labelled(values, library, frames.index_of(X), name) if library else values
 
 
 def like(values: Array, X: Any) -> Any:
@@ -25,40 +28,54 @@ def like(values: Array, X: Any) -> Any:
 
 def by_column(values: Array, X: Any) -> Any:
     """(d, k) `values`, with the names of its columns."""
-    if not frames.library_of(X):
+    if not (library := frames.library_of(X)):
         return values
-    return _keyed(values, X, {"variable": _columns(X, values.shape[0])})
+    return _keyed(values, library, {"variable": _columns(X, values.shape[0])})
+
+
+def by_feature(values: Array, names: Names) -> Any:
+    """(d, k) `values`, with a model's `names` if it has any.
+
+    Names that were loaded or assigned come from no library. They use pandas, if it is installed.
+    """
+    library = names.library if isinstance(names, FrameNames) else "pandas"
+    if not (names and named(names) and find_spec(library)):
+        return values
+    return _keyed(values, library, {"variable": list(names)})
 
 
 def by_bound(values: Array, X: Any) -> Any:
     """(2, k) or (2, d, k) `values`. A frame has the rows of the lower bounds, then the upper."""
-    if not frames.library_of(X):
+    if not (library := frames.library_of(X)):
         return values
     keys = {"bound": BOUNDS}
     if values.ndim == 3:
         keys["variable"] = _columns(X, values.shape[1])
-    return _keyed(values.reshape(-1, values.shape[-1]), X, keys)
+    return _keyed(values.reshape(-1, values.shape[-1]), library, keys)
 
 
 def by_component(values: Array, X: Any, name: str) -> Any:
     """(k,) `values`."""
-    return _labelled(values, X, pc_names(values.shape[0]), name) if frames.library_of(X) else values
+    library = frames.library_of(X)
+    return _labelled(values, library, pc_names(values.shape[0]), name) if library else values
 
 
 def by_count(values: Array, X: Any, name: str) -> Any:
     """`values` for 0, 1, 2 and so on components."""
-    return _labelled(values, X, name=name) if frames.library_of(X) else values
+    library = frames.library_of(X)
+    return _labelled(values, library, name=name) if library else values
 
 
-def _keyed(values: Array, X: Any, keys: dict[str, Any]) -> Any:
+def _keyed(values: Array, library: str, keys: dict[str, Any]) -> Any:
     """A row for each combination of the `keys`. Those take columns if there is no index."""
     rows = list(product(*keys.values()))
-    if frames.library_of(X) != "pandas":
-        columns = map(list, zip(*rows, strict=True))
-        return frames.with_columns(_labelled(values, X), dict(zip(keys, columns, strict=True)))
+    if library != "pandas":
+        columns = dict(zip(keys, map(list, zip(*rows, strict=True)), strict=True))
+        return frames.with_columns(_labelled(values, library), columns)
     if len(keys) == 1:
-        return _labelled(values, X, *keys.values())
-    return _labelled(values, X, import_module("pandas").MultiIndex.from_tuples(rows, names=[*keys]))
+        return _labelled(values, library, *keys.values())
+    index = import_module("pandas").MultiIndex.from_tuples(rows, names=[*keys])
+    return _labelled(values, library, index)
 
 
 def _columns(X: Any, d: int) -> Any:
@@ -67,8 +84,7 @@ def _columns(X: Any, d: int) -> Any:
     return X.columns if frames.library_of(X) == "pandas" else frames.wrap(X).columns
 
 
-def _labelled(values: Array, X: Any, index: Any = None, name: str = "") -> Any:
-    library = str(frames.library_of(X))
+def _labelled(values: Array, library: str, index: Any = None, name: str = "") -> Any:
     if values.ndim == 1:
         return frames.to_frame(values[:, None], [name], library, index)[name]
     return frames.to_frame(values, pc_names(values.shape[1]), library, index)

@@ -3,10 +3,11 @@
 import numpy as np
 
 from .._backends import Array, tracing
+from .._gaps.lost_noise import gap_products
 from .._model.projection import whitening
 from ._labelled import by_row
 from ._model import Estimator
-from ._scaled import ScaledBlock, ScaledRows, gap_products
+from ._scaled import ScaledBlock, ScaledRows
 
 # The observed columns must hold more of each direction than so many roundings of its length.
 _ROUNDINGS = 100

@@ -1,34 +1,57 @@
-"""Judging rows by limits that are kept in the model, as the command does."""
+"""Judging a table by the limits that suit it, as the command and the outlier plot do."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from .._backends import Array
-from ._limits import Limits, limits_for, with_residuals
+from ._distances import Distances, measure_sample
+from ._limits import (
+    Limits,
+    calibrated,
+    limits_for_fitted_rows,
+    limits_for_new_rows,
+    require_ordinary,
+)
 from ._model import Estimator, fitted
-from ._quality import outlier_contributions, samples
-
-
-class Diagnostics(NamedTuple):
-    t2: Array
-    q: Array
-    outlier: Array
+from ._quality import outlier_contributions
+from ._scaled import ScaledRows
 
 
 def keep_limits(pca: Estimator, X: Any) -> None:
-    """Put in the model what its limits need of the ordinary rows `X`, so that it is saved too."""
-    pca._keep(with_residuals(pca, X))
+    """Put in the model what its limits need of `X`, the fitted rows, so that it is saved too."""
+    data = ScaledRows(pca, X)
+    pca._keep(calibrated(data, measure_sample(data)._replace(are_fitted=True)))
 
 
-def kept_limits(pca: Estimator, alpha: float) -> Limits | None:
+def has_limits(pca: Estimator) -> bool:
     model = fitted(pca)
-    return limits_for(model, alpha) if model.residuals else None
+    return model.q_tail is not None or model.residuals is not None
 
 
-def diagnose(pca: Estimator, rows: Array, limits: Limits) -> Diagnostics:
-    t2, q, *_ = samples(pca, rows)
-    return Diagnostics(t2, q, (t2 > limits.t2) | (q > limits.q))
+def limits_for(pca: Estimator, judged: Distances, alpha: float, reference: Any = None) -> Limits:
+    """The limits for the `judged` rows. New rows never set their own, as faults would raise them.
+
+    `reference` holds ordinary rows that set them. Without it, fitted rows set their own, and new
+    rows are held to those that the model keeps.
+    """
+    model = fitted(pca)
+    if reference is not None:
+        ordinary = measure_sample(data := ScaledRows(pca, reference))
+        if not judged.are_fitted:
+            return limits_for_new_rows(calibrated(data, ordinary), alpha)
+        if not ordinary.are_fitted:
+            require_ordinary(data, ordinary.sample())
+        return limits_for_fitted_rows(model, ordinary, alpha)
+    if judged.are_fitted:
+        return limits_for_fitted_rows(model, judged, alpha)
+    if not has_limits(pca):
+        raise ValueError(
+            "X has another number of rows, mean or variance than the model was fitted on, so its "
+            "faults could raise its own limits and hide. Give ordinary rows as reference=, such "
+            "as those that were fitted, or give limits= from stats.control_limits."
+        )
+    return limits_for_new_rows(model, alpha)
 
 
 def top_contributors(pca: Estimator, rows: Array, limits: Limits) -> Array:

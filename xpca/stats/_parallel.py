@@ -1,14 +1,17 @@
 """Horn's parallel analysis: how many components stand out from chance."""
 
 import math
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import Array, backend_of, move
-from .._data import read_detached
+from .._backends import Array, backend_of, move, to_host
+from .._data import joining, read_detached
 from .._data.centered import Centering
 from .._estimators.pca import PCA
+from .._model.ignored import without
 from ._labelled import by_component
 from ._model import as_float64, fitted, generator, require_count, require_probability
 
@@ -31,7 +34,9 @@ def parallel_analysis(
 ) -> ParallelAnalysis:
     """Compare the variances of `X` with those of `draws` copies whose columns are each shuffled.
 
-    `random_state` is an integer or a NumPy Generator. None is a fixed seed.
+    Only the observed values are shuffled. Gaps stay where they are and take their column's mean,
+    and a column with no values is left out. `random_state` is an integer or a NumPy Generator.
+    None is a fixed seed.
 
     Returns:
         n_components: How many leading components all exceed their thresholds.
@@ -40,8 +45,11 @@ def parallel_analysis(
     """
     require_probability("quantile", quantile)
     require_count("draws", draws)
-    rng, table = generator(random_state), read_detached(X)
-    pca = PCA(standardize=standardize).fit(table)
+    rng, table = generator(random_state), read_detached(X, gaps=True)
+    if not table.ordered:
+        with table.exact():
+            table = joining.in_memory(table)
+    pca = PCA(standardize=standardize, missing="mean").fit(table)
     observed = pca.explained_variance_
     shares = as_float64(pca.explained_variance_ratio_)
 
@@ -49,14 +57,16 @@ def parallel_analysis(
     xp, chance = backend.xp, []
     with table.exact():
         # Centring changes no variance, and lets floats hold integers that are huge.
-        model = fitted(pca).to(table.backend, table.dtype)
+        model = fitted(pca).with_zero_means().to(table.backend, table.dtype)
         d, centering = table.shape[1], Centering.of(model.mean, model.mean_low)
         rows = table.map(centering.dense, (d,), width=d)
     with backend.exact():
         rows = move(rows, backend)
-        order = np.tile(np.arange(rows.shape[0]), (rows.shape[1], 1))
-        for _ in range(draws):
-            rng.permuted(order, axis=1, out=order)
+        if model.empty:
+            rows = without(rows, model.empty)
+        known, rows = ~to_host(xp.isnan(rows)).T, xp.where(xp.isnan(rows), 0.0, rows)
+        pca = PCA(standardize=standardize)
+        for order in islice(_shuffles(known, rng), draws):
             pca.fit(xp.take_along_axis(rows, backend.asarray(order.T), axis=0))
             chance.append(as_float64(pca.explained_variance_ratio_))
         # Shuffling keeps the total, so shares compare as variances do, and are never out of range.
@@ -70,3 +80,15 @@ def parallel_analysis(
         by_component(observed, X, "observed"),
         by_component(threshold, X, "threshold"),
     )
+
+
+def _shuffles(known: Array, rng: np.random.Generator) -> Iterator[Array]:
+    """Endless (d, n) orders of each column's rows, which move only the rows that are `known`."""
+    d, n = known.shape
+    shuffled, has_gaps = np.tile(np.arange(n), (d, 1)), not known.all()
+    order = shuffled.copy() if has_gaps else shuffled
+    while True:
+        rng.permuted(shuffled, axis=1, out=shuffled)
+        if has_gaps:
+            order[known] = shuffled[np.take_along_axis(known, shuffled, axis=1)]
+        yield order

@@ -56,7 +56,8 @@ def samples(pca: Estimator, X: Array) -> Samples:
 
     Returns:
         t2: (...,) Hotelling's T², the squared Mahalanobis distance within the components.
-        q: (...,) The squared distance from the components' subspace.
+        q: (...,) The squared distance from the components' subspace. That of a row with imputed
+            values is raised to make up for the noise that they lack.
         cos2: (..., k) The share of the row's squared length that lies along each component.
         contributions: (..., k) The row's part in each component's variance over `X`, in percent.
 
@@ -71,7 +72,11 @@ def samples(pca: Estimator, X: Array) -> Samples:
 
     def parts_of(block: ScaledBlock) -> tuple[list[Array], ...]:
         scores, residuals = block.parts()
-        return [scores], [xp.vecdot(residuals, residuals)[:, None]], [block.present]
+        return (
+            [scores],
+            [xp.sum(block.parts_of_q(residuals), axis=1, keepdims=True)],
+            [block.present],
+        )
 
     pieces = data.add_up(parts_of)
     with backend.exact():
@@ -106,8 +111,9 @@ def outlier_contributions(pca: Estimator, X: Array) -> OutlierContributions:
 
     def parts_of(block: ScaledBlock) -> tuple[list[Array], ...]:
         scores, residuals = block.parts()
-        roots = (scores * whitening(model, 0.0)) @ model.components, residuals * unit
-        return tuple([xp.where(block.present, root**2, xp.nan)] for root in roots)
+        t2 = ((scores * whitening(model, 0.0)) @ model.components) ** 2
+        q = block.parts_of_q(residuals) * unit * unit
+        return tuple([xp.where(block.present, parts, xp.nan)] for parts in (t2, q))
 
     pieces = data.add_up(parts_of)
     with data.backend.exact():
@@ -130,9 +136,27 @@ def _correlations(data: ScaledRows) -> Array:
     products, column_squares, score_squares = data.add_up(products_of)
     if data.count < 2:
         raise ValueError(f"Correlations need at least 2 rows with values, but X has {data.count}.")
+    lost_squares = _lost_squares(data) if data.imputes else 0.0
     with backend.exact():
+        column_squares = column_squares + lost_squares
         lengths = xp.sqrt(column_squares)[:, None] * xp.sqrt(score_squares)
         return backend.cast(xp.clip(_ratio(xp, products, lengths), -1.0, 1.0), data.rows.dtype)
+
+
+def _lost_squares(data: ScaledRows) -> Array:
+    """(d,) Imputed values lack their noise. This gives each its column's mean squared residual."""
+    backend, xp = data.backend, data.xp
+
+    def sums_of(block: ScaledBlock) -> tuple[Array, ...]:
+        residuals = block.parts()[1]
+        gaps = xp.zeros_like(residuals) if block.gaps is None else block.gaps & block.present
+        return tuple(
+            backend.column_sums(backend.cast(x, residuals.dtype) ** 2) for x in (residuals, gaps)
+        )
+
+    residual_squares, imputed = data.add_up(sums_of)
+    with backend.exact():
+        return imputed * _ratio(xp, residual_squares, data.count - imputed)
 
 
 def _ratio(xp: Any, part: Array, whole: Array) -> Array:

@@ -1,17 +1,17 @@
 """The data as the model decomposed it, a block at a time."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import Array, backend_of
+from .._backends import Array
 from .._data import working_on
-from .._data.rows import Block, slices, totals
-from .._gaps.factors import MOST_ELEMENTS
-from .._gaps.filling import Completed, to_completed
+from .._data.rows import Block, Rows, totals
+from .._gaps.filling import Completed, shrinkage, to_completed
+from .._gaps.lost_noise import kept_share
 from .._model.fitted import Fitted
 from .._model.projection import decompose, standardized
 from ._model import Estimator, deviations, fitted, read_for
@@ -26,6 +26,7 @@ class ScaledBlock(NamedTuple):
     gaps: Array  # (m, d), true where a column that the model uses had no value; or None if none
     present: Array  # (m, 1), false for a row with no values to impute from
     rounding: tuple[float, Array] | None  # of an entry: a share of it, and (d,) more
+    imputation: tuple[Array, float] | None  # the `shrinkage` and the mean Q, if gaps are imputed
 
     def parts(self) -> tuple[Array, Array]:
         """The (m, k) scores, and the (m, d) residuals that the components leave."""
@@ -37,6 +38,22 @@ class ScaledBlock(NamedTuple):
             least = xp.sqrt(squares + squares @ shares.T @ shares)
             residuals = xp.where(abs(residuals) > least, residuals, 0.0)
         return scores, self.model.masked(residuals)
+
+    def parts_of_q(self, residuals: Array) -> Array:
+        """(m, d) What each column adds to a row's Q: in a complete row, its squared residual.
+
+        Imputed values lack their noise. If a row keeps a share f of that, both the mean and the
+        variance of its Q are f times a complete row's. One limit should suit every row, so we
+        restore both with `Q / sqrt(f) + (1 - sqrt(f)) * mean Q`. The gaps share the second term.
+        """
+        backend, xp, squares = self.model.backend, self.model.backend.xp, residuals**2
+        if self.imputation is None or self.gaps is None:
+            return squares
+        factors, mean_q = self.imputation
+        root = backend.cast(xp.sqrt(kept_share(self.model, factors, self.gaps)), squares.dtype)
+        gaps = backend.cast(self.gaps, squares.dtype)
+        in_each_gap = (1 - root) * mean_q / xp.clip(xp.sum(gaps, axis=1), 1.0, None)
+        return squares / root[:, None] + gaps * in_each_gap[:, None]
 
 
 class ScaledRows:
@@ -53,6 +70,7 @@ class ScaledRows:
         self.backend, self.xp = backend, xp = self.rows.backend, self.rows.backend.xp
         self.takes_gaps = not fill or pca._expects_gaps()
         self.filling = pca._missing() if fill and self.takes_gaps else None
+        self.imputes = self.filling not in (None, "mean")
         self.count = 0  # of the rows that have values, once a pass has been made
 
         spreads = deviations(original)
@@ -60,6 +78,7 @@ class ScaledRows:
         self.spreads = spreads / self.unit  # (k,) on the host
         self.noise = float(original.noise) / self.unit
         self.rank = int(np.count_nonzero(spreads))
+        self.mean_q = self.noise**2 * original.axes_left  # of complete rows of the fit
         with backend.exact():
             self.fitted = original.to(backend, self.rows.dtype)
             # A null component's direction is arbitrary, so what lies along it is residual.
@@ -71,11 +90,8 @@ class ScaledRows:
             discards = spreads[-1] and self.noise
             self._rounding = None if discards else self._rounding_in(original)
 
-    def add_up(self, summarize: Callable[[ScaledBlock], tuple[Any, ...]], least: int = 1) -> Any:
-        """One pass, to the sum of each field of the summaries. Lists join, in the rows' order.
-
-        If it can, a block has at `least` so many rows.
-        """
+    def add_up(self, summarize: Callable[[ScaledBlock], tuple[Any, ...]]) -> Any:
+        """One pass, to the sum of each field of the summaries. Lists join, in the rows' order."""
         with working_on(self.rows, self.pca.progress and self.rows.in_batches) as rows:
             read, xp = self._reader(), self.xp
 
@@ -85,19 +101,35 @@ class ScaledRows:
                 return invalid, xp.count_nonzero(scaled.present), *summarize(scaled)
 
             invalid, count, *sums = rows.reduce_blocks(
-                one_block, rows.dtype, totals, least=least, width=rows.shape[1]
+                one_block, rows.dtype, totals, width=rows.shape[1]
             )
             if invalid:
-                if not self.takes_gaps:
-                    rows.require_finite()
-                raise ValueError("X is too large in magnitude beside the model's variances.")
+                self._refuse_values(rows)
         self.count = int(count)
         return sums
+
+    def visit(self, use: Callable[[ScaledBlock], None]) -> None:
+        """One pass in this thread, which hands `use` each block in turn."""
+        with working_on(self.rows, self.pca.progress and self.rows.in_batches) as rows:
+            read, xp = self._reader(), self.xp
+            rows.begin_pass()
+            for part in rows.parts():
+                for at, block in part.blocks(part.block_height(width=rows.shape[1]), rows.dtype):
+                    scaled = read(slice(part.start + at.start, part.start + at.stop), block)
+                    if not xp.all(xp.isfinite(scaled.rows)):
+                        self._refuse_values(part)
+                    use(scaled)
+
+    def _refuse_values(self, rows: Rows) -> None:
+        if not self.takes_gaps:
+            rows.require_finite()
+        raise ValueError("X is too large in magnitude beside the model's variances.")
 
     def _reader(self) -> Callable[[slice, Block], ScaledBlock]:
         """It goes to Dask's workers, and so must not hold `self` or the whole array."""
         xp, unit = self.xp, self.unit
         model, rounding = self.model, self._rounding
+        imputation = (shrinkage(self.fitted), self.mean_q) if self.imputes else None
         complete = None
         if self.takes_gaps:
             complete = to_completed(self.fitted, replace(self.rows, array=None), self.filling)
@@ -109,7 +141,7 @@ class ScaledRows:
                 present = xp.ones_like(rows[:, :1], dtype=xp.bool)
             if gaps is not None:
                 rows = xp.where(present & ~xp.isnan(block.values), rows, 0.0)
-            return ScaledBlock(where, model, rows, gaps, present, rounding)
+            return ScaledBlock(where, model, rows, gaps, present, rounding, imputation)
 
         return read
 
@@ -124,16 +156,3 @@ class ScaledRows:
         spreads = xp.linalg.vector_norm(model.loadings, axis=1)
         share = math.sqrt(eps) + stored
         return share, share * spreads + stored * abs(model.mean) / model.scale / self.unit
-
-
-def gap_products(axes: Array, gaps: Array, m: int) -> Iterator[tuple[slice, Array]]:
-    """For runs of m rows, each row's (k, k) `axes @ axes.T` over the columns of its `gaps`.
-
-    Rows with no gaps at all share one matrix of zeros.
-    """
-    backend, (k, d) = backend_of(axes), axes.shape
-    if gaps is None or not backend.xp.any(gaps):
-        yield slice(0, m), backend.asarray(np.zeros((1, k, k)), axes.dtype)
-        return
-    for at in slices(m, max(1, MOST_ELEMENTS // (k * d))):
-        yield at, (backend.cast(gaps[at, None, :], axes.dtype) * axes) @ axes.T

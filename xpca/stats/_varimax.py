@@ -6,6 +6,7 @@ import numpy as np
 
 from .._backends import Array, backend_of
 from .._errors import AccuracyWarning, warn
+from ._labelled import by_feature
 from ._model import Estimator, deviations, fitted
 
 _MAX_SWEEPS = 2_000  # loadings with a simple structure take about ten, and noise a few hundred
@@ -24,7 +25,8 @@ def varimax(pca: Estimator) -> Varimax:
 
     Returns:
         loadings: (d, k) `pca.loadings_ @ rotation`. The columns are in order of falling variance,
-            and each has its largest loading positive.
+            and each has its largest loading positive. A model that has names for its
+            variables gives a frame with those.
         rotation: (k, k) An orthogonal matrix. It mixes no null component with the others.
     """
     model = fitted(pca)
@@ -44,7 +46,7 @@ def varimax(pca: Estimator) -> Varimax:
         largest = xp.take_along_axis(rotated, xp.argmax(abs(rotated), axis=0)[None, :], axis=0)
         order = xp.argsort(-xp.sum(rotated**2, axis=0), stable=True)
         rotation = xp.take(xp.where(largest < 0, -rotation, rotation), order, axis=1)
-        return Varimax(loadings @ rotation, rotation)
+        return Varimax(by_feature(loadings @ rotation, pca._names), rotation)
 
 
 def _maximize(backend: Any, loadings: Array, live: Array) -> Array:

@@ -1,0 +1,49 @@
+"""What --diagnostics adds to the scores: each row's T² and Q, and whether it is an outlier."""
+
+from contextlib import ExitStack
+from tempfile import TemporaryFile
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from .. import stats
+from ..stats._distances import measure_sample
+from ..stats._monitor import limits_for
+from ..stats._scaled import ScaledRows
+from .report import Report
+from .spool import scratch_space
+
+
+class Diagnostics(NamedTuple):
+    limits: stats.Limits
+    file: IO[bytes]  # three float64 for each row, so that memory does not grow with the rows
+
+    def read(self, rows: int) -> Any:
+        """(rows, 3) The T², the Q and the flag of the next rows."""
+        return np.frombuffer(self.file.read(rows * 3 * 8)).reshape(rows, 3)
+
+
+def diagnose(pca: Any, report: Report, stack: ExitStack) -> Diagnostics:
+    """Judge every row, and put the limits and the count of outliers in the report."""
+    spool, alpha = report.spool, report.options.alpha
+    distances = measure_sample(ScaledRows(pca, spool))
+    if report.options.command == "fit":  # moments may not tell, if imputing did not converge
+        distances = distances._replace(are_fitted=True)
+    limits = limits_for(pca, distances, alpha)
+    file, count = stack.enter_context(TemporaryFile()), 0  # noqa: SIM115
+    for block in spool.blocks():
+        # A row with no values is filled with the mean, which lies at no distance from the model.
+        t2, q = np.nan_to_num(stats.samples(pca, block)[:2], posinf=np.inf)
+        outliers = (t2 > limits.t2) | (q > limits.q)
+        count += int(outliers.sum())
+        with scratch_space():
+            file.write(np.column_stack([t2, q, outliers]).tobytes())
+            file.flush()
+    file.seek(0)
+
+    report.results["limits"] = {"T2": limits.t2, "Q": limits.q}
+    report.findings.append(
+        f"Outliers: {count:,}, with T2 above {limits.t2:.5g} or Q above {limits.q:.5g} "
+        f"({100 * (1 - alpha):.10g}% limits)"
+    )
+    return Diagnostics(limits, file)
