@@ -35,7 +35,7 @@ from .tables import beta_limit, low_rank, with_gaps
         ("digits, 100 x 64, k=16", 8, 0.05),
         ("image patches, 200 x 108, k=25", 5, 0.05),
         ("star98, 100 x 22, k=5", 10, 0.05),
-        ("randhie, 1,000 x 10, k=2", 5, 0.01),
+        ("randhie, 1,000 x 10, k=2", 20, 0.01),
     ],
 )
 def test_new_rows_raise_about_alpha_false_alarms(name, fits, alpha, rng):

@@ -139,7 +139,7 @@ def _cross_validated(report: Report) -> int:
     folds = max(2, min(FOLDS, spool.rows))
     best, errors = stats.cross_validate(spool, standardize=standardize, folds=folds)
     report.results["cross_validation_errors"] = errors.tolist()
-    report.findings.append(f"Cross-validation chooses {best} components")
+    report.findings.append(f"Cross-validation chooses {best} component{'s' * (best != 1)}")
     return max(1, best)
 
 

@@ -32,8 +32,7 @@ def diagnose(pca: Any, report: Report, stack: ExitStack) -> Diagnostics:
     limits = limits_for(pca, distances, alpha)
     file, count = stack.enter_context(TemporaryFile()), 0  # noqa: SIM115
     for block in spool.blocks():
-        # A row with no values is filled with the mean, which lies at no distance from the model.
-        t2, q = np.nan_to_num(stats.samples(pca, block)[:2], posinf=np.inf)
+        t2, q, *_ = stats.samples(pca, block)
         outliers = (t2 > limits.t2) | (q > limits.q)
         count += int(outliers.sum())
         with scratch_space():

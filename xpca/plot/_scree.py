@@ -40,13 +40,16 @@ def scree(
     numbers, total = np.arange(1, count + 1), np.cumsum(shares)
     groups = [(0, kept, "C0"), (kept, count, "0.75")][: 1 + (kept < count)]
 
+    # On the total's scale, shares that are many or flat would be too low to read.
+    two_scales = count > MAX_BARS or total[-1] > 4 * shares.max()
     ax = right = open_axes(ax)
     if count <= MAX_BARS:
         bars = [ax.bar(numbers[a:b], shares[a:b], color=color) for a, b, color in groups]
         lay_out(ax)
         roomy = ax.bbox.width * 72 / ax.figure.dpi > count * NAME_WIDTH * ax.xaxis.label.get_size()
         ax.set_xticks(numbers, [f"PC{number}" if roomy else number for number in numbers])
-        for group in bars if roomy and chance is None else []:  # the names would hide a threshold
+        # A threshold, or a total on another scale, would run through the bars' labels.
+        for group in bars if roomy and chance is None and not two_scales else []:
             names = [percent(share / 100) for share in group.datavalues]
             ax.bar_label(group, names, padding=5, fontsize="small", usetex=False, bbox=BACKING)
     else:
@@ -56,14 +59,12 @@ def scree(
         ]
         ax.locator_params(axis="x", integer=True)
         ax.margins(x=0.02)
-    # On the total's scale, shares that are many or flat would be too low to read.
-    if count > MAX_BARS or total[-1] > 4 * shares.max():
-        ax.margins(y=0.12)  # which leaves room for the bars' labels
+    if two_scales:
         right = ax.twinx()
         right.set_ylabel("Cumulative share (%)", usetex=False)
     marker = "o" if count <= MAX_BARS else ""
     (line,) = right.plot(numbers, total, color="C1", marker=marker, markersize=4)
-    highest = total[-1] if chance is None or right is not ax else max(total[-1], chance.max())
+    highest = total[-1] if chance is None or two_scales else max(total[-1], chance.max())
     right.set_ylim(0, 108 if highest > 75 or not highest else 1.15 * highest)
     ax.set_xlabel("Component")
     ax.set_ylabel("Share of variance (%)", usetex=False)

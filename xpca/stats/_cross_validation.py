@@ -165,7 +165,10 @@ class _ErrorCurve:
     @property
     def tolerance(self) -> float:
         """The standard error of the least error, or the rounding of data that has no noise."""
-        return max(self.standard_errors[np.argmin(self.errors)], self.eps**0.75 * self.errors[0])
+        best = int(np.argmin(self.errors))
+        # In a table of a few hundred values it is about 10%, which would hide a true component.
+        standard_error = min(self.standard_errors[best], 0.04 * self.errors[best])
+        return max(standard_error, self.eps**0.75 * self.errors[0])
 
     @property
     def choice(self) -> int:

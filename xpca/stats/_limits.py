@@ -159,16 +159,20 @@ def _f_limit(model: Fitted, alpha: float) -> float:
 
 
 def _follows_f(model: Fitted, t2: Array, are_fitted: bool) -> bool:
-    """Whether new rows' `t2` agrees with the F distribution, which is then the surer guide.
-
-    If it does, its normal scores have a mean of 0 and a deviation of 1. Components that lean
-    towards a few fitted rows lower that mean, and heavy tails raise that deviation.
-    """
+    """Whether new rows' `t2` agrees with the F distribution, which is then the surer guide."""
     k, n, m = _rank(model), model.weight, len(t2)
     if not k:
         return True
-    shares = distributions().f.sf(t2 * (n - k) / (k * (n - 1)), k, n - k)
-    scores = distributions().norm.isf(np.clip(shares, 1e-12, 1 - 0.5 / m))
-    # The fitted rows set the variances, so their mean T² owes little to chance.
+    p_values = distributions().f.sf(t2 * (n - k) / (k * (n - 1)), k, n - k)
+
+    # The normal scores should have a mean of 0 and a deviation of 1. Components that lean towards a
+    # few fitted rows lower that mean. The fitted rows set the variances, so chance moves it little.
+    scores = distributions().norm.isf(np.clip(p_values, 1e-12, 1 - 0.5 / m))
     shift = 0.1 if are_fitted else 0.1 + 1 / math.sqrt(m)
-    return bool(abs(scores.mean()) < shift and abs(scores.std() - 1) < 2 / math.sqrt(2 * m))
+    if abs(scores.mean()) > shift or abs(scores.std() - 1) > 2 / math.sqrt(2 * m):
+        return False
+    # A few far rows move neither, so we also count the rows beyond the usual limits.
+    return all(
+        distributions().binomtest(int(np.sum(p_values < alpha)), m, alpha).pvalue > 0.01
+        for alpha in (0.05, 0.01, 0.001)
+    )

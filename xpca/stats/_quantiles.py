@@ -25,7 +25,8 @@ def without_gross_outliers(values: Array) -> Array:
     with 3 degrees of freedom, the largest square is ten times the next in only 3% of samples.
     """
     values = np.sort(values)[::-1]
-    few = min(1 + len(values) // 50, len(values) - 2)
+    # That is 1 of 10 values, 3 of 100 and 8 of 1,000. More would be a rare kind of ordinary row.
+    few = min(1 + math.isqrt(len(values)) // 4, len(values) - 2)
     jumps = np.flatnonzero(values[:few] > 10 * values[1 : few + 1])
     return values[jumps[-1] + 1 :] if len(jumps) else values
 
