@@ -100,6 +100,8 @@ def test_limits_from_a_table_with_gaps_suit_rows_with_or_without_them(cli, share
     summary = cli("transform m.npz new.csv --missing impute --diagnostics -o out.npy")
     limit = float(summary.partition("Q above ")[2].split()[0])
     assert np.mean(np.load("out.npy")[:, -2] > limit) == pytest.approx(0.05, abs=0.02)
+    by_means = "transform m.npz in.csv --missing mean --diagnostics -o other.npy"
+    assert "Give --missing impute" in cli.error(by_means) and not Path("other.npy").exists()
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from scipy import sparse
 from xpca import PCA, plot, stats
 
 from ..reference import peak_bytes
-from ..stats.tables import beta_limit, box_limit, low_rank
+from ..stats.tables import beta_limit, box_limit, low_rank, with_gaps
 from .artists import assert_legible, caption, drawn, legend, named, reference, render
 
 
@@ -51,7 +51,7 @@ def test_faults_in_new_rows_never_set_their_own_limits(m, rng):
     pca = PCA(2).fit(ordinary)
     with pytest.raises(ValueError, match=r"reference=.* limits="):
         plot.outliers(pca, new)
-    with pytest.raises(ValueError, match="Faulty rows"):
+    with pytest.raises(ValueError, match="may be faulty"):
         plot.outliers(pca, new, reference=new)
     assert not plt.get_fignums()
     for given in {"reference": ordinary}, {"limits": stats.control_limits(pca, ordinary)}:
@@ -121,6 +121,24 @@ def test_a_threshold_in_other_units_is_refused(standardize, iris):
         plot.scree(PCA(standardize=standardize).fit(iris), threshold=chance)
     with pytest.raises(ValueError, match="same standardize"):
         plot.scree(PCA(standardize=standardize).fit(iris), threshold=10 * chance.threshold)
+
+
+def test_a_threshold_may_be_of_a_sample_or_have_gaps_and_keep_nothing(rng):
+    X = rng.normal(size=(600, 6)) * [1, 2, 3, 4, 5, 6]
+    chance = stats.parallel_analysis(X[:100], standardize=False, draws=5)
+    ax = render(plot.scree(PCA(3).fit(X), kept=0, threshold=chance))
+    assert_allclose(ax.lines[-1].get_ydata(), 100 * chance.threshold[:3] / chance.observed.sum())
+    assert legend(ax) == ["Left out", "Cumulative", "Threshold"]
+    X = with_gaps(rng, low_rank(rng, 200, 10, rank=2), 0.3)
+    chance, pca = stats.parallel_analysis(X, draws=5), PCA(2, standardize=True, missing="impute")
+    ax = plot.scree(pca.fit(X), threshold=chance)
+    assert_allclose(ax.lines[-1].get_ydata(), 10 * chance.threshold[:2])
+
+
+def test_any_q_beyond_a_limit_of_zero_is_named_first(rng):
+    X, new = np.split(low_rank(rng, 400, 12, rank=3, noise=0), 2)
+    new[:3, 0] += [0.01, 0.02, 1.5]
+    assert list(named(plot.outliers(PCA(3).fit(X), new, reference=X)))[:3] == ["2", "1", "0"]
 
 
 def test_a_threshold_suits_data_that_was_standardized_beforehand(iris):

@@ -376,7 +376,7 @@ def test_rows_are_fetched_with_their_device_current(pca, iris, monkeypatch):
         (lambda pca, X: plot.scores(pca, X, ellipses=95), ValueError, "between 0 and 1"),
         (lambda pca, X: plot.scores(pca, X, ellipses=True), ValueError, "between 0 and 1"),
         (lambda pca, X: plot.scores(pca, X, components=range(3), names=True), ValueError, "two"),
-        (lambda pca, X: plot.scree(pca, kept=4), ValueError, "from 1 to the model's 3"),
+        (lambda pca, X: plot.scree(pca, kept=4), ValueError, "from 0 to the model's 3"),
         (lambda pca, X: plot.outliers(pca, X, alpha=0), ValueError, "alpha must be"),
         (lambda pca, X: plot.loadings(pca, components=()), ValueError, "1 to 10 integers"),
         (lambda pca, X: plot.correlation_circle(pca, X[:, :2]), ValueError, "X has 2 features"),

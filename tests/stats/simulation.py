@@ -44,11 +44,11 @@ RANKS = {
     "2,000 x 20, rank 3, unequal noise": partial(factors, n=2000, d=20, rank=3, unequal=True),
     "40 x 300, rank 4": partial(factors, n=40, d=300, rank=4),
     "40 x 300, rank 4, unequal noise": partial(factors, n=40, d=300, rank=4, unequal=True),
+    "15 x 100, rank 3": partial(factors, n=15, d=100, rank=3),
     "60 x 12, rank 3, unequal noise": partial(factors, n=60, d=12, rank=3, unequal=True),
     "30 x 10, rank 2": partial(factors, n=30, d=10, rank=2),
-    "2,000 x 20, variances 20, 5 and 1": partial(
-        factors, n=2000, d=20, rank=3, variances=[20, 5, 1]
-    ),
+    "500 x 20, variances 20, 5 and 1": partial(factors, n=500, d=20, rank=3, variances=[20, 5, 1]),
+    "200 x 50, variances 20, 5 and 2": partial(factors, n=200, d=50, rank=3, variances=[20, 5, 2]),
     "60 x 300, variances 100, 40 and 15": partial(
         factors, n=60, d=300, rank=3, variances=[100, 40, 15]
     ),

@@ -23,8 +23,9 @@ def by_regression(X, k, standardize, folds=5):
     dealt, squares = np.random.default_rng(0).permutation(len(X)) % folds, []
     for fold in range(folds):
         train = X[dealt != fold]
-        mean = np.nanmean(train, axis=0)
-        train = np.nan_to_num(train - mean)
+        if np.isnan(train).any():
+            train = PCA(2, standardize=True, missing="impute").fit(train).impute(train)
+        train = train - (mean := train.mean(axis=0))
         scale, C = train.std(axis=0, ddof=1), np.eye(X.shape[1])
         if k:
             model = FactorAnalysis(k, tol=1e-4, max_iter=10_000, svd_method="lapack")
@@ -48,7 +49,8 @@ def test_errors_are_those_of_regression(place, dtype, shape, share, standardize,
     found = stats.cross_validate(X := place(values), 4, standardize=standardize)
     assert_beside(found.errors, X)
     assert (found.errors.dtype, found.errors.shape, found.n_components) == (X.dtype, (5,), 2)
-    for k, tolerance in (0, 1e-5), (2, 5e-3):  # both factor analyses stop short of the maximum
+    # Both factor analyses stop short of the maximum, and ours pools the noise variances a little.
+    for k, tolerance in (0, 1e-3 if share else 1e-5), (2, 1e-2):
         expected = by_regression(values.astype(float), k, standardize)
         assert to_numpy(found.errors)[k] == pytest.approx(expected, rel=tolerance)
 
@@ -56,7 +58,14 @@ def test_errors_are_those_of_regression(place, dtype, shape, share, standardize,
 @pytest.mark.parametrize("standardize", [True, False])
 def test_the_true_rank_is_found_in_nine_tables_of_ten(standardize, rng):
     found = [share_with_true_rank(rng, design, 2, standardize) for design in RANKS.values()]
-    assert np.mean(found) >= 0.9
+    assert np.mean(found) >= 0.9 and min(found) > 0
+
+
+@pytest.mark.parametrize("noise", [0.05, 0.5])
+def test_gaps_that_fall_together_add_no_component(noise, rng):
+    X = low_rank(rng, 300, 21, rank=3, noise=noise)
+    X[:150, :7] = np.nan
+    assert stats.cross_validate(X).n_components == 3
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -65,7 +74,7 @@ def test_wine_keeps_few_components(seed):
 
 
 @pytest.mark.parametrize("name", ["breast cancer", "diabetes", "star98", "anes96"])
-def test_real_tables_keep_far_fewer_components_than_columns(name):
+def test_real_tables_keep_fewer_components_than_columns(name):
     X = real_table(name)
     assert 2 <= stats.cross_validate(X).n_components <= 0.7 * X.shape[1]
 
@@ -227,6 +236,21 @@ def test_a_weighted_model_is_refused_without_its_weights(place, kind, iris, rng)
     assert low < to_numpy(pca.explained_variance_) < high
 
 
+def test_weights_near_one_or_a_missing_row_do_not_get_past_the_refusal(rng):
+    X = low_rank(rng, 300, 12, rank=3)
+    with pytest.raises(ValueError, match="weights as sample_weight"):
+        stats.bootstrap(PCA(2).fit(X, sample_weight=np.tile([0.9, 1.1], 150)), X[:-1])
+    with pytest.raises(ValueError, match="or a random sample"):
+        stats.bootstrap(PCA(2).fit(X), low_rank(rng, 299, 12, rank=3))
+
+
+def test_a_truncated_model_of_a_table_with_gaps_is_resampled(rng):
+    X = with_gaps(rng, low_rank(rng, 200, 12, rank=3), 0.1)
+    pca = PCA(3, missing="impute").fit(X).truncate(1)
+    low, high = stats.bootstrap(pca, X, draws=10).explained_variance
+    assert low < pca.explained_variance_ < high
+
+
 def test_a_sample_of_a_large_table_gives_its_own_intervals(rng):
     X = rng.normal(size=(5000, 3)) * [3, 1, 1]
     low, high = stats.bootstrap(PCA(1).fit(X), X[:200], draws=50).explained_variance
@@ -270,7 +294,7 @@ def test_both_are_seeded(iris):
         (lambda pca, X: stats.cross_validate(np.where(X > 7.8, np.inf, X)), "infinity"),
         (lambda pca, X: stats.bootstrap(pca, X, draws=1), "draws must be"),
         (lambda pca, X: stats.bootstrap(pca, X + 1), "Give the same rows"),
-        (lambda pca, X: stats.bootstrap(pca, X, sample_weight=X[:, 0]), "Give the same rows"),
+        (lambda pca, X: stats.bootstrap(pca, X, sample_weight=X[:, 0]), "give no sample_weight"),
         (lambda pca, X: stats.bootstrap(pca, X, sample_weight=[1, 2]), "sample_weight has shape"),
         (lambda pca, X: stats.bootstrap(pca, X, level=95), "level must be"),
         (lambda pca, X: stats.bootstrap(pca, np.where(X > 7.8, np.nan, X)), "row 131"),

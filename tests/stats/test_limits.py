@@ -35,7 +35,7 @@ from .tables import beta_limit, low_rank, with_gaps
         ("digits, 100 x 64, k=16", 8, 0.05),
         ("image patches, 200 x 108, k=25", 5, 0.05),
         ("star98, 100 x 22, k=5", 10, 0.05),
-        ("randhie, 1,000 x 10, k=2", 20, 0.01),
+        ("randhie, 1,000 x 10, k=2", 5, 0.05),
     ],
 )
 def test_new_rows_raise_about_alpha_false_alarms(name, fits, alpha, rng):
@@ -55,6 +55,12 @@ def test_many_rows_give_close_limits(rng, residual_variances):
     rows, limits = stats.samples(pca, new), stats.control_limits(pca, fitted, 0.01)
     assert np.mean(rows.t2 > limits.t2) == pytest.approx(0.01, rel=0.2)
     assert np.mean(rows.q > limits.q) == pytest.approx(0.01, rel=0.2)
+
+
+def test_a_few_far_rows_among_many_rule_out_the_f_limit(rng):
+    """T² of this table has a normal body, and the F limit gives it 2.4% false alarms."""
+    t2, _ = false_alarms(rng, LIMITS["randhie, 1,000 x 10, k=2"], 5, 0.01)
+    assert 0.005 <= t2 <= 0.017
 
 
 def test_a_long_table_gets_its_limits_from_a_sample(rng):
@@ -162,6 +168,7 @@ def test_rows_that_are_all_equally_far_are_no_outliers(rng):
         IncrementalPCA(3).fit,
         IncrementalPCA(3, max_rank=5).fit,
         lambda X: PCA(8).fit(X).truncate(3),
+        lambda X: setattr(pca := PCA(3).fit(X), "noise_variance_", 5) or pca,
         lambda X: PCA(3).fit(X.astype("float32")),
         lambda X: PCA(3).fit(X.round(3)),
         lambda X: PCA(3).fit_covariance(np.cov(X.T), 200, X.mean(axis=0)),
@@ -178,18 +185,53 @@ def test_the_fitted_rows_are_known_in_any_order(fit, rng):
 
 def test_rows_that_share_only_some_moments_are_not_the_fitted_ones(rng):
     X, other = ((x - x.mean(0)) / x.std(0) for x in np.split(low_rank(rng, 400, 10, rank=2), 2))
-    pca = PCA(2).fit(X)
-    off_the_axes = 2 * X - pca.reconstruct(X)  # whose mean and scores are those of X
-    for rows in other, off_the_axes:
+    for pca in PCA(2).fit(X), IncrementalPCA(2, max_rank=5).fit(X):
         with pytest.raises(ValueError, match="rows that the model was fitted on"):
-            stats.control_limits(pca, rows, rows="fitted")
+            stats.control_limits(pca, other, rows="fitted")
+    with pytest.raises(ValueError, match="faulty"):  # although its mean and scores are those of X
+        stats.control_limits(pca := PCA(2).fit(X), 2 * X - pca.reconstruct(X))
 
 
-def test_some_of_the_fitted_rows_do_not_pass_for_new_ones(rng):
+@pytest.mark.parametrize("case", ["one short", "most", "more", "mild weights", "weights given"])
+def test_rows_that_overlap_the_fitted_ones_do_not_pass_for_new_ones(case, rng):
+    alarms = []
+    for _ in range(8):
+        X, new = np.split(low_rank(rng, 1060, 150, rank=3), [60])
+        weights = {
+            "mild weights": rng.uniform(0.5, 2, 60),
+            "weights given": rng.exponential(size=60),
+        }
+        pca = PCA(3).fit(X, sample_weight=weights.get(case))
+        given = {"one short": X[:-1], "most": X[:45], "more": np.r_[X, new[:15]]}.get(case, X)
+        sample_weight = weights[case] if case == "weights given" else None
+        limits = stats.control_limits(pca, given, sample_weight=sample_weight)
+        alarms.append(np.mean(stats.samples(pca, new).q > limits.q))
+    assert 0.5 <= np.mean(alarms) / 0.05 <= 1.7
+
+
+def test_weights_that_hide_the_overlap_are_asked_for(place, rng):
+    X, weights = place(low_rank(rng, 60, 10, rank=3)), rng.integers(2, size=60) * 50.0 + 1
+    weights[:5] = 1000
+    pca = PCA(3).fit(X, sample_weight=place(weights))
+    with pytest.raises(ValueError, match="those weights as sample_weight"):
+        stats.control_limits(pca, X)
+    assert stats.control_limits(pca, X, sample_weight=place(weights)).q > 0
+
+
+def test_padding_sets_no_limit(rng):
+    X, mask = low_rank(rng, 200, 10, rank=3), rng.random(200) < 0.7
+    X[~mask] = np.nan
+    pca = PCA(3).fit(X, sample_weight=mask)
+    for rows in "new", "fitted":
+        found = stats.control_limits(pca, X, rows=rows, sample_weight=mask)
+        assert_allclose(found, stats.control_limits(pca, X[mask], rows=rows))
+
+
+def test_a_few_of_the_fitted_rows_do_not_pass_for_new_ones(rng):
     X, reference, new = np.split(rng.normal(size=(3000, 100)) / np.arange(1, 101), [120, 1000])
     pca = PCA(25).fit(X)
-    with pytest.raises(ValueError, match="some of those that were fitted"):
-        stats.control_limits(pca, X[:100])
+    with pytest.raises(ValueError, match="seem to be fitted rows"):
+        stats.control_limits(pca, X[:40])
     alarms = stats.samples(pca, new).q > stats.control_limits(pca, reference).q
     assert alarms.mean() == pytest.approx(0.05, abs=0.02)
 
@@ -200,16 +242,16 @@ def test_faulty_rows_cannot_set_the_limits(noise, missing, rng):
     ordinary, new = np.split(low_rank(rng, 1000, 10, rank=3, noise=noise), 2)
     pca = PCA(3, missing=missing).fit(ordinary)
     stats.control_limits(pca, new)
-    with pytest.raises(ValueError, match=r"mean T² is .* Faulty rows"):
+    with pytest.raises(ValueError, match=r"mean T² is .* faulty"):
         stats.control_limits(pca, new + 3 * pca.loadings_[:, 1] * (np.arange(500) % 2)[:, None])
     new[::2, 4] += 6 * 0.3
-    with pytest.raises(ValueError, match=r"mean Q is .* Faulty rows"):
+    with pytest.raises(ValueError, match=r"mean Q is .* faulty"):
         stats.control_limits(pca, new)
 
 
 def test_rows_that_are_too_clean_are_refused_too(iris):
     pca = PCA(2).fit(iris)
-    with pytest.raises(ValueError, match="so clean"):
+    with pytest.raises(ValueError, match="far cleaner"):
         stats.control_limits(pca, (iris + pca.reconstruct(iris)) / 2)
 
 

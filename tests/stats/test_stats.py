@@ -422,7 +422,7 @@ def test_one_column_has_no_structure(iris):
         (lambda pca, X: stats.variables(pca, X[:1]), ValueError, "at least 2 rows"),
         (lambda pca, X: stats.control_limits(pca, X[:1]), ValueError, "at least 2 rows"),
         (lambda pca, X: stats.control_limits(pca, X, rows="old"), ValueError, "rows must be"),
-        (lambda pca, X: stats.control_limits(pca, X[1:], rows="fitted"), ValueError, "fitted on"),
+        (lambda pca, X: stats.control_limits(pca, X[50:], rows="fitted"), ValueError, "fitted on"),
         (lambda pca, X: stats.control_limits(PCA(1).fit(X[:2]), X[:2]), ValueError, "3 rows"),
         (lambda pca, X: stats.control_limits(pca, X, 5), ValueError, "alpha must be"),
         (lambda pca, X: stats.control_limits(pca, X, "0.05"), ValueError, "alpha must be"),

@@ -96,6 +96,12 @@ def transform(options: Namespace, stack: ExitStack) -> Report:
     spool = _spool(match(source, names, pca.n_features_in_, options.label), stack)
     load(spool, source, options)
     report = Report(source, spool, options)
+    takes_means = spool.gaps and options.missing == "mean"
+    if options.diagnostics and takes_means and pca._model.missing != "mean":
+        raise ValueError(
+            "Means would make outliers of the rows with missing values, since the model's limits "
+            "come from rows that took no means. Give --missing impute or --missing drop."
+        )
     if spool.gaps and isinstance(pca, PCA):
         pca.set_params(missing=options.missing)
     diagnostics = diagnose(pca, report, stack) if options.diagnostics else None
@@ -140,6 +146,8 @@ def _cross_validated(report: Report) -> int:
     best, errors = stats.cross_validate(spool, standardize=standardize, folds=folds)
     report.results["cross_validation_errors"] = errors.tolist()
     report.findings.append(f"Cross-validation chooses {best} component{'s' * (best != 1)}")
+    if not best:
+        report.findings.append("No column helps to predict another. PC1 is kept all the same.")
     return max(1, best)
 
 

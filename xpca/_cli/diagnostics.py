@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import stats
 from ..stats._distances import measure_sample
-from ..stats._monitor import limits_for
+from ..stats._monitor import limits_for, measure_fitted
 from ..stats._scaled import ScaledRows
 from .report import Report
 from .spool import scratch_space
@@ -26,10 +26,8 @@ class Diagnostics(NamedTuple):
 def diagnose(pca: Any, report: Report, stack: ExitStack) -> Diagnostics:
     """Judge every row, and put the limits and the count of outliers in the report."""
     spool, alpha = report.spool, report.options.alpha
-    distances = measure_sample(ScaledRows(pca, spool))
-    if report.options.command == "fit":  # moments may not tell, if imputing did not converge
-        distances = distances._replace(are_fitted=True)
-    limits = limits_for(pca, distances, alpha)
+    measure = measure_fitted if report.options.command == "fit" else measure_sample
+    limits = limits_for(pca, measure(ScaledRows(pca, spool)), alpha)
     file, count = stack.enter_context(TemporaryFile()), 0  # noqa: SIM115
     for block in spool.blocks():
         t2, q, *_ = stats.samples(pca, block)

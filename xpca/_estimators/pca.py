@@ -136,6 +136,8 @@ class PCA(BasePCA):
 
         if missing != "error":
             fitted = replace(fitted, missing=missing)
+        if sample_weight is not None:
+            fitted = replace(fitted, had_weights=True)
         if flows:
             from .._torch.gradients import attach
 

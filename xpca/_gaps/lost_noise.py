@@ -38,6 +38,7 @@ def with_lost_noise(model: Fitted, rows: Rows) -> Fitted:
 
     with model.backend.exact():
         explained = min(float(model.backend.xp.sum(model.shares)), 1.0)
+        # In units of the completed table's total, which is what `shares` were divided by.
         total = explained + (1 - explained) / share
         noise = model.backend.xp.asarray(model.noise / share**0.5)
         return replace(model, shares=model.shares / total, noise=noise)
@@ -68,7 +69,7 @@ def kept_share(model: Fitted, factors: Array, gaps: Array) -> Array:
 
 
 def gap_products(axes: Array, gaps: Array, m: int) -> Iterator[tuple[slice, Array]]:
-    """For runs of m rows, each row's (k, k) `axes @ axes.T` over the columns of its `gaps`.
+    """For runs of the m rows, each row's (k, k) `axes @ axes.T` over the columns of its `gaps`.
 
     Rows with no gaps at all share one matrix of zeros.
     """

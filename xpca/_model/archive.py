@@ -73,6 +73,7 @@ def model_entries(model: Fitted) -> tuple[Header, Arrays]:
     """The header's `model`, and the arrays that go with it."""
     facts = {name: getattr(model, name) for name in ("rows", "weight", "solver", *LATER_FACTS)}
     facts |= {name: (tail := getattr(model, name)) and tail._asdict() for name in TAILS}
+    facts["had_weights"] = model.had_weights
     facts["options"] = model.options._asdict() | {"missing": model.missing}
     return facts, host_arrays(model)
 
@@ -110,6 +111,7 @@ def model_from(header: Header, arrays: Arrays, present_options: Options) -> Fitt
         like=HOST.empty,
         options=options,
         missing=missing,
+        had_weights=bool(facts.get("had_weights")),
         rotated=bool(facts["rotated"]),
         empty=nan_columns(arrays["mean"]),
         unweighted=tuple(facts["unweighted"]),

@@ -26,7 +26,7 @@ ARRAYS = (*PER_COMPONENT, "noise", "mean", "mean_low", "scale")
 
 
 class Tail(NamedTuple):
-    """Some order statistics of a sample. Rank 1 is its largest value, and the last is its size."""
+    """Some order statistics of a sample. The ranks run from 1, for its largest, to its size."""
 
     ranks: tuple[int, ...]
     values: tuple[float, ...]
@@ -50,6 +50,7 @@ class Fitted:
     like: Array  # an empty array of the user's library and device; the above may be NumPy's
     options: Options  # that it was fitted with, whatever the estimator's parameters are now
     missing: str = "error"  # likewise
+    had_weights: bool = False  # whether `PCA.fit` was given any, even if they add up to `rows`
     rotated: bool = False  # whether the user has assigned axes that `deviations` do not describe
     empty: Columns = ()  # those that had no values, whose `mean` is NaN
     unweighted: Columns = ()  # those of weight zero
@@ -59,7 +60,7 @@ class Fitted:
     # the F distribution, and Q is in units of the first variance.
     t2_tail: Tail | None = None
     q_tail: Tail | None = None
-    # A file of version 3 has instead the residuals' root mean square length, and their θ2 and θ3.
+    # An older file has instead the residuals' root mean square length, and their θ2 and θ3.
     residuals: tuple[float, ...] | None = None
     every_axis: bool = False  # whether all d may have variance, as in a covariance that was given
     tracked_weight: Array = None  # `weight` as a tensor, if gradients flow to the sample weights
@@ -113,6 +114,10 @@ class Fitted:
     @property
     def single(self) -> bool:
         return self.components.dtype == self.backend.xp.float32
+
+    @property
+    def weighted(self) -> bool:
+        return self.had_weights or self.weight != self.rows
 
     @property
     def total_weight(self) -> Any:

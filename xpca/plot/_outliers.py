@@ -59,20 +59,22 @@ def outliers(
         ordinary = None if reference is None else features_of(pca, reference, labels, names)
         limits, level = limits_for(pca, distances, alpha, ordinary), f"{100 * (1 - alpha):g}% "
     t2_limit, q_limit = _read_limits(limits)
-    t2, q = distances.values.T
-    q *= distances.unit * distances.unit
+    values = distances.values
+    values[:, 1] *= distances.unit * distances.unit  # in place, since the rows may be many
+    t2, q = values.T
 
     # Every row is judged, so no outlier is lost to the sampling.
     beyond = np.flatnonzero((t2 > t2_limit) | (q > q_limit))
-    excess = np.maximum(t2[beyond] / (t2_limit or 1), q[beyond] / (q_limit or 1))
-    worst = beyond[np.argsort(-excess, kind="stable")[:MAX_WORST]]
+    with np.errstate(divide="ignore", invalid="ignore"):  # any Q is infinitely far beyond 0
+        excess = np.fmax(t2[beyond] / t2_limit, q[beyond] / q_limit)
+    worst = beyond[np.lexsort([-q[beyond], -excess])[:MAX_WORST]]
     rows = np.union1d(_sample.choose_rows(data.count, _sample.MAX_POINTS, data.labels), worst)
     notes = [f"{note}, with the worst" for note in _sample.sample_note(len(rows), data.count)]
     rows, named = rows[~np.isnan(t2[rows])], worst[:MAX_NAMES]
 
     ax, t2_name = open_axes(ax), "Hotelling's T² (within the components)"
     if np.any(q > 0):
-        points, anchors = distances.values[rows], distances.values[named]
+        points, anchors = values[rows], values[named]
         key = draw_points(ax, points, data.labels, rows)
         ax.axvline(t2_limit, **LIMIT)
         ax.axhline(q_limit, **LIMIT)

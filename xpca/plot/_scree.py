@@ -1,6 +1,5 @@
 """Each component's share of the variance."""
 
-import math
 from numbers import Integral
 from typing import Any
 
@@ -16,8 +15,10 @@ from ._text import BACKING, lay_out, percent
 
 MAX_BARS = 10  # more are drawn as one staircase
 NAME_WIDTH = 3  # in font sizes, of a bar that has room for its name and its share
-UNLIKE = 2  # thresholds add up to a little over the total variance, and not to this many times it
-ADVICE = "Give parallel_analysis the same data and the same standardize as the model."
+UNLIKE = 2  # the factor from which two total variances are taken to be in different units
+ADVICE = (
+    "Give parallel_analysis the model's data, with any weights applied, and the same standardize."
+)
 THRESHOLD = {"color": "tab:red", "linestyle": "--", "linewidth": 1.2}
 
 
@@ -34,11 +35,11 @@ def scree(
     shares = 100 * as_float64(model.shares)
     count = len(shares)
     kept = count if kept is None else kept
-    if not (isinstance(kept, Integral) and 1 <= kept <= count):
-        raise ValueError(f"kept must be an integer from 1 to the model's {count}, not {kept!r}.")
+    if not (isinstance(kept, Integral) and 0 <= kept <= count):
+        raise ValueError(f"kept must be an integer from 0 to the model's {count}, not {kept!r}.")
     chance = None if threshold is None else _as_shares(threshold, model)
     numbers, total = np.arange(1, count + 1), np.cumsum(shares)
-    groups = [(0, kept, "C0"), (kept, count, "0.75")][: 1 + (kept < count)]
+    groups = [(a, b, color) for a, b, color in ((0, kept, "C0"), (kept, count, "0.75")) if a < b]
 
     # On the total's scale, shares that are many or flat would be too low to read.
     two_scales = count > MAX_BARS or total[-1] > 4 * shares.max()
@@ -68,9 +69,11 @@ def scree(
     right.set_ylim(0, 108 if highest > 75 or not highest else 1.15 * highest)
     ax.set_xlabel("Component")
     ax.set_ylabel("Share of variance (%)", usetex=False)
-    share = percent(total[kept - 1] / 100)
+    share = percent(shares[:kept].sum() / 100)
     names = ["Each component", f"Cumulative ({share})"]
-    if kept < count:
+    if not kept:
+        names = ["Left out", "Cumulative"]
+    elif kept < count:
         names = [f"Kept ({share})", "Left out", "Cumulative"]
     lines = [line]
     if chance is not None:
@@ -93,11 +96,13 @@ def _as_shares(threshold: Any, model: Fitted) -> Array:
             "threshold must be the result of stats.parallel_analysis, a variance for each "
             "component, or one variance for all."
         )
-    if isinstance(threshold, ParallelAnalysis):
-        _require_same_analysis(as_float64(threshold.observed), model)
     first, share = as_float64(model.deviations)[0] or 1.0, as_float64(model.shares)[0]
     shares = given / first / first * share
-    if given.shape == (min(model.rows, d),) and not 1 / UNLIKE < shares.sum() < UNLIKE:
+    if isinstance(threshold, ParallelAnalysis):
+        observed = as_float64(threshold.observed)
+        _require_same_analysis(observed, model)
+        shares = given / (observed.sum() or 1.0)  # its own total, as it may be of a sample
+    elif given.shape == (min(model.rows, d),) and not 1 / UNLIKE < shares.sum() < UNLIKE:
         raise ValueError(
             f"The thresholds add up to {shares.sum():.3g} times the model's variance. {ADVICE}"
         )
@@ -105,17 +110,18 @@ def _as_shares(threshold: Any, model: Fitted) -> Array:
 
 
 def _require_same_analysis(observed: Array, model: Fitted) -> None:
-    """The `observed` variances of a parallel analysis must be those that the plot will show."""
+    """The `observed` variances of a parallel analysis must be of the model's kind and size."""
     first, share = as_float64(model.deviations)[0] ** 2, as_float64(model.shares)[0]
-    total = observed.sum()
-    # Standardized columns have a variance of 1 each, so their total is a whole number.
-    standardized = total >= 0.5 and math.isclose(total, round(total), rel_tol=1e-5)
-    # The analysis may be of a sample of the rows. If only one of the two is standardized, they
-    # agree only if the columns had unit variances already.
-    tolerance = 0.15 if standardized == model.options.standardize else 0.02
-    if not np.allclose([observed[0], total * share], first, rtol=tolerance, atol=0):
-        advice = ADVICE + ' It fills gaps as missing="mean" does.' * (model.gap_noise is not None)
+    own, given = np.array([first, first / (share or 1.0)]), np.array([observed[0], observed.sum()])
+    # The result does not record `standardize`. But a standardized column has a variance of 1, or of
+    # 0 if it is constant, so the total is then a count of columns.
+    count = round(given[1])
+    standardized = 1 <= count <= model.components.shape[1] and abs(given[1] - count) < 1e-5 * count
+    # A sample of the rows, or gaps, move the variances. If only one of the two is standardized,
+    # they are the same analysis only if the columns had unit variances already.
+    factor = UNLIKE if standardized == model.options.standardize else 1.02
+    if np.any(given > factor * own) or np.any(own > factor * given):
         raise ValueError(
-            f"The parallel analysis gives PC1 a variance of {observed[0]:.3g} out of {total:.3g}, "
-            f"but the model gives it {first:.3g} out of {first / (share or 1):.3g}. {advice}"
+            f"The parallel analysis gives PC1 a variance of {given[0]:.3g} out of {given[1]:.3g}, "
+            f"but the model gives it {own[0]:.3g} out of {own[1]:.3g}. {ADVICE}"
         )

@@ -1,15 +1,13 @@
 """Percentile intervals for the variances and loadings, from rows drawn with replacement."""
 
 import math
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._backends import Array, move, to_host
-from .._data import frames, joining, working_on
+from .._data import joining, working_on
 from .._data.rows import Rows
-from .._data.weights import with_weights
 from .._errors import import_extra, warn
 from .._model.fitted import Fitted
 from ._distances import measure_sample
@@ -24,7 +22,9 @@ from ._model import (
     require_count,
     require_probability,
 )
-from ._resampling import unfitted_like
+from ._ordinary import why_not_ordinary
+from ._overlap import Overlap
+from ._resampling import split_weights, unfitted_like
 from ._scaled import ScaledRows
 
 
@@ -108,28 +108,30 @@ def _fitted_rows(pca: Estimator, X: Array, sample_weight: Array) -> tuple[Rows, 
 
     A sample of an unweighted fit's rows is allowed too, for a table that is too large to copy.
     """
-    model, rows = fitted(pca), read_for(pca, X)
-    if sample_weight is not None:
-        frames.check_by_row("sample_weight", sample_weight, X)
-        rows = with_weights(rows, sample_weight)
-    are_fitted = measure_sample(ScaledRows(pca, rows)).are_fitted
-    with working_on(rows, pca.progress and rows.in_batches) as rows:
-        n = rows.counted().shape[0]
-        is_sample = n < model.rows == model.weight and sample_weight is None
-        if not (are_fitted or is_sample):
-            raise ValueError(
-                "X has another number of rows, mean or variance than the model was fitted on. Give "
-                "the same rows, and if the fit had sample weights, give those as sample_weight."
-            )
+    model = fitted(pca)
+    data = ScaledRows(pca, read_for(pca, X, sample_weight=sample_weight))
+    distances = measure_sample(data)
+    with working_on(data.rows, pca.progress and data.rows.in_batches) as rows:
+        if distances.overlap != Overlap.EXACT:
+            cause = "X has another number of rows, mean or variance than the model was fitted on."
+            if model.weighted:
+                raise ValueError(
+                    f"{cause} The fit weighted its rows, by sample_weight or a halflife, so give "
+                    "the same rows, and those weights as sample_weight."
+                )
+            if sample_weight is not None:
+                raise ValueError("The model was fitted without weights, so give no sample_weight.")
+            may_be_sample = rows.counted().shape[0] <= model.rows
+            is_sample = may_be_sample and not why_not_ordinary(data, distances.sample())
+            if not (is_sample or distances.overlap == Overlap.NEARLY):
+                raise ValueError(f"{cause} Give the same rows, or a random sample of them.")
         if rows.weights is None:
             return joining.in_memory(rows), None
-        weights = as_float64(rows.weights)
-        unweighted = replace(rows, weights=None, present=None)
-        return joining.taken(unweighted, np.flatnonzero(weights)), weights[weights > 0]
+        return split_weights(rows, sample=False)
 
 
 def _bias(model: Fitted, drawn: Array) -> Array:
-    """(k,) That of each variance, in standard deviations. `drawn` holds those of the resamples."""
+    """(k,) The bias of each variance over its standard error, given the resamples' variances."""
     own, n, draws = deviations(model) ** 2, model.rows, len(drawn)
     divisors = np.where(own > 0, own, np.inf)  # a null component has no bias
 
@@ -141,7 +143,7 @@ def _bias(model: Fitted, drawn: Array) -> Array:
         return expected
 
     # The resamples show the rest, as between variances that nearly tie. Those within 0.1% of each
-    # other may differ only by the solver's error.
+    # other may differ only by the solver's error. Two standard errors of their mean are chance.
     spreads = np.maximum((drawn / divisors).std(axis=0), 1e-3)
     observed = abs(drawn.mean(axis=0) - own) / divisors / spreads - 2 / math.sqrt(draws)
     return np.maximum(expected, observed)

@@ -2,7 +2,8 @@
 
 Each entry is predicted from the rest of its row, by factor analysis of the other folds. Past the
 true rank the error is nearly flat, so its least value falls anywhere. We take the fewest components
-whose error is within one standard error of the least, which is Breiman's rule.
+whose error is within half a standard error of the least. Breiman's rule allows a whole one, which
+in simulations lost a weak component in a third of the tables.
 """
 
 import math
@@ -12,11 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backends import HOST, Array, move, to_host
-from .._data import read_detached
+from .._data import joining, read_detached
 from .._data.rows import Block, Rows
 from .._estimators.parameters import require
 from .._estimators.pca import PCA
 from .._gaps.factors import Factors
+from .._gaps.filling import filler
 from ._factor_analysis import factor_analysis, prediction_errors
 from ._labelled import by_count
 from ._model import as_float64, fitted, generator, host_loadings, require_count
@@ -49,7 +51,7 @@ def cross_validate(
     Generator, which deals the rows into `folds`. None is a fixed seed.
 
     Returns:
-        n_components: The fewest whose error is within one standard error of the least. It may be 0.
+        n_components: The fewest whose error is within half a standard error of the least, or 0.
         errors: For 0, 1, 2 and so on components, the mean squared error of an observed entry, in
             the units of `(X - mean_) / scale_` for the rows that were fitted.
     """
@@ -61,23 +63,36 @@ def cross_validate(
     rows = replace(sampled(given), dtype=given.backend.double)
     n = rows.shape[0]
     if n < folds or (fewest_rows := n * (folds - 1) // folds) < 2:
-        raise ValueError(f"X has {n} rows, which are too few for {folds} folds.")
+        raise ValueError(f"X has {n} rows, which are too few for {folds} folds. Give fewer folds.")
     dealt = rng.permutation(n) % folds
-    width = _fewest_columns(rows, dealt, folds)
+    counts = _counts_by_fold(rows, dealt, folds)
+    totals = counts.sum(axis=0)
+    width = int(np.count_nonzero(totals - counts, axis=1).min())  # the fewest columns of any fit
     limit = max(0, min(fewest_rows, width) - 1)
     most = min(limit, MOST_BY_DEFAULT) if max_components is None else int(max_components)
     require(most <= limit, "max_components", most, f"at most {limit} for these rows and folds")
 
     # The factors are sought among the leading components. Twenty more than are needed gave the
     # same choices in simulations as all of them did.
-    held = [_Fold(rows, dealt == fold, min(most + 20, limit + 1)) for fold in range(folds)]
-    unit = 1.0 if standardize else max(fold.largest_deviation for fold in held) or 1.0
-    curve = _ErrorCurve(width, rows.backend.eps(rows.dtype))
-    for first in range(0, most + 1, LOOK_AHEAD):
-        counts = range(first, min(first + LOOK_AHEAD, most + 1))
-        curve.extend(np.concat([fold.squares(counts, standardize, unit) for fold in held]))
-        if max_components is None and curve.choice <= counts[-1] - LOOK_AHEAD:
-            break
+    size = min(most + 20, limit + 1)
+
+    def search(held: list[_Fold]) -> _ErrorCurve:
+        unit = 1.0 if standardize else max(fold.largest_deviation for fold in held) or 1.0
+        curve = _ErrorCurve(width, unit, rows.backend.eps(rows.dtype))
+        for first in range(0, most + 1, LOOK_AHEAD):
+            tried = range(first, min(first + LOOK_AHEAD, most + 1))
+            parts = zip(*(fold.squares(tried, standardize, unit) for fold in held), strict=True)
+            curve.extend(*map(np.concat, parts))
+            if max_components is None and curve.choice <= tried[-1] - LOOK_AHEAD:
+                break
+        return curve
+
+    curve = search([_Fold(rows, dealt == fold, size) for fold in range(folds)])
+    has_gaps = bool(np.any((totals > 0) & (totals < n)))
+    # Means in gaps that fall together add factors of their own, so that choice may be too high. It
+    # is enough to impute the gaps with, and the search is then made again.
+    if has_gaps and (k := min(curve.choice, fewest_rows - 2)) > 0:
+        curve = search([_Fold(rows, dealt == fold, size, impute=k) for fold in range(folds)])
 
     # With d - 1 components the model is the whole covariance, so no more could do better.
     if most < width - 1 and curve.still_falls:
@@ -86,7 +101,7 @@ def cross_validate(
             f"The error still falls at {most} components, so the best number is not known. {advice}"
         )
     with HOST.exact():
-        errors = np.array(curve.errors) * unit * unit
+        errors = np.array(curve.errors) * curve.unit * curve.unit
         errors = move(errors, given.origin, given.origin.float_type(given.single))
     return CrossValidation(curve.choice, by_count(errors, X, "errors"))
 
@@ -94,16 +109,19 @@ def cross_validate(
 class _Fold:
     """Some rows that are held out, and the correlations of the others."""
 
-    def __init__(self, rows: Rows, held_out: Array, n_components: int) -> None:
-        # A mean in a gap weakens a column's loadings and adds to its noise, but adds no factor.
-        pca = PCA(n_components, standardize=True, missing="mean").fit(rows, sample_weight=~held_out)
+    def __init__(self, rows: Rows, held_out: Array, n_components: int, impute: int = 0) -> None:
+        """The others' gaps are imputed with `impute` components, or take means if that is 0."""
+        table = _imputed(rows, ~held_out, impute) if impute else rows
+        pca = PCA(n_components, standardize=True, missing="mean").fit(
+            table, sample_weight=~held_out
+        )
         self.held_out, self.data = held_out, ScaledRows(pca, rows, fill=False)
         self.root = host_loadings(fitted(pca)).T
         deviations = as_float64(pca.scale_) * np.linalg.norm(self.root, axis=0)
         self.largest_deviation = float(deviations.max())
 
-    def squares(self, counts: range, standardize: bool, unit: float) -> Array:
-        """For each held-out row, its number of values, and its sum of squared errors at each count.
+    def squares(self, counts: range, standardize: bool, unit: float) -> tuple[Array, Array]:
+        """(m,) Each held-out row's number of values, and (m, counts) its sum of squared errors.
 
         The errors are standardized, or else in the data's own units divided by `unit`.
         """
@@ -126,7 +144,8 @@ class _Fold:
             found.append(as_float64(xp.stack(columns, axis=1)))
 
         data.visit(add_rows)
-        return np.concat(found)
+        table = np.concat(found)
+        return table[:, 0], table[:, 1:]
 
     def _factors(self, k: int) -> Factors | None:
         """On the rows' device. With no factors there is nothing to predict from."""
@@ -134,7 +153,9 @@ class _Fold:
             return None
         backend, dtype = self.data.backend, self.data.rows.dtype
         # With no noise, a prediction error would be 0 / 0. This leaves it a third of the digits.
-        found = factor_analysis(self.root, k, least_noise=backend.eps(dtype) ** (2 / 3))
+        found = factor_analysis(
+            self.root, self.data.model.rows, k, least_noise=backend.eps(dtype) ** (2 / 3)
+        )
         with backend.exact():
             return Factors(*(backend.asarray(x, dtype) for x in (found.loadings, found.noise)))
 
@@ -142,33 +163,33 @@ class _Fold:
 class _ErrorCurve:
     """The mean squared error for 0, 1, 2 and so on components, and the choice that it leads to."""
 
-    def __init__(self, width: int, eps: float) -> None:
-        self.width, self.eps = width, eps
+    def __init__(self, width: int, unit: float, eps: float) -> None:
+        self.width, self.unit, self.eps = width, unit, eps
         self.errors: list[float] = []
         self.standard_errors: list[float] = []
 
-    def extend(self, rows: Array) -> None:
-        """Add the next few counts. `rows` is the result of `_Fold.squares`, for all the folds."""
-        rows = rows[rows[:, 0] > 0]
-        if not len(rows):
+    def extend(self, values: Array, squares: Array) -> None:
+        """Add the next few counts, from the results of `_Fold.squares` for all the folds."""
+        values, squares = values[values > 0], squares[values > 0]
+        if not len(values):
             raise ValueError("X has too few values: no column has them in more than one fold.")
         # One stray value spoils every prediction in its row, and could outweigh all the other rows.
         # Normal rows seldom reach this cap: 1 in 4,000 if a single direction makes their errors.
-        squares = np.minimum(rows[:, 1:], 5 * np.quantile(rows[:, 1:], 0.9, axis=0, method="lower"))
-        squares /= rows[:, 0].mean()
-        # Past 100 rows for each column, the standard error would be so small that the model's own
+        squares = np.minimum(squares, 5 * np.quantile(squares, 0.9, axis=0, method="lower"))
+        squares /= values.mean()
+        # Past 25 rows for each column, the standard error would be so small that the model's own
         # approximations count as gains.
-        n = min(len(rows), 100 * self.width)
+        n = min(len(values), 25 * self.width)
         self.errors += squares.mean(axis=0).tolist()
         self.standard_errors += (squares.std(axis=0) / math.sqrt(n)).tolist()
 
     @property
     def tolerance(self) -> float:
-        """The standard error of the least error, or the rounding of data that has no noise."""
+        """Half the standard error of the least error, or the rounding of data with no noise."""
         best = int(np.argmin(self.errors))
-        # In a table of a few hundred values it is about 10%, which would hide a true component.
-        standard_error = min(self.standard_errors[best], 0.04 * self.errors[best])
-        return max(standard_error, self.eps**0.75 * self.errors[0])
+        # In a table of a hundred values that is 10%, which would hide a true component.
+        chance = min(self.standard_errors[best] / 2, 0.04 * self.errors[best])
+        return max(chance, self.eps**0.75 * self.errors[0])
 
     @property
     def choice(self) -> int:
@@ -176,24 +197,44 @@ class _ErrorCurve:
 
     @property
     def still_falls(self) -> bool:
-        """Whether a few more components, at the rate of the last, would change the choice."""
-        last = len(self.errors) - 1
-        if self.choice == last:
+        """Whether more components than were tried might change the choice."""
+        last, choice, gains = len(self.errors) - 1, self.choice, -np.diff(self.errors)
+        if choice == last:
             return True
-        gain = min(self.errors[:-1]) - self.errors[-1]
-        return self.choice > last - LOOK_AHEAD and LOOK_AHEAD * gain > self.tolerance
+        if choice <= last - LOOK_AHEAD:
+            return False
+        # Near the end, a choice stands if it is an elbow, or if a few more gains like the last would
+        # not add up to the tolerance.
+        is_elbow = choice == 0 or gains[choice - 1] > 3 * self.tolerance
+        return not is_elbow and LOOK_AHEAD * gains[-1] > self.tolerance
 
 
-def _fewest_columns(rows: Rows, dealt: Array, folds: int) -> int:
-    """The fewest columns that have values outside any one fold."""
-    if rows.sparse:
-        return rows.shape[1]
+def _imputed(rows: Rows, weights: Array, k: int) -> Rows:
+    """A copy with its gaps filled by k components of the rows that have weight.
+
+    It starts from means. Ten rounds of filling and fitting are enough to choose k, and a fit with
+    `missing="impute"` could take hundreds.
+    """
+    pca, d = PCA(k, standardize=True, missing="mean"), rows.shape[1]
+    with rows.exact():
+        table = rows = joining.in_memory(rows)
+    for _ in range(10):
+        model = fitted(pca.fit(table, sample_weight=weights))
+        with rows.exact():
+            fill = filler(model.to(rows.backend, rows.dtype), "impute")
+            table = replace(rows, array=rows.map(fill, (d,), width=d))
+    return table
+
+
+def _counts_by_fold(rows: Rows, dealt: Array, folds: int) -> Array:
+    """(folds, d) How many values each column has in each fold."""
+    if rows.sparse:  # which has no gaps
+        return np.broadcast_to(np.bincount(dealt)[:, None], (folds, rows.shape[1]))
     backend = rows.backend
 
     def counts_in(where: slice, block: Block) -> Array:
-        outside = backend.asarray(dealt[where] != np.arange(folds)[:, None], rows.dtype)
-        return outside @ backend.cast(~backend.xp.isnan(block.values), rows.dtype)
+        inside = backend.asarray(dealt[where] == np.arange(folds)[:, None], rows.dtype)
+        return inside @ backend.cast(~backend.xp.isnan(block.values), rows.dtype)
 
     with rows.exact():
-        counts = to_host(rows.reduce_blocks(counts_in, rows.dtype))
-    return int(np.count_nonzero(counts, axis=1).min())
+        return to_host(rows.reduce_blocks(counts_in, rows.dtype))

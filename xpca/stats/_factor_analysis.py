@@ -13,14 +13,18 @@ from .._gaps.factors import Factors
 from .._gaps.lost_noise import gap_products
 
 
-def factor_analysis(root: Array, k: int, least_noise: float) -> Factors:
-    """The k factors of greatest likelihood, for NumPy's correlation matrix `root.T @ root`.
+def factor_analysis(root: Array, n: int, k: int, least_noise: float) -> Factors:
+    """The k factors of greatest likelihood, for the correlations `root.T @ root` of n rows.
 
-    `root` is (m, d), and may lack the smallest components. Given ψ, the loadings come from the k
+    `root` is an (m, d) NumPy array, and may lack the smallest components.
+
+    Given ψ, the loadings come from the k
     leading eigenpairs (λ, v) of the correlations divided by `sqrt(ψ)` on both sides (Lawley and
     Maxwell). What those leave of column j should then be `ψ_j (1 - Σ v_j²)`, which gives a new ψ.
+    The textbook's update, `ψ = 1 - Σ loadings²`, has the same fixed point, but takes hundreds of
+    steps to reach a small ψ.
     """
-    noise = np.ones(root.shape[1])
+    noise, varies = np.ones(root.shape[1]), root.any(axis=0)
     for _ in range(30):  # true factors take about five steps, and the others matter little
         weighted = root / np.sqrt(noise)
         values, vectors = np.linalg.eigh(weighted @ weighted.T)
@@ -31,7 +35,11 @@ def factor_analysis(root: Array, k: int, least_noise: float) -> Factors:
 
         left = 1 - np.sum(parts**2, axis=0)
         expected = 1 - np.sum(parts**2 / values[:, None], axis=0) / noise
-        before, noise = noise, np.clip(left / np.maximum(expected, least_noise), least_noise, 1.0)
+        before, noise = noise, np.clip(left / np.maximum(expected, least_noise), 0.0, 1.0)
+        # With few rows, a factor could fit one column exactly by chance. So each ψ is pooled with
+        # their mean, which counts as two more degrees of freedom.
+        freedom, mean = max(n - 1 - k, 0), noise[varies].mean() if varies.any() else 1.0
+        noise = np.maximum((freedom * noise + 2 * mean) / (freedom + 2), least_noise)
         if np.allclose(noise, before, rtol=0.02, atol=0):
             break
     return factors

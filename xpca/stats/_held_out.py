@@ -6,7 +6,7 @@ from .._backends import Array
 from .._data import joining, progress_bar
 from ._distances import measure
 from ._model import generator
-from ._resampling import sampled, unfitted_like
+from ._resampling import sampled, split_weights, unfitted_like
 from ._scaled import ScaledRows
 
 FOLDS = 20  # with ten, T² of 100 x 100 rows and 25 components raised only half its false alarms
@@ -14,7 +14,13 @@ FOLDS = 20  # with ten, T² of 100 x 100 rows and 25 components raised only half
 
 def as_if_new(data: ScaledRows) -> Array:
     """(m, 2) For the fitted rows or a sample of them, in the form of `Distances.sample`."""
-    pca, model, rows = data.pca, data.model, sampled(data.rows)
+    pca, model = data.pca, data.model
+    if data.rows.weights is None:
+        rows = sampled(data.rows)
+        weights = np.ones(rows.shape[0])
+    else:
+        rows, weights = split_weights(data.rows, sample=True)
+        weights /= weights.mean()
     own = measure(ScaledRows(pca, rows)).values
     present = np.flatnonzero(~np.isnan(own[:, 0]))
     if not data.rank:
@@ -26,11 +32,11 @@ def as_if_new(data: ScaledRows) -> Array:
     dealt = generator(None).permutation(len(present)) % folds
     with progress_bar(pca.progress) as bar:
         for fold in range(folds):
-            chosen, weights = present[dealt == fold], np.zeros(len(own))
-            weights[present[dealt != fold]] = 1
+            chosen, others = present[dealt == fold], np.zeros(len(own))
+            others[present[dealt != fold]] = 1
             refit = unfitted_like(pca, min(data.rank, len(present) - len(chosen)))
             try:
-                refit.fit(rows, sample_weight=weights)
+                refit.fit(rows, sample_weight=weights * others)
             except ValueError as error:
                 raise ValueError(
                     "Limits for new rows come from fits that leave some rows out, and one of those "
@@ -45,10 +51,12 @@ def as_if_new(data: ScaledRows) -> Array:
     if data.rank == model.width:  # a refit may lack a direction, but the model itself lacks none
         held_out[:, 1] = 0
 
-    # The refits had fewer rows than the model, so they exaggerate the gap between a row's fitted
-    # and held-out values. That gap goes as 1/n for a component that stands clear of the next, and
-    # as 1/sqrt(n) for one that does not, so we take the power between. The fitted T² has a fixed
-    # mean. The fitted Q does not: it lies as far below the truth as the held-out one lies above.
-    ratio = (len(present) * (1 - 1 / folds) / model.rows) ** 0.75
-    values = own + [ratio, 2 * ratio / (1 + ratio)] * (held_out - own)
+    # The gap between a row's fitted and held-out values shrinks as a fit gets more rows, so that of
+    # the model is only a share r of that of the refits. It goes as 1 / n for a component that
+    # stands clear of the next, and as 1 / sqrt(n) for one that does not. We take the power 3/4.
+    r = (len(present) * (1 - 1 / folds) / model.rows) ** 0.75
+    # The mean of the fitted T² is fixed, so a new row's T² is own + r * (held_out - own). But the
+    # fitted Q lies as far below the truth as a new row's lies above it. If that distance is b for
+    # the refits, then held_out - own = b + r b, and a new row's Q is own + 2 r b.
+    values = own + [r, 2 * r / (1 + r)] * (held_out - own)
     return values[~np.isnan(values[:, 0])]

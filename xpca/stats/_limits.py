@@ -6,7 +6,7 @@ are outliers? And is a new row like the ordinary ones? Each has limits of its ow
 
 import math
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -15,7 +15,9 @@ from .._estimators.parameters import require
 from .._model.fitted import Fitted
 from ._distances import Distances, measure_sample
 from ._held_out import as_if_new
-from ._model import Estimator, deviations, fitted, require_probability
+from ._model import Estimator, deviations, fitted, read_for, require_probability
+from ._ordinary import why_not_new, why_not_ordinary
+from ._overlap import Overlap
 from ._quantiles import (
     box_quantile,
     distributions,
@@ -35,7 +37,12 @@ class Limits(NamedTuple):
 
 
 def control_limits(
-    pca: Estimator, X: Array, alpha: float = 0.05, *, rows: Literal["new", "fitted"] = "new"
+    pca: Estimator,
+    X: Array,
+    alpha: float = 0.05,
+    *,
+    rows: Literal["new", "fitted"] = "new",
+    sample_weight: Array = None,
 ) -> Limits:
     """The T² and the Q that a share `alpha` of ordinary rows would each exceed.
 
@@ -43,19 +50,33 @@ def control_limits(
         X: Ordinary rows: either all of those that were fitted, or others like them.
         rows: The rows that will be judged. Use "fitted" to find the outliers among the rows that
             the model was fitted on, which lie closer to it than "new" ones. `X` must be those rows.
+        sample_weight: The weights of the fit, if it had any and `X` is its rows.
     """
     require_probability("alpha", alpha)
     require(isinstance(rows, str) and rows in ("new", "fitted"), "rows", rows, '"new" or "fitted"')
     distributions()  # so that a lack of SciPy shows before the work
-    distances = measure_sample(data := ScaledRows(pca, X))
-    if rows == "new":
-        return limits_for_new_rows(calibrated(data, distances), float(alpha))
-    if not distances.are_fitted:
+    model = fitted(pca)
+    data = ScaledRows(pca, read_for(pca, X, sample_weight=sample_weight))
+    distances = measure_sample(data)
+    if distances.overlap < Overlap.NEARLY and (rows == "fitted" or sample_weight is not None):
+        argument = 'rows="fitted"' if sample_weight is None else "sample_weight"
         raise ValueError(
-            'rows="fitted" needs the rows that the model was fitted on, without sample weights, '
-            "but X has another number of rows, mean or variance."
+            f"{argument} is for the rows that the model was fitted on, but X has another number of "
+            f"rows, mean or variance. {advice_on_weights(model)}".strip()
         )
-    return limits_for_fitted_rows(fitted(pca), distances, float(alpha))
+    if rows == "fitted":
+        return limits_for_fitted_rows(model, distances, float(alpha))
+    return limits_for_new_rows(calibrated(data, distances), float(alpha))
+
+
+def advice_on_weights(model: Fitted) -> str:
+    """For a message about rows that were not recognized as the fitted ones."""
+    if not model.weighted:
+        return ""
+    return (
+        "The fit weighted its rows, by sample_weight or a halflife. If these are its rows, give "
+        "control_limits those weights as sample_weight."
+    )
 
 
 def limits_for_fitted_rows(model: Fitted, ordinary: Distances, alpha: float) -> Limits:
@@ -73,7 +94,7 @@ def limits_for_fitted_rows(model: Fitted, ordinary: Distances, alpha: float) -> 
 
 def limits_for_new_rows(model: Fitted, alpha: float) -> Limits:
     """The limits that a `calibrated` model holds, or that one from an older file does."""
-    t2 = _f_limit(model, alpha)
+    t2 = float(_f_distribution(model).isf(alpha)) if _rank(model) else 0.0
     if model.q_tail is None:
         assert model.residuals
         length, theta2, theta3 = model.residuals
@@ -95,53 +116,46 @@ def calibrated(data: ScaledRows, distances: Distances) -> Fitted:
             f"The limit of T² needs more rows than components, but the model's {k} components were "
             f"fitted on {model.weight:g} rows, counting weights. Ask for fewer components."
         )
-    if distances.are_fitted:
-        values = as_if_new(data)
-    else:
-        require_ordinary(data, values := distances.sample())
+    refitted = _needs_refits(data, distances)
+    values = as_if_new(data) if refitted else distances.sample()
     t2, q = (without_gross_outliers(column) for column in values.T)
-    t2_tail = None if _follows_f(model, t2, distances.are_fitted) else tail_of(t2)
+    t2_tail = None if _follows_f(model, t2, refitted) else tail_of(t2)
     return replace(model, t2_tail=t2_tail, q_tail=tail_of(q), residuals=None)
 
 
-def require_ordinary(data: ScaledRows, values: Array) -> None:
-    """Refuse rows whose mean T² or Q is not what the model expects of new rows."""
-    if (m := len(values)) < 2:
-        raise ValueError(f"Limits need at least 2 rows with values, but X has {m}.")
-    model, k, n = data.model, data.rank, data.model.count
-    if n <= k + 2:  # such a fit gives nothing to go by
-        return
-    (t2, q), (t2_spread, q_spread) = values.mean(axis=0), values.std(axis=0, ddof=1)
-    # Times a spread, this is the difference of means that chance exceeds once in a thousand.
-    chance = distributions().t.isf(0.001, m - 1) * math.sqrt(1 / m + 1 / n)
-    # Rows whose Q is low by chance also have a low spread, so we bound that side in logarithms.
-    q_at_most = q and q * math.exp(min(chance * q_spread / q, 100))
-    leeway = 1.25  # real rows are seldom quite like those of another day
-    # The components took some noise from their own rows. New rows leave more: about `growth` times
-    # as much, and up to its fourth power if the components are no stronger than the next ones.
-    own, growth = data.mean_q, (n - 1) / (n - 1 - k)
-    most = own * growth**4 * leeway
-    if model.gap_noise is not None:  # the noise of imputed values is only estimated
-        most *= leeway
-    # A limit that is low by a quarter of Q's spread gives nearly twice the false alarms.
-    leaning_matters = own * (growth - 1) > q_spread / 4 and model.missing != "mean"
+def _needs_refits(data: ScaledRows, distances: Distances) -> bool:
+    """Whether the model has seen these rows. They are refused if they cannot set its limits."""
+    if distances.overlap == Overlap.EXACT:
+        return True
+    model, values = data.model, distances.sample()
+    with data.rows.exact():
+        share = data.rows.counted().shape[0] / model.rows
+    require_ordinary(data, values)
+    # Refits of a table of about the fit's size are right whether or not the model has seen it.
+    if distances.overlap > Overlap.NONE and 0.5 <= share <= 2:
+        return True
 
-    given_q, own_q = (x * data.unit * data.unit for x in (q, own))
-    mean_q = f"Their mean Q is {given_q:.3g}, where the model's own is {own_q:.3g}."
-    faulty = "Faulty rows would raise the limits and hide themselves."
-    if t2 - chance * t2_spread > leeway * k * (n + 1) / (n - k - 2):
-        cause = f"Their mean T² is {t2:.3g}, where the model's own is {k}. {faulty}"
-    elif q - chance * q_spread > most:
-        cause = f"{mean_q} {faulty}"
-    elif leaning_matters and q_at_most < own * growth:
-        cause = f"{mean_q} New rows leave more, so these may be some of those that were fitted."
-    elif q_at_most < own / 2 and model.missing != "mean":  # means raise its own
-        cause = f"{mean_q} Rows so clean would set a limit that most ordinary rows exceed."
-    else:
-        return
+    cause = why_not_new(data, values)
+    # Weights that differ much can hide the overlap. It matters if it lowers Q by a tenth of Q's
+    # deviation: the former is about 2 (k + 1) / n of Q, and the latter sqrt(2 / d).
+    matters = (data.rank + 1) * math.sqrt(2 * model.width) / model.rows > 0.1
+    if not cause and model.weighted and share == 1 and matters:
+        cause = "They are as many as were fitted, and may be those."
+    if cause:
+        _refuse(model, cause)
+    return False
+
+
+def require_ordinary(data: ScaledRows, values: Array) -> None:
+    """Faults would raise the limits, and so hide themselves."""
+    if cause := why_not_ordinary(data, values):
+        _refuse(data.model, cause)
+
+
+def _refuse(model: Fitted, cause: str) -> NoReturn:
     raise ValueError(
         f"These rows cannot set the limits. {cause} Give all the rows that the model was fitted "
-        "on, or ordinary rows that it has not seen."
+        f"on, or ordinary rows that it has not seen. {advice_on_weights(model)}".strip()
     )
 
 
@@ -150,26 +164,26 @@ def _rank(model: Fitted) -> int:
     return int(np.count_nonzero(deviations(model)))
 
 
-def _f_limit(model: Fitted, alpha: float) -> float:
-    """The textbook's limit of T² for a new normal row, if the components were known beforehand."""
+def _f_distribution(model: Fitted) -> Any:
+    """The textbook's, of T² for a new normal row. It takes the components to be known."""
     k, n = _rank(model), model.weight
-    if not k:
-        return 0.0
-    return float(k * (n - 1) / (n - k) * distributions().f.isf(alpha, k, n - k))
+    return distributions().f(k, n - k, scale=k * (n - 1) / (n - k))
 
 
-def _follows_f(model: Fitted, t2: Array, are_fitted: bool) -> bool:
+def _follows_f(model: Fitted, t2: Array, refitted: bool) -> bool:
     """Whether new rows' `t2` agrees with the F distribution, which is then the surer guide."""
-    k, n, m = _rank(model), model.weight, len(t2)
-    if not k:
+    if not _rank(model):
         return True
-    p_values = distributions().f.sf(t2 * (n - k) / (k * (n - 1)), k, n - k)
+    p_values, m = _f_distribution(model).sf(t2), len(t2)
 
-    # The normal scores should have a mean of 0 and a deviation of 1. Components that lean towards a
-    # few fitted rows lower that mean. The fitted rows set the variances, so chance moves it little.
-    scores = distributions().norm.isf(np.clip(p_values, 1e-12, 1 - 0.5 / m))
-    shift = 0.1 if are_fitted else 0.1 + 1 / math.sqrt(m)
-    if abs(scores.mean()) > shift or abs(scores.std() - 1) > 2 / math.sqrt(2 * m):
+    # If it agrees, these z-values are standard normal. Components that follow the noise of the
+    # fitted rows lower their mean, and a shift of 0.1 moves a 1% rate by a quarter. The fitted rows
+    # set the variances, so only the mean of other rows needs an allowance for chance.
+    z = distributions().norm.isf(np.clip(p_values, 1e-12, 1 - 0.5 / m))
+    tolerance = 0.1 if refitted else 0.1 + 1 / math.sqrt(m)
+    if abs(z.mean()) > tolerance:
+        return False
+    if abs(z.std() - 1) > 2 / math.sqrt(2 * m):  # two standard errors, which heavy tails exceed
         return False
     # A few far rows move neither, so we also count the rows beyond the usual limits.
     return all(

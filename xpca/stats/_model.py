@@ -6,9 +6,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .. import _data
-from .._backends import Array, to_host
+from .._backends import Array, to_host, tracing
+from .._data import frames
 from .._data.labels import named
 from .._data.rows import Rows
+from .._data.weights import with_weights
 from .._estimators.incremental import IncrementalPCA
 from .._estimators.parameters import is_fraction, is_integer, require
 from .._estimators.pca import PCA
@@ -28,12 +30,17 @@ def fitted(pca: Estimator) -> Fitted:
     return pca._model.detached()
 
 
-def read_for(pca: Estimator, X: Any, *, gaps: bool = False) -> Rows:
+def read_for(pca: Estimator, X: Any, *, gaps: bool = False, sample_weight: Array = None) -> Rows:
     """The rows of `X`, which must have the model's columns. Coordinates are checked only here."""
     rows = _data.read_detached(X, gaps=gaps or pca._expects_gaps())
     pca._column_check(pca.n_features_in_)(rows.shape[1], rows.names)
     if not rows.shape[0]:
         raise ValueError(f"X has no rows: its shape is {(*rows.samples, rows.shape[1])}.")
+    if sample_weight is not None:
+        frames.check_by_row("sample_weight", sample_weight, X)
+        if tracing.requires_grad(sample_weight):
+            sample_weight = tracing.stop_gradient(sample_weight)
+        rows = with_weights(rows, sample_weight)
     return replace(rows, names=named(rows.names))
 
 

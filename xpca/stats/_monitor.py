@@ -8,20 +8,27 @@ from .._backends import Array
 from ._distances import Distances, measure_sample
 from ._limits import (
     Limits,
+    advice_on_weights,
     calibrated,
     limits_for_fitted_rows,
     limits_for_new_rows,
     require_ordinary,
 )
 from ._model import Estimator, fitted
+from ._overlap import Overlap
 from ._quality import outlier_contributions
 from ._scaled import ScaledRows
+
+
+def measure_fitted(data: ScaledRows) -> Distances:
+    """For rows that are known to be the fitted ones. Moments may not tell, if imputing failed."""
+    return measure_sample(data)._replace(overlap=Overlap.EXACT)
 
 
 def keep_limits(pca: Estimator, X: Any) -> None:
     """Put in the model what its limits need of `X`, the fitted rows, so that it is saved too."""
     data = ScaledRows(pca, X)
-    pca._keep(calibrated(data, measure_sample(data)._replace(are_fitted=True)))
+    pca._keep(calibrated(data, measure_fitted(data)))
 
 
 def has_limits(pca: Estimator) -> bool:
@@ -35,21 +42,22 @@ def limits_for(pca: Estimator, judged: Distances, alpha: float, reference: Any =
     `reference` holds ordinary rows that set them. Without it, fitted rows set their own, and new
     rows are held to those that the model keeps.
     """
-    model = fitted(pca)
+    model, are_fitted = fitted(pca), judged.overlap >= Overlap.NEARLY
     if reference is not None:
         ordinary = measure_sample(data := ScaledRows(pca, reference))
-        if not judged.are_fitted:
+        if not are_fitted:
             return limits_for_new_rows(calibrated(data, ordinary), alpha)
-        if not ordinary.are_fitted:
+        if ordinary.overlap < Overlap.NEARLY:
             require_ordinary(data, ordinary.sample())
         return limits_for_fitted_rows(model, ordinary, alpha)
-    if judged.are_fitted:
+    if are_fitted:
         return limits_for_fitted_rows(model, judged, alpha)
     if not has_limits(pca):
         raise ValueError(
             "X has another number of rows, mean or variance than the model was fitted on, so its "
             "faults could raise its own limits and hide. Give ordinary rows as reference=, such "
-            "as those that were fitted, or give limits= from stats.control_limits."
+            "as those that were fitted, or give limits= from stats.control_limits. "
+            f"{advice_on_weights(model)}".strip()
         )
     return limits_for_new_rows(model, alpha)
 

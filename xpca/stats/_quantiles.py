@@ -77,8 +77,8 @@ def box_quantile(values: Array, alpha: float) -> float:
 def jackson_mudholkar_quantile(theta2: float, theta3: float, alpha: float) -> float:
     """The upper `alpha` quantile of a weighted sum of squared normals, with weights of sum 1.
 
-    `theta2` and `theta3` are the sums of the weights' squares and cubes, which is all that files of
-    format version 3 hold of Q.
+    `theta2` and `theta3` are the sums of the weights' squares and cubes, which is all that older
+    files hold of Q.
     """
     h0 = 1 - 2 * theta3 / (3 * theta2**2)
     if h0 >= 0.2:  # below this the false-alarm rate is off by a fifth, and below 0 it is nonsense
