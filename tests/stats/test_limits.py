@@ -232,6 +232,8 @@ def test_a_few_of_the_fitted_rows_do_not_pass_for_new_ones(rng):
     pca = PCA(25).fit(X)
     with pytest.raises(ValueError, match="seem to be fitted rows"):
         stats.control_limits(pca, X[:40])
+    with pytest.raises(ValueError, match="some of the fitted rows"):
+        stats.control_limits(PCA(5).fit(wide := low_rank(rng, 200, 200, rank=3)), wide[:100])
     alarms = stats.samples(pca, new).q > stats.control_limits(pca, reference).q
     assert alarms.mean() == pytest.approx(0.05, abs=0.02)
 

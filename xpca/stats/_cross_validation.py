@@ -203,8 +203,8 @@ class _ErrorCurve:
             return True
         if choice <= last - LOOK_AHEAD:
             return False
-        # Near the end, a choice stands if it is an elbow, or if a few more gains like the last would
-        # not add up to the tolerance.
+        # Near the end, a choice stands if it is an elbow, or if a few more gains like the last
+        # would not add up to the tolerance.
         is_elbow = choice == 0 or gains[choice - 1] > 3 * self.tolerance
         return not is_elbow and LOOK_AHEAD * gains[-1] > self.tolerance
 

@@ -132,17 +132,18 @@ def _needs_refits(data: ScaledRows, distances: Distances) -> bool:
         share = data.rows.counted().shape[0] / model.rows
     require_ordinary(data, values)
     # Refits of a table of about the fit's size are right whether or not the model has seen it.
-    if distances.overlap > Overlap.NONE and 0.5 <= share <= 2:
+    if distances.overlap > Overlap.NONE and 0.7 <= share <= 2:
         return True
-
-    cause = why_not_new(data, values)
-    # Weights that differ much can hide the overlap. It matters if it lowers Q by a tenth of Q's
-    # deviation: the former is about 2 (k + 1) / n of Q, and the latter sqrt(2 / d).
-    matters = (data.rank + 1) * math.sqrt(2 * model.width) / model.rows > 0.1
-    if not cause and model.weighted and share == 1 and matters:
-        cause = "They are as many as were fitted, and may be those."
-    if cause:
+    if cause := why_not_new(data, values):
         _refuse(model, cause)
+
+    # A fit lowers the Q of its own rows by about 2 (k + 1) / n of it, and the deviation of Q is
+    # about sqrt(2 / d) of it. A tenth of a deviation is too little to matter.
+    if (data.rank + 1) * math.sqrt(2 * model.width) / model.rows > 0.1:
+        if distances.overlap > Overlap.NONE and share < 1:
+            _refuse(model, "They seem to be some of the fitted rows.")
+        if model.weighted and share == 1:  # weights that differ much can hide the overlap
+            _refuse(model, "They are as many as were fitted, and may be those.")
     return False
 
 
