@@ -14,7 +14,7 @@ import pytest
 
 OPTIONAL = """anndata array_api_strict chardet cloudpickle cupy cupyx dask distributed faiss
     fontTools h5py hypothesis jax matplotlib ml_dtypes narwhals onnx openpyxl pandas polars
-    psutil pyarrow safetensors scipy sklearn torch tqdm transformers xarray zarr"""
+    psutil pyarrow safetensors scipy sklearn statsmodels torch tqdm transformers xarray zarr"""
 # How Python, and how xpca, say that a package is missing.
 MISSING = re.compile(r"(?:No module named '|This needs )(\w+)")
 

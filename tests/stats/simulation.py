@@ -6,9 +6,9 @@
 from functools import cache, partial
 
 import numpy as np
-import pytest
 from sklearn import datasets
 from sklearn.feature_extraction.image import extract_patches_2d
+from statsmodels import datasets as statsmodels_datasets
 
 from xpca import PCA, stats
 
@@ -23,7 +23,7 @@ def real_table(name):
         image = datasets.load_sample_image("china.jpg") / 255
         return extract_patches_2d(image, (6, 6), max_patches=3000, random_state=0).reshape(3000, -1)
     if name in ("anes96", "randhie", "star98"):
-        return pytest.importorskip(f"statsmodels.datasets.{name}").load().data.to_numpy(float)
+        return getattr(statsmodels_datasets, name).load().data.to_numpy(float)
     return getattr(datasets, f"load_{name.replace(' ', '_')}")().data
 
 

@@ -77,5 +77,12 @@ def gap_products(axes: Array, gaps: Array, m: int) -> Iterator[tuple[slice, Arra
     if gaps is None or not backend.xp.any(gaps):
         yield slice(0, m), backend.asarray(np.zeros((1, k, k)), axes.dtype)
         return
-    for at in slices(m, max(1, MOST_ELEMENTS // (k * d))):
-        yield at, (backend.cast(gaps[at, None, :], axes.dtype) * axes) @ axes.T
+    runs = slices(m, max(1, MOST_ELEMENTS // (k * d)))
+    if k * k * d > MOST_ELEMENTS:
+        for at in runs:
+            yield at, (backend.cast(gaps[at, None, :], axes.dtype) * axes) @ axes.T
+        return
+    # With a table of each column's outer product, one matrix product serves a whole run.
+    outer = backend.xp.reshape(axes[:, None, :] * axes, (k * k, d)).T
+    for at in runs:
+        yield at, backend.xp.reshape(backend.cast(gaps[at, :], axes.dtype) @ outer, (-1, k, k))
