@@ -8,6 +8,8 @@ import pytest
 from matplotlib.figure import Figure
 from sklearn.decomposition import PCA
 
+import xpca
+
 from .tables import KINDS, X, rows, text
 
 
@@ -39,10 +41,20 @@ def test_a_picture_is_written_and_names_stay_text(cli):
     assert not cli.warnings
 
 
+def test_the_scree_of_an_imputed_table_shows_the_models_shares(axes, rng):
+    data = rng.normal(size=(80, 1)) * [3, 2, 2, 1] + rng.normal(size=(80, 4))
+    data[::3, 1] = np.nan
+    scree, _ = axes(pd.DataFrame(data).add_prefix("x").to_csv(), "-k 1 --missing impute")
+    heights = [bar.get_height() for bar in scree.patches]
+    share = xpca.PCA(1, missing="impute").fit(data).explained_variance_ratio_[0]
+    np.testing.assert_allclose([heights[0], sum(heights)], [100 * share, 100])
+
+
 @pytest.mark.parametrize(("k", "shown"), [(1, 10), (4, 10)])
 def test_the_scree_goes_beyond_k(axes, rng, k, shown):
     data = rng.normal(size=(30, 20))
-    scree, biplot = axes(pd.DataFrame(data).add_prefix("x").to_csv(), f"-k {k}")
+    # The shares are flat, so the running total has axes of its own.
+    scree, biplot, _ = axes(pd.DataFrame(data).add_prefix("x").to_csv(), f"-k {k}")
     shares = 100 * PCA(shown).fit(data).explained_variance_ratio_
     np.testing.assert_allclose([bar.get_height() for bar in scree.patches], shares)
     colours = [bar.get_facecolor() for bar in scree.patches]

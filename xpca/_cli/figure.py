@@ -53,12 +53,8 @@ def draw(pca: Any, refit: Callable[..., Any], spool: Spool, options: Namespace, 
         else:
             shown = min(max(SCREE, k + BEYOND, max(axes) + 1), *spool.shape)
             fuller = refit(shown) if shown > k else pca
-            if spool.gaps and fuller is not pca and pca.explained_variance_ratio_[0]:
-                # The refit sees no gaps, so its total lacks the noise of any imputed values.
-                shares = fuller.explained_variance_ratio_
-                fuller.explained_variance_ratio_ = (
-                    shares * pca.explained_variance_ratio_[0] / shares[0]
-                )
+            if spool.gaps and fuller is not pca:
+                fuller.explained_variance_ratio_ = _shares_beyond(pca, fuller)
             figure.set_figwidth(12)
             left, right = figure.subplots(1, 2)
             plot.scree(fuller, kept=k, ax=left)
@@ -69,6 +65,17 @@ def draw(pca: Any, refit: Callable[..., Any], spool: Spool, options: Namespace, 
     for message in (str(warning.message) for warning in caught):
         lacking = "The plot's font lacks some characters. Choose another in matplotlibrc."
         warn(lacking if "missing from" in message else message)
+
+
+def _shares_beyond(pca: Any, fuller: Any) -> Any:
+    """The shares of `pca`, and then the further ones of `fuller`, which fitted the filled table.
+
+    That table lacks the noise of imputed values, so the further ones are scaled to what `pca` left.
+    """
+    kept, shares = pca.explained_variance_ratio_, fuller.explained_variance_ratio_
+    left, left_when_filled = 1 - kept.sum(), 1 - shares[: len(kept)].sum()
+    factor = left / left_when_filled if min(left, left_when_filled) > 1e-9 else 1.0
+    return np.concat([kept, shares[len(kept) :] * factor])
 
 
 def _points(spool: Spool) -> tuple[Any, Any, list[str] | None]:
