@@ -17,11 +17,11 @@ from .tables import KINDS, X, rows, text
 def axes(cli, monkeypatch):
     """Runs the command, and returns the figure's axes without the cost of rendering them."""
 
-    def run(content, options):
+    def run(content, options, notice=""):
         figures = []
         monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
         cli.fit(content, f"{options} --plot out.png")
-        assert not cli.warnings
+        assert cli.warnings == notice
         return figures[0].axes
 
     return run
@@ -44,7 +44,8 @@ def test_a_picture_is_written_and_names_stay_text(cli):
 def test_the_scree_of_an_imputed_table_shows_the_models_shares(axes, rng):
     data = rng.normal(size=(80, 1)) * [3, 2, 2, 1] + rng.normal(size=(80, 4))
     data[::3, 1] = np.nan
-    scree, _ = axes(pd.DataFrame(data).add_prefix("x").to_csv(), "-k 1 --missing impute")
+    notice = "xpca: warning: Missing values imputed by the model: 27\n"
+    scree, _ = axes(pd.DataFrame(data).add_prefix("x").to_csv(), "-k 1 --missing impute", notice)
     heights = [bar.get_height() for bar in scree.patches]
     share = xpca.PCA(1, missing="impute").fit(data).explained_variance_ratio_[0]
     np.testing.assert_allclose([heights[0], sum(heights)], [100 * share, 100])
