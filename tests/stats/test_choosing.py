@@ -205,6 +205,18 @@ def test_variances_of_wide_tables_that_would_miss_the_truth_are_nan(leading, dra
         assert np.isnan(stats.bootstrap(PCA(2).fit(X), X, draws=draws).explained_variance).all()
 
 
+def test_loadings_still_cover_the_truth_where_only_the_variance_is_nan(rng):
+    covered = []
+    for _ in range(5):
+        axes = np.linalg.qr(rng.normal(size=(200, 200))).Q
+        X = rng.normal(size=(40, 200)) * np.sqrt([25, *[1] * 199]) @ axes
+        with pytest.warns(UserWarning, match="PC1 is too biased"):
+            low, high = stats.bootstrap(pca := PCA(1).fit(X), X, draws=100).loadings[..., 0]
+        truth = 5 * axes[0] * np.sign(axes[0] @ pca.components_[0])
+        covered.append((low < truth) & (truth < high))
+    assert np.mean(covered) > 0.9
+
+
 def test_loadings_of_noise_are_nan(rng):
     X = rng.normal(size=(50, 2000))
     with pytest.warns(UserWarning, match="PC1 is too biased"):

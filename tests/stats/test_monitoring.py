@@ -93,6 +93,14 @@ def test_complete_rows_score_as_in_transform_with_whiten_eps(iris):
     assert_allclose(abs(stats.least_squares_scores(pca, iris)), abs(expected), atol=1e-12)
 
 
+def test_scores_are_the_least_squares_for_many_components_of_many_columns(rng):
+    whole = low_rank(rng, 60, 2000, rank=40)
+    pca, values = PCA(40).fit(whole), with_gaps(rng, whole[:3], 0.3)
+    for scores, z in zip(stats.least_squares_scores(pca, values), values - pca.mean_, strict=True):
+        known = ~np.isnan(z)
+        assert_allclose(scores, np.linalg.lstsq(pca.components_.T[known], z[known])[0], atol=1e-8)
+
+
 def test_scores_of_sparsely_observed_rows_do_not_shrink(rng):
     fitted, new = np.split(low_rank(rng, 600, 400, rank=2, noise=4), 2)
     pca, few = PCA(2, missing="impute").fit(fitted), with_gaps(rng, new, 0.95)

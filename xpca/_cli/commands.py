@@ -105,10 +105,9 @@ def transform(options: Namespace, stack: ExitStack) -> Report:
     if spool.gaps and isinstance(pca, PCA):
         pca.set_params(missing=options.missing)
     diagnostics = diagnose(pca, report, stack) if options.diagnostics else None
-    if spool.gaps and isinstance(pca, PCA):
-        spool.fill(pca.impute)
-    elif spool.gaps:
-        spool.fill(pca.impute if options.missing == "impute" else lambda _: pca.mean_)
+    if spool.gaps:
+        by_model = isinstance(pca, PCA) or options.missing == "impute"
+        spool.fill(pca.impute if by_model else lambda _: pca.mean_)
     write_all({options.scores: _scores(pca, report, diagnostics)})
     return report
 

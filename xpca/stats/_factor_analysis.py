@@ -18,11 +18,10 @@ def factor_analysis(root: Array, n: int, k: int, least_noise: float) -> Factors:
 
     `root` is an (m, d) NumPy array, and may lack the smallest components.
 
-    Given ψ, the loadings come from the k
-    leading eigenpairs (λ, v) of the correlations divided by `sqrt(ψ)` on both sides (Lawley and
-    Maxwell). What those leave of column j should then be `ψ_j (1 - Σ v_j²)`, which gives a new ψ.
-    The textbook's update, `ψ = 1 - Σ loadings²`, has the same fixed point, but takes hundreds of
-    steps to reach a small ψ.
+    Given ψ, the loadings come from the k leading eigenpairs (λ, v) of the correlations divided by
+    `sqrt(ψ)` on both sides (Lawley and Maxwell). What those leave of column j should then be
+    `ψ_j (1 - Σ v_j²)`, which gives a new ψ. The textbook's update, `ψ = 1 - Σ loadings²`, has the
+    same fixed point, but is slow to reach a small ψ.
     """
     noise, varies = np.ones(root.shape[1]), root.any(axis=0)
     for _ in range(30):  # true factors take about five steps, and the others matter little

@@ -21,7 +21,7 @@ from ._scaled import ScaledRows
 
 
 def measure_fitted(data: ScaledRows) -> Distances:
-    """For rows that are known to be the fitted ones. Moments may not tell, if imputing failed."""
+    """For rows known to be the fitted ones. Moments may miss that if imputing did not converge."""
     return measure_sample(data)._replace(overlap=Overlap.EXACT)
 
 

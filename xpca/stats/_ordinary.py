@@ -1,6 +1,6 @@
 """Whether rows that a model has not seen are like its own, by their mean T² and their mean Q.
 
-Each test allows for chance, so that it fails one ordinary table in a thousand.
+Each test allows for chance, at a nominal level of one table in a thousand.
 """
 
 import math

@@ -31,9 +31,8 @@ class MomentSums:
         self.data, self.count, self.weight = data, 0, 0.0
         self.rows = np.zeros(d)
         self.squares = np.zeros(k + 1)  # of each score, and then of the residuals
-        self.products = np.zeros(
-            (k + 1, d)
-        )  # of each whitened score, and then 1, with the residuals
+        # The residuals times each whitened score, and then times 1.
+        self.products = np.zeros((k + 1, d))
         self.terms = self.q_squares = 0.0  # the squares of the terms of `products`, and of Q
 
     def add(self, rows: Array, scores: Array, residuals: Array, weights: Array) -> None:

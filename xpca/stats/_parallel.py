@@ -61,10 +61,9 @@ def parallel_analysis(
         d, centering = table.shape[1], Centering.of(model.mean, model.mean_low)
         rows = table.map(centering.dense, (d,), width=d)
     with backend.exact():
-        rows = move(rows, backend)
-        if model.empty:
-            rows = without(rows, model.empty)
-        known, rows = ~to_host(xp.isnan(rows)).T, xp.where(xp.isnan(rows), 0.0, rows)
+        rows = without(move(rows, backend), model.empty)
+        gaps = xp.isnan(rows)
+        known, rows = ~to_host(gaps).T, xp.where(gaps, 0.0, rows)
         pca = PCA(standardize=standardize)
         for order in islice(_shuffles(known, rng), draws):
             pca.fit(xp.take_along_axis(rows, backend.asarray(order.T), axis=0))
