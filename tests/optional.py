@@ -12,9 +12,10 @@ from unittest.mock import patch
 
 import pytest
 
-OPTIONAL = """anndata array_api_strict chardet cloudpickle cupy cupyx dask distributed faiss
+OPTIONAL = """anndata array_api_strict chardetng_py cloudpickle cupy cupyx dask distributed faiss
     fontTools h5py hypothesis jax matplotlib ml_dtypes narwhals onnx openpyxl pandas polars
-    psutil pyarrow safetensors scipy sklearn statsmodels torch tqdm transformers xarray zarr"""
+    psutil pyarrow python_calamine safetensors scipy sklearn statsmodels torch tqdm transformers
+    webencodings xarray xopen zarr"""
 # How Python, and how xpca, say that a package is missing.
 MISSING = re.compile(r"(?:No module named '|This needs )(\w+)")
 

@@ -26,8 +26,9 @@ REHEARSED = [
     "tests/containers/test_out_of_core.py",
 ]
 DASK = "tests/devices/test_dask.py"
-NOT_ON_A_GPU_IMAGE = """anndata array_api_strict chardet dask distributed faiss h5py hypothesis
-    openpyxl polars pyarrow safetensors transformers xarray zarr"""
+NOT_ON_A_GPU_IMAGE = """anndata array_api_strict chardetng_py dask distributed faiss h5py hypothesis
+    openpyxl polars pyarrow python_calamine safetensors transformers webencodings xarray xopen
+    zarr"""
 VARIABLES = {
     "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
     "SCIPY_ARRAY_API": "1",

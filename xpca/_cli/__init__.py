@@ -13,7 +13,15 @@ from importlib.util import find_spec
 
 from .arguments import parse
 
-EXTRA = ("pyarrow", "chardet", "tqdm", "matplotlib")
+EXTRA = (
+    "pyarrow",
+    "chardetng_py",
+    "webencodings",
+    "xopen",
+    "python_calamine",
+    "tqdm",
+    "matplotlib",
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -87,6 +87,11 @@ def _add_shared(parser: ArgumentParser) -> None:
         help="at a missing value: stop (default), drop its row, use the mean, or impute by PCA",
     )
     add("--na", type=str.strip, action="append", default=[], metavar="VALUE", help="marks a gap")
+    add(
+        "--as-is",
+        action="store_true",
+        help="analyse the rows, columns and values that are in doubt",
+    )
     add("--diagnostics", action="store_true", help="add T2, Q and an outlier flag to the scores")
     add("--alpha", type=_fraction, metavar="0.05", help="the false alarms that each limit allows")
 

@@ -12,9 +12,11 @@ import pyarrow as pa
 
 from .._threads import map_ahead
 from .cells import to_matrix, to_numbers, trimmed
+from .columns import IDENTIFIER
 from .layout import find_decimal, find_separator, find_table, misfit
 from .lines import Chunk, chunks, detect_encoding, head
 from .parser import Records, convert, split
+from .quotes import settle_quotes
 from .source import FileBatch, Source, batch_height
 
 # Characters in a chunk for each cell of a batch. Converting pays for every column of every chunk,
@@ -30,11 +32,11 @@ def open_delimited(path: Path, options: Namespace) -> Source:
     start = head(path, encoding, options.skip_lines)
     if not start.strip():
         raise ValueError("The file has no rows of data.")
-    split_at = cache(partial(split, start))
+    split_at = cache(lambda sep: split(settle_quotes(start, sep, at_end=True)[0], sep))
     sep = options.sep or find_separator(start, split_at)
     if re.fullmatch(_QUOTED_LINES, start) and not split_at(sep).cells.number.any():
         raise ValueError("Each line is one quoted cell. Remove the quotation marks around them.")
-    layout = find_table(split_at(sep), sep, options.header, options.na)
+    layout = find_table(split_at(sep), sep, options)
     decimal = options.decimal or find_decimal(layout.sample, sep)
     width = layout.sample.at.shape[1]
 
@@ -65,16 +67,17 @@ def open_delimited(path: Path, options: Namespace) -> Source:
     def read(features: list[int], others: list[int]) -> Iterator[FileBatch]:
         skip = [range(1, layout.first), *options.skip_lines]
         size = (LONG_CHUNK if width <= NARROW else SHORT_CHUNK) * width * batch_height(width)
-        parts = chunks(path, encoding, skip, sep, size)
+        parts = chunks(path, encoding, skip, sep, size, options.as_is)
         return map_ahead(partial(parse, features, others), parts, THREADS)
 
     guessed = not options.encoding and not encoding.startswith("utf")
     notes = [f"Read as {encoding}; if names look garbled, give --encoding"] * guessed
-    return Source(layout.header, layout.sample, read, notes + layout.notes)
+    left_out = {"column1": IDENTIFIER} if layout.has_words else {}
+    return Source(layout.header, layout.sample, read, notes + layout.notes, left_out)
 
 
 def _rows(chunk: Chunk, sep: str, width: int) -> Records:
     rows = split(chunk.data, sep, chunk.line).without_comments(width)
-    for row in rows[(rows.lengths < width) | (rows.used > width)]:
+    for row in rows[~rows.fitting(width)]:
         raise misfit(row, width)
     return rows

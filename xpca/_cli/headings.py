@@ -13,8 +13,11 @@ FAR = 3  # lengths of that range beyond its ends, which a measurement hardly eve
 AXIS = 10  # values; fewer may be in order by chance
 
 
-def is_header(first: Cells, below: Cells, lines: list[int]) -> bool:
-    """Whether the row `first` is a header. `lines` are its line and those of the rows below."""
+def is_header(first: Cells, below: Cells, lines: list[int], as_is: bool) -> bool:
+    """Whether the row `first` is a header. `lines` are its line and those of the rows below.
+
+    If that is in doubt, the row is refused, or with `as_is` it is data.
+    """
     numeric = below.numeric
     if not first.number.any():
         gappy = numeric.any() and first[numeric].missing.all()  # data with every number missing
@@ -25,6 +28,8 @@ def is_header(first: Cells, below: Cells, lines: list[int]) -> bool:
     corner = len(below) and not first[0].written and names_rows(below[:, 0])  # as pandas and R do
     if corner and below[:2, 0].rough_values().tolist() in ([0, 1], [1, 2]):
         return True
+    if as_is:
+        return False
 
     numbers = numbers[:ENOUGH_COLUMNS]
     count = _count_headings(first[numbers], below[:ENOUGH_ROWS, numbers])

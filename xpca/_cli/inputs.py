@@ -3,18 +3,16 @@
 Pipes and compressed files are copied to plain files, which can be read more than once.
 """
 
-import bz2
-import gzip
-import lzma
+import os
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
-import pyarrow as pa
+from xopen import xopen
 
 from .binary import open_npy, open_parquet
 from .columns import listed
@@ -77,18 +75,12 @@ def _save(parts: Iterable[bytes], path: Path) -> Path:
 
 def _unpacked(path: Path, copy: Path) -> Path:
     """`path` itself, or if it is compressed, a `copy` that is not."""
-    openers: dict[bytes, Callable[[Path], Any]] = {
-        b"\x1f\x8b": gzip.open,
-        b"\xfd7zXZ": lzma.open,
-        b"\x28\xb5\x2f\xfd": partial(pa.input_stream, compression="zstd"),
-        ZIP: _only_member,
-        **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
-    }
-    for magic, opener in openers.items():
-        if _starts_with(path, magic):
-            with opener(path) as file:
-                return _save(_within_limit(_pieces(file)), copy)
-    return path
+    if _starts_with(path, ZIP):
+        with _only_member(path) as member:
+            return _save(_within_limit(_pieces(member)), copy)
+    # xopen goes by the content only if the file has no name, so it is opened by its descriptor.
+    with open(os.open(path, os.O_RDONLY), "rb") as raw, xopen(raw, "rb", threads=0) as file:
+        return path if file is raw else _save(_within_limit(_pieces(file)), copy)
 
 
 def _is_workbook(path: Path) -> bool:

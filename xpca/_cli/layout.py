@@ -1,9 +1,11 @@
 """Finding the table in the first lines of a text file. Where they leave doubt, ask."""
 
+from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import mode
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +18,6 @@ from .source import check_width
 
 ALIKE = 0.7  # of the most rows that any separator cuts alike; the rest may be titles or faults
 DETAILS = 30  # lines above a table that may hold details such as "Year,2020"
-GEO = r"(?i)^!(series|sample|platform|dataset|subset)_"  # its details can look like the table
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Layout:
     sample: Cells  # the first rows of data
     top: int  # the table's first line
     first: int  # the first line of data
+    has_words: bool = False  # whether the format says that the first column names the rows
 
     @property
     def notes(self) -> list[str]:
@@ -52,33 +54,28 @@ def _digits_by_row(found: Records, sep: str) -> list[int]:
     return [sizes[row.at[row.number]].sum() for row in rows if len(row) == width]
 
 
-def find_table(found: Records, sep: str, header: bool | None, marks: list[str]) -> Layout:
+def find_table(found: Records, sep: str, options: Namespace) -> Layout:
     check_width(found.lengths.max(initial=0))
-    rows = list(found := found[~found.cells[found.starts].matching(GEO)])
-    data = [cells for _, cells in rows if not _is_comment(cells) and cells.number.any()]
-    if not data:
-        raise ValueError("The file has no rows of numbers. If it should, give --sep or --encoding.")
-    width = mode(map(len, reversed(data)))
-    used = np.any([cells.written for cells in data if len(cells) == width], axis=0).sum()
+    rows, marked = list(found), found.marked()
+    width, used = _shape(rows, marked)
+    if _counts_vectors(rows[0], body := _data(found[1:], width), width):
+        return Layout(None, body.grid(width), rows[1].line, rows[1].line, has_words=True)
 
-    starts = (i for i in range(len(rows)) if _starts_table(rows[i : i + 2], width, used))
-    start = _header_after_gap(rows, width) or next(starts, 0)
-    (top, head), body = rows[start], found[start + 1 :].without_comments(width)
-    body = body[body.lengths == width]
+    start = _header_after_gap(rows, marked, width) or _first_row(found, width, used)
+    (top, head), body = rows[start], _data(found[start + 1 :], width)
     below = body.grid(width)
     names = _as_names(head, below, width)
     if len(names) != width:
         raise misfit(rows[start], width)
-    if header is None:
-        given = Cells.of(pa.array(marks, pa.string()))
+    if (header := options.header) is None:
+        given = Cells.of(pa.array(options.na, pa.string()))
         words = given[given.text].tolist()  # a mark that is a number may be a heading too
         first = Cells.of(pa.array(names)).without(words)
-        header = is_header(first, below.without(words), [top, *body.lines])
-        if not header and start and sep != " ":
+        header = is_header(first, below.without(words), [top, *body.lines], options.as_is)
+        if not header and start and sep != " " and not marked[start - 1]:
             _refuse_misfit_header(rows[start - 1], width, sep)
     if not header:
-        body = found[start:]
-        return Layout(None, body[body.lengths == width].grid(width), top, top)
+        return Layout(None, _data(found[start:], width).grid(width), top, top)
     if not len(below):
         raise ValueError("The file has a header, but no rows of data.")
     return Layout(names, below, top, rows[start + 1].line)
@@ -92,29 +89,60 @@ def misfit(row: Record, width: int) -> ValueError:
     )
 
 
-def _is_comment(cells: Cells) -> bool:
-    heading = len(cells) > 1 and cells[0].matching("^#$")  # of a column of row numbers
-    return bool(cells[0].matching(r"^(#($|\s|#)|```|sep=)") and not heading)
+def _shape(rows: list[Record], marked: Any) -> tuple[int, int]:
+    """The usual length of the rows that hold numbers, and how many of those columns are in use."""
+    least = np.where(marked, 2, 1)  # one number, such as a year, is common in a comment
+    data = [cells for (_, cells), n in zip(rows, least, strict=True) if cells.number.sum() >= n]
+    if not data:
+        raise ValueError("The file has no rows of numbers. If it should, give --sep or --encoding.")
+    width = mode(map(len, reversed(data)))
+    return width, np.any([cells.written for cells in data if len(cells) == width], axis=0).sum()
 
 
-def _header_after_gap(rows: list[Record], width: int) -> int:
+def _data(found: Records, width: int) -> Records:
+    return found[found.fitting(width) & ~found.comments(width)]
+
+
+def _counts_vectors(first: Record, body: Records, width: int) -> bool:
+    """Whether `first` is word2vec's line: the number of words, and the length of their vectors."""
+    cells = first.cells.tolist()
+    if not (len(cells) == 2 < width and cells[0].isdecimal() and cells[1] == str(width - 1)):
+        return False
+    words = body.grid(width)[:, 0]
+    return body[:1].grid(width)[:, 1:].number.all() and (not words.numeric or names_rows(words))
+
+
+def _header_after_gap(rows: list[Record], marked: Any, width: int) -> int:
     """The index of a header that a blank row parts from details above it, or 0."""
     for i, ((above, details), (line, cells)) in enumerate(pairwise(rows[:DETAILS]), start=1):
         if details.number.sum() > 1 or width == 1:
             break
-        if line > above + 1 and len(cells) == width and cells.text.all():
+        if line > above + 1 and len(cells) == width and cells.text.all() and not marked[i]:
             return i
     return 0
 
 
-def _starts_table(rows: list[Record], width: int, used: int) -> bool:
-    """Whether the first of two rows is a header or data, rather than a title or a comment."""
-    cells, following = rows[0].cells, rows[-1].cells
+def _first_row(found: Records, width: int, used: int) -> int:
+    """The index of the header, or else of the first row of data."""
+    rows, marked, comments = list(found), found.marked(), found.comments(width)
+    starts = []
+    for i, (_, cells) in enumerate(rows):
+        following = rows[min(i + 1, len(rows) - 1)].cells
+        before_data = len(following) == width and following.number.any()
+        # A header may be written as a comment, as numpy.savetxt does, right above the data.
+        if (before_data or not comments[i]) and _starts_table(cells, before_data, width, used):
+            starts.append(i)
+            if not marked[i]:
+                # Above a header, even the comments that have the form of rows are comments.
+                is_heading = not cells.number.any() and 2 * cells.text.sum() > used
+                return i if is_heading else starts[0]
+    return starts[0] if starts else 0
+
+
+def _starts_table(cells: Cells, before_data: bool, width: int, used: int) -> bool:
+    """Whether a row is a header or data, rather than a title."""
     [first], filled = cells[0].tolist(), cells[cells.written]
-    before_data = len(following) == width and following.number.any()
-    if first.startswith(("#", "!")) and not before_data:
-        return False
-    if len(cells) == width and cells.number.any() and not _is_comment(cells):
+    if len(cells) == width and cells.number.any():
         return True
     if filled[:1].number.any() and filled.numeric:
         return True  # a row of the wrong length is reported, never skipped
@@ -139,7 +167,7 @@ def _as_names(cells: Cells, below: Cells, width: int) -> list[str]:
 
 def _refuse_misfit_header(above: Record, width: int, sep: str) -> None:
     decimals = (width, sep) == (2, ",")  # it may be one column with decimal commas
-    if (decimals or above.cells.written.sum() > 1) and not _is_comment(above.cells):
+    if decimals or above.cells.written.sum() > 1:
         raise ValueError(
             f"line {above.line} may be a header, but it does not name the {width} columns below. "
             "Fix it, or give --sep; to skip it, give --no-header."

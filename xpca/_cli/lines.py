@@ -1,6 +1,5 @@
 """Text as runs of whole records that know their line numbers."""
 
-import codecs
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,12 +7,16 @@ from io import TextIOWrapper
 from itertools import islice
 from pathlib import Path
 
-import chardet
 import numpy as np
+import webencodings
+from chardetng_py import EncodingDetector
 
+from .parser import COMMENT_MARK
+from .quotes import check_quote, settle_quotes
 from .source import SAMPLE_ROWS
 
 MAX_LINE = 2**26  # characters
+_NOT_A_COMMENT = re.compile(f"(?m)^(?!{COMMENT_MARK}).".encode())
 
 
 @dataclass(frozen=True)
@@ -24,11 +27,14 @@ class Chunk:
 
 
 def detect_encoding(path: Path) -> str:
+    """The one that a browser would take: that of the byte order mark, or else Firefox's guess."""
     with open(path, "rb") as file:
-        name = chardet.detect(file.read(2**18))["encoding"]
-    if not name:
-        raise ValueError("The file is not text, Parquet or .npy. If it is text, give --encoding.")
-    return "utf-8" if name == "ascii" else codecs.lookup(name).name  # accents may come later
+        start = file.read(2**18)
+    detector = EncodingDetector()
+    detector.feed(start, last=False)
+    label = detector.guess(tld=None, allow_utf8=True).replace("cp874", "windows-874")  # on the web
+    _, encoding = webencodings.decode(start, label)
+    return encoding.codec_info.name
 
 
 def head(path: Path, encoding: str, skip: Sequence[range]) -> bytes:
@@ -38,7 +44,7 @@ def head(path: Path, encoding: str, skip: Sequence[range]) -> bytes:
         ends = [line.end() for line in islice(re.finditer(rb".+\n", chunk.data), SAMPLE_ROWS)]
         data += chunk.data[: ends[-1]] if len(ends) == SAMPLE_ROWS else chunk.data
         count += len(ends)
-        plain += len(re.findall(rb"(?m)^[^!#\n]", chunk.data))  # comments say nothing of the table
+        plain += len(_NOT_A_COMMENT.findall(chunk.data))  # comments say nothing of the table
         enough = plain >= (40 if len(data) < 2**20 else 10) or count >= SAMPLE_ROWS
         if enough or len(data) > 2 * MAX_LINE:
             break
@@ -46,24 +52,21 @@ def head(path: Path, encoding: str, skip: Sequence[range]) -> bytes:
 
 
 def chunks(
-    path: Path, encoding: str, skip: Sequence[range], sep: str, size: int
+    path: Path, encoding: str, skip: Sequence[range], sep: str, size: int, as_is: bool
 ) -> Iterator[Chunk]:
     """About `size` characters at a time, never cut inside quotes."""
-    s = re.escape(sep) + (r"\t" if sep == " " else "")
-    plain = rf'[^"]++|(?<=[^{s}\n])(?<![{s}] )"'  # the mark in 5" opens nothing
-    quoted = rf'"(?:[^"]++|"")*+"(?=[ {s}\n])|"[^"\n]*+"(?!")'
-    closed = re.compile(f"(?:{plain}|{quoted})*+".encode())
-
     runs = _whole_lines(path, encoding, skip, size)
     for run in runs:
-        data = run.data
-        end = 0 if b'"' in data else len(data)
-        while (end := closed.match(data, end).end()) < len(data):  # type: ignore[union-attr]
-            more = next(runs, None)
-            if not more or len(data) - end > MAX_LINE:
-                line = run.line + data.count(b"\n", 0, end)
-                raise ValueError(f"line {line}: a quotation mark opens a cell but never closes.")
-            data += more.data
+        data, at, at_end = run.data, 0, False
+        while True:
+            data, at = settle_quotes(data, sep, at, at_end=at_end, as_is=as_is)
+            if at == len(data):
+                break
+            check_quote(data, sep, at, run.line + data.count(b"\n", 0, at), at_end=at_end)
+            if len(data) - at <= MAX_LINE and (more := next(runs, None)):
+                data += more.data
+            else:
+                at_end = True
         yield Chunk(data, run.line, run.done)
 
 
@@ -74,6 +77,10 @@ def _whole_lines(path: Path, encoding: str, skip: Sequence[range], size: int) ->
     with open(path, "rb") as raw, TextIOWrapper(raw, encoding, "surrogateescape") as file:
         try:
             while text := file.read(size):
+                if line == 1 and "\0" in text[:4096]:
+                    raise ValueError(
+                        "The file is not text, Parquet or .npy. If it is text, give --encoding."
+                    )
                 rest = file.readline(MAX_LINE)
                 if len(rest) == MAX_LINE:
                     line += text.count("\n")

@@ -13,7 +13,8 @@ from pyarrow import csv
 from .cells import MISSING, Cells
 
 _END = "$\ufeff"  # marks the end of a row; byte order marks are gone from the text by now
-_COMMENT = r"^(#$|#+\s|#[A-Z]?[a-z]{2}|!|```)"  # not #N/A, #DIV/0! or ####
+COMMENT_MARK = r"#$|#\D|!|```|sep="  # but "#12" is a label
+_SPREADSHEET_ERROR = r"^#[^\s\p{Ll}]+$"  # such as #N/A, #DIV/0! and ####, in any language
 
 
 class Record(NamedTuple):
@@ -43,12 +44,26 @@ class Records:
     def grid(self, width: int) -> Cells:
         return self.cells[self.starts[:, None] + np.arange(width)]
 
+    def fitting(self, width: int) -> Any:
+        """Whether each row has `width` cells, apart from any empty ones after them."""
+        return (self.lengths >= width) & (self.used <= width)
+
+    def marked(self) -> Any:
+        """Whether each row starts as a comment does."""
+        return np.array(
+            pc.match_substring_regex(self.cells[self.starts].flat(), f"^({COMMENT_MARK})")
+        )
+
+    def comments(self, width: int) -> Any:
+        """Whether each row is a comment: it starts as one, and cannot be a row of the table."""
+        comments = self.marked()
+        for i in np.flatnonzero(comments & self.fitting(width)):
+            cells = self.cells[self.starts[i] : self.starts[i] + width]
+            comments[i] = not (cells.number.any() or cells[0].matching(_SPREADSHEET_ERROR))
+        return comments
+
     def without_comments(self, width: int) -> "Records":
-        """A row that starts as a comment does is still data if it fits and has numbers."""
-        comment = np.array(pc.match_substring_regex(self.cells[self.starts].flat(), _COMMENT))
-        rows = (row.cells for row in self[comment])
-        comment[comment] = [len(cells) != width or not cells.number.any() for cells in rows]
-        return self[~comment]
+        return self[~self.comments(width)]
 
 
 def split(data: bytes, sep: str, first: int = 1) -> Records:

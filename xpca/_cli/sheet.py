@@ -1,16 +1,15 @@
 """A sheet of a workbook. Its numbers are taken as they are, and only its text is parsed."""
 
-import warnings
 from argparse import Namespace
 from array import array
 from collections.abc import Iterable
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from python_calamine import CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
 from .cells import Cells, to_numbers
 from .columns import listed
@@ -21,44 +20,48 @@ from .source import FileBatch, Source, check_size, in_batches, sample_height
 
 def open_sheet(path: Path, options: Namespace) -> Source:
     """The one that `options` names, or else the first visible one."""
-    from openpyxl import load_workbook
-
-    with (
-        warnings.catch_warnings(action="ignore"),  # they concern styles and other parts not read
-        open(path, "rb") as file,
-        closing(load_workbook(file, read_only=True, data_only=True)) as book,
-    ):
-        names = [sheet.title for sheet in book.worksheets]
-        wanted = options.sheet or next(n for n in names if book[n].sheet_state == "visible")
+    with open(path, "rb") as file, CalamineWorkbook.from_filelike(file) as book:
+        sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+        names = [sheet.name for sheet in sheets]
+        visible = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
+        wanted = options.sheet or (visible[0] if visible else "1")
         choices = {str(i): name for i, name in enumerate(names, 1)} | {name: name for name in names}
         if wanted not in choices:
             raise ValueError(f"There is no sheet {wanted!r}. It has {listed(names)}.")
-        sheet = book[choices[wanted]]
-        sheet.reset_dimensions()  # many programs write them wrongly
-        others = [name for name in names if name != sheet.title]
-        title = sheet.title + f" (--sheet can choose {listed(others)})" * bool(others)
-        rows, numbers = _read(sheet.values, options.skip_lines)
+        sheet = book.get_sheet_by_name(choices[wanted], load_merged_cells=False)
+    others = [name for name in names if name != sheet.name]
+    title = sheet.name + f" (--sheet can choose {listed(others)})" * bool(others)
+    margin = [""] * sheet.start[1] if sheet.start else []  # so that column A is the first
+    values = (margin + row for row in sheet.iter_rows(preserve_errors=True))
+    rows, numbers = _read(values, options.skip_lines)
     try:
         return _table(rows, numbers, f"Sheet read: {title}", options)
     except ValueError as error:
         raise ValueError(f"in sheet {title}: {error}") from error
 
 
-def _read(values: Iterable[tuple[Any, ...]], skip: list[range]) -> tuple[Records, Any]:
+def _read(values: Iterable[list[Any]], skip: list[range]) -> tuple[Records, Any]:
     """The rows as they are shown, and each cell's number, with NaN for any other cell."""
     strings, numbers, places, size = [pa.array([""])], array("d", [np.nan]), [], 0
     for line, row in enumerate(values, start=1):
-        shown = ["" if x is None else " ".join(str(x).splitlines()).strip() for x in row]
+        shown = ["" if cell == "" else _shown(cell) for cell in row]
         used = max((j + 1 for j, cell in enumerate(shown) if cell), default=0)
         if used and not any(line in lines for lines in skip):
             places.append((len(numbers), used, line))
-            strings.append(pa.array([cell.removesuffix(" 00:00:00") for cell in shown[:used]]))
+            strings.append(pa.array(shown[:used]))
             numbers.extend(x if type(x) in (int, float, bool) else np.nan for x in row[:used])
             check_size(size := size + strings[-1].nbytes)
     starts, used, lines = np.array(places, int).reshape(-1, 3).T
-    return Records(Cells.of(pa.concat_arrays(strings)), starts, used, used, lines), np.asarray(
-        numbers
-    )
+    cells = Cells.of(pa.concat_arrays(strings))
+    return Records(cells, starts, used, used, lines), np.asarray(numbers)
+
+
+def _shown(cell: Any) -> str:
+    if isinstance(cell, float):
+        return str(cell).removesuffix(".0")  # a workbook keeps even its integers as floats
+    if isinstance(cell, CellError):
+        return cell.value
+    return " ".join(str(cell).splitlines()).strip()
 
 
 def _table(rows: Records, numbers: Any, note: str, options: Namespace) -> Source:
@@ -73,7 +76,7 @@ def _table(rows: Records, numbers: Any, note: str, options: Namespace) -> Source
         return Records(cells, full.cumsum() - width, full, some.used, some.lines), numbers[at]
 
     first, typed = padded(rows[: sample_height(width) + DETAILS])
-    layout = find_table(first, ",", options.header, options.na)
+    layout = find_table(first, ",", options)
     text = Cells(pc.if_else(np.isnan(typed), first.cells.strings, ""), layout.sample.at)
     body = rows[rows.lines >= layout.first]
 
