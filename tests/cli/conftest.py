@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from xpca._cli import binary, delimited, main, source
+from xpca._cli import delimited, main, parquet, source
 
 
 class Command:
@@ -52,6 +52,6 @@ def chunking(request, monkeypatch):
     """Make a small file take the paths of a long one and of a wide one."""
     if "many" in request.param:
         monkeypatch.setattr(source, "BATCH_CELLS", 16)
-        monkeypatch.setattr(binary, "FEWEST_ROWS", 1)
+        monkeypatch.setattr(parquet, "FEWEST_ROWS", 1)
     if "wide" in request.param:
         monkeypatch.setattr(delimited, "NARROW", 0)

@@ -2,10 +2,10 @@
 
 import io
 import os
-import re
 import signal
 import sys
 import threading
+import unicodedata
 import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -40,9 +40,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             from . import commands
 
             report = getattr(commands, options.command)(options, stack)
-            report.warnings = list(dict.fromkeys(_in_our_words(x.message) for x in caught))
-            for message in report.warnings + report.repairs * options.json:
+            report.warnings = list(dict.fromkeys(str(x.message) for x in caught))
+            for message in report.warnings:
                 say(f"warning: {message}")
+            if options.json:  # its reader may never look at the notes
+                for repair in report.repairs:
+                    say(repair)
             stream = sys.stderr if "-" in map(str, commands.targets(options)) else sys.stdout
             stream.writelines(report.json() if options.json else report.text())
             stream.flush()
@@ -58,7 +61,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def say(message: str) -> None:
-    print("xpca:", " ".join(message.splitlines()), file=sys.stderr)
+    """Print one line. A control character in it is spelled out, so that no terminal obeys it."""
+    line = " ".join(message.splitlines())
+    shown = (repr(char)[1:-1] if unicodedata.category(char) == "Cc" else char for char in line)
+    print("xpca:", "".join(shown), file=sys.stderr)
 
 
 def _unwind_on_signals(stack: ExitStack) -> None:
@@ -73,9 +79,4 @@ def _unwind_on_signals(stack: ExitStack) -> None:
 def _explain(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
-    return _in_our_words(error) or type(error).__name__
-
-
-def _in_our_words(message: object) -> str:
-    """With options in place of the library's parameters."""
-    return re.sub(r"\b(n|max)_components\b", "-k", str(message)).replace("-k=", "-k ")
+    return str(error) or type(error).__name__

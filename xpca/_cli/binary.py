@@ -1,63 +1,19 @@
-"""Parquet and .npy files."""
+"""Tables whose cells have types: .npy files, and what Parquet shares with those of records."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from .._data.rows import slices
-from .cells import Cells, to_matrix, to_numbers, trimmed
-from .columns import IDENTIFIER
-from .source import (
-    FileBatch,
-    Source,
-    batch_height,
-    check_width,
-    distinct,
-    in_batches,
-    sample_height,
-)
+from .cells import Cells, as_numbers, to_matrix
+from .source import FileBatch, Source, batch_height, check_width, sample_height
 
-ReadColumns = Callable[
-    [], Iterator[list[Any]]
-]  # gives a table's Arrow columns, some rows at a time
-FEWEST_ROWS = 64  # in a batch of columns, to repay the cost of each
-
-
-def open_parquet(path: Path) -> Source:
-    with pq.ParquetFile(path) as file:
-        schema, rows = file.schema_arrow, file.metadata.num_rows
-    _check_shape(rows, len(header := schema.names))
-    if len(set(header)) < len(header):
-        raise ValueError("It has two columns of the same name. Rename one.")
-    plain = [field.name for field in schema if _is_plain(field.type)]
-    # pandas saves its index as columns, or describes it if it is a range.
-    index = (schema.pandas_metadata or {}).get("index_columns", [])
-    ranges = {
-        str(part["name"]): range(part["start"], part["stop"], part["step"])
-        for part in index
-        if isinstance(part, dict) and part["name"] and part["name"] not in header
-    }
-    ranges = {name: numbers for name, numbers in ranges.items() if len(numbers) == rows}
-    left_out = {name: IDENTIFIER for name in [*index, *ranges] if isinstance(name, str)}
-    for name, field in zip(distinct(header), schema, strict=True):
-        if not _is_plain(field.type):
-            left_out[name] = f"of type {field.type}"
-
-    def columns() -> Iterator[list[Any]]:
-        start, height = 0, max(batch_height(len(header)), FEWEST_ROWS)
-        with pq.ParquetFile(path, buffer_size=2**16, pre_buffer=False) as file:
-            for batch in file.iter_batches(height, columns=plain):
-                found, n = dict(zip(plain, map(_simple, batch.columns), strict=True)), len(batch)
-                numbers = [pa.array(each[start : start + n]) for each in ranges.values()]
-                yield [found.get(name, pa.nulls(n)) for name in header] + numbers
-                start += n
-
-    return _of_columns([*header, *ranges], columns, rows, left_out)
+# Gives a table some rows at a time: its first columns as Arrow arrays, and the rest as a matrix.
+ReadParts = Callable[[], Iterator[tuple[list[Any], Any]]]
 
 
 def open_npy(path: Path) -> Source:
@@ -66,61 +22,70 @@ def open_npy(path: Path) -> Source:
     header = dtype.names
     if len(shape) != (1 if header else 2) or not (header or dtype.kind in "biuf"):
         raise ValueError(f"It must hold a 2-D array of real numbers, not {shape} of {dtype}.")
-    _check_shape(rows := shape[0], width := len(header) if header else shape[1])
+    check_shape(rows := shape[0], width := len(header) if header else shape[1])
 
-    def columns() -> Iterator[list[Any]]:
-        blocks = (mapped()[at] for at in slices(rows, batch_height(width)))
-        return ([pa.array(block[name]) for name in header] for block in blocks)
+    def parts() -> Iterator[tuple[list[Any], Any]]:
+        for at in slices(rows, batch_height(width)):
+            block = mapped()[at]
+            if header:
+                yield [pa.array(block[name]) for name in header], np.empty((len(block), 0))
+            else:
+                yield [], block.astype(float)
 
-    if header:
-        return _of_columns(header, columns, rows, {})
-
-    def batch_at(features: list[int], others: list[int], at: slice) -> FileBatch:
-        block = mapped()[at].astype(float)
-        values, along = block[:, features], [pa.array(block[:, j]) for j in others]
-        return _batch(values, along, partial(Cells.of_numbers, values), at.start, rows)
-
-    sample = Cells.of_numbers(mapped()[: sample_height(width)].astype(float))
-    return Source(None, sample, in_batches(batch_at, rows, width))
+    return of_columns(header, parts, rows, {})
 
 
-def _of_columns(header: Any, columns: ReadColumns, rows: int, left_out: dict[str, str]) -> Source:
+def of_columns(
+    header: Sequence[str] | None, parts: ReadParts, rows: int, left_out: dict[str, str]
+) -> Source:
+    columns, matrix = next(parts())
+    split = len(columns)  # the position of the matrix's first column
+
     def read(features: list[int], others: list[int]) -> Iterator[FileBatch]:
-        start = 0
-        for part in columns():
-            chosen = [part[j] for j in features]
-            values = to_matrix(pa.table(list(map(_as_float, chosen)), [""] * len(chosen)))
-            written = partial(Cells.of_columns, chosen)
-            yield _batch(values, [part[j] for j in others], written, start, rows)
+        start, wanted = 0, np.array(features)
+        in_matrix = wanted >= split
+        for columns, matrix in parts():
+            chosen = [columns[j] for j in wanted[~in_matrix].tolist()]
+            values = _side_by_side(chosen, matrix[:, wanted[in_matrix] - split], in_matrix)
+            along = [columns[j] if j < split else pa.array(matrix[:, j - split]) for j in others]
+            written = partial(_as_written, chosen, values, in_matrix)
+            done = (start + len(values)) / rows
+            yield FileBatch(values, along, written, partial(_place, start), done)
             start += len(values)
 
-    first = [column[: sample_height(len(header))] for column in next(columns())]
-    return Source(header, Cells.of_columns(first), read, left_out=left_out)
+    height = sample_height(split + matrix.shape[1])
+    first = [column[:height] for column in columns]
+    return Source(header, _cells(first, matrix[:height]), read, left_out=left_out)
 
 
-def _batch(values: Any, others: list[Any], written: Any, start: int, rows: int) -> FileBatch:
-    done = (start + len(values)) / rows
-    return FileBatch(values, others, written, lambda i: f"row {start + i + 1}", done)
-
-
-def _check_shape(rows: int, columns: int) -> None:
+def check_shape(rows: int, columns: int) -> None:
     check_width(columns)
     if not rows * columns:
         raise ValueError("It has no rows of data.")
 
 
-def _is_plain(kind: Any) -> bool:
-    return not (pa.types.is_nested(kind) or "binary" in str(kind) or "extension" in str(kind))
+def _place(start: int, i: int) -> str:
+    return f"row {start + i + 1}"
 
 
-def _simple(column: Any) -> Any:
-    if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
-    return column.cast(pa.string()) if "string" in str(column.type) else column
+def _side_by_side(columns: list[Any], matrix: Any, in_matrix: Any) -> Any:
+    """One matrix of float64, which has the columns of `matrix` at `in_matrix`."""
+    if not columns:
+        return matrix
+    numbers = to_matrix(pa.table(list(map(as_numbers, columns)), [""] * len(columns)))
+    return np.hstack([numbers, matrix])[:, _order(in_matrix)] if in_matrix.any() else numbers
 
 
-def _as_float(column: Any) -> Any:
-    types = pa.types
-    if types.is_floating(column.type) or types.is_integer(column.type) or column.type == pa.bool_():
-        return column.cast(pa.float64(), safe=False)
-    return to_numbers(trimmed(column))
+def _as_written(columns: list[Any], values: Any, in_matrix: Any) -> Cells:
+    return _cells(columns, values[:, in_matrix])[:, _order(in_matrix)]
+
+
+def _order(in_matrix: Any) -> Any:
+    """Where each feature stands, if those of the matrix come after all the others."""
+    return np.argsort(np.argsort(in_matrix, stable=True))
+
+
+def _cells(columns: list[Any], matrix: Any) -> Cells:
+    numbers = pa.array(matrix.T.ravel(), from_pandas=True)
+    strings = pa.concat_arrays([column.cast(pa.string()) for column in [*columns, numbers]])
+    return Cells.of(strings, (-1, len(matrix))).transpose()

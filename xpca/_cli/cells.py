@@ -39,10 +39,6 @@ class Cells:
         strings = pa.concat_arrays([column.cast(pa.string()) for column in columns])
         return cls.of(strings, (len(columns), -1)).transpose()
 
-    @classmethod
-    def of_numbers(cls, values: Any) -> "Cells":
-        return cls.of(pa.array(values.ravel(), from_pandas=True), values.shape)
-
     def among(self, words: list[str]) -> Any:
         return np.asarray(pc.is_in(self.strings, pa.array(words, pa.string())))[self.at]
 
@@ -138,6 +134,14 @@ def to_numbers(strings: Any, decimal: str = ".", grouped: bool = False) -> Any:
         pc.replace_substring(pc.ascii_lower(strings), "d", "e"), ",", "."
     )
     return np.asarray(pc.if_else(readable, strings, "inf").cast(pa.float64()))
+
+
+def as_numbers(column: Any) -> Any:
+    """An Arrow column of any plain type as float64, with NaN where missing and inf for text."""
+    types = pa.types
+    if types.is_floating(column.type) or types.is_integer(column.type) or column.type == pa.bool_():
+        return np.asarray(column.cast(pa.float64(), safe=False))
+    return to_numbers(trimmed(column))
 
 
 def to_matrix(table: Any) -> Any:

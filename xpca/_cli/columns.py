@@ -1,18 +1,21 @@
 """Which columns are analysed, which go along into the scores, and why."""
 
 import re
+from argparse import Namespace
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property
 from itertools import islice
+from shlex import quote
 
 import numpy as np
 
-from .._errors import warn
 from .source import Source
 
 TEXT, EMPTY, COUNTER, IDENTIFIER, LABEL = "text", "empty", "row numbers", "identifier", "label"
+SPREAD = "spread out"  # a column of vectors, whose entries have columns of their own
+FEWEST_COUNTED = 5  # rows; fewer values can be 1, 2, 3 by luck
 
 # "id", "patient_id", "PatientID", and what pandas calls an index that it has saved.
 _IDENTIFIER = re.compile(
@@ -30,6 +33,7 @@ _COUNTER = re.compile(
 class Plan:
     features: list[str]
     ignored: dict[str, str]  # name and reason, in the file's order
+    counters: Sequence[str] = ()  # the row numbers that are known by their first values alone
 
     def ignored_as(self, *reasons: str) -> list[str]:
         return [name for name, reason in self.ignored.items() if reason in reasons]
@@ -40,61 +44,128 @@ class Plan:
         return self.ignored_as(LABEL, COUNTER, IDENTIFIER, TEXT)
 
 
-def choose(
-    source: Source,
-    columns: Sequence[str] | None,
-    exclude: Sequence[str] | None,
-    label: str | None,
-    numeric: Collection[str] = (),
-) -> Plan:
+def choose(source: Source, numeric: Collection[str], options: Namespace) -> Plan:
     """The plan for a fit. `numeric` names columns that are so, whatever their first cells hold."""
     reasons = {name: why for name, why in not_features(source).items() if name not in numeric}
-    for name in _find(source, exclude or []):
+    for name in find(source, options.exclude):
         if reasons.get(name) not in (COUNTER, IDENTIFIER):
             reasons[name] = "excluded"
-    if columns:
-        return _plan(source, _find(source, columns), label, reasons, "not in --columns")
-    labels = _find(source, [label] if label else [])
+    if options.columns:
+        features = find(source, options.columns)
+        for name in features:
+            if source.left_out.get(name, IDENTIFIER) != IDENTIFIER:
+                raise ValueError(
+                    f"Column {listed([name])} is {source.left_out[name]}. It holds neither numbers "
+                    "nor equally long vectors of them, so it cannot be analysed."
+                )
+        return _plan(source, features, options.label, reasons, "not in --columns")
+
+    labels = find(source, [options.label] if options.label else [])
+    counters = [] if options.as_is else row_counters(source, reasons, labels)
+    reasons |= dict.fromkeys(counters, COUNTER)
     features = [name for name in source.names if name not in reasons and name not in labels]
     if not features:
         found = listed(f"{name} ({reasons.get(name, LABEL)})" for name in source.names)
         raise ValueError(f"No column of numbers is left to analyse: {found}.")
-    return _plan(source, features, label, reasons, "")
+    return replace(_plan(source, features, options.label, reasons, ""), counters=counters)
 
 
-def match(source: Source, names: Sequence[str], count: int, label: str | None) -> Plan:
+def match(source: Source, names: Sequence[str], count: int, options: Namespace) -> Plan:
     """The plan that feeds a model of `count` columns, which may have `names`."""
     reasons, present = not_features(source), source.names
+    reasons |= dict.fromkeys(row_counters(source, reasons), COUNTER)
     absent = [name for name in names if name not in source.positions]
     places = [name.removeprefix("column") for name in names if re.fullmatch(r"column\d+", name)]
+    by_place = len(places) == count  # a fit with no header names its columns after their positions
     if names and not absent and source.header:
-        features, doubtful = list(names), False
-    elif names and len(places) == count:  # fitted without a header, so the names are positions
+        return _plan(source, list(names), options.label, reasons, "not in the model")
+    if names and source.header and not by_place:
+        raise ValueError(
+            f"The file lacks the model's column{'s' * (len(absent) > 1)} {listed(absent)}. "
+            f"It has {listed(present)}."
+        )
+
+    if by_place:
         if max(map(int, places)) > len(present):
             raise ValueError(
                 f"The model needs {listed(names)}, but the file has {len(present)} columns."
             )
         features = [present[int(place) - 1] for place in places]
-        doubtful = bool(source.header) or any(reasons.get(name) == COUNTER for name in features)
-    elif names and source.header:
-        raise ValueError(
-            f"The file lacks the model's column{'s' * (len(absent) > 1)} {listed(absent)}. "
-            f"It has {listed(present)}."
-        )
     else:
-        bare = len(present) == count and not source.header
-        features, doubtful = (
-            present if bare else choose(source, None, None, label).features,
-            bool(names),
-        )
-        if len(features) != count:
+        features = _in_order(source, count, options.label)
+    if not options.as_is:
+        _confirm_order(source, features, [] if by_place else names, options.header is False)
+        if by_place and (counting := [name for name in features if reasons.get(name) == COUNTER]):
             raise ValueError(
-                f"The model needs {count} columns of numbers, but the file has {len(features)}, "
-                "and there are no names to match them by."
+                f"The model takes {listed(counting)}, but in this file that counts the rows, so "
+                "the columns may have shifted. If they have not, give --as-is."
             )
-    if doubtful:
-        warn(f"Matched by position: {listed(features)} are taken as {listed(names)}.")
-    return _plan(source, features, label, reasons, "not in the model")
+    return _plan(source, features, options.label, reasons, "not in the model")
+
+
+def _in_order(source: Source, count: int, label: str | None) -> list[str]:
+    """The file's `count` columns of numbers. Those that count the rows make up a shortfall."""
+    if len(source.names) == count and not source.header:
+        return source.names
+    labels = find(source, [label] if label else [])
+    for as_is in False, True:
+        features = [name for name in measurements(source, as_is) if name not in labels]
+        if len(features) == count:
+            return features
+    raise ValueError(
+        f"The model needs {count} columns of numbers, but the file has {len(features)}, "
+        "and there are no names to match them by."
+    )
+
+
+def _confirm_order(source: Source, features: list[str], names: Sequence[str], told: bool) -> None:
+    """Stop if only the model or only the file names its columns, unless `told` to expect that."""
+    if names and not told:
+        raise ValueError(
+            f"The model's columns are {listed(names)}, but the file has no header to find them by. "
+            "If its columns are in that order, give --no-header or --as-is."
+        )
+    if source.header and not told:
+        raise ValueError(
+            f"The file's columns are {listed(features)}, but the model has no names to find them "
+            "by. If it was fitted to columns in that order, give --as-is."
+        )
+
+
+def measurements(source: Source, as_is: bool) -> list[str]:
+    """The columns that a fit would analyse, if no option chose them."""
+    reasons = not_features(source)
+    counters = [] if as_is else row_counters(source, reasons)
+    return [name for name in source.names if name not in reasons and name not in counters]
+
+
+def row_counters(
+    source: Source, reasons: Collection[str], labels: Collection[str] = ()
+) -> list[str]:
+    """Of the columns with no `reasons` against them, the first and last, if they count the rows.
+
+    They count from 0 or from 1, in the first rows at least, and may have any heading.
+    """
+    rest = [name for name in source.names if name not in reasons and name not in labels]
+    if len(source.sample) < FEWEST_COUNTED:
+        return []
+    found = []
+    for name in dict.fromkeys(rest[:1] + rest[-1:]):
+        values = source.sample[:, source.positions[name]].rough_values()
+        if values[0] in (0, 1) and (np.diff(values) == 1).all():
+            found.append(name)
+    return found
+
+
+def as_option(option: str, names: Sequence[str]) -> str:
+    """The words that give these columns to an option, in a shell."""
+    if option != "--label":  # which takes one name, as it is
+        quoted = ('"' + name.replace('"', '""') + '"' for name in names)
+        names = [
+            q if re.search('[,"]', name) else name for name, q in zip(names, quoted, strict=True)
+        ]
+    value = ",".join(names)
+    return f"{option}{'=' if value.startswith('-') else ' '}{quote(value)}"
 
 
 def listed(names: Iterable[str], most: int = 12) -> str:
@@ -108,16 +179,17 @@ def _plan(
 ) -> Plan:
     used = set(features)
     if label:
-        label, *more = _find(source, [label])
+        label, *more = find(source, [label])
         if more:
             raise ValueError("--label takes one column, not a range.")
         if label in used:
             raise ValueError(f"Column {label} cannot be both the label and analysed.")
         reasons = reasons | {label: LABEL}
-    return Plan(features, {n: reasons.get(n, other) for n in source.names if n not in used})
+    ignored = {name: reasons.get(name, other) for name in source.names if name not in used}
+    return Plan(features, {name: why for name, why in ignored.items() if why != SPREAD})
 
 
-def _find(source: Source, wanted: Iterable[str]) -> list[str]:
+def find(source: Source, wanted: Iterable[str]) -> list[str]:
     """The columns that the user means: by name or else by position from 1, singly or as a range."""
     names, found = source.names, []
     for word in wanted:

@@ -1,13 +1,13 @@
 """`xpca fit` and `xpca transform`. Their temporary files last as long as `stack`."""
 
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from itertools import compress
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -17,17 +17,17 @@ from .. import PCA, stats
 from .. import load as load_model
 from .._model.summary import pc_names
 from ..stats._monitor import has_limits, keep_limits, top_contributors
-from .columns import TEXT, Plan, choose, match
+from .columns import choose, match
 from .diagnostics import Diagnostics, diagnose
-from .doubts import question_columns, question_text
 from .inputs import open_table
 from .loading import load
-from .model import chosen_device, fit_model, save_model
+from .model import chosen_device, fit_model, in_our_words, save_model
 from .outputs import STDOUT, Content, OutputTable, check_table_formats, check_targets, write_all
 from .report import Report, advice_on_units, dominant_parts
 from .source import Source
 from .spool import Spool, progress
 from .transpose import transposed
+from .vectors import spread_for_fit, spread_for_model
 
 TABLES = ("scores", "reconstructed", "loadings", "variables")
 FOLDS = 5
@@ -53,7 +53,8 @@ def fit(options: Namespace, stack: ExitStack) -> Report:
     try:
         pca = report.pca = refit(_cross_validated(report) if options.k == "cv" else options.k)
         if options.diagnostics and options.save:
-            keep_limits(pca, spool)
+            with in_our_words():
+                keep_limits(pca, spool)
     except ValueError as error:
         causes = [f"{repair}." for repair in report.repairs[:1] if spool.dropped]
         raise ValueError(" ".join([str(error), *causes])) from error
@@ -91,10 +92,7 @@ def transform(options: Namespace, stack: ExitStack) -> Report:
             f"{options.model} was saved without its control limits. Fit it again, on ordinary "
             "rows, with xpca fit --diagnostics --save."
         )
-    source, _ = _open(options, stack)
-    names = list(getattr(pca, "feature_names_in_", []))
-    spool = _spool(match(source, names, pca.n_features_in_, options.label), stack)
-    load(spool, source, options)
+    source, spool = _read_for_model(pca, options, stack)
     report = Report(source, spool, options)
     takes_means = spool.gaps and options.missing == "mean"
     if options.diagnostics and takes_means and pca._model.missing != "mean":
@@ -112,37 +110,42 @@ def transform(options: Namespace, stack: ExitStack) -> Report:
     return report
 
 
-def _open(options: Namespace, stack: ExitStack) -> tuple[Source, list[str]]:
-    """The table, and what is left of --exclude once any samples that it names are out."""
-    source = open_table(options, Path(stack.enter_context(TemporaryDirectory(prefix="xpca-"))))
-    source, exclude = source.with_gaps_at(options.na) if options.na else source, options.exclude
+def _open(options: Namespace, stack: ExitStack) -> Source:
+    return open_table(options, Path(stack.enter_context(TemporaryDirectory(prefix="xpca-"))))
+
+
+def _prepared(source: Source, options: Namespace) -> Source:
+    """The table after --na and --transpose. Any samples that --exclude names leave that option."""
+    if options.na:
+        source = source.with_gaps_at(options.na)
     if not options.transpose:
-        return source, exclude
-    return transposed(source, exclude), [name for name in exclude if name not in source.positions]
+        return source
+    turned = transposed(source, options.exclude, options.as_is)
+    options.exclude = [name for name in options.exclude if name not in source.positions]
+    return turned
 
 
 def _read_for_fit(options: Namespace, stack: ExitStack) -> tuple[Source, Spool]:
-    source, exclude = _open(options, stack)
-    plan = partial(choose, source, options.columns, exclude, options.label)
-    overlooked = load(spool := _spool(plan(), stack), source, options)
-    if not options.columns:
-        if overlooked:
-            spool.file.close()
-            load(spool := _spool(plan(overlooked), stack), source, options)
-        question_columns(source, spool.plan.features)
-        question_text(source, spool.plan.ignored_as(TEXT))
-    return source, spool
+    source = _open(options, stack)
+    if not options.transpose:
+        source, options.columns = spread_for_fit(source, options)
+    return load(_prepared(source, options), partial(choose, options=options), options, stack)
 
 
-def _spool(plan: Plan, stack: ExitStack) -> Spool:
-    file, kept, dropped = (stack.enter_context(TemporaryFile()) for _ in range(3))  # noqa: SIM115
-    return Spool(plan, file, kept, dropped)
+def _read_for_model(pca: Any, options: Namespace, stack: ExitStack) -> tuple[Source, Spool]:
+    names: Sequence[str] = list(getattr(pca, "feature_names_in_", []))
+    source, count = _open(options, stack), pca.n_features_in_
+    if not options.transpose:
+        source, names = spread_for_model(source, names, count, options.as_is)
+    source = _prepared(source, options)
+    return load(source, lambda source, _: match(source, names, count, options), options, stack)
 
 
 def _cross_validated(report: Report) -> int:
     spool, standardize = report.spool, report.options.standardize
     folds = max(2, min(FOLDS, spool.rows))
-    best, errors = stats.cross_validate(spool, standardize=standardize, folds=folds)
+    with in_our_words():
+        best, errors = stats.cross_validate(spool, standardize=standardize, folds=folds)
     report.results["cross_validation_errors"] = errors.tolist()
     report.findings.append(f"Cross-validation chooses {best} component{'s' * (best != 1)}")
     if not best:

@@ -1,99 +1,226 @@
-"""Warnings about rows and columns that are analysed, but may not be measurements."""
+"""Rows, columns and values that may not be measurements. The command stops to ask about them.
+
+Each doubt is a sentence that names its cause, and the option that leaves the thing out.
+"""
 
 import re
+from collections.abc import Iterator
+from itertools import islice
 from shlex import quote
 from typing import Any
 
 import numpy as np
 
-from .._backends import HOST
-from .._errors import warn
-from .cells import trimmed
-from .headings import ENOUGH_ROWS, is_far, stands_apart
-from .source import FileBatch, Source
+from .cells import Cells
+from .columns import as_option, listed
+from .edges import Edges, continues_a_series, has_odd_label, values_of
+from .headings import FAR, FEWEST_ROWS, is_axis
+from .marks import find_marks
+from .source import Source
+from .spool import Spool
+from .totals import Totals
 
-MOST_CLASSES = 10
-MOST_WARNINGS = 5  # about columns; a table with more has other columns than these names suggest
-FEWEST_OTHERS = 8  # values, beside which one can be seen to stand apart
-NINES = [10**digits - last for digits in range(1, 10) for last in (1, 0.1, 0.01)]  # even once
+MOST_DOUBTS = 5  # in one message
+MOST_CLASSES = 10  # that a column can show by its values alone
+OUTER_COLUMNS = 5  # at each side; among all of a wide table's, some would fit a pattern by luck
 
 _LAST_WORD = r"(?:.*[\W_]|.*[a-z](?=[A-Z]))?(?i:{})"
-_DATE = re.compile(_LAST_WORD.format("date|datetime|timestamp|year|month|day|yyyymm(dd)?"))
-_CLASS = re.compile(
+_NAMES_DATE = re.compile(_LAST_WORD.format("date|datetime|timestamp|yyyymm(dd)?"))
+_NAMES_YEAR = re.compile(_LAST_WORD.format("year"))
+_NAMES_CLASS = re.compile(
     _LAST_WORD.format("class|label|target|group|category|type|species|cluster|batch|outcome|code")
 )
-_DATE_DIGITS = r"^(19|20)\d\d(0[1-9]|1[0-2])([0-3]\d)?$"  # 202001 or 20200131
+_NAMES_TOTAL = re.compile(r"(?i)((grand )?totals?|sum|mean|average):?")
+_DATE_DIGITS = r"^(19|20)\d\d(0[1-9]|1[0-2])([0-3]\d(\d\d){0,3})?$"  # 202001, 20200131 and so on
+_UNIX_TIME = r"^1[4-9]\d{8}((\d{3}){1,3}|[.,]\d+)?$"  # from 2014, in seconds or smaller units
 
 
-def question_columns(source: Source, features: list[str]) -> None:
-    """Point out integers that may be dates or the numbers of classes."""
-    cells = source.sample[:, source.find(features)]
-    whole, dated, doubts = cells.whole, cells.matching(_DATE_DIGITS).all(axis=0), []
-    for j in np.flatnonzero(whole).tolist():
-        name, alone = features[j], j in (0, len(features) - 1) and whole.sum() == 1 < len(whole)
-        if dated[j] or _DATE.fullmatch(name):
-            doubts.append((name, "dates"))
-        elif _CLASS.fullmatch(name) or (alone and _like_classes(cells[:, j], source)):
-            doubts.append((name, "class numbers"))
-    for name, kind in doubts[:MOST_WARNINGS]:
-        warn(
-            f"Column {name} may hold {kind}, but is analysed as a measurement. "
-            f"If it is not one, give --label {name} or --exclude {name}."
-        )
+def stop_at(doubts: Iterator[str]) -> None:
+    if first := list(islice(doubts, MOST_DOUBTS)):
+        raise ValueError(" ".join([*first, "To take the table as it is, give --as-is."]))
 
 
-def _like_classes(column: Any, source: Source) -> bool:
-    """Whether a column repeats a few values, and is sorted by them or has no name to go by."""
-    values = column.rough_values()
-    few = 1 < len(set(values)) <= min(MOST_CLASSES, len(values) / 3)
-    return few and (not source.header or (np.diff(values) >= 0).all())
+def if_not_data(*places: str) -> str:
+    """The remedy for rows at places such as "line 5", "row 5" or "column s1"."""
+    unit = places[0].partition(" ")[0]
+    which = [place.partition(" ")[2] for place in places]
+    if unit == "line":
+        remedy = f"give --skip-lines {','.join(which)}"
+    elif unit == "column":
+        remedy = f"give {as_option('--exclude', which)}"
+    else:
+        remedy = "remove it from the file"
+    return f"If that is not data, {remedy}."
 
 
-def question_text(source: Source, names: list[str]) -> None:
-    """Point out columns of text that would be numbers but for one word, which may mark a gap."""
-    cells = source.sample[:, source.find(names)]
-    for j in np.flatnonzero(cells.number.sum(axis=0) > 1).tolist()[:MOST_WARNINGS]:
-        if len(words := set(cells[cells[:, j].text, j].tolist())) == 1:
-            advice = f"If that marks a gap, give --na={quote(word := words.pop())}."
-            warn(f"Column {names[j]} is left out as text, since it is mostly {word!r}. {advice}")
+def about_totals(totals: Totals | None, edges: Edges) -> Iterator[str]:
+    """Totals that do not quite add up, or else a row that only has the label of one."""
+    if totals:
+        places = [row.place for row in totals.rows]
+        cause = f"may hold the {totals.statistics} of the others"
+        yield f"{' and '.join(places)} {cause}. {if_not_data(*places)}"
+        return
+    for row, *others in edges.first, edges.last:
+        for j, label in enumerate(row.labels):
+            names_a_group = any(other.labels[j] == label for other in others)
+            if others and _NAMES_TOTAL.fullmatch(label) and not names_a_group:
+                yield f"{row.place} is labelled {label!r}. {if_not_data(row.place)}"
+
+
+def about_first_row(edges: Edges) -> Iterator[str]:
+    """A row of codes or of wavelengths under the header. It takes two signs, or one strong one."""
+    row, *others = edges.first
+    if not others:
+        return
+    first, rest = row.values, values_of(others)
+    signs = 2 * (is_axis(first) and not is_axis(rest).any())
+    if len(rest) >= FEWEST_ROWS:
+        whole_above_fractions = (first % 1 == 0) & ((rest % 1 > 0).mean(axis=0) > 0.5)
+        signs += int(whole_above_fractions.mean() > 0.5) + has_odd_label(row, others)
+        if _jumps(first, rest).mean() > 0.5 and len(first) > 1:
+            signs += 1 if continues_a_series(row, others) else 2
+    if signs >= 2:
+        yield f"{row.place} is unlike the others, and may hold codes. {if_not_data(row.place)}"
 
 
 @np.errstate(all="ignore")
-def question_extremes(values: Any, features: list[str]) -> bool:
-    """Whether there is a value like -200 or 9999, which has then been pointed out."""
-    ends = np.stack(HOST.column_range(values))
-    likely = np.stack([ends[0] < 0, ends[1] >= 99])
-    nines = np.isin(abs(ends.astype(np.float32)), np.array(NINES, np.float32))
-    likely &= nines | ((values[:, None] == ends).sum(axis=0) > 1)
-    columns = np.flatnonzero(likely.any(axis=0))
-    ends, rest = np.where(likely, ends, np.nan)[:, columns], values[:, columns]
-    rest[(rest[:, None] == ends).any(axis=1)] = np.nan
-    far = is_far(ends, rest) & (np.isfinite(rest).sum(axis=0) >= FEWEST_OTHERS)
-    for end, j in np.argwhere(far)[:MOST_WARNINGS]:
-        single = np.float32(value := ends[end, j])  # which prints as typed, if it was stored so
-        mark = str(single if single == value else value).removesuffix(".0")
-        warn(
-            f"Column {features[columns[j]]} holds {mark}, far from its other values, and that is "
-            f"analysed as a measurement. If it marks a gap, give --na={mark}."
+def _jumps(first: Any, rest: Any) -> Any:
+    """For each column, whether it leaps from `first` to another range of values, and stays there.
+
+    A series that starts far away and decays has a second step that is large too, so it does not.
+    """
+    low, high = np.fmin.reduce(rest), np.fmax.reduce(rest)
+    outside = (np.maximum(low - first, first - high) > high - low) & (high > low)
+    step, second, *later = abs(np.diff(np.vstack([first, rest]), axis=0))
+    usual = np.fmax.reduce(later)
+    decay = np.fmax(second / usual, 1)
+    return outside & (step > FAR * decay * np.fmax(second, usual))
+
+
+def about_values(spool: Spool) -> Iterator[str]:
+    """Numbers that may mark gaps."""
+    if found := find_marks(spool):
+        values = sorted({value for far in found for value in far.values})
+        marks = [_as_typed(value) for value in values[: 2 * MOST_DOUBTS]]
+        names = list(dict.fromkeys(spool.plan.features[far.column] for far in found))
+        yield (
+            f"{_columns(names)} hold{'s' * (len(names) == 1)} {' and '.join(marks)}, far from the "
+            f"other values. If that marks a gap, give {' '.join(f'--na={x}' for x in marks)} "
+            "with --missing drop, mean or impute."
         )
-    return bool(far.any())
 
 
-def question_first_row(batch: FileBatch) -> None:
-    if stands_apart(batch.values[0], batch.values[1:ENOUGH_ROWS]):
-        place = batch.place(0)
-        warn(f"{place} is unlike the rows below, and was used as data. {if_not_data(place)}")
+def _as_typed(value: float) -> str:
+    with np.errstate(over="ignore"):
+        single = np.float32(value)  # which prints -999.9, if the value was stored in float32
+    return str(single if single == value else value).removesuffix(".0")
 
 
-def question_last_row(batch: FileBatch) -> None:
-    for column in batch.others:
-        cell = trimmed(column[-1:])[0].as_py().lower()
-        if re.fullmatch(r"((grand )?totals?|sum|mean|average):?", cell):
-            place = batch.place(len(column) - 1)
-            warn(f"{place} is labelled {cell!r} and was used as data. {if_not_data(place)}")
+def about_text(source: Source, names: list[str]) -> Iterator[str]:
+    """Of the columns of text that have numbers too, those with only a word or two besides."""
+    for name in names:
+        cells = source.sample[:, source.positions[name]]
+        words = list(dict.fromkeys(cells[cells.text].tolist()))
+        if 0 < len(words) <= 2:
+            options = " ".join(f"--na={quote(word[:40])}" for word in words)
+            yield (
+                f"{_columns([name])} has numbers, but is mostly "
+                f"{' and '.join(repr(word[:40]) for word in words)}. Give {options} if that "
+                f"marks a gap, or {_leaving_out([name])} if the column is not a measurement."
+            )
 
 
-def if_not_data(place: str) -> str:
-    unit, _, which = place.partition(" ")
-    remedies = {"line": f"give --skip-lines {which}", "column": f"give --exclude {quote(which)}"}
-    return f"If it is not data, {remedies.get(unit, 'remove it')}."
+def about_columns(source: Source, spool: Spool, stop_counting: list[str]) -> Iterator[str]:
+    """Columns that may hold dates, classes or row numbers."""
+    features = spool.plan.features
+    cells = source.sample[:, source.find(features)]
+    whole = cells.whole
+    outer = np.ones(len(features), bool)
+    outer[OUTER_COLUMNS:-OUTER_COLUMNS] = False
+    dated = whole & (cells.matching(_DATE_DIGITS) | cells.missing).all(axis=0)
+
+    dates, classes, counters = [], [], stop_counting.copy()
+    for j in np.flatnonzero(whole | outer).tolist():
+        name = features[j]
+        if dated[j] or _are_dates(name, cells[:, j], whole[j], outer[j]):
+            dates.append(name)
+        elif whole[j] and _are_classes(source, spool, cells, j):
+            classes.append(name)
+        elif whole[j] and outer[j] and _mostly_count(cells[:, j]):
+            counters.append(name)
+    if dates:  # without a year, a month or a day is a measure of the season
+        dates += [name for name in features if name.lower() in ("month", "day") and name not in dates]
+    for kind, names in ("dates", dates), ("class numbers", classes), ("row numbers", counters):
+        if names:
+            yield (
+                f"{_columns(names)} may hold {kind}. If so, give {_leaving_out(names)}; if not, "
+                "choose the columns with --columns."
+            )
+
+
+def _are_dates(name: str, column: Cells, whole: bool, outer: bool) -> bool:
+    """Whether a column has the name of dates, or holds years or Unix times."""
+    if whole and _NAMES_DATE.fullmatch(name):
+        return True
+    if not ((named_year := _NAMES_YEAR.fullmatch(name)) or outer):
+        return False
+    column = column[~column.missing]
+    values = column.rough_values()
+    if named_year and whole and (name.lower() == "year" or _lie_within(values, 1000, 2100)):
+        return True
+    steps = np.diff(values)
+    if len(steps) < FEWEST_ROWS or not steps.any():
+        return False
+    if (steps >= 0).all() or (steps <= 0).all() or (steps == 1).mean() > 0.5:
+        return (whole and _lie_within(values, 1800, 2100)) or column.matching(_UNIX_TIME).all()
+    return False
+
+
+def _lie_within(values: Any, low: int, high: int) -> bool:
+    return bool(((values >= low) & (values <= high)).all())
+
+
+def _are_classes(source: Source, spool: Spool, cells: Cells, j: int) -> bool:
+    """Whether column j of integers repeats its values, and has the name or the place of classes.
+
+    That place is at one side of a table of finer measurements. A rating could stand there too, so
+    the rows must also be sorted by the column, unless there are no names to go by.
+    """
+    d = len(spool.plan.features)
+    named_so = _NAMES_CLASS.fullmatch(spool.plan.features[j])
+    if not (named_so or (j in (0, d - 1) and d > 1)):
+        return False
+    distinct = len(set(cells[:, j].tolist()))
+    if named_so:
+        return distinct <= max(MOST_CLASSES, len(cells) / 3)
+    if distinct > MOST_CLASSES or 2 * cells.whole.sum() > d:
+        return False
+    if not source.header and cells.whole.sum() == 1 and 1 < distinct <= len(cells) / 3:
+        return True
+    return _is_sorted_into_classes(spool, j)
+
+
+def _is_sorted_into_classes(spool: Spool, j: int) -> bool:
+    """Whether the whole column is a few runs of rows, each with a value of its own."""
+    runs = np.empty(0)
+    for block in spool.blocks():
+        values = np.append(runs, block[:, j])
+        values = values[~np.isnan(values)]
+        runs = values[np.diff(values, prepend=np.nan) != 0]
+        if len(runs) > MOST_CLASSES:
+            return False
+    return 1 < len(runs) == len(set(runs)) <= spool.rows / 3
+
+
+def _mostly_count(column: Cells) -> bool:
+    """Whether it counts up by 1, from any start, apart from some rows that were taken out."""
+    steps = np.diff(column[~column.missing].rough_values())
+    return len(steps) >= 2 * FEWEST_ROWS and steps.min() > 0 and (steps == 1).mean() > 0.8
+
+
+def _columns(names: list[str]) -> str:
+    return f"Column{'s' * (len(names) > 1)} {listed(names)}"
+
+
+def _leaving_out(names: list[str]) -> str:
+    return f"{as_option('--label', names[:1])} or {as_option('--exclude', names[:12])}"

@@ -14,9 +14,10 @@ from zipfile import BadZipFile, ZipFile
 
 from xopen import xopen
 
-from .binary import open_npy, open_parquet
+from .binary import open_npy
 from .columns import listed
 from .delimited import open_delimited
+from .parquet import open_parquet
 from .sheet import open_sheet
 from .source import Source, check_size
 from .spool import scratch_space

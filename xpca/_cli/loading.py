@@ -1,50 +1,138 @@
-"""Checking every row of a source on its way to the spool."""
+"""Checking every row of a source on its way to the spool, and then the table as a whole."""
 
 from argparse import Namespace
-from itertools import compress
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import chain
 from shlex import quote
 
 import numpy as np
 
-from .cells import Cells, mostly_numbers
-from .columns import EMPTY, TEXT
-from .doubts import if_not_data, question_extremes, question_first_row, question_last_row
+from . import doubts
+from .cells import Cells, as_numbers, mostly_numbers
+from .columns import EMPTY, TEXT, Plan
+from .edges import Edges
 from .source import FileBatch, Source
 from .spool import Spool, progress
+from .totals import find_totals, without_totals
+
+# Chooses the columns of a source, given the names of those that have proved to be numeric.
+Planner = Callable[[Source, Collection[str]], Plan]
 
 
-def load(spool: Spool, source: Source, options: Namespace) -> list[str]:
-    """Fill `spool`. Returns the columns that started as text or empty, but proved to be numeric."""
-    plan, last = spool.plan, None
-    others = plan.kept + plan.ignored_as(EMPTY)
-    unsure = [plan.ignored[name] in (TEXT, EMPTY) for name in others]
-    tally = np.zeros((2, sum(unsure)), int)
+def load(
+    source: Source,
+    planner: Planner,
+    options: Namespace,
+    stack: ExitStack,
+    numeric: Collection[str] = (),
+) -> tuple[Source, Spool]:
+    """The source without any totals, and its spool, whose files last as long as `stack`.
+
+    The columns are chosen by the first rows. If the rest shows that those rows were misleading,
+    the table is read again.
+    """
+    plan, edges, totals = planner(source, numeric), Edges(), None
+    spool, others = Spool.open(plan, stack), OtherColumns(source, plan, options.na)
+    batches = source.read(source.find(plan.features), source.find(others.names))
     with progress("Reading", 1.0) as bar:
-        for batch in source.read(source.find(plan.features), source.find(others)):
-            if not len(batch.values):
-                continue
-            values, kept = batch.values, batch.others[: len(plan.kept)]
-            if not (finite := np.isfinite(values)).all():
-                _refuse(batch, source, plan.features, options)
-                if options.missing != "mean":  # imputing needs some value to go by
-                    usable = finite.all(axis=1) if options.missing == "drop" else finite.any(axis=1)
-                    spool.drop(map(batch.place, np.flatnonzero(~usable).tolist()))
-                    values, kept = values[usable], [column.filter(usable) for column in kept]
-                spool.gaps += int(np.isnan(values).sum())
-            if len(values):
-                spool.append(values, kept)
-                spool.stand_ins = spool.stand_ins or question_extremes(values, plan.features)
-            if any(unsure):
-                cells = Cells.of_columns(list(compress(batch.others, unsure))).without(options.na)
-                tally += cells.number.sum(axis=0), (~cells.missing).sum(axis=0)
-            if not last and options.command == "fit":
-                question_first_row(batch)
+        for batch, is_last in edges.watch(batches):
+            totals = find_totals(edges) if is_last else None
+            if totals and totals.certain and not options.as_is:
+                position, start = totals.rows[0].position, edges.rows - len(batch.values)
+                if position < max(start, len(source.sample)):  # it is spooled, or swayed the plan
+                    spool.close()
+                    return load(without_totals(source, totals), planner, options, stack, numeric)
+                source = without_totals(source, totals)
+                batch = batch.take(np.arange(position - start))
+            _append(batch, spool, source, options)
+            others.add(batch)
             bar.update(batch.done - bar.n)
-            last = batch
-    if not last or not spool.rows:
+    if not spool.rows:
         raise ValueError("Every row has a missing value. Try --missing mean, or fewer columns.")
-    question_last_row(last)
-    return list(compress(compress(others, unsure), mostly_numbers(*tally)))
+
+    chooses_columns = options.command == "fit" and not options.columns
+    if chooses_columns and not numeric and others.numeric:
+        spool.close()
+        return load(source, planner, options, stack, others.numeric)
+    if options.as_is:
+        if totals and totals.certain:  # the user may have given --as-is for another reason
+            places = ", ".join(row.place for row in totals.rows)
+            note = f"Taken as data (the {totals.statistics} of the others): {places}"
+            source = replace(source, notes=[*source.notes, note])
+        return source, spool
+
+    found = [doubts.about_values(spool)]
+    if not (totals and totals.certain):
+        found.append(doubts.about_totals(totals, edges))
+    if options.command == "fit" and not (totals and totals.rows[0].position == 0):
+        found.append(doubts.about_first_row(edges))
+    if chooses_columns:
+        found.append(doubts.about_text(source, others.text_with_numbers))
+        found.append(doubts.about_columns(source, spool, others.stop_counting))
+    doubts.stop_at(chain(*found))
+    return source, spool
+
+
+class OtherColumns:
+    """Follows the columns that are left out, to see whether they go on as they began."""
+
+    def __init__(self, source: Source, plan: Plan, marks: list[str]) -> None:
+        self.names = plan.kept + plan.ignored_as(EMPTY)
+        self.stop_counting: list[str] = []  # row numbers that do not count on to the end
+        self._plan, self._marks, self._rows = plan, marks, 0
+        self._wordy = [
+            j for j, name in enumerate(self.names) if plan.ignored[name] in (TEXT, EMPTY)
+        ]
+        self._numbers, self._values = np.zeros((2, len(self._wordy)), int)
+        self._least, self._greatest = np.full((2, len(self._wordy)), np.nan)  # of those numbers
+        self._sampled = len(source.sample)
+        self._starts = {
+            name: source.sample[:1, source.positions[name]].rough_values() for name in plan.counters
+        }
+
+    def add(self, batch: FileBatch) -> None:
+        if self._wordy:
+            cells = Cells.of_columns([batch.others[j] for j in self._wordy]).without(self._marks)
+            number, values = cells.number, np.full(cells.at.shape, np.nan)
+            values[number] = cells[number].rough_values()
+            self._least = np.fmin(self._least, np.fmin.reduce(values))
+            self._greatest = np.fmax(self._greatest, np.fmax.reduce(values))
+            self._numbers += number.sum(axis=0)
+            self._values += (~cells.missing).sum(axis=0)
+        positions = self._rows + np.arange(len(batch.values))
+        for name, start in list(self._starts.items()):
+            wrong = as_numbers(batch.others[self.names.index(name)]) != start + positions
+            if (wrong & (positions >= self._sampled)).any():
+                self.stop_counting.append(name)
+                del self._starts[name]
+        self._rows += len(positions)
+
+    @property
+    def numeric(self) -> list[str]:
+        """Those that began as text or as empty, but are mostly numbers."""
+        mostly = mostly_numbers(self._numbers, self._values)
+        return [self.names[j] for j, is_so in zip(self._wordy, mostly, strict=True) if is_so]
+
+    @property
+    def text_with_numbers(self) -> list[str]:
+        """Those that have at least two different numbers."""
+        return [self.names[self._wordy[i]] for i in np.flatnonzero(self._greatest > self._least)]
+
+
+def _append(batch: FileBatch, spool: Spool, source: Source, options: Namespace) -> None:
+    """Add the batch's rows to the spool, apart from those that --missing drops."""
+    values, kept = batch.values, batch.others[: len(spool.plan.kept)]
+    if not (finite := np.isfinite(values)).all():
+        _refuse(batch, source, spool.plan.features, options)
+        if options.missing != "mean":  # imputing needs some value to go by
+            usable = finite.all(axis=1) if options.missing == "drop" else finite.any(axis=1)
+            spool.drop(map(batch.place, np.flatnonzero(~usable).tolist()))
+            values, kept = values[usable], [column.filter(usable) for column in kept]
+        spool.gaps += int(np.isnan(values).sum())
+    if len(values):
+        spool.append(values, kept)
 
 
 def _refuse(batch: FileBatch, source: Source, features: list[str], options: Namespace) -> None:
@@ -73,5 +161,5 @@ def _refuse(batch: FileBatch, source: Source, features: list[str], options: Name
             cause += ", give --decimal . or --decimal , to name the decimal mark"
         cause += ", or --exclude the column." if options.command == "fit" else "."
     if no_numbers:
-        cause += f" This may be a row of units or headings. {if_not_data(place)}"
+        cause += f" This may be a row of units or headings. {doubts.if_not_data(place)}"
     raise ValueError(f"{place}, {source.place(features[column])}: {cause}")

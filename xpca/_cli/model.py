@@ -1,7 +1,11 @@
 """Fitting on the chosen device, and saving with the columns' names."""
 
+import re
 import sys
+import warnings
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +14,7 @@ import numpy as np
 from .. import PCA
 from .._backends.devices import backend_on, is_auto
 from .._data.device import require_present
-from .._errors import import_extra
+from .._errors import import_extra, warn
 from .spool import Spool
 
 LARGE = 2**30  # bytes of float64, from which a fit shows its progress
@@ -35,6 +39,25 @@ def chosen_device(library: str | None, name: str | None) -> Any:
     return backend_on(name, (library,)).device
 
 
+@contextmanager
+def in_our_words() -> Iterator[None]:
+    """Put the option -k in place of the library's parameters, in its errors and warnings.
+
+    This is only for calls that are given no text of the user's, which must stay as it is.
+    """
+
+    def reworded(message: object) -> str:
+        return re.sub(r"\b(n|max)_components\b", "-k", str(message)).replace("-k=", "-k ")
+
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            yield
+    except ValueError as error:
+        raise ValueError(reworded(error)) from error
+    for warning in caught:
+        warn(reworded(warning.message), warning.category)
+
+
 def fit_model(spool: Spool, k: Any, options: Namespace, device: Any) -> PCA:
     n, d = spool.shape
     pca = PCA(
@@ -45,7 +68,9 @@ def fit_model(spool: Spool, k: Any, options: Namespace, device: Any) -> PCA:
         device=device,
         progress=n * d * 8 > LARGE and sys.stderr.isatty(),
     )
-    if (empty := np.isnan(pca.fit(spool).mean_)).any():
+    with in_our_words():
+        pca.fit(spool)
+    if (empty := np.isnan(pca.mean_)).any():
         raise ValueError(f"Column {spool.plan.features[empty.argmax()]} has no values.")
     return pca.set_params(device=None)  # the scores are written in blocks too small to send
 

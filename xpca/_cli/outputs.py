@@ -1,7 +1,6 @@
 """Writing files: all of them or none, and never over an input."""
 
 import os
-import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import ExitStack
@@ -14,7 +13,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from .._errors import warn
 from .._files import replacing
 from .source import distinct
 
@@ -63,11 +61,8 @@ def check_targets(targets: list[Path], inputs: list[Path]) -> None:
 
 def check_table_formats(*paths: Path) -> None:
     for path in paths:
-        suffix, advice = path.suffix.lower(), "Name it .csv, .tsv, .parquet or .npy."
-        if re.fullmatch(r"\.(xls.?|ods|json.?|npz|[gx]z|bz2|zst|zip|png|feather|h5)", suffix):
-            raise ValueError(f"Cannot write {path}. {advice}")
-        if suffix not in ("", ".csv", ".txt", *_WRITERS):
-            warn(f"{path} is written as CSV, whatever its name says. {advice}")
+        if path.suffix.lower() not in ("", ".csv", ".txt", *_WRITERS):
+            raise ValueError(f"Cannot write {path}. Name it .csv, .tsv, .parquet or .npy.")
 
 
 def _same(a: Path, b: Path) -> bool:

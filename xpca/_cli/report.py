@@ -4,6 +4,8 @@ import json
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from heapq import merge
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -78,7 +80,12 @@ class Report:
             "explained_variance_ratio": pca.explained_variance_ratio_.tolist(),
         }
         yield json.dumps(result, allow_nan=False).removesuffix("}") + ', "dropped_lines": ['
-        for i, place in enumerate(self.spool.dropped_places()):
+        totals = [place.partition(" ")[2] for place in self.source.rows_left_out]
+        if self.options.transpose:
+            places: Iterable[str] = chain(self.spool.dropped_places(), totals)
+        else:
+            places = merge(self.spool.dropped_places(), sorted(totals, key=int), key=int)
+        for i, place in enumerate(places):
             yield ", " * bool(i) + (json.dumps(place) if self.options.transpose else place)
         yield '], "components": ['
         for i, component in enumerate(pca.components_):  # long ones would take `json` seconds
@@ -91,7 +98,7 @@ def advice_on_units(pca: Any, spool: Spool) -> list[str]:
     """Suggest --standardize if PC1 is one column, whose spread dwarfs that of the others."""
     weights, mean = pca.components_[0] ** 2, pca.mean_
     j = int(weights.argmax())
-    if pca.standardize or spool.stand_ins or len(weights) == 1 or weights[j] < NEARLY_ALL:
+    if pca.standardize or len(weights) == 1 or weights[j] < NEARLY_ALL:
         return []
     squares = np.asarray(sum(((block - mean) ** 2).sum(axis=0) for block in spool.blocks()))
     if squares[j] <= UNLIKE * np.median(np.delete(squares, j)):

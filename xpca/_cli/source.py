@@ -25,8 +25,26 @@ class FileBatch:
     place: Callable[[int], str]  # where a row is in the file, such as "line 5"
     done: float  # the share of the file read so far
 
+    def take(self, rows: Any) -> "FileBatch":
+        return FileBatch(
+            self.values[rows],
+            [column.take(rows) for column in self.others],
+            lambda: self.written()[rows],
+            lambda i: self.place(int(rows[i])),
+            self.done,
+        )
+
 
 Read = Callable[[list[int], list[int]], Iterator[FileBatch]]  # features and others, by position
+
+
+@dataclass(frozen=True)
+class Vectors:
+    """The columns of a file that hold equally long vectors of numbers, such as embeddings."""
+
+    lengths: dict[str, int]
+    # Gives the table with some of them spread out, into new columns after the file's own.
+    spread: Callable[[Sequence[str]], "Source"]
 
 
 @dataclass(frozen=True)
@@ -37,6 +55,8 @@ class Source:
     notes: Sequence[str] = ()  # what the user should know of how the file is read
     left_out: dict[str, str] = field(default_factory=dict)  # columns, and the format's own reason
     place: Callable[[str], str] = field(default="column {}".format)  # where a column is
+    rows_left_out: Sequence[str] = ()  # their places
+    vectors: Vectors | None = None
 
     @cached_property
     def names(self) -> list[str]:
@@ -48,6 +68,24 @@ class Source:
 
     def find(self, names: Iterable[str]) -> list[int]:
         return [self.positions[name] for name in names]
+
+    def without_rows(self, rows: list[int], places: list[str], note: str) -> "Source":
+        """`rows` are their positions from 0, and `places` say where they are in the file."""
+
+        def read(features: list[int], others: list[int]) -> Iterator[FileBatch]:
+            start = 0
+            for batch in self.read(features, others):
+                stay = ~np.isin(start + np.arange(len(batch.values)), rows)
+                start += len(stay)
+                yield batch if stay.all() else batch.take(np.flatnonzero(stay))
+
+        return replace(
+            self,
+            sample=self.sample[~np.isin(np.arange(len(self.sample)), rows)],
+            read=read,
+            notes=[*self.notes, note],
+            rows_left_out=[*self.rows_left_out, *places],
+        )
 
     def with_gaps_at(self, marks: list[str]) -> "Source":
         """A mark that is a number stands for that value, however it is written or stored."""
@@ -78,6 +116,10 @@ def distinct(names: Iterable[str]) -> list[str]:
             name = f"{name}_{counts[name]}"
         result.append(name)
     return result
+
+
+def entry_names(column: str, length: int) -> list[str]:
+    return [f"{column}[{i}]" for i in range(length)]
 
 
 def check_width(columns: int) -> None:

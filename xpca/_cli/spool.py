@@ -2,15 +2,16 @@
 
 import errno
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from tempfile import gettempdir
+from tempfile import TemporaryFile, gettempdir
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 from tqdm import tqdm
 
+from .._backends import HOST
 from .columns import Plan
 
 
@@ -24,8 +25,19 @@ class Spool:
     dropped: int = 0  # rows
     gaps: int = 0  # cells
     filled: bool = False
-    stand_ins: bool = False  # whether a number seems to mark gaps
+    least: Any = np.inf  # the range of each column
+    greatest: Any = -np.inf
     dtype = np.dtype(np.float64)
+
+    @classmethod
+    def open(cls, plan: Plan, stack: ExitStack) -> "Spool":
+        file, kept, dropped = (stack.enter_context(TemporaryFile()) for _ in range(3))  # noqa: SIM115
+        return cls(plan, file, kept, dropped)
+
+    def close(self) -> None:
+        """Free the disk space early."""
+        for file in self.file, self.kept_file, self.dropped_file:
+            file.close()
 
     @property
     def rows(self) -> int:
@@ -62,6 +74,8 @@ class Spool:
                 stream.write(kept)
             self.kept_file.flush()
         self.heights.append(len(values))
+        least, greatest = HOST.column_range(values)
+        self.least, self.greatest = np.fmin(self.least, least), np.fmax(self.greatest, greatest)
 
     def drop(self, places: Iterable[str]) -> None:
         with scratch_space():

@@ -7,14 +7,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .cells import Cells, trimmed
-from .columns import COUNTER, IDENTIFIER, TEXT, listed, not_features
+from .columns import COUNTER, IDENTIFIER, TEXT, listed, not_features, row_counters
+from .edges import Edges
 from .headings import is_axis
 from .source import FileBatch, Source, check_width, distinct, in_batches, sample_height
+from .totals import find_totals, without_totals
 
 
-def transposed(source: Source, exclude: Collection[str]) -> Source:
+def transposed(source: Source, exclude: Collection[str], as_is: bool) -> Source:
     """`source` read into memory and turned, without its columns that `exclude` names."""
-    reasons = _not_samples(source) | {name: "excluded" for name in source.names if name in exclude}
+    reasons = _not_samples(source, as_is) | {
+        name: "excluded" for name in source.names if name in exclude
+    }
     samples = [name for name in source.names if name not in reasons]
     if not samples:
         raise ValueError("No column of numbers is left to transpose.")
@@ -24,7 +28,8 @@ def transposed(source: Source, exclude: Collection[str]) -> Source:
     # The samples' names come first, as a variable that holds text.
     blocks, header, places = [np.full((1, len(samples)), np.inf)], ["sample"], ["the header"]
     words = {0: samples}  # the cells of each variable that has any text
-    for batch in source.read(source.find(samples), source.find(naming)):
+    edges = Edges()
+    for batch, _ in edges.watch(source.read(source.find(samples), source.find(naming))):
         first, count = len(header), len(batch.values)
         check_width(first + count)
         names = trimmed(batch.others[0]).to_pylist() if naming else [""] * count
@@ -34,6 +39,9 @@ def transposed(source: Source, exclude: Collection[str]) -> Source:
             cells = batch.written()
             words |= {first + i: cells[i].tolist() for i in worded}
         blocks.append(batch.values)
+    if not as_is and (totals := find_totals(edges)) and totals.certain:
+        blocks.clear()
+        return transposed(without_totals(source, totals), exclude, as_is)
     values, header = np.concatenate(blocks), distinct(header)
 
     def text(variables: list[int], rows: slice) -> Cells:
@@ -68,12 +76,14 @@ def transposed(source: Source, exclude: Collection[str]) -> Source:
     )
 
 
-def _not_samples(source: Source) -> dict[str, str]:
+def _not_samples(source: Source, as_is: bool) -> dict[str, str]:
     """The file's columns that describe the variables, and what each holds."""
     first, reasons = source.names[0], not_features(source)
     for name, reason in list(reasons.items()):
         if reason == IDENTIFIER and name != first and name[-1].isdigit():
             del reasons[name]  # a sample of counts that is called ID_7
+    if not as_is:
+        reasons |= dict.fromkeys(row_counters(source, reasons), COUNTER)
     ordered = is_axis(source.sample[:, :2].rough_values().T)
     if ordered.tolist() == [True, False]:  # wavelengths beside spectra
         reasons.setdefault(first, IDENTIFIER)
