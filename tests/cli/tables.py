@@ -17,6 +17,11 @@ def text(body=None, header=(*NAMES, "kind"), sep=",", end="\n"):
     return "".join(sep.join(line) + end for line in lines)
 
 
+def numbered(name, numbers, data=X):
+    body = [[str(n), *row] for n, row in zip(numbers, rows(data), strict=False)]
+    return text(body, [name, *NAMES, "kind"])
+
+
 def with_cell(row, column, cell, data=X):
     body = rows(data)
     body[row][column] = cell

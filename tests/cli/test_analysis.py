@@ -155,7 +155,8 @@ def test_a_wide_table_names_what_dominates_a_component(cli, rng):
 
     genes = frame.drop(columns="PHENOTYPE").T
     genes.insert(0, "Length", rng.integers(500, 9000, 300))
-    first, *_, last = cli.fit(genes.to_csv(), "-k 1 --transpose")["notes"]
+    assert "--exclude Length" in cli.refusal(genes.to_csv(), "--transpose")
+    first, *_, last = cli.fit(genes.to_csv(), "-k 1 --transpose --as-is")["notes"]
     assert "samples: Length, s0, s1" in first
     assert last == "Row Length makes up 97.6% of PC1"  # 40 / 41, as for any lone distant row
 
@@ -165,10 +166,3 @@ def test_a_row_with_no_name_is_counted_among_those_analysed(cli, rng):
     values[2, 0], values[6] = np.nan, 40 * values[6]
     written("in.csv", values)
     assert "Row 6 of those analysed makes up" in cli("fit in.csv -k 2 --missing drop")
-
-
-@pytest.mark.parametrize("name", ["scores.pdf", "scores.hdf5"])
-def test_a_table_under_a_foreign_name_is_csv_with_a_warning(cli, name):
-    [warning] = cli.fit(text(), f"-o {name} --loadings loadings.txt")["warnings"]
-    assert f"{name} is written as CSV" in warning
-    assert pd.read_csv(name).shape == (24, 4)

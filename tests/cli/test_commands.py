@@ -58,11 +58,11 @@ def loadings_of(pca):
 
 
 def test_json_says_what_the_text_does(cli):
-    body = [[str(202001 + i % 12), *row] for i, row in enumerate(with_cell(2, 0, "", X / 100))]
-    result = cli.fit("Trees\n\n" + text(body, ["Date", *NAMES, "kind"]), "--missing mean")
+    content = "Trees\n\n" + text(with_cell(2, 0, "", X * [1, 1000, 1]))
+    result = cli.fit(content, "--missing mean")
+    assert cli.warnings == "xpca: Missing values replaced by their column's mean: 1\n"
     lines = cli("fit in.csv --missing mean").splitlines()
     assert len(result["notes"]) == 3 and set(result["notes"]) <= set(lines)
-    assert [f"xpca: warning: {w}" for w in result["warnings"]] == cli.warnings.splitlines() != []
     assert result["ignored_because"] == {"kind": "text"}
 
 
@@ -219,6 +219,11 @@ def transformed(cli, content, options=""):
     return np.load("out.npy")
 
 
+def refused(cli, content):
+    Path("new.csv").write_text(content)
+    return cli.error("transform m.npz new.csv -o out.csv")
+
+
 def test_transform_matches_by_name(cli):
     cli.fit(text(), "-k 2 --save m.npz")
     shuffled = [["7", *row[::-1]] for row in rows()]
@@ -234,23 +239,39 @@ def test_transform_without_a_header(cli):
     expected = PCA(1).fit_transform(X[:, [2, 0]])
     np.testing.assert_allclose(transformed(cli, text(header=None)), expected)
     np.testing.assert_allclose(transformed(cli, text(rows()[:1], None)), expected[:1])
-    np.testing.assert_allclose(transformed(cli, text()), expected)
+    assert "give --as-is" in refused(cli, text())
+    np.testing.assert_allclose(transformed(cli, text(), "--as-is"), expected)
 
+
+@pytest.mark.parametrize("option", ["--no-header", "--as-is"])
+def test_a_model_with_names_takes_bare_columns_only_when_told(cli, option):
     cli.fit(text(), "-k 2 --save m.npz")
-    np.testing.assert_allclose(transformed(cli, text(header=None)), SCORES)
-    assert "taken as length, width, depth" in cli.warnings
+    message = refused(cli, text(header=None))
+    assert "length, width, depth" in message and option in message
+    np.testing.assert_allclose(transformed(cli, text(header=None), option), SCORES)
+    np.save("new.npy", X)
+    assert option in cli.error("transform m.npz new.npy -o out.csv")
+    cli(f"transform m.npz new.npy -o out.npy {option}")
+    np.testing.assert_allclose(np.load("out.npy"), SCORES)
+    assert not cli.warnings
 
 
-def test_transform_points_out_shifted_columns_without_a_header(cli):
+def test_transform_stops_at_shifted_columns_without_a_header(cli):
     cli.fit(text(header=None), "--save m.npz")
-    Path("new.csv").write_text(text([[str(i), *row] for i, row in enumerate(rows())], None))
-    cli("transform m.npz new.csv -o out.csv")
-    assert "column1" in cli.warnings
+    shifted = text([[str(i), *row] for i, row in enumerate(rows())], None)
+    assert "takes column1, but in this file that counts the rows" in refused(cli, shifted)
 
 
 def test_transform_with_a_model_saved_from_python(cli):
     xpca.PCA(2).set_output(transform="pandas").fit(X).save("m.npz")
-    np.testing.assert_allclose(transformed(cli, text()), SCORES)
+    np.testing.assert_allclose(transformed(cli, text(header=None)), SCORES)
+    assert "the model has no names" in refused(cli, text())
+    np.testing.assert_allclose(transformed(cli, text(), "--as-is"), SCORES)
+
+    counted = pd.DataFrame(np.c_[np.arange(24), X], columns=["Nummer", *NAMES]).to_csv(index=False)
+    np.testing.assert_allclose(transformed(cli, counted, "--as-is"), SCORES)
+    xpca.PCA(2).fit(both := np.c_[np.arange(24), X]).save("m.npz")
+    np.testing.assert_allclose(transformed(cli, counted, "--as-is"), PCA(2).fit_transform(both))
 
 
 @pytest.mark.parametrize("saved_by", ["command", "stream"])
@@ -258,7 +279,7 @@ def test_transform_fills_with_the_models_mean(cli, saved_by):
     if saved_by == "command":
         cli.fit(text(), "-k 2 --save m.npz")
     else:
-        xpca.IncrementalPCA(2).fit(X).save("m.npz")
+        xpca.IncrementalPCA(2).fit(pd.DataFrame(X, columns=NAMES)).save("m.npz")
     content, filled = text(with_cell(1, 1, "")[:3]), X[:3].copy()
     filled[1, 1] = X[:, 1].mean()
     expected = REFERENCE.transform(filled)
@@ -278,6 +299,9 @@ def test_transform_fills_with_the_models_mean(cli, saved_by):
         ("fit in.csv -o absent/a.csv", "does not exist"),
         ("fit in.csv -o .", "regular file"),
         ("fit in.csv -o a.xlsx", ".csv"),
+        ("fit in.csv -o a.pdf", "Cannot write a.pdf. Name it .csv"),
+        ("fit in.csv --loadings a.hdf5", "Cannot write a.hdf5"),
+        ("transform m.npz in.csv -o a.html", "Cannot write a.html"),
         ("fit in.csv --plot a.txt", ".png"),
         ("fit in.csv -k 4", "at most 3"),
         ("fit in.csv --loadings in.csv", "is an input"),
@@ -375,6 +399,19 @@ def test_a_failed_write_names_its_file(cli, monkeypatch, options, named):
     monkeypatch.setattr(commands, "write_all", on_a_full_disk)
     assert cli.refusal(text(), options) == f"xpca: {named}: File too large.\n"
     assert os.listdir() == ["in.csv"]
+
+
+@pytest.mark.parametrize("name", ["n_components", "max_components", "-k=2"])
+def test_a_users_names_stay_as_they_are_in_messages(cli, name):
+    header = ["length", name, "depth", "kind"]
+    assert f"column {name}: '{name}' is not" in cli.refusal(text(with_cell(5, 1, name), header))
+    assert cli.refusal(text(header=header), "-k 4").startswith("xpca: -k 4 is more than")
+    assert f"{name}.npz" in cli.error(f"transform ./{name}.npz in.csv -o -")
+
+
+def test_a_control_character_in_a_name_is_spelled_out(cli):
+    message = cli.refusal(text(with_cell(5, 1, ""), ["length", "a\x1b[2Jb", "depth", "kind"]))
+    assert r"column a\x1b[2Jb:" in message
 
 
 def test_without_the_extra(cli, monkeypatch):

@@ -1,5 +1,6 @@
 """The marks that people use for gaps, and cells that only look like numbers."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -26,9 +27,23 @@ def test_the_users_own_mark(cli, chunking):
     content = text(with_cell(5, 1, "n.d."))
     assert "--na=n.d." in cli.refusal(content, "--missing drop")
     assert_fits(cli.fit(content, "--missing drop --na x --na n.d."), REST)
-    [warning] = cli.fit(mostly("x"))["warnings"]
-    assert "width is left out as text" in warning and "--na=x" in warning
+    assert "width has numbers, but is mostly 'x'. Give --na=x " in cli.refusal(mostly("x"))
+    for option in "--exclude width", "--label width", "--columns length,depth", "--as-is":
+        assert_fits(cli.fit(mostly("x"), option), X[:, [0, 2]])
     assert_fits(cli.fit(mostly("x"), "--missing drop --na x"), X[15:])
+
+
+def test_two_marks_whose_numbers_come_after_the_first_rows(cli):
+    body = rows(np.tile(X, (60, 1)))
+    for i, row in enumerate(body[:1400]):
+        row[1] = ["n.d.", "LOD"][i % 2]
+    assert "--na=n.d. --na=LOD" in cli.refusal(text(body))
+
+
+@pytest.mark.parametrize("labels", [["little", "some", "100%"], ["a", "b", "c", "7", "8"]])
+def test_categories_that_include_numbers_are_text(cli, labels):
+    body = [[*row[:3], labels[i % len(labels)]] for i, row in enumerate(rows())]
+    assert_fits(cli.fit(text(body)))
 
 
 @pytest.mark.parametrize("form", ["csv", "xlsx"])
@@ -66,25 +81,73 @@ def test_a_number_as_a_mark_in_every_format(cli, form):
         "transposed": frame.rename(index="tree{}".format).T.to_csv,
     }[form]()
     options = "--missing drop" + " --transpose" * (form == "transposed")
-    assert "--na=-999.9" in cli.fit(content, options)["warnings"][0]
-    assert_fits(result := cli.fit(content, f"{options} --na -999.9"), expected)
-    assert not result["warnings"]
+    assert "--na=-999.9" in cli.refusal(content, options)
+    assert_fits(cli.fit(content, f"{options} --na -999.9"), expected)
 
 
-@pytest.mark.parametrize(("mark", "count"), [(-200, 3), (9999, 1), (32767, 2)])
-def test_a_number_that_marks_gaps_is_pointed_out(cli, mark, count):
-    data = np.tile(X, (60, 1))
-    data[-count:, 1] = mark
-    result = cli.fit(text(rows(data)))
-    [warning] = result["warnings"]
-    assert f"width holds {mark}," in warning and f"--na={mark}." in warning
-    assert not result["notes"]  # such as advice to standardize
-    assert_fits(cli.fit(text(rows(data)), f"--na={mark} --missing drop"), data[:-count])
+@pytest.mark.parametrize(
+    "marks",
+    [
+        [-200],
+        [-273.15] * 2,
+        [9999],
+        [32767] * 2,
+        [1e20],
+        [-1e300] * 2,
+        [123456.789] * 2,
+        [-999, -998],
+        [77, 88, 99],
+        [-9999, 9999],
+        [-999] * 70,
+    ],
+    ids=lambda marks: str(marks[:3]),
+)
+def test_numbers_that_mark_gaps_stop_the_command(cli, chunking, marks):
+    data, count = np.tile(X, (4, 1)), len(marks)
+    data[-count - 1 : -1, 1] = marks
+    message = cli.refusal(text(rows(data)), "-o out.csv")
+    assert message.startswith("xpca: Column width holds") and not Path("out.csv").exists()
+    options = re.findall(r"--na=\S+", message)
+    assert [float(option[5:]) for option in options] == sorted(set(marks))
+    result = cli.fit(text(rows(data)), " ".join([*options, "--missing drop"]))
+    assert_fits(result, np.delete(data, np.s_[-count - 1 : -1], axis=0))
 
 
-def test_ordinary_extremes_are_not_questioned(cli, rng):
-    columns = [rng.choice([-1, 1], 500), rng.poisson(0.2, 500) * 500, rng.lognormal(3, 3, 500)]
-    assert not cli.fit(text(rows(np.transpose(columns))))["warnings"]
+@pytest.mark.parametrize(("high", "mark"), [(5, 99), (5, -9), (2000, -999), (1, 999)])
+def test_a_mark_among_integers(cli, rng, high, mark):
+    data = rng.integers(1 if high > 1 else 0, high + 1, (60, 3))
+    data[30, 1] = mark
+    assert f"--na={mark} " in cli.refusal(text(rows(data)), "--columns 1-3")
+    assert_fits(cli.fit(text(rows(data)), "--as-is"), data)
+
+
+def test_transform_stops_at_a_mark_too(cli):
+    cli.fit(text(), "--save m.npz")
+    Path("new.csv").write_text(text(with_cell(5, 1, "-999")))
+    assert "--na=-999 " in cli.error("transform m.npz new.csv -o out.csv")
+    assert "Rows read: 24" in cli("transform m.npz new.csv -o out.csv --as-is")
+
+
+def test_ordinary_extremes_are_data(cli, chunking, rng):
+    n = 120
+    columns = [
+        rng.choice([-1, 1], n),
+        rng.poisson(0.2, n) * 500,
+        rng.lognormal(3, 3, n),
+        np.where(np.arange(n) == 9, 5000, rng.poisson(3, n)),
+        rng.choice([1, 10, 100, 1000], n),
+        np.where(np.arange(n) < 60, rng.integers(0, 9, n), rng.integers(990, 1000, n)),
+    ]
+    assert cli.fit(pd.DataFrame(np.transpose(columns)).add_prefix("x").to_csv())["n_samples"] == n
+
+
+def test_sparse_counts_may_hold_99_but_not_minus_999(cli, rng):
+    counts = pd.DataFrame(rng.poisson(2, (20, 200))).add_prefix("g")
+    for j in range(20):
+        counts.iloc[j, j] = 90 + j
+    assert_fits(cli.fit(counts.to_csv(), "-k 3"), counts.to_numpy())
+    counts.iloc[5, 100] = -999
+    assert "Column g100 holds -999," in cli.refusal(counts.to_csv())
 
 
 @pytest.mark.parametrize(
@@ -130,10 +193,3 @@ def test_a_mark_that_is_also_a_row_number(cli):
 def test_a_number_also_matches_as_it_is_written(cli, options):
     content = text(with_cell(5, 1, "mark"), sep=";").replace(".", ",").replace("mark", "9.999")
     assert_fits(cli.fit(content, f"--na 9.999 --missing drop {options}"), REST)
-
-
-def test_marks_at_both_ends_do_not_hide_each_other(cli):
-    data = X.copy()
-    data[10:14, 1] = [-9999, -9999, 9999, 9999]
-    low, high = cli.fit(text(rows(data)))["warnings"]
-    assert low.endswith("--na=-9999.") and high.endswith("--na=9999.")

@@ -44,7 +44,7 @@ def test_a_picture_is_written_and_names_stay_text(cli):
 def test_the_scree_of_an_imputed_table_shows_the_models_shares(axes, rng):
     data = rng.normal(size=(80, 1)) * [3, 2, 2, 1] + rng.normal(size=(80, 4))
     data[::3, 1] = np.nan
-    notice = "xpca: warning: Missing values imputed by the model: 27\n"
+    notice = "xpca: Missing values imputed by the model: 27\n"
     scree, _ = axes(pd.DataFrame(data).add_prefix("x").to_csv(), "-k 1 --missing impute", notice)
     heights = [bar.get_height() for bar in scree.patches]
     share = xpca.PCA(1, missing="impute").fit(data).explained_variance_ratio_[0]

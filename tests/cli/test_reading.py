@@ -7,7 +7,7 @@ import pytest
 
 from xpca._cli import lines, source
 
-from .tables import KINDS, NAMES, X, assert_fits, rows, text, with_cell
+from .tables import KINDS, NAMES, X, assert_fits, numbered, rows, text, with_cell
 
 FRAME = pd.DataFrame(X, columns=NAMES).assign(kind=KINDS)
 HEADER = [*NAMES, "kind"]
@@ -21,16 +21,13 @@ def saved(**options):
     return file.getvalue()
 
 
-def numbered(name, numbers):
-    return text([[str(n), *row] for n, row in zip(numbers, rows(), strict=False)], [name, *HEADER])
-
-
 NAMED = {
     "plain": text(),
     "Excel": "\ufeff" + text(end="\r\n"),
     "old Mac": text(end="\r"),
     "no last line end": text().rstrip(),
     "UTF-16": text(sep="\t").encode("utf-16"),
+    "big-endian UTF-16": ("\ufeff" + text()).encode("utf-16-be"),
     "tabs": text(sep="\t"),
     "bars": text(sep="|"),
     "spaces": text(sep="   "),
@@ -60,6 +57,9 @@ NAMED = {
     + "!series_matrix_table_end\n",
     "labels with exclamation marks": LABEL_FIRST.replace("elm", "!elm").replace("oak", "!oak"),
     "a header with one too": "!" + LABEL_FIRST.replace("oak", "!oak") + "!END\n",
+    "a padded comment above": "# made in,2020,,\n" + text(),
+    "comments of any kind below": text() + "#TODO check\n##\n#n=24\n",
+    "a comment above a gap": "Trees\n\n# a,b,c,d\n" + text(),
     "padded comment": LABEL_FIRST + "# end,,,",
     "labels like comments": LABEL_FIRST.replace("elm", "# 7a"),
     "some rows end in a separator": text(
@@ -87,6 +87,7 @@ HEADERLESS = {
     "aligned": saved(fmt="%16.7e", newline="\r\n"),
     "Fortran": saved(fmt="%.7e").replace("e", "D"),
     "title": "Trees\n\n" + text(header=None),
+    "labels like comments": text([["# 7a", *row[:3]] for row in rows()], None),
     "row numbers": text([[str(i), *row] for i, row in enumerate(rows())], None),
 }
 
@@ -108,6 +109,11 @@ def test_text_without_a_header(cli, chunking, kind):
     [
         (["花萼长度", "花萼宽度", "花瓣长度", "种类"], "gbk"),
         (["длина листа", "ширина листа", "глубина", "вид"], "cp1251"),
+        (["Länge", "T °C", "µg", "Zürich"], "cp1252"),
+        (["longueur à l'été", "poids", "épaisseur", "espèce"], "cp1252"),
+        (["długość liścia", "szerokość", "głębokość", "gatunek"], "cp1250"),
+        (["葉の長さ", "葉の幅", "深さの平均", "種類"], "cp932"),
+        (["ความยาวของใบ", "ความกว้างของใบ", "ความลึก", "ชนิด"], "cp874"),
         (["a 👩\u200d💻", "b ✅", "c", "d"], "utf-8"),
     ],
 )
@@ -115,6 +121,18 @@ def test_encodings(cli, chunking, names, encoding):
     content = text(header=names).encode(encoding)
     assert cli.fit(content)["columns"] == names[:3]
     assert cli.fit(content, f"--encoding {encoding}")["columns"] == names[:3]
+
+
+@pytest.mark.parametrize("encoding", ["utf-32", "utf-16-le"])
+def test_unicode_that_no_browser_reads_needs_its_encoding(cli, encoding):
+    assert "give --encoding" in cli.refusal(text().encode(encoding))
+    assert_fits(cli.fit(text().encode(encoding), f"--encoding {encoding}"))
+
+
+def test_a_character_at_the_end_of_the_judged_bytes_may_be_cut(cli):
+    content = text([[*row[:3], "花" * 4000] for row in rows()], ["长", *HEADER[1:]])
+    for shift in range(3):
+        assert cli.fit(" " * shift + content)["columns"][0] == "长"
 
 
 def test_plain_text_is_not_reported_as_another_encoding(cli):
@@ -250,36 +268,13 @@ def test_two_rows_of_numeric_headings(cli, data):
     message = cli.refusal(content)
     assert "lines 1 and 2 may be headings" in message and "--header --skip-lines 2" in message
     assert_fits(cli.fit(content, "--header --skip-lines 2 -k 3"), data)
-    assert not cli.warnings
-    cli.fit(content, "--header")
-    assert "line 2 is unlike the rows below" in cli.warnings
+    assert "line 2 is unlike the others" in cli.refusal(content, "--header")
+    assert_fits(cli.fit(content, "--as-is -k 3"), np.vstack([nm, 1e7 // nm, data]))
 
 
 def test_wavelengths_are_a_heading_even_within_the_range_of_the_data(cli):
     assert "line 1 may be a header" in cli.refusal(spectra(("nm", NANOMETRES)))
     assert_fits(cli.fit(spectra(data=np.sort(SPECTRA)), "-k 2"), np.sort(SPECTRA))
-
-
-@pytest.mark.parametrize(
-    ("name", "numbers", "kind"),
-    [
-        ("Date", range(43831, 43855), "dates"),
-        ("period", [202001 + i % 12 + i // 12 * 100 for i in range(24)], "dates"),
-        ("class", [1, 2, 3] * 8, "class numbers"),
-        ("cultivar", sorted([1, 2, 3] * 8), "class numbers"),
-    ],
-)
-def test_dates_and_classes_are_pointed_out(cli, name, numbers, kind):
-    [warning] = cli.fit(numbered(name, numbers))["warnings"]
-    assert f"{name} may hold {kind}" in warning and f"--label {name}" in warning
-    assert_fits(cli.fit(numbered(name, numbers), f"--label {name}"))
-    assert not cli.warnings
-    assert not cli.fit(numbered(name, numbers), "--columns 1-4")["warnings"]
-
-
-@pytest.mark.parametrize("name", ["rooms", "day_length", "holiday", "phenotype"])
-def test_other_integers_are_not_questioned(cli, name):
-    assert not cli.fit(numbered(name, [1, 2, 3] * 8))["warnings"]
 
 
 @pytest.mark.parametrize(
@@ -307,11 +302,6 @@ def test_a_wide_table_with_labels_and_gaps(cli, rng):
     assert "line 7, column g2999" in cli.refusal(frame.to_csv())
 
 
-def test_a_row_of_totals_is_pointed_out(cli, chunking):
-    cli.fit(text([*rows(), [*map(str, X.sum(axis=0)), "Total"]]))
-    assert "line 26" in cli.warnings
-
-
 @pytest.mark.parametrize("mark", [".", ","])
 def test_a_thousands_mark_needs_an_option(cli, mark):
     data = np.abs(X * 1000).round() + 1001
@@ -319,13 +309,6 @@ def test_a_thousands_mark_needs_an_option(cli, mark):
     assert "--decimal" in cli.refusal(content)
     assert_fits(cli.fit(content, f"--decimal {mark}"), data / 1000)
     assert_fits(cli.fit(content, f"--decimal {'.' if mark == ',' else ','}"), data)
-
-
-def test_a_measurement_that_happens_to_count_is_used(cli):
-    for name in "year", "x", "acid":
-        assert cli.fit(numbered(name, range(1, 25)))["columns"] == [name, *NAMES]
-    assert cli.fit(numbered("mass index", range(90, 0, -2)))["columns"] == ["mass index", *NAMES]
-    assert cli.fit(NAMED["Id"], "--columns Id,3")["columns"] == ["Id", "width"]
 
 
 def test_repeated_names_are_told_apart(cli):

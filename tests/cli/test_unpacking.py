@@ -71,6 +71,13 @@ def test_a_sheet_of_mostly_empty_cells_counts_them_all(cli, monkeypatch):
     assert "more than the limit" in cli.refusal(workbook([*TABLE, {"XFD": 1}]))
 
 
+def test_the_name_of_a_file_does_not_decide_its_format(cli):
+    Path("plain.csv.gz").write_bytes(CSV)
+    Path("packed.xz").write_bytes(gzip.compress(CSV[:99]) + gzip.compress(CSV[99:]))
+    assert_fits(cli.result("plain.csv.gz"))
+    assert_fits(cli.result("packed.xz"))
+
+
 def test_an_archive_of_several_files_is_refused(cli):
     assert "a.csv, b.csv" in cli.refusal(zipped(CSV, ["a.csv", "b.csv"]))
 
@@ -133,6 +140,14 @@ def test_choosing_a_sheet(cli):
     assert "It has A, B, C" in cli.refusal(content, "--sheet D")
     for cover in [], [["Trees"]]:
         assert "--sheet can choose B" in cli.refusal(workbook(cover, TABLE))
+
+
+def test_a_sheet_keeps_its_positions_and_its_integers(cli):
+    table = [[None, "plot", 2020, 2021], *([None, 7 * i, a, b] for i, (a, b, _) in enumerate(X))]
+    result = cli.fit(workbook(table), "--header --columns 3-4 --label plot -o out.csv")
+    assert_fits(result, X[:, :2])
+    assert result["columns"] == ["2020", "2021"]
+    assert pd.read_csv("out.csv", dtype=str)["plot"][2] == "14"
 
 
 def test_dates_in_a_sheet_go_along(cli):

@@ -110,10 +110,12 @@ def about_values(spool: Spool) -> Iterator[str]:
         )
 
 
+@np.errstate(over="ignore")
 def _as_typed(value: float) -> str:
-    with np.errstate(over="ignore"):
-        single = np.float32(value)  # which prints -999.9, if the value was stored in float32
-    return str(single if single == value else value).removesuffix(".0")
+    if value % 1 == 0 and abs(value) < 1e15:
+        return str(int(value))
+    single = np.float32(value)  # which prints -999.9, if the value was stored in float32
+    return str(single if float(single) == value else value)
 
 
 def about_text(source: Source, names: list[str]) -> Iterator[str]:
@@ -149,7 +151,9 @@ def about_columns(source: Source, spool: Spool, stop_counting: list[str]) -> Ite
         elif whole[j] and outer[j] and _mostly_count(cells[:, j]):
             counters.append(name)
     if dates:  # without a year, a month or a day is a measure of the season
-        dates += [name for name in features if name.lower() in ("month", "day") and name not in dates]
+        dates += [
+            name for name in features if name.lower() in ("month", "day") and name not in dates
+        ]
     for kind, names in ("dates", dates), ("class numbers", classes), ("row numbers", counters):
         if names:
             yield (
