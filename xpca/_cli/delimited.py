@@ -6,12 +6,13 @@ from argparse import Namespace
 from collections.abc import Iterator
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from .._threads import map_ahead
-from .cells import to_matrix, to_numbers, trimmed
+from .cells import Cells, to_matrix, to_numbers, trimmed
 from .columns import IDENTIFIER
 from .layout import find_decimal, find_separator, find_table, misfit
 from .lines import Chunk, chunks, detect_encoding, head
@@ -55,14 +56,18 @@ def open_delimited(path: Path, options: Namespace) -> Source:
             values = to_numbers(cells[:, features].flat(), decimal, bool(options.decimal))
             values = values.reshape(-1, len(features))
             columns = [cells[:, j].flat() for j in others]
-        one_a_line = cache(lambda: chunk.data.count(b"\n") == len(values))  # which saves a split
-        return FileBatch(
-            values,
-            columns,
-            lambda: rows().grid(width)[:, features],
-            lambda i: f"line {chunk.line + i if one_a_line() else rows().lines[i]}",
-            chunk.done,
-        )
+
+        @cache
+        def lines() -> Any:
+            text = chunk.data.lstrip(b"\n")
+            if text.rstrip(b"\n").count(b"\n") + 1 != len(values):
+                return rows().lines
+            return chunk.line + len(chunk.data) - len(text) + np.arange(len(values))  # no split
+
+        def written() -> Cells:
+            return rows().grid(width)[:, features]
+
+        return FileBatch(values, columns, written, lambda i: f"line {lines()[i]}", chunk.done)
 
     def read(features: list[int], others: list[int]) -> Iterator[FileBatch]:
         skip = [range(1, layout.first), *options.skip_lines]

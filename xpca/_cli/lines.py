@@ -77,7 +77,7 @@ def _whole_lines(path: Path, encoding: str, skip: Sequence[range], size: int) ->
     with open(path, "rb") as raw, TextIOWrapper(raw, encoding, "surrogateescape") as file:
         try:
             while text := file.read(size):
-                if line == 1 and "\0" in text[:4096]:
+                if line == 1 and text.count("\0", 0, 4096) > 2:  # a label may have a stray one
                     raise ValueError(
                         "The file is not text, Parquet or .npy. If it is text, give --encoding."
                     )

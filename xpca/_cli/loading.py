@@ -95,11 +95,12 @@ class OtherColumns:
     def add(self, batch: FileBatch) -> None:
         if self._wordy:
             cells = Cells.of_columns([batch.others[j] for j in self._wordy]).without(self._marks)
-            number, values = cells.number, np.full(cells.at.shape, np.nan)
-            values[number] = cells[number].rough_values()
-            self._least = np.fmin(self._least, np.fmin.reduce(values))
-            self._greatest = np.fmax(self._greatest, np.fmax.reduce(values))
-            self._numbers += number.sum(axis=0)
+            if (number := cells.number).any():
+                values = np.full(number.shape, np.nan)
+                values[number] = cells[number].rough_values()
+                self._least = np.fmin(self._least, np.fmin.reduce(values))
+                self._greatest = np.fmax(self._greatest, np.fmax.reduce(values))
+                self._numbers += number.sum(axis=0)
             self._values += (~cells.missing).sum(axis=0)
         positions = self._rows + np.arange(len(batch.values))
         for name, start in list(self._starts.items()):

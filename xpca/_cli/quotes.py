@@ -9,6 +9,7 @@ import re
 from functools import cache
 
 UNQUOTED = " \t"  # the separators of formats that often have no quoting at all
+_LINE = re.compile(rb".+")
 _NUMBER = re.compile(rb" *[-+]?[.,]?\d[-+.,\deE]* *")
 
 
@@ -23,9 +24,9 @@ def settle_quotes(
     """
     if b'"' not in data:
         return data, len(data)
-    closed_on_their_lines, quoted_cell, plain_cell = _patterns(sep)
+    beyond_doubt, quoted_cell, plain_cell = _patterns(sep)
     settled, copied = bytearray(), 0
-    while (at := _end_of(closed_on_their_lines, data, at)) < len(data):
+    while (at := _end_of(beyond_doubt, data, at)) < len(data):
         line, following = _line_and_next(data, at)
         before_row = _are_alike(line, following, sep) if following else at_end
         if before_row and sep in UNQUOTED:
@@ -56,12 +57,16 @@ def check_quote(data: bytes, sep: str, at: int, line: int, *, at_end: bool) -> N
 
 @cache
 def _patterns(sep: str) -> list[re.Pattern[bytes]]:
+    """They match a run of text whose marks are beyond doubt, a quoted cell, and a plain cell."""
     seps = re.escape(sep) + (r"\t" if sep == " " else "")
     cell_ends = rf"(?=[ {seps}\n])"
     unquoted = rf'[^"]++|(?<=[^{seps}\n])(?<![{seps}] )"'  # the mark in 5" opens nothing
+    in_line, to_the_end = '(?:[^"\\n]++|"")*+', f'(?:[^"]++|"")*+"{cell_ends}'
+    # A next line that has no cell of digits is no row. That settles most cells of several lines.
+    goes_on = rf"\n++(?!(?:.*[{seps}])? *[-+.,]*\d){to_the_end}"
     patterns = [
-        rf'(?:{unquoted}|"(?:[^"\n]++|"")*+"{cell_ends})*+',
-        rf'"(?:[^"]++|"")*+"{cell_ends}|"[^"\n]*+"(?!")',
+        rf'(?:{unquoted}|"{in_line}(?:"{cell_ends}|{goes_on}))*+',
+        rf'"{to_the_end}|"[^"\n]*+"(?!")',
         rf"[^{seps}\n]*+",
     ]
     return [re.compile(pattern.encode()) for pattern in patterns]
@@ -75,7 +80,7 @@ def _end_of(pattern: re.Pattern[bytes], data: bytes, at: int) -> int:
 def _line_and_next(data: bytes, at: int) -> tuple[bytes, bytes]:
     """The line that holds position `at`, and the next one that is not blank, if there is one."""
     start, end = data.rfind(b"\n", 0, at) + 1, data.index(b"\n", at)
-    following = re.compile(rb".+").search(data, end)
+    following = _LINE.search(data, end)
     return data[start:end], following[0] if following else b""
 
 
