@@ -6,7 +6,8 @@ keep these few things as the rows stream past, however long the table is.
 
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
@@ -23,9 +24,13 @@ MOST_LABELS = 8  # columns
 
 class EdgeRow(NamedTuple):
     position: int  # among the table's rows, from 0
-    place: str
     values: Any  # with NaN where there is no number
     labels: list[str]
+    locate: Callable[[], str]  # may have to split a whole chunk of text, so it waits until needed
+
+    @property
+    def place(self) -> str:
+        return self.locate()
 
 
 class Edges:
@@ -61,7 +66,10 @@ class Edges:
                 trimmed(column[i : i + 1])[0].as_py() for column in batch.others[:MOST_LABELS]
             ]
             numbers = np.where(np.isfinite(values[i]), values[i], np.nan)
-            return EdgeRow(self.rows + i, batch.place(i), numbers, labels)
+            locate = partial(batch.place, i)
+            if n < HEIGHT:  # or the rows of a wide table would each keep a batch in memory
+                locate = partial(str, locate())
+            return EdgeRow(self.rows + i, numbers, labels, locate)
 
         self.first += map(edge_row, range(min(n, HEIGHT - len(self.first))))
         if near_the_end:

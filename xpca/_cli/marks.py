@@ -36,8 +36,7 @@ def find_marks(spool: Spool) -> list[FarValues]:
         spool, columns, np.stack([least, greatest])
     )
     found = []
-    for j in np.flatnonzero(below + above).tolist():
-        a, b = below[j], above[j]
+    for j, (a, b) in enumerate(zip(below, above, strict=True)):
         rest = totals[j] - times_least[:a, j].sum() - times_greatest[:b, j].sum()
         width = greatest[b, j] - least[a, j]
         for outer, times, m in (least[:, j], times_least, a), (greatest[:, j], times_greatest, b):
@@ -88,7 +87,8 @@ def _columns_with_a_gap(spool: Spool) -> tuple[Any, Any, Any]:
         columns, least, greatest = columns[left], least[:, left], greatest[:, left]
         if not len(columns):
             break
-    return columns, least, greatest
+    left = sum(_count_far(least, greatest, settled=True)) > 0
+    return columns[left], least[:, left], greatest[:, left]
 
 
 def _least(values: Any) -> Any:
