@@ -17,10 +17,11 @@ from .. import PCA, stats
 from .. import load as load_model
 from .._model.summary import pc_names
 from ..stats._monitor import has_limits, keep_limits, top_contributors
-from .columns import choose, match
+from .columns import choose
 from .diagnostics import Diagnostics, diagnose
 from .inputs import open_table
 from .loading import load
+from .matching import match
 from .model import chosen_device, fit_model, in_our_words, save_model
 from .outputs import STDOUT, Content, OutputTable, check_table_formats, check_targets, write_all
 from .report import Report, advice_on_units, dominant_parts

@@ -1,4 +1,4 @@
-"""Rows, columns and values that may not be measurements. The command stops to ask about them.
+"""Rows and values that may not be data. The command stops to ask about them.
 
 Each doubt is a sentence that names its cause, and the option that leaves the thing out.
 """
@@ -6,33 +6,19 @@ Each doubt is a sentence that names its cause, and the option that leaves the th
 import re
 from collections.abc import Iterator
 from itertools import islice
-from shlex import quote
 from typing import Any
 
 import numpy as np
 
-from .cells import Cells
 from .columns import as_option, listed
 from .edges import Edges, continues_a_series, has_odd_label, values_of
 from .headings import FAR, FEWEST_ROWS, is_axis
 from .marks import find_marks
-from .source import Source
 from .spool import Spool
 from .totals import Totals
 
 MOST_DOUBTS = 5  # in one message
-MOST_CLASSES = 10  # that a column can show by its values alone
-OUTER_COLUMNS = 5  # at each side; among all of a wide table's, some would fit a pattern by luck
-
-_LAST_WORD = r"(?:.*[\W_]|.*[a-z](?=[A-Z]))?(?i:{})"
-_NAMES_DATE = re.compile(_LAST_WORD.format("date|datetime|timestamp|yyyymm(dd)?"))
-_NAMES_YEAR = re.compile(_LAST_WORD.format("year"))
-_NAMES_CLASS = re.compile(
-    _LAST_WORD.format("class|label|target|group|category|type|species|cluster|batch|outcome|code")
-)
 _NAMES_TOTAL = re.compile(r"(?i)((grand )?totals?|sum|mean|average):?")
-_DATE_DIGITS = r"^(19|20)\d\d(0[1-9]|1[0-2])([0-3]\d(\d\d){0,3})?$"  # 202001, 20200131 and so on
-_UNIX_TIME = r"^1[4-9]\d{8}((\d{3}){1,3}|[.,]\d+)?$"  # from 2014, in seconds or smaller units
 
 
 def stop_at(doubts: Iterator[str]) -> None:
@@ -103,9 +89,10 @@ def about_values(spool: Spool) -> Iterator[str]:
         values = sorted({value for far in found for value in far.values})
         marks = [_as_typed(value) for value in values[: 2 * MOST_DOUBTS]]
         names = list(dict.fromkeys(spool.plan.features[far.column] for far in found))
+        subject = f"Columns {listed(names)} hold" if names[1:] else f"Column {listed(names)} holds"
         yield (
-            f"{_columns(names)} hold{'s' * (len(names) == 1)} {' and '.join(marks)}, far from the "
-            f"other values. If that marks a gap, give {' '.join(f'--na={x}' for x in marks)} "
+            f"{subject} {' and '.join(marks)}, far from the other values. "
+            f"If that marks a gap, give {' '.join(f'--na={x}' for x in marks)} "
             "with --missing drop, mean or impute."
         )
 
@@ -116,115 +103,3 @@ def _as_typed(value: float) -> str:
         return str(int(value))
     single = np.float32(value)  # which prints -999.9, if the value was stored in float32
     return str(single if float(single) == value else value)
-
-
-def about_text(source: Source, names: list[str]) -> Iterator[str]:
-    """Of the columns of text that have numbers too, those with only a word or two besides."""
-    for name in names:
-        cells = source.sample[:, source.positions[name]]
-        words = list(dict.fromkeys(cells[cells.text].tolist()))
-        if 0 < len(words) <= 2:
-            options = " ".join(f"--na={quote(word[:40])}" for word in words)
-            yield (
-                f"{_columns([name])} has numbers, but is mostly "
-                f"{' and '.join(repr(word[:40]) for word in words)}. Give {options} if that "
-                f"marks a gap, or {_leaving_out([name])} if the column is not a measurement."
-            )
-
-
-def about_columns(source: Source, spool: Spool, stop_counting: list[str]) -> Iterator[str]:
-    """Columns that may hold dates, classes or row numbers."""
-    features = spool.plan.features
-    cells = source.sample[:, source.find(features)]
-    whole = cells.whole
-    outer = np.ones(len(features), bool)
-    outer[OUTER_COLUMNS:-OUTER_COLUMNS] = False
-    dated = whole & (cells.matching(_DATE_DIGITS) | cells.missing).all(axis=0)
-
-    dates, classes, counters = [], [], stop_counting.copy()
-    for j in np.flatnonzero(whole | outer).tolist():
-        name = features[j]
-        if dated[j] or _are_dates(name, cells[:, j], whole[j], outer[j]):
-            dates.append(name)
-        elif whole[j] and _are_classes(source, spool, cells, j):
-            classes.append(name)
-        elif whole[j] and outer[j] and _mostly_count(cells[:, j]):
-            counters.append(name)
-    if dates:  # without a year, a month or a day is a measure of the season
-        dates += [
-            name for name in features if name.lower() in ("month", "day") and name not in dates
-        ]
-    for kind, names in ("dates", dates), ("class numbers", classes), ("row numbers", counters):
-        if names:
-            yield (
-                f"{_columns(names)} may hold {kind}. If so, give {_leaving_out(names)}; if not, "
-                "choose the columns with --columns."
-            )
-
-
-def _are_dates(name: str, column: Cells, whole: bool, outer: bool) -> bool:
-    """Whether a column has the name of dates, or holds years or Unix times."""
-    if whole and _NAMES_DATE.fullmatch(name):
-        return True
-    if not ((named_year := _NAMES_YEAR.fullmatch(name)) or outer):
-        return False
-    column = column[~column.missing]
-    values = column.rough_values()
-    if named_year and whole and (name.lower() == "year" or _lie_within(values, 1000, 2100)):
-        return True
-    steps = np.diff(values)
-    if len(steps) < FEWEST_ROWS or not steps.any():
-        return False
-    if (steps >= 0).all() or (steps <= 0).all() or (steps == 1).mean() > 0.5:
-        return (whole and _lie_within(values, 1800, 2100)) or column.matching(_UNIX_TIME).all()
-    return False
-
-
-def _lie_within(values: Any, low: int, high: int) -> bool:
-    return bool(((values >= low) & (values <= high)).all())
-
-
-def _are_classes(source: Source, spool: Spool, cells: Cells, j: int) -> bool:
-    """Whether column j of integers repeats its values, and has the name or the place of classes.
-
-    That place is at one side of a table of finer measurements. A rating could stand there too, so
-    the rows must also be sorted by the column, unless there are no names to go by.
-    """
-    d = len(spool.plan.features)
-    named_so = _NAMES_CLASS.fullmatch(spool.plan.features[j])
-    if not (named_so or (j in (0, d - 1) and d > 1)):
-        return False
-    distinct = len(set(cells[:, j].tolist()))
-    if named_so:
-        return distinct <= max(MOST_CLASSES, len(cells) / 3)
-    if distinct > MOST_CLASSES or 2 * cells.whole.sum() > d:
-        return False
-    if not source.header and cells.whole.sum() == 1 and 1 < distinct <= len(cells) / 3:
-        return True
-    return _is_sorted_into_classes(spool, j)
-
-
-def _is_sorted_into_classes(spool: Spool, j: int) -> bool:
-    """Whether the whole column is a few runs of rows, each with a value of its own."""
-    runs = np.empty(0)
-    for block in spool.blocks():
-        values = np.append(runs, block[:, j])
-        values = values[~np.isnan(values)]
-        runs = values[np.diff(values, prepend=np.nan) != 0]
-        if len(runs) > MOST_CLASSES:
-            return False
-    return 1 < len(runs) == len(set(runs)) <= spool.rows / 3
-
-
-def _mostly_count(column: Cells) -> bool:
-    """Whether it counts up by 1, from any start, apart from some rows that were taken out."""
-    steps = np.diff(column[~column.missing].rough_values())
-    return len(steps) >= 2 * FEWEST_ROWS and steps.min() > 0 and (steps == 1).mean() > 0.8
-
-
-def _columns(names: list[str]) -> str:
-    return f"Column{'s' * (len(names) > 1)} {listed(names)}"
-
-
-def _leaving_out(names: list[str]) -> str:
-    return f"{as_option('--label', names[:1])} or {as_option('--exclude', names[:12])}"

@@ -61,12 +61,11 @@ def _patterns(sep: str) -> list[re.Pattern[bytes]]:
     seps = re.escape(sep) + (r"\t" if sep == " " else "")
     cell_ends = rf"(?=[ {seps}\n])"
     unquoted = rf'[^"]++|(?<=[^{seps}\n])(?<![{seps}] )"'  # the mark in 5" opens nothing
-    in_line, to_the_end = '(?:[^"\\n]++|"")*+', f'(?:[^"]++|"")*+"{cell_ends}'
-    # A next line that has no cell of digits is no row. That settles most cells of several lines.
-    goes_on = rf"\n++(?!(?:.*[{seps}])? *[-+.,]*\d){to_the_end}"
+    on_one_line = r'(?:[^"\n]++|"")*+'
+    without_numbers = rf'(?:[^"{seps}\n]++|""|[{seps}\n](?! *[-+.,]*\d))*+'  # so it holds no row
     patterns = [
-        rf'(?:{unquoted}|"{in_line}(?:"{cell_ends}|{goes_on}))*+',
-        rf'"{to_the_end}|"[^"\n]*+"(?!")',
+        rf'(?:{unquoted}|"(?:{on_one_line}|{without_numbers})"{cell_ends})*+',
+        rf'"(?:[^"]++|"")*+"{cell_ends}|"[^"\n]*+"(?!")',
         rf"[^{seps}\n]*+",
     ]
     return [re.compile(pattern.encode()) for pattern in patterns]
