@@ -141,11 +141,16 @@ def dilution(rng):
     return (rng.uniform(500, 900, 4) / 2.0 ** np.arange(20)[:, None]).round(2)
 
 
+def correlated(rng):
+    data = (rng.normal(50, 10, (60, 1)) + rng.normal(0, 0.3, (60, 10))).round()
+    return np.vstack([data, data.mean(axis=0).round()])
+
+
 def outlier(rng):
     return np.vstack([LONG[:40], 10 * LONG[40]])
 
 
-@pytest.mark.parametrize("table", [survey, sparse, padded, dilution, outlier])
+@pytest.mark.parametrize("table", [survey, sparse, padded, dilution, correlated, outlier])
 def test_rows_that_only_resemble_totals_are_data(cli, rng, table):
     data = table(rng)
     assert_fits(cli.fit(pd.DataFrame(data).add_prefix("x").to_csv(index=False), "-k 2"), data)

@@ -70,57 +70,83 @@ def _judge(rows: list[EdgeRow], others: list[EdgeRow], edges: Edges) -> Totals |
 
 def _match(row: EdgeRow, others: Sequence[EdgeRow], sums: Any, counts: Any) -> Match:
     written = np.isfinite(row.values) & (counts > 0)
-    values, sample = row.values[written], values_of(others)[:, written]
-    sums, counts = sums[written], counts[written]
-    means = sums / counts
-    spread = np.sqrt(np.nansum((sample - means) ** 2, axis=0) / np.isfinite(sample).sum(axis=0))
-    own_step, their_step = _last_digit(values), _last_digit(sample).min(axis=0)
-
-    # In a series that halves, as a dilution does, each value is the sum of those that follow it.
-    halving = abs(2 * sample[0] / values - 1) < 0.1
-
-    def chances(totals: Any, error_in_steps: Any) -> Any:
-        """For each column, the chance of a match as close as this, or infinity if there is none."""
-        distance, scale = abs(values - totals), np.fmax(spread, abs(totals - means))
-        as_shown = np.minimum(own_step, their_step) / 2 + 1e-12 * (abs(totals) + counts * spread)
-        # The totals may be those of unrounded values, or have been summed in float32.
-        in_float32 = np.minimum(1e-6 * (abs(totals) + spread), scale / 100)
-        unrounded = own_step / 2 + error_in_steps * their_step + in_float32
-        tolerance = np.where(distance <= as_shown, as_shown, unrounded)
-        # A match shows nothing if it is loose, or is a value that ordinary rows often have.
-        common = (abs(sample - totals) <= tolerance).mean(axis=0) > 0.25
-        telling = (tolerance < 0.15 * scale) & ~common & ~halving & (values != 0)
-        return np.where(distance <= tolerance, np.where(telling, tolerance / scale, 1), np.inf)
-
+    cells = Comparison(
+        row.values[written], values_of(others)[:, written], sums[written], counts[written]
+    )
+    label = 0.01 if has_odd_label(row, others) else 1.0  # few ordinary rows have such a label
     # Rounding n values moves their sum by less than √n steps, which is 3.5 standard deviations.
-    as_sums, as_means = chances(sums, np.sqrt(counts)), chances(means, 1 / np.sqrt(counts))
-    label = 0.01 if has_odd_label(row, others) else 1.0
-    for statistics, found in [
-        (["sums"], as_sums),
-        (["means"], as_means),
-        (["sums", "means"], np.minimum(as_sums, as_means)),
-    ]:
-        if np.isfinite(found).all():
-            return Match(label * found.prod(), statistics, exact=True)
+    root = np.sqrt(cells.counts)
+    as_sums, as_means = cells.chances(cells.sums, root), cells.chances(cells.means, 1 / root)
+    if np.isfinite(as_sums).all():
+        return Match(label * as_sums.prod(), ["sums"], exact=True)
+    if np.isfinite(as_either := np.minimum(as_sums, as_means)).all():
+        statistics = ["means"] if np.isfinite(as_means).all() else ["sums", "means"]
+        return Match(label * cells.chance_of_all(as_either), statistics, exact=True)
     # Rows of subtotals count every value a second time.
-    if np.isfinite(beside_subtotals := chances(sums / 2, np.sqrt(counts))).all():
-        return Match(label * beside_subtotals.prod(), ["sums"], exact=False)
-    beyond_any_row = (abs(sums) > 1.5 * np.fmax.reduce(abs(sample))) & ~halving
-    errors = np.where(beyond_any_row, np.maximum(abs(values - sums), own_step) / abs(sums), np.inf)
-    return Match(label * _chance_of_near_sums(errors), ["sums"], exact=False)
+    if np.isfinite(as_half := cells.chances(cells.sums / 2, root)).all():
+        return Match(label * cells.chance_of_all(as_half), ["sums"], exact=False)
+    return Match(label * cells.chance_of_near_sums(), ["sums"], exact=False)
 
 
-def _chance_of_near_sums(errors: Any) -> float:
-    """For a row of totals that also holds ratios, or that counts some rows which are not shown.
+class Comparison:
+    """A row's `values` beside a `sample` of the other rows, and the `sums` of all of those."""
 
-    `errors` are relative. If m of the d columns are near, so might any of (d choose m) sets be.
-    """
-    near = errors[errors < 0.03]
-    d, m = len(errors), len(near)
-    if m < 2:
-        return 1.0
-    log_of_sets = lgamma(d + 1) - lgamma(m + 1) - lgamma(d - m + 1)
-    return float(np.exp(log_of_sets + np.log(near).sum()))
+    def __init__(self, values: Any, sample: Any, sums: Any, counts: Any) -> None:
+        self.values, self.sample, self.sums, self.counts = values, sample, sums, counts
+        self.means = sums / counts
+        self.deviations = np.nan_to_num(sample - self.means)
+        self.spread = np.sqrt((self.deviations**2).mean(axis=0))
+        self.step, self.their_step = _last_digit(values), _last_digit(sample).min(axis=0)
+        self.is_largest = abs(values) > 1.5 * np.fmax.reduce(abs(sample))
+        # In a series that halves, as a dilution does, each value is the sum of those after it.
+        ratios = np.stack([sample[0] / values, sample[1] / sample[0]])
+        self.is_halving = (abs(ratios - 0.5) < 0.05).all(axis=0)
+
+    def chances(self, totals: Any, error_in_steps: Any) -> Any:
+        """For each column, the chance of so close a match, or infinity if there is no match.
+
+        `error_in_steps` is how far the rounding of the other rows may have moved the totals.
+        """
+        distance = abs(self.values - totals)
+        scale = np.fmax(self.spread, abs(totals - self.means))
+        in_float64 = 1e-12 * (abs(totals) + self.counts * self.spread)
+        tight = np.minimum(self.step, self.their_step) / 2 + in_float64
+        # The totals may be those of unrounded values, or have been summed in float32.
+        in_float32 = np.minimum(1e-6 * (abs(totals) + self.spread), scale / 100)
+        loose = self.step / 2 + error_in_steps * self.their_step + in_float32
+        tolerance = np.where(distance <= tight, tight, loose)
+
+        chances = tolerance / scale
+        # A match shows nothing if it is loose, or is at a value that ordinary rows often have.
+        common = (abs(self.sample - totals) <= tolerance).mean(axis=0) > 0.25
+        telling = (chances < 0.15) & ~common & ~self.is_halving & (self.values != 0)
+        # An ordinary value seldom has more decimals than all the others, or far exceeds them.
+        chances[(self.step < self.their_step) | self.is_largest] /= 10
+        return np.where(distance <= tolerance, np.where(telling, chances, 1), np.inf)
+
+    def chance_of_all(self, chances: Any) -> float:
+        """Their product, allowing for columns that are correlated.
+
+        A row that is at the mean of one column is near the mean of its like. So each column counts
+        only by the share of its spread that the earlier ones leave, which is QR's diagonal.
+        """
+        surest = np.argsort(chances)[: min(len(self.sample), np.count_nonzero(chances < 1))]
+        columns = self.deviations[:, surest]
+        shares = abs(np.diag(np.linalg.qr(columns, mode="r"))) / np.linalg.norm(columns, axis=0)
+        return float(np.fmin(chances[surest] / shares, 1).prod())
+
+    def chance_of_near_sums(self) -> float:
+        """For a row of totals that also holds ratios, or that counts rows which are not shown.
+
+        If m of the d columns are within 3% of their sums, any of (d choose m) sets might have been.
+        """
+        errors = np.maximum(abs(self.values - self.sums), self.step) / abs(self.sums)
+        near = errors[(errors < 0.03) & self.is_largest & ~self.is_halving]
+        d, m = len(errors), len(near)
+        if m < 2:
+            return 1.0
+        log_of_sets = lgamma(d + 1) - lgamma(m + 1) - lgamma(d - m + 1)
+        return float(np.exp(log_of_sets + np.log(near).sum()))
 
 
 def _last_digit(values: Any) -> Any:
