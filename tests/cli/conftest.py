@@ -52,6 +52,6 @@ def chunking(request, monkeypatch):
     """Make a small file take the paths of a long one and of a wide one."""
     if "many" in request.param:
         monkeypatch.setattr(source, "BATCH_CELLS", 16)
-        monkeypatch.setattr(parquet, "FEWEST_ROWS", 1)
+        monkeypatch.setattr(parquet, "SHORTEST_BATCH", 1)
     if "wide" in request.param:
         monkeypatch.setattr(delimited, "NARROW", 0)

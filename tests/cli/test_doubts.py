@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from string import ascii_lowercase
 
 import numpy as np
 import pandas as pd
@@ -28,6 +29,9 @@ GROUPS = np.tile([1, 2, 3], 8)
         ("Zeit", 1_700_000_000.5 + 60 * STEPS, "dates"),
         ("Jahr", 2020 - STEPS // 2, "dates"),
         ("Jahr", 2001 + STEPS % 6, "dates"),
+        ("Datum", 43831 + 7 * STEPS, "dates"),
+        ("Year", (1990 + STEPS / 12).round(3), "dates"),
+        ("Rang", 24 - STEPS, "row numbers"),
         ("birth_year", 1950 + STEPS * 7 % 24, "dates"),
         ("class", GROUPS, "class numbers"),
         ("Sorte", np.sort(GROUPS), "class numbers"),
@@ -96,10 +100,24 @@ def test_a_row_of_codes_stops_the_command(cli, chunking, data, label):
     assert_fits(cli.fit(content, "--as-is"), np.vstack([[5, 6, 2], data]))
 
 
+def test_codes_above_rows_with_names(cli):
+    body = [[name, *map(str, row)] for name, row in zip(ascii_lowercase, X + 10, strict=False)]
+    for codes in ["Transform:", "19", "15", "11"], ["codes", "5", "5", "2"]:
+        assert "--skip-lines 2" in cli.refusal(text([codes, *body], ["name", *NAMES]))
+
+
+def test_a_row_that_may_be_commented_out(cli, chunking):
+    body = [[f"s{i}", *map(str, row)] for i, row in enumerate(X)]
+    body[20][0] = "# s20"
+    content = text(body, ["name", *NAMES])
+    assert "line 22 may have been commented out" in cli.refusal(content)
+    assert_fits(cli.fit(content, "--as-is"))
+
+
 def test_codes_within_the_range_of_the_data(cli):
     body = [[f"2001-01-{i + 1:02}", *map(str, row)] for i, row in enumerate(X)]
     codes = [["factors", "1", "0", "1"], ["transform", "5", "6", "2"]]
-    assert "--skip-lines 2" in cli.refusal(text(codes + body, ["date", *NAMES]))
+    assert "--skip-lines 2,3" in cli.refusal(text(codes + body, ["date", *NAMES]))
 
 
 @pytest.mark.parametrize("dated", [False, True])
@@ -111,11 +129,17 @@ def test_a_series_may_begin_far_from_its_mean(cli, rng, rate, dated):
     assert_fits(cli.fit(frame.to_csv(index=dated), "-k 1"), data)
 
 
-def test_a_dated_series_may_begin_with_a_leap(cli):
-    data = np.vstack([[230.4, 150.1, 99.5], X])
+@pytest.mark.parametrize("start", [[230.4, 150.1, 99.5], [-50, -50, -50]])
+def test_a_dated_series_may_begin_with_a_leap(cli, start):
+    data = np.vstack([start, X])
     assert_fits(
         cli.fit(pd.DataFrame(data, pd.date_range("2020", periods=25), NAMES).to_csv()), data
     )
+
+
+def test_a_log_with_a_column_of_times_may_begin_with_zeros(cli):
+    data = np.c_[np.arange(25) / 4, np.vstack([[0, 0, 0], X + 100])]
+    assert_fits(cli.fit(pd.DataFrame(data, columns=["t", *NAMES]).to_csv(index=False)), data)
 
 
 @pytest.mark.parametrize("header", [True, False])

@@ -60,6 +60,9 @@ NAMED = {
     "a padded comment above": "# made in,2020,,\n" + text(),
     "comments of any kind below": text() + "#TODO check\n##\n#n=24\n",
     "a comment above a gap": "Trees\n\n# a,b,c,d\n" + text(),
+    "rows that are commented out": text([["# 1.5", "2", "3", "a"], *rows(), ["# 4", "5", "6", ""]]),
+    "a comment of as many words as a row": text(sep=" ") + "# sensor 2 broke\n",
+    "a stray NUL": text(with_cell(3, 3, "oak\0")),
     "padded comment": LABEL_FIRST + "# end,,,",
     "labels like comments": LABEL_FIRST.replace("elm", "# 7a"),
     "some rows end in a separator": text(

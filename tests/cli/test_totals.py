@@ -1,5 +1,6 @@
 """Rows of sums or means, and columns of row numbers, which arithmetic shows not to be data."""
 
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -105,6 +106,7 @@ def test_as_is_takes_totals_as_data_and_says_so(cli):
     [
         ([row([*SUMS[:2], 0.5])], "26"),
         ([row((1.01 * SUMS).round(2))], "26"),
+        ([row((1.1 * SUMS).round(2), "oak")], "26"),
         ([row(MEANS), row(X.std(axis=0), "SD")], "26,27"),
         ([row([7.5, 3.5, 0.5], "Total")], "26"),
     ],
@@ -116,10 +118,34 @@ def test_totals_that_do_not_add_up_are_a_doubt(cli, chunking, extra, lines):
     assert cli.fit(content, "--as-is")["n_samples"] == 24 + len(extra)
 
 
-def test_subtotals_are_a_doubt(cli):
+@pytest.mark.parametrize("grand_total", [[], [row(SUMS)]])
+def test_subtotals_are_a_doubt(cli, grand_total):
     groups = [[*rows(part), row(part.sum(axis=0))] for part in np.split(X, 3)]
-    content = text([*(line for group in groups for line in group), row(SUMS)])
-    assert "line 29 may hold the sums" in cli.refusal(content)
+    content = text([*(line for group in groups for line in group), *grand_total])
+    assert "in a table with subtotals" in cli.refusal(content)
+    assert_fits(cli.fit(content, "--skip-lines 10,19,28-29"))
+
+
+def test_the_rows_of_describe_are_a_doubt(cli):
+    frame = pd.DataFrame(X, columns=NAMES).rename("s{}".format)
+    message = cli.refusal(pd.concat([frame, frame.describe()]).to_csv())
+    assert "line 27 may hold the means" in message and "lines 26,27,28,29,30,31,32,33." in message
+
+
+@pytest.mark.parametrize("data", [X, LONG], ids=["short", "long"])
+def test_totals_behind_totals_and_at_both_ends(cli, data):
+    sums, means = data.sum(axis=0), data.mean(axis=0)
+    assert_fits(cli.fit(text([*rows(data), row(sums), row(2 * sums)])), data)
+    assert_fits(cli.fit(text([row(sums), *rows(data), row(means.round(3))])), data)
+    odd = np.array([7.5, 3.5, 0.5])
+    content = text([*rows(data), row(odd, "Average"), row(sums + odd)])
+    message = cli.refusal(content)
+    assert "is labelled 'Average'" in message and f"including line {len(data) + 3}," in message
+
+
+def test_totals_that_do_not_add_up_are_a_doubt_in_a_turned_table(cli):
+    content = text([*rows(), row((1.02 * SUMS).round(2))])
+    assert "--skip-lines 26" in cli.refusal(content, "--transpose")
 
 
 def survey(rng):
@@ -146,14 +172,30 @@ def correlated(rng):
     return np.vstack([data, data.mean(axis=0).round()])
 
 
+def factorial(rng):
+    return np.array([*product([150, 190], [10, 30], [2, 12], [35, 85]), [170, 20, 7, 60]])
+
+
+def mixture(rng):
+    return np.vstack([np.eye(4), (1 - np.eye(4)) / 3, np.full(4, 0.25)]) * 100
+
+
+def toy(rng):
+    return np.outer([10, 20, 30], [1, 2, 3])
+
+
 def outlier(rng):
     return np.vstack([LONG[:40], 10 * LONG[40]])
 
 
-@pytest.mark.parametrize("table", [survey, sparse, padded, dilution, correlated, outlier])
+@pytest.mark.parametrize(
+    "table", [survey, sparse, padded, dilution, correlated, factorial, mixture, toy, outlier]
+)
 def test_rows_that_only_resemble_totals_are_data(cli, rng, table):
     data = table(rng)
-    assert_fits(cli.fit(pd.DataFrame(data).add_prefix("x").to_csv(index=False), "-k 2"), data)
+    result = cli.fit(pd.DataFrame(data).add_prefix("x").to_csv(index=False), "-k 1")
+    assert result["n_samples"] == len(data)
+    assert result["explained_variance"] == pytest.approx(np.linalg.eigvalsh(np.cov(data.T))[-1:])
 
 
 def test_a_group_may_be_called_average(cli):
@@ -180,6 +222,15 @@ def test_row_numbers_must_count_to_the_end(cli, chunking):
     numbers = np.arange(len(LONG))
     assert_fits(cli.fit(numbered("Номер", numbers, LONG)), LONG)
     assert "Номер may hold row numbers" in cli.refusal(numbered("Номер", numbers % 1200, LONG))
+
+
+def test_row_numbers_with_a_decimal_comma(cli):
+    content = numbered("Nummer", np.arange(1500.0), LONG).replace(",", ";").replace(".", ",")
+    assert_fits(cli.fit(content), LONG)
+
+
+def test_an_error_of_the_fit_names_what_was_left_out(cli):
+    assert "Give --as-is to keep x." in cli.refusal(numbered("x", range(24)), "-k 4")
 
 
 def test_row_numbers_are_no_sample_of_a_turned_table(cli):

@@ -131,6 +131,13 @@ def test_only_the_analysed_columns_of_a_sheet_show_the_decimal_mark(cli):
     assert "--decimal" in cli.refusal(workbook(table), "--columns length,width")
 
 
+def test_a_damaged_sheet(cli):
+    with ZipFile(io.BytesIO(workbook(TABLE))) as whole, ZipFile("in.xlsx", "w") as cut:
+        for name in whole.namelist():
+            cut.writestr(name, whole.read(name)[: 1500 if "sheet1" in name else None])
+    assert "damaged workbook" in cli.error("fit in.xlsx")
+
+
 def test_choosing_a_sheet(cli):
     content = workbook(TABLE[:5], TABLE[:9], TABLE, hidden=1)
     assert_fits(result := cli.fit(content), X[:8])

@@ -27,7 +27,7 @@ def word_vectors(words=WORDS, sep=" ", end="\n"):
 @pytest.mark.parametrize(
     ("count", "sep", "end"), [("", " ", "\n"), ("24 3\n", " ", " \n"), ("", "\t", "\r\n")]
 )
-@pytest.mark.parametrize("first", [0, 4, 5, 6, 10])
+@pytest.mark.parametrize("first", [0, 4, 5, 6, 10, 19])
 def test_no_word_is_lost(cli, chunking, count, sep, end, first):
     words = WORDS[first:] + WORDS[:first]
     assert_fits(cli.fit(count + word_vectors(words, sep, end), "-o out.parquet"))
@@ -41,6 +41,7 @@ def test_the_line_of_counts_says_that_numbers_in_front_are_names(cli):
 
 
 def test_a_short_first_line_that_counts_nothing_is_refused(cli):
+    assert "line 1 has 2 cells" in cli.refusal("24,3\n" + word_vectors(KINDS, ","))
     assert "line 1 has 2 cells" in cli.refusal("24 5\n" + word_vectors())
     assert "line 1 has 2 cells" in cli.refusal("24 2\n" + text([r[:3] for r in rows()], None, " "))
 
@@ -95,7 +96,7 @@ def test_vectors_beside_other_numbers_need_a_choice(cli, chunking):
     for options in "--columns embedding", "--columns 2", "--exclude score", "--label score":
         assert_fits(cli.result(f"in.pq {options}"))
     assert_fits(cli.result("in.pq --exclude embedding"), other[:, None])
-    assert_fits(cli.result("in.pq --as-is"), np.c_[X, other])
+    assert_fits(cli.result("in.pq --as-is"), np.c_[other, X])
     assert_fits(cli.result("in.pq --columns score,embedding"), np.c_[other, X])
     saved(second=(2 * X).tolist())
     assert "other numbers too: second" in cli.error("fit in.pq")
@@ -119,6 +120,22 @@ def test_other_lists_are_left_out(cli, column):
     saved(column, **dict(zip(NAMES, X.T, strict=True)))
     assert_fits(cli.result("in.pq"))
     assert "nor equally long vectors" in cli.error("fit in.pq --columns embedding")
+
+
+def test_entries_and_row_numbers_beside_vectors(cli):
+    saved(Nummer=np.arange(24))
+    assert cli.result("in.pq -o out.csv")["ignored_because"]["Nummer"] == "row numbers"
+    assert_fits(cli.result("in.pq --exclude embedding[0]"), X[:, 1:])
+    assert_fits(cli.result("in.pq --columns embedding[0]-embedding[1]"), X[:, :2])
+
+
+def test_a_model_of_word_vectors_takes_them_in_other_formats(cli):
+    cli.fit(word_vectors(), "-k 2 --save m.npz")
+    saved(), np.save("in.npy", X)
+    assert "--no-header" in cli.error("transform m.npz in.npy -o out.npy")
+    for arguments in "in.pq", "in.npy --no-header":
+        cli(f"transform m.npz {arguments} -o out.npy")
+        np.testing.assert_allclose(np.load("out.npy"), PCA(2).fit_transform(X))
 
 
 def test_a_model_without_names_takes_the_vectors_of_its_length(cli):

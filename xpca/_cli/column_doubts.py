@@ -71,21 +71,27 @@ def about_columns(source: Source, spool: Spool, stop_counting: list[str]) -> Ite
 
 
 def _are_dates(name: str, column: Cells, whole: bool, outer: bool) -> bool:
-    """Whether a column has the name of dates, or holds years or Unix times."""
-    if whole and _NAMES_DATE.fullmatch(name):
-        return True
-    if not ((named_year := _NAMES_YEAR.fullmatch(name)) or outer):
+    """Whether a column is named as dates are, or holds years, days or Unix times in order."""
+    named_date, named_year = _NAMES_DATE.fullmatch(name), _NAMES_YEAR.fullmatch(name)
+    if not (named_date or named_year or outer):
         return False
     column = column[~column.missing]
     values = column.rough_values()
-    if named_year and whole and (name.lower() == "year" or _lie_within(values, 1000, 2100)):
-        return True
     steps = np.diff(values)
-    if len(steps) < FEWEST_ROWS or not steps.any():
+    in_order = False
+    if len(steps) >= FEWEST_ROWS and steps.any():
+        # A panel starts again for each subject, but most of its steps are one year.
+        in_order = (steps >= 0).all() or (steps <= 0).all() or (steps == 1).mean() > 0.5
+    if named_date or name.lower() == "year":
+        return whole or in_order
+    if named_year and _lie_within(values, 1000, 2100):
+        return whole or in_order
+    if not in_order:
         return False
-    if (steps >= 0).all() or (steps <= 0).all() or (steps == 1).mean() > 0.5:
-        return (whole and _lie_within(values, 1800, 2100)) or column.matching(_UNIX_TIME).all()
-    return False
+    # A spreadsheet counts days from 1900. These are the weeks or the months of 1968 to 2050.
+    days = _lie_within(values, 25_000, 55_000) and np.isin(abs(steps), [7, 28, 29, 30, 31]).all()
+    years = whole and _lie_within(values, 1800, 2100)
+    return bool(days or years or column.matching(_UNIX_TIME).all())
 
 
 def _lie_within(values: Any, low: int, high: int) -> bool:
@@ -104,7 +110,7 @@ def _are_classes(source: Source, spool: Spool, cells: Cells, j: int) -> bool:
         return False
     distinct = len(set(cells[:, j].tolist()))
     if named_so:
-        return distinct <= max(MOST_CLASSES, len(cells) / 3)
+        return distinct < len(cells) and distinct <= max(MOST_CLASSES, len(cells) / 3)
     if distinct > MOST_CLASSES or 2 * cells.whole.sum() > d:
         return False
     if not source.header and cells.whole.sum() == 1 and 1 < distinct <= len(cells) / 3:
@@ -125,9 +131,12 @@ def _is_sorted_into_classes(spool: Spool, j: int) -> bool:
 
 
 def _mostly_count(column: Cells) -> bool:
-    """Whether it counts up by 1, from any start, apart from some rows that were taken out."""
+    """Whether it counts up or down by 1, from any start, but for rows that were taken out."""
     steps = np.diff(column[~column.missing].rough_values())
-    return len(steps) >= 2 * FEWEST_ROWS and steps.min() > 0 and (steps == 1).mean() > 0.8
+    if len(steps) < 2 * FEWEST_ROWS:
+        return False
+    steps *= np.sign(steps[0])
+    return steps.min() > 0 and (steps == 1).mean() > 0.8
 
 
 def _columns(names: list[str]) -> str:

@@ -70,10 +70,10 @@ def choose(source: Source, numeric: Collection[str], options: Namespace) -> Plan
     return replace(make_plan(source, features, options.label, reasons, ""), counters=counters)
 
 
-def measurements(source: Source, as_is: bool) -> list[str]:
+def measurements(source: Source, with_counters: bool) -> list[str]:
     """The columns that a fit would analyse, if no option chose them."""
     reasons = not_features(source)
-    counters = [] if as_is else row_counters(source, reasons)
+    counters = [] if with_counters else row_counters(source, reasons)
     return [name for name in source.names if name not in reasons and name not in counters]
 
 

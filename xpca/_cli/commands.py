@@ -17,7 +17,7 @@ from .. import PCA, stats
 from .. import load as load_model
 from .._model.summary import pc_names
 from ..stats._monitor import has_limits, keep_limits, top_contributors
-from .columns import choose
+from .columns import choose, listed
 from .diagnostics import Diagnostics, diagnose
 from .inputs import open_table
 from .loading import load
@@ -58,6 +58,8 @@ def fit(options: Namespace, stack: ExitStack) -> Report:
                 keep_limits(pca, spool)
     except ValueError as error:
         causes = [f"{repair}." for repair in report.repairs[:1] if spool.dropped]
+        if left_out := [*source.rows_left_out, *spool.plan.counters]:
+            causes.append(f"Give --as-is to keep {listed(left_out)}.")
         raise ValueError(" ".join([str(error), *causes])) from error
     # The statistics must see the gaps, to make up for the noise that imputed values lack.
     diagnostics = diagnose(pca, report, stack) if options.diagnostics else None
@@ -128,9 +130,12 @@ def _prepared(source: Source, options: Namespace) -> Source:
 
 def _read_for_fit(options: Namespace, stack: ExitStack) -> tuple[Source, Spool]:
     source = _open(options, stack)
+    own = len(source.names)
     if not options.transpose:
         source, options.columns = spread_for_fit(source, options)
-    return load(_prepared(source, options), partial(choose, options=options), options, stack)
+    entries = set(source.names[own:])  # which are numbers, even if their first rows are null
+    source = _prepared(source, options)
+    return load(source, partial(choose, options=options), options, stack, entries)
 
 
 def _read_for_model(pca: Any, options: Namespace, stack: ExitStack) -> tuple[Source, Spool]:

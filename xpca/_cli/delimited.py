@@ -33,7 +33,7 @@ def open_delimited(path: Path, options: Namespace) -> Source:
     start = head(path, encoding, options.skip_lines)
     if not start.strip():
         raise ValueError("The file has no rows of data.")
-    split_at = cache(lambda sep: split(settle_quotes(start, sep, at_end=True)[0], sep))
+    split_at = cache(lambda sep: split(settle_quotes(start, sep, at_end=True, as_is=True)[0], sep))
     sep = options.sep or find_separator(start, split_at)
     if re.fullmatch(_QUOTED_LINES, start) and not split_at(sep).cells.number.any():
         raise ValueError("Each line is one quoted cell. Remove the quotation marks around them.")
@@ -42,7 +42,7 @@ def open_delimited(path: Path, options: Namespace) -> Source:
     width = layout.sample.at.shape[1]
 
     def parse(features: list[int], others: list[int], chunk: Chunk) -> FileBatch:
-        rows, table = cache(partial(_rows, chunk, sep, width)), None
+        rows, table = cache(partial(_rows, chunk, sep, width, layout.labelled)), None
         if width <= NARROW:
             types = dict.fromkeys(features, pa.float64()) | dict.fromkeys(others, pa.string())
             table = convert(chunk.data, sep, decimal, width, types)
@@ -81,8 +81,8 @@ def open_delimited(path: Path, options: Namespace) -> Source:
     return Source(layout.header, layout.sample, read, notes + layout.notes, left_out)
 
 
-def _rows(chunk: Chunk, sep: str, width: int) -> Records:
-    rows = split(chunk.data, sep, chunk.line).without_comments(width)
+def _rows(chunk: Chunk, sep: str, width: int, labelled: bool) -> Records:
+    rows = split(chunk.data, sep, chunk.line).without_comments(width, labelled)
     for row in rows[~rows.fitting(width)]:
         raise misfit(row, width)
     return rows

@@ -4,26 +4,29 @@ Each doubt is a sentence that names its cause, and the option that leaves the th
 """
 
 import re
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from .columns import as_option, listed
-from .edges import Edges, continues_a_series, has_odd_label, values_of
-from .headings import FAR, FEWEST_ROWS, is_axis
+from .edges import EdgeRow, Edges, continues_a_series, has_odd_label, values_of
+from .headings import FAR, FEWEST_ROWS, is_axis, is_far
 from .marks import find_marks
+from .matches import SUBTOTALS
 from .spool import Spool
 from .totals import Totals
 
 MOST_DOUBTS = 5  # in one message
-_NAMES_TOTAL = re.compile(r"(?i)((grand )?totals?|sum|mean|average):?")
+_NAMES_TOTAL = re.compile(r"(?i)((\w+ )?(sub-?)?totals?( \(.*\))?|sum|mean|average):?")
 
 
-def stop_at(doubts: Iterator[str]) -> None:
-    if first := list(islice(doubts, MOST_DOUBTS)):
-        raise ValueError(" ".join([*first, "To take the table as it is, give --as-is."]))
+def stop_at(doubts: list[str], left_out: Sequence[str]) -> None:
+    """`left_out` has the totals and the row numbers, which --as-is would take as data too."""
+    if doubts:
+        including = f", including {listed(left_out)}" if left_out else ""
+        advice = f"To take the table as it is{including}, give --as-is."
+        raise ValueError(" ".join([*doubts[:MOST_DOUBTS], advice]))
 
 
 def if_not_data(*places: str) -> str:
@@ -42,9 +45,15 @@ def if_not_data(*places: str) -> str:
 def about_totals(totals: Totals | None, edges: Edges) -> Iterator[str]:
     """Totals that do not quite add up, or else a row that only has the label of one."""
     if totals:
+        matching = ", ".join(row.place for row in totals.matching)
         places = [row.place for row in totals.rows]
-        cause = f"may hold the {totals.statistics} of the others"
-        yield f"{' and '.join(places)} {cause}. {if_not_data(*places)}"
+        if SUBTOTALS in totals.statistics:
+            cause = f"{matching} may hold sums, in a table with subtotals, which must all go too."
+        else:
+            cause = f"{matching} may hold the {totals.statistics} of the others."
+        if len(totals.matching) < len(places):
+            cause += f" So all of {', '.join(places)} may be statistics."
+        yield f"{cause} {if_not_data(*places)}"
         return
     for row, *others in edges.first, edges.last:
         for j, label in enumerate(row.labels):
@@ -53,34 +62,50 @@ def about_totals(totals: Totals | None, edges: Edges) -> Iterator[str]:
                 yield f"{row.place} is labelled {label!r}. {if_not_data(row.place)}"
 
 
-def about_first_row(edges: Edges) -> Iterator[str]:
-    """A row of codes or of wavelengths under the header. It takes two signs, or one strong one."""
-    row, *others = edges.first
-    if not others:
-        return
-    first, rest = row.values, values_of(others)
-    signs = 2 * (is_axis(first) and not is_axis(rest).any())
-    if len(rest) >= FEWEST_ROWS:
-        whole_above_fractions = (first % 1 == 0) & ((rest % 1 > 0).mean(axis=0) > 0.5)
-        signs += int(whole_above_fractions.mean() > 0.5) + has_odd_label(row, others)
-        if _jumps(first, rest).mean() > 0.5 and len(first) > 1:
-            signs += 1 if continues_a_series(row, others) else 2
-    if signs >= 2:
-        yield f"{row.place} is unlike the others, and may hold codes. {if_not_data(row.place)}"
+def about_comments(places: list[str]) -> Iterator[str]:
+    if places:
+        yield f"{', '.join(places)} may have been commented out. {if_not_data(*places)}"
+
+
+def about_first_rows(edges: Edges) -> Iterator[str]:
+    """One or two rows of codes or of wavelengths under the header."""
+    for count in 2, 1:
+        rows, others = edges.first[:count], edges.first[count:]
+        if others and all(_is_heading(row, others) for row in rows):
+            places = [row.place for row in rows]
+            subject = f"{' and '.join(places)} {'are' if count > 1 else 'is'}"
+            yield f"{subject} unlike the others, and may hold codes. {if_not_data(*places)}"
+            return
 
 
 @np.errstate(all="ignore")
-def _jumps(first: Any, rest: Any) -> Any:
+def _is_heading(row: EdgeRow, others: list[EdgeRow]) -> bool:
+    first, rest = row.values, values_of(others)
+    if is_axis(first) and not is_axis(rest).any():
+        return True
+    if len(rest) < FEWEST_ROWS or continues_a_series(row, others):
+        return False
+    if len(first) > 1 and _leaps(first, rest).mean() > 0.5:
+        return True
+    # Each of these signs is common in data, so it takes two.
+    is_whole = (first % 1 == 0) & ((rest % 1 > 0).mean(axis=0) > 0.5)
+    mean = np.nansum(rest, axis=0) / np.isfinite(rest).sum(axis=0)
+    spread = np.sqrt(np.nansum((rest - mean) ** 2, axis=0) / np.isfinite(rest).sum(axis=0))
+    is_alone_far_out = (abs(first - mean) > 3 * spread) & (abs(rest[0] - mean) < 2 * spread)
+    signs = [is_whole.mean() > 0.5, is_alone_far_out.mean() > 0.5, has_odd_label(row, others)]
+    return signs.count(True) >= 2
+
+
+def _leaps(first: Any, rest: Any) -> Any:
     """For each column, whether it leaps from `first` to another range of values, and stays there.
 
-    A series that starts far away and decays has a second step that is large too, so it does not.
+    A series that starts far away and decays shrinks each step by the same factor. So the first step
+    must exceed the second by FAR times the factor by which the second exceeds the later ones.
     """
-    low, high = np.fmin.reduce(rest), np.fmax.reduce(rest)
-    outside = (np.maximum(low - first, first - high) > high - low) & (high > low)
     step, second, *later = abs(np.diff(np.vstack([first, rest]), axis=0))
-    usual = np.fmax.reduce(later)
-    decay = np.fmax(second / usual, 1)
-    return outside & (step > FAR * decay * np.fmax(second, usual))
+    largest_later = np.fmax.reduce(later)
+    factor = np.fmax(second / largest_later, 1)
+    return is_far(first, rest, 1) & (step > FAR * factor * np.fmax(second, largest_later))
 
 
 def about_values(spool: Spool) -> Iterator[str]:

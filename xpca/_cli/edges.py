@@ -7,9 +7,11 @@ keep these few things as the rows stream past, however long the table is.
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import chain, pairwise
-from typing import Any, NamedTuple
+from math import ceil
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +24,8 @@ HEIGHT = 50  # rows at each end, which show what an ordinary row looks like
 MOST_LABELS = 8  # columns
 
 
-class EdgeRow(NamedTuple):
+@dataclass(eq=False)
+class EdgeRow:
     position: int  # among the table's rows, from 0
     values: Any  # with NaN where there is no number
     labels: list[str]
@@ -31,6 +34,17 @@ class EdgeRow(NamedTuple):
     @property
     def place(self) -> str:
         return self.locate()
+
+    @cached_property
+    def steps(self) -> Any:
+        """The step of each value's last decimal: 0.01 for 3.14, and 1 for 300 or for a gap.
+
+        It is 0 for a value with over 8 decimals, which is taken to be unrounded.
+        """
+        scales = 10.0 ** np.arange(9)[:, None]
+        rounded = np.round(self.values * scales) / scales
+        fits = (rounded == self.values) | (rounded.astype(np.float32) == self.values)
+        return ((fits | np.isnan(self.values)) / scales).max(axis=0)
 
 
 class Edges:
@@ -51,10 +65,18 @@ class Edges:
             self._add(batch, near_the_end=not following or len(following.values) < HEIGHT)
             yield batch, not following
 
+    def remove(self, rows: Sequence[EdgeRow]) -> None:
+        """Take rows out of the sums and off the ends. The others keep their positions."""
+        values, gone = values_of(rows), {row.position for row in rows}
+        self.sums = self.sums - np.nansum(values, axis=0)
+        self.counts = self.counts - np.isfinite(values).sum(axis=0)
+        self.first = [row for row in self.first if row.position not in gone]
+        self.last = deque(row for row in self.last if row.position not in gone)
+
     @np.errstate(over="ignore", invalid="ignore")
     def _add(self, batch: FileBatch, near_the_end: bool) -> None:
         n, d = batch.values.shape
-        values = batch.values[:, :: -(-d // ENOUGH_COLUMNS)]
+        values = batch.values[:, :: ceil(d / ENOUGH_COLUMNS)]
         sums, counts = HOST.column_sums(values), n
         if not np.isfinite(sums).all():
             present = np.isfinite(values)
@@ -66,10 +88,10 @@ class Edges:
                 trimmed(column[i : i + 1])[0].as_py() for column in batch.others[:MOST_LABELS]
             ]
             numbers = np.where(np.isfinite(values[i]), values[i], np.nan)
-            locate = partial(batch.place, i)
-            if n < HEIGHT:  # or the rows of a wide table would each keep a batch in memory
-                locate = partial(str, locate())
-            return EdgeRow(self.rows + i, numbers, labels, locate)
+            if n >= HEIGHT:
+                return EdgeRow(self.rows + i, numbers, labels, partial(batch.place, i))
+            place = batch.place(i)  # now, or each row of a wide table would keep its batch alive
+            return EdgeRow(self.rows + i, numbers, labels, lambda: place)
 
         self.first += map(edge_row, range(min(n, HEIGHT - len(self.first))))
         if near_the_end:
@@ -82,19 +104,27 @@ def values_of(rows: Sequence[EdgeRow]) -> Any:
 
 
 def has_odd_label(row: EdgeRow, others: Sequence[EdgeRow]) -> bool:
-    """Whether the others' labels have a few forms, as dates and groups do, and this one has not."""
+    """Whether the others' labels have a few forms, and this row's has another.
+
+    Dates and groups have few forms apart from their digits, and names apart from their words.
+    """
     return any(
-        form not in forms and 3 * len(forms) <= len(others) for form, forms in _forms(row, others)
+        form not in forms and 3 * len(forms) <= len(others)
+        for varying in (r"\d+", r"[\w\s]+")
+        for form, forms in _forms(row, others, varying)
     )
 
 
 def continues_a_series(row: EdgeRow, others: Sequence[EdgeRow]) -> bool:
-    """Whether the row has a date or a number for a label, like the others."""
-    return any("0" in form and form in forms for form, forms in _forms(row, others))
+    """Whether the row is dated or numbered like the others, or fits in a column of even steps."""
+    steps = np.diff(values_of([row, *others]), axis=0)
+    if (np.isclose(steps, steps[0], atol=0).all(axis=0) & (steps[0] != 0)).any():
+        return True
+    return any("0" in form and form in forms for form, forms in _forms(row, others, r"\d+"))
 
 
-def _forms(row: EdgeRow, others: Sequence[EdgeRow]) -> Iterator[tuple[str, set[str]]]:
-    """The form of each of the row's labels, such as 0/0/0 for a date, and those of the others."""
+def _forms(row: EdgeRow, others: Sequence[EdgeRow], varying: str) -> Iterator[tuple[str, set[str]]]:
+    """For each column of labels, the row's form and the others' forms, such as 0/0/0 for a date."""
     for labels in zip(row.labels, *(other.labels for other in others), strict=True):
-        form, *forms = (re.sub(r"\d+", "0", label) for label in labels)
+        form, *forms = (re.sub(varying, "0", label) for label in labels)
         yield form, set(forms)

@@ -70,7 +70,7 @@ def _count_headings(first: Cells, below: Cells) -> int:
 def _like_heading(cells: Cells, below: Cells) -> bool:
     """Whether a row of numbers could be years, wavelengths or pandas' 0, 1, 2."""
     row, rest = cells.rough_values(), below.rough_values()
-    if stands_apart(row, rest):
+    if _stands_apart(row, rest):
         return True
     if len(rest) < FEWEST_ROWS or len(row) < 2:
         return False
@@ -78,18 +78,19 @@ def _like_heading(cells: Cells, below: Cells) -> bool:
     return (counted and not below.whole.any()) or (_is_even(row) and not _is_even(rest[0]))
 
 
-def stands_apart(row: Any, rest: Any) -> bool:
+def _stands_apart(row: Any, rest: Any) -> bool:
     """Whether `row` is the axis of the rows in `rest`, or lies far from them in most columns."""
     if len(rest) and is_axis(row) and not is_axis(rest).any():
         return True
     if len(rest) < FEWEST_ROWS:
         return False
-    return 2 * is_far(row, rest).sum() > len(row)
+    return 2 * is_far(row, rest, FAR).sum() > len(row)
 
 
-def is_far(row: Any, rest: Any) -> Any:
+def is_far(row: Any, rest: Any, lengths: int) -> Any:
+    """For each column, whether `row` is beyond the range of `rest` by so many of its lengths."""
     low, high = np.fmin.reduce(rest), np.fmax.reduce(rest)
-    return (np.maximum(low - row, row - high) / FAR > high - low) & (high > low)
+    return (np.maximum(low - row, row - high) / lengths > high - low) & (high > low)
 
 
 def is_axis(values: Any) -> Any:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
+from python_calamine import CalamineError
 from xopen import xopen
 
 from .binary import open_npy
@@ -54,7 +55,11 @@ def open_table(options: Namespace, scratch: Path) -> Source:
     except Exception as error:  # each library has its own errors for a damaged file
         if isinstance(error, OSError) and error.filename:
             raise
-        cause = "It is a damaged workbook or archive." if isinstance(error, BadZipFile) else error
+        cause = str(error)
+        if isinstance(error, BadZipFile):
+            cause = "It is a damaged workbook or archive."
+        elif isinstance(error, CalamineError):
+            cause = f"It is a damaged workbook, or its cells lie too far apart ({error})."
         raise ValueError(f"Cannot read {name}: {cause}") from error
     return open_delimited(path, options)
 

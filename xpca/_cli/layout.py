@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from .cells import Cells
 from .headings import is_header, names_rows
 from .parser import Record, Records
+from .quotes import UNQUOTED
 from .source import check_width
 
 ALIKE = 0.7  # of the most rows that any separator cuts alike; the rest may be titles or faults
@@ -26,6 +27,7 @@ class Layout:
     sample: Cells  # the first rows of data
     top: int  # the table's first line
     first: int  # the first line of data
+    labelled: bool  # whether the first column is text
     has_words: bool = False  # whether the format says that the first column names the rows
 
     @property
@@ -58,11 +60,17 @@ def find_table(found: Records, sep: str, options: Namespace) -> Layout:
     check_width(found.lengths.max(initial=0))
     rows, marked = list(found), found.marked()
     width, used = _shape(rows, marked)
-    if _counts_vectors(rows[0], body := _data(found[1:], width), width):
-        return Layout(None, body.grid(width), rows[1].line, rows[1].line, has_words=True)
+    starts = found[found.fitting(width) & ~marked].grid(width)[:, 0]
+    labelled = not starts.numeric
 
-    start = _header_after_gap(rows, marked, width) or _first_row(found, width, used)
-    (top, head), body = rows[start], _data(found[start + 1 :], width)
+    def data(some: Records) -> Records:
+        return some[some.fitting(width)].without_comments(width, labelled)
+
+    if sep in UNQUOTED and _counts_vectors(rows[0], body := data(found[1:]), width):
+        return Layout(None, body.grid(width), rows[1].line, rows[1].line, labelled, has_words=True)
+
+    start = _header_after_gap(rows, marked, width) or _first_row(found, width, used, labelled)
+    (top, head), body = rows[start], data(found[start + 1 :])
     below = body.grid(width)
     names = _as_names(head, below, width)
     if len(names) != width:
@@ -75,10 +83,10 @@ def find_table(found: Records, sep: str, options: Namespace) -> Layout:
         if not header and start and sep != " " and not marked[start - 1]:
             _refuse_misfit_header(rows[start - 1], width, sep)
     if not header:
-        return Layout(None, _data(found[start:], width).grid(width), top, top)
+        return Layout(None, data(found[start:]).grid(width), top, top, labelled)
     if not len(below):
         raise ValueError("The file has a header, but no rows of data.")
-    return Layout(names, below, top, rows[start + 1].line)
+    return Layout(names, below, top, rows[start + 1].line, labelled)
 
 
 def misfit(row: Record, width: int) -> ValueError:
@@ -97,10 +105,6 @@ def _shape(rows: list[Record], marked: Any) -> tuple[int, int]:
         raise ValueError("The file has no rows of numbers. If it should, give --sep or --encoding.")
     width = mode(map(len, reversed(data)))
     return width, np.any([cells.written for cells in data if len(cells) == width], axis=0).sum()
-
-
-def _data(found: Records, width: int) -> Records:
-    return found[found.fitting(width) & ~found.comments(width)]
 
 
 def _counts_vectors(first: Record, body: Records, width: int) -> bool:
@@ -122,21 +126,26 @@ def _header_after_gap(rows: list[Record], marked: Any, width: int) -> int:
     return 0
 
 
-def _first_row(found: Records, width: int, used: int) -> int:
+def _first_row(found: Records, width: int, used: int, labelled: bool) -> int:
     """The index of the header, or else of the first row of data."""
-    rows, marked, comments = list(found), found.marked(), found.comments(width)
-    starts = []
+    rows, marked, comments = list(found), found.marked(), found.comments(width, labelled)
+    first_marked = None  # the first row that could start the table, although it starts with a mark
     for i, (_, cells) in enumerate(rows):
         following = rows[min(i + 1, len(rows) - 1)].cells
         before_data = len(following) == width and following.number.any()
         # A header may be written as a comment, as numpy.savetxt does, right above the data.
-        if (before_data or not comments[i]) and _starts_table(cells, before_data, width, used):
-            starts.append(i)
-            if not marked[i]:
-                # Above a header, even the comments that have the form of rows are comments.
-                is_heading = not cells.number.any() and 2 * cells.text.sum() > used
-                return i if is_heading else starts[0]
-    return starts[0] if starts else 0
+        may_be_header = before_data and not (len(cells) == width and cells.number.any())
+        if comments[i] and not may_be_header:
+            continue
+        if not _starts_table(cells, before_data, width, used):
+            continue
+        if marked[i]:
+            first_marked = i if first_marked is None else first_marked
+            continue
+        # Above a header, even the marked lines that have the form of rows are comments.
+        is_heading = not cells.number.any() and 2 * cells.text.sum() > used
+        return i if is_heading or first_marked is None else first_marked
+    return first_marked or 0
 
 
 def _starts_table(cells: Cells, before_data: bool, width: int, used: int) -> bool:

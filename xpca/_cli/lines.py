@@ -33,7 +33,9 @@ def detect_encoding(path: Path) -> str:
     detector = EncodingDetector()
     detector.feed(start, last=False)
     label = detector.guess(tld=None, allow_utf8=True).replace("cp874", "windows-874")  # on the web
-    _, encoding = webencodings.decode(start, label)
+    text, encoding = webencodings.decode(start, label)
+    if text.count("\0", 0, 4096) > 2:  # a label may have a stray one
+        raise ValueError("The file is not text, Parquet or .npy. If it is text, give --encoding.")
     return encoding.codec_info.name
 
 
@@ -77,10 +79,6 @@ def _whole_lines(path: Path, encoding: str, skip: Sequence[range], size: int) ->
     with open(path, "rb") as raw, TextIOWrapper(raw, encoding, "surrogateescape") as file:
         try:
             while text := file.read(size):
-                if line == 1 and text.count("\0", 0, 4096) > 2:  # a label may have a stray one
-                    raise ValueError(
-                        "The file is not text, Parquet or .npy. If it is text, give --encoding."
-                    )
                 rest = file.readline(MAX_LINE)
                 if len(rest) == MAX_LINE:
                     line += text.count("\n")

@@ -3,8 +3,6 @@
 from argparse import Namespace
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
-from dataclasses import replace
-from itertools import chain
 from shlex import quote
 
 import numpy as np
@@ -15,7 +13,7 @@ from .edges import Edges
 from .others import OtherColumns
 from .source import FileBatch, Source
 from .spool import Spool, progress
-from .totals import find_totals, without_totals
+from .totals import Totals, take_out_totals, with_notes, without_totals
 
 # Chooses the columns of a source, given the names of those that have proved to be numeric.
 Planner = Callable[[Source, Collection[str]], Plan]
@@ -33,19 +31,22 @@ def load(
     The columns are chosen by the first rows. If the rest shows that those rows were misleading,
     the table is read again.
     """
-    plan, edges, totals = planner(source, numeric), Edges(), None
+    plan, edges = planner(source, numeric), Edges()
     spool, others = Spool.open(plan, stack), OtherColumns(source, plan, options.na)
+    totals: list[Totals] = []
+    likely_totals = None
     batches = source.read(source.find(plan.features), source.find(others.names))
     with progress("Reading", 1.0) as bar:
         for batch, is_last in edges.watch(batches):
-            totals = find_totals(edges) if is_last else None
-            if totals and totals.certain and not options.as_is:
-                position, start = totals.rows[0].position, edges.rows - len(batch.values)
-                if position < max(start, len(source.sample)):  # it is spooled, or swayed the plan
+            if is_last:
+                totals, likely_totals = take_out_totals(edges)
+            if totals and not options.as_is:
+                start = edges.rows - len(batch.values)
+                first = min(block.rows[0].position for block in totals)
+                if first < max(start, len(source.sample)):  # it is spooled, or it swayed the plan
                     spool.close()
                     return load(without_totals(source, totals), planner, options, stack, numeric)
-                source = without_totals(source, totals)
-                batch = batch.take(np.arange(position - start))
+                batch = batch.take(np.arange(first - start))  # which spares a second reading
             _append(batch, spool, source, options)
             others.add(batch)
             bar.update(batch.done - bar.n)
@@ -53,25 +54,23 @@ def load(
         raise ValueError("Every row has a missing value. Try --missing mean, or fewer columns.")
 
     chooses_columns = options.command == "fit" and not options.columns
-    if chooses_columns and not numeric and others.numeric:
+    if chooses_columns and others.numeric:
         spool.close()
-        return load(source, planner, options, stack, others.numeric)
-    if options.as_is:
-        if totals and totals.certain:  # the user may have given --as-is for another reason
-            places = ", ".join(row.place for row in totals.rows)
-            note = f"Taken as data (the {totals.statistics} of the others): {places}"
-            source = replace(source, notes=[*source.notes, note])
-        return source, spool
+        return load(source, planner, options, stack, {*numeric, *others.numeric})
+    if options.as_is:  # which the user may have given for another reason
+        return with_notes(source, totals, "Taken as data"), spool
 
-    found = [doubts.about_values(spool)]
-    if not (totals and totals.certain):
-        found.append(doubts.about_totals(totals, edges))
-    if options.command == "fit" and not (totals and totals.rows[0].position == 0):
-        found.append(doubts.about_first_row(edges))
+    source = without_totals(source, totals)
+    # Totals are far from the other rows, so they would also pass for marks or for codes.
+    found = list(doubts.about_totals(likely_totals, edges))
+    if not found:
+        found += doubts.about_values(spool)
+        found += doubts.about_first_rows(edges) if options.command == "fit" else []
+    found += doubts.about_comments(others.commented_out)
     if chooses_columns:
-        found.append(column_doubts.about_text(source, others.text_with_numbers))
-        found.append(column_doubts.about_columns(source, spool, others.stop_counting))
-    doubts.stop_at(chain(*found))
+        found += column_doubts.about_text(source, others.text_with_numbers)
+        found += column_doubts.about_columns(source, spool, others.stop_counting)
+    doubts.stop_at(found, [*source.rows_left_out, *plan.counters])
     return source, spool
 
 

@@ -20,6 +20,14 @@ MOST_MARKS = 4  # at each end of a column, as with 66, 77, 88 and 99
 LEAST_POSITIVE = 99  # a smaller mark, such as 9, cannot be told from a count
 NINES = [10**digits - last for digits in range(1, 10) for last in (1, 0.1, 0.01)]
 NINES += [10**digits - last for digits in range(3, 10) for last in (2, 3)]  # such as 998 and 997
+FILL_VALUES = [
+    -999.25,
+    -(2**15),
+    2**15 - 1,
+    2**16 - 1,
+    -(2**31),
+    2**31 - 1,
+]  # of loggers and images
 
 
 class FarValues(NamedTuple):
@@ -32,12 +40,12 @@ class FarValues(NamedTuple):
 def find_marks(spool: Spool) -> list[FarValues]:
     columns, least, greatest = _columns_with_a_gap(spool)
     below, above = _count_far(least, greatest, settled=True)
-    (times_least, times_greatest), totals = _count_cells(
+    (times_least, times_greatest), present = _count_cells(
         spool, columns, np.stack([least, greatest])
     )
     found = []
     for j, (a, b) in enumerate(zip(below, above, strict=True)):
-        rest = totals[j] - times_least[:a, j].sum() - times_greatest[:b, j].sum()
+        rest = present[j] - times_least[:a, j].sum() - times_greatest[:b, j].sum()
         width = greatest[b, j] - least[a, j]
         for outer, times, m in (least[:, j], times_least, a), (greatest[:, j], times_greatest, b):
             if not m or rest < FEWEST_ROWS:
@@ -45,14 +53,18 @@ def find_marks(spool: Spool) -> list[FarValues]:
             # One large count is no mark, but an exact repeat is suspect. The levels of a dose, such
             # as 1, 10 and 100, repeat too, but there the next gap is most of the range as well.
             like_levels = rest < 2 * FEWEST_ROWS or 2 * abs(outer[m + 1] - outer[m]) > width
-            repeated = m == 1 and times[0, j] > 1 and not like_levels
+            may_be_count = outer[0] > 0 and outer[0] % 1 == 0  # two large ones are equal by luck
+            repeated = m == 1 and times[0, j] >= (3 if may_be_count else 2) and not like_levels
             like_marks = repeated or _is_usual_mark(outer[:m]).any()
             found.append(FarValues(int(columns[j]), outer[:m].tolist(), like_marks))
     return _beyond_chance(found)
 
 
 def _beyond_chance(found: list[FarValues]) -> list[FarValues]:
-    """A sparse table of counts has far values of every size, and a few look like marks by luck."""
+    """Those that are like marks, unless the table has many other far values of their size.
+
+    A sparse table of counts has far values of every size, and a few of them are 99 by luck.
+    """
     outliers = np.sort([far.values[0] for far in found if not far.like_marks])
     suspects = Counter(far.values[0] for far in found if far.like_marks)
 
@@ -65,7 +77,8 @@ def _beyond_chance(found: list[FarValues]) -> list[FarValues]:
 
 def _is_usual_mark(values: Any) -> Any:
     """Whether each value is like 999 or -99.9, or like -200, or is a fill value such as 1e20."""
-    return _is_nines(values) | ((values < 0) & (values % 100 == 0)) | (abs(values) >= 1e20)
+    is_fill_value = np.isin(values, FILL_VALUES) | (abs(values) >= 1e20)
+    return _is_nines(values) | ((values < 0) & (values % 100 == 0)) | is_fill_value
 
 
 def _is_nines(values: Any) -> Any:
@@ -77,7 +90,7 @@ def _columns_with_a_gap(spool: Spool) -> tuple[Any, Any, Any]:
     """Those columns, and the least and the greatest distinct values of each, outermost first."""
     n, d = spool.shape
     columns = np.flatnonzero((spool.least < 0) | (spool.greatest >= LEAST_POSITIVE))
-    least = greatest = np.stack([spool.least, spool.greatest])[:, columns]
+    least, greatest = spool.least[None, columns], spool.greatest[None, columns]
     # In a shuffled order, a sorted table fills its gaps as soon as any other does.
     blocks = list(slices(n, max(batch_height(d), 16)))
     for i in np.random.default_rng(0).permutation(len(blocks)):
@@ -105,7 +118,8 @@ def _least(values: Any) -> Any:
 def _count_far(least: Any, greatest: Any, settled: bool) -> tuple[Any, Any]:
     """For each column, how many values at each end are far from the rest.
 
-    Both counts are 0 if there are none. The rest must vary, once the values are `settled`.
+    For -999, -998, 1, ..., 5 they are a = 2 below and b = 0 above, and the rest spans least[a] to
+    greatest[b]. It must vary, but that may show only when all rows are in, and so `settled`.
     """
     below, above = np.zeros((2, least.shape[1]), int)
     starts_with_nines = _is_nines(least[0])
@@ -117,6 +131,7 @@ def _count_far(least: Any, greatest: Any, settled: bool) -> tuple[Any, Any]:
         if a:
             gap = least[a] - least[a - 1]
             # Among values that are never negative, -999 is out of place however wide they range.
+            # So are -998 and -888 beside it, but -1 would show that the column may be negative.
             wrong_sign = starts_with_nines & (least[a] >= 0) & (least[a - 1] < least[0] / 2)
             wrong_sign &= (least[0] <= -LEAST_POSITIVE) | (gap > width)
             far &= wrong_sign | ((gap > FAR * width) & (least[a - 1] < 0))
@@ -128,11 +143,11 @@ def _count_far(least: Any, greatest: Any, settled: bool) -> tuple[Any, Any]:
 
 def _count_cells(spool: Spool, columns: Any, values: Any) -> tuple[Any, Any]:
     """How often each of `values` occurs in its column, and how many values each column has."""
-    times, totals = np.zeros(values.shape, int), np.zeros(len(columns), int)
+    times, present = np.zeros(values.shape, int), np.zeros(len(columns), int)
     for block in spool.blocks() if len(columns) else []:
         cells = block[:, columns]
-        totals += np.isfinite(cells).sum(axis=0)
+        present += np.isfinite(cells).sum(axis=0)
         for place in np.ndindex(values.shape[:-1]):
             if not np.isnan(values[place]).all():
                 times[place] += (cells == values[place]).sum(axis=0)
-    return times, totals
+    return times, present

@@ -1,10 +1,14 @@
 """The columns that are not analysed. They were judged by their first rows, which can mislead."""
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from .cells import Cells, as_numbers, mostly_numbers
 from .columns import EMPTY, TEXT, Plan
 from .source import FileBatch, Source
+
+MOST_PLACES = 20  # in a message
 
 
 class OtherColumns:
@@ -19,7 +23,10 @@ class OtherColumns:
         ]
         self._numbers, self._values = np.zeros((2, len(self._wordy)), int)
         self._least, self._greatest = np.full((2, len(self._wordy)), np.nan)  # of those numbers
-        self._sampled = len(source.sample)
+        self._marked: list[str] = []  # the places of the first rows whose label starts with "# "
+        self._marked_count = 0
+        first = source.names[0]
+        self._label = self.names.index(first) if first in self.names else None
         self._starts = {
             name: source.sample[:1, source.positions[name]].rough_values() for name in plan.counters
         }
@@ -34,13 +41,31 @@ class OtherColumns:
                 self._greatest = np.fmax(self._greatest, np.fmax.reduce(values))
                 self._numbers += number.sum(axis=0)
             self._values += (~cells.missing).sum(axis=0)
-        positions = self._rows + np.arange(len(batch.values))
+        self._check_counters(batch)
+        self._find_comment_marks(batch)
+        self._rows += len(batch.values)
+
+    def _check_counters(self, batch: FileBatch) -> None:
         for name, start in list(self._starts.items()):
-            wrong = as_numbers(batch.others[self.names.index(name)]) != start + positions
-            if (wrong & (positions >= self._sampled)).any():
+            column = batch.others[self.names.index(name)]
+            values = as_numbers(column)
+            if np.isinf(values).any():  # they may have a decimal comma
+                values = Cells.of(column).rough_values()
+            if (values != start + self._rows + np.arange(len(values))).any():
                 self.stop_counting.append(name)
                 del self._starts[name]
-        self._rows += len(positions)
+
+    def _find_comment_marks(self, batch: FileBatch) -> None:
+        if self._label is not None and batch.others[self._label].type == pa.string():
+            marked = pc.indices_nonzero(pc.starts_with(batch.others[self._label], "# "))
+            self._marked_count += len(marked)
+            self._marked += map(batch.place, marked[: MOST_PLACES - len(self._marked)].to_pylist())
+
+    @property
+    def commented_out(self) -> list[str]:
+        """The first lines that start as comments do, unless they are so many as to be labels."""
+        lines = [place for place in self._marked if place.startswith("line")]
+        return lines if 4 * self._marked_count <= self._rows else []
 
     @property
     def numeric(self) -> list[str]:

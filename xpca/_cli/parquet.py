@@ -16,14 +16,13 @@ from .binary import check_shape, of_columns
 from .columns import IDENTIFIER, SPREAD, listed
 from .source import Source, Vectors, batch_height, distinct, entry_names
 
-FEWEST_ROWS = 64  # in a batch, to repay the cost of each column
+SHORTEST_BATCH = 64  # rows, to repay the cost of each column
 
 
 def open_parquet(path: Path) -> Source:
     with pq.ParquetFile(path) as file:
         schema = file.schema_arrow
-        check_shape(file.metadata.num_rows, len(schema.names))
-        _require_distinct(schema.names)
+        check_shape(file.metadata.num_rows, len(schema.names))  # before anything is read
     lengths = {
         field.name: length
         for field in schema
@@ -55,10 +54,11 @@ def _table(path: Path, lengths: dict[str, int], spread: Sequence[str]) -> Source
             left_out[name] = SPREAD if field.name in spread else f"of type {field.type}"
     check_shape(rows, len(names) + sum(lengths[name] for name in spread))
     header = [*names, *ranges, *(x for name in spread for x in entry_names(name, lengths[name]))]
-    _require_distinct(header)
+    if len(set(header)) < len(header):
+        raise ValueError("It has two columns of the same name. Rename one.")
 
     def parts() -> Iterator[tuple[list[Any], Any]]:
-        start, height = 0, max(batch_height(len(header)), FEWEST_ROWS)
+        start, height = 0, max(batch_height(len(header)), SHORTEST_BATCH)
         for batch in _batches(path, [*plain, *spread], height):
             found, n = dict(zip(batch.schema.names, batch.columns, strict=True)), len(batch)
             entries = [_stacked(found.pop(name), name, lengths[name], start) for name in spread]
@@ -79,7 +79,7 @@ def _vector_length(path: Path, field: Any) -> int:
     """The length that most of the column's first vectors have, or 0 if there is no such length."""
     if not vectors.is_column(pa.nulls(0, field.type)):
         return 0
-    for batch in _batches(path, [field.name], FEWEST_ROWS):
+    for batch in _batches(path, [field.name], SHORTEST_BATCH):
         lengths = vectors.lengths(batch.column(0))
         if len(lengths := lengths[lengths > 0]):
             usual = mode(lengths.tolist())
@@ -97,11 +97,6 @@ def _stacked(column: Any, name: str, length: int, start: int) -> Any:
             f"but the others have {length}. Drop or pad the rows that differ."
         )
     return vectors.stacked(column) if present.any() else np.full((len(column), length), np.nan)
-
-
-def _require_distinct(names: list[str]) -> None:
-    if len(set(names)) < len(names):
-        raise ValueError("It has two columns of the same name. Rename one.")
 
 
 def _is_plain(kind: Any) -> bool:

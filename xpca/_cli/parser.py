@@ -54,16 +54,20 @@ class Records:
             pc.match_substring_regex(self.cells[self.starts].flat(), f"^({COMMENT_MARK})")
         )
 
-    def comments(self, width: int) -> Any:
-        """Whether each row is a comment: it starts as one, and cannot be a row of the table."""
+    def comments(self, width: int, labelled: bool) -> Any:
+        """Whether each row is a comment: it starts as one, and cannot be a row of the table.
+
+        It can be one only if the table's first column is `labelled` with text, or holds an error.
+        """
         comments = self.marked()
         for i in np.flatnonzero(comments & self.fitting(width)):
             cells = self.cells[self.starts[i] : self.starts[i] + width]
-            comments[i] = not (cells.number.any() or cells[0].matching(_SPREADSHEET_ERROR))
+            is_row = (labelled and cells.number.any()) or cells[0].matching(_SPREADSHEET_ERROR)
+            comments[i] = not is_row
         return comments
 
-    def without_comments(self, width: int) -> "Records":
-        return self[~self.comments(width)]
+    def without_comments(self, width: int, labelled: bool) -> "Records":
+        return self[~self.comments(width, labelled)]
 
 
 def split(data: bytes, sep: str, first: int = 1) -> Records:

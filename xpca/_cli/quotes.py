@@ -14,7 +14,7 @@ _NUMBER = re.compile(rb" *[-+]?[.,]?\d[-+.,\deE]* *")
 
 
 def settle_quotes(
-    data: bytes, sep: str, at: int = 0, *, at_end: bool, as_is: bool = True
+    data: bytes, sep: str, at: int = 0, *, at_end: bool, as_is: bool
 ) -> tuple[bytes, int]:
     """Go through `data` from `at`, and quote each word that starts with a stray mark.
 
@@ -28,7 +28,9 @@ def settle_quotes(
     settled, copied = bytearray(), 0
     while (at := _end_of(beyond_doubt, data, at)) < len(data):
         line, following = _line_and_next(data, at)
-        before_row = _are_alike(line, following, sep) if following else at_end
+        if not (following or at_end):
+            break  # the next line decides
+        before_row = not following or _are_alike(line, following, sep)
         if before_row and sep in UNQUOTED:
             end = _end_of(plain_cell, data, at)
             settled += data[copied:at] + b'"' + data[at:end].replace(b'"', b'""') + b'"'

@@ -82,7 +82,7 @@ def _table(rows: Records, numbers: Any, note: str, options: Namespace) -> Source
 
     def batch_at(features: list[int], others: list[int], where: slice) -> FileBatch:
         some, typed = padded(body[where])
-        cells = (some := some.without_comments(width)).grid(width)
+        cells = (some := some.without_comments(width, layout.labelled)).grid(width)
         chosen, decimal = (
             cells[:, features],
             options.decimal or find_decimal(text[:, features], ","),

@@ -69,7 +69,7 @@ class Source:
     def find(self, names: Iterable[str]) -> list[int]:
         return [self.positions[name] for name in names]
 
-    def without_rows(self, rows: list[int], places: list[str], note: str) -> "Source":
+    def without_rows(self, rows: list[int], places: list[str]) -> "Source":
         """`rows` are their positions from 0, and `places` say where they are in the file."""
 
         def read(features: list[int], others: list[int]) -> Iterator[FileBatch]:
@@ -83,7 +83,6 @@ class Source:
             self,
             sample=self.sample[~np.isin(np.arange(len(self.sample)), rows)],
             read=read,
-            notes=[*self.notes, note],
             rows_left_out=[*self.rows_left_out, *places],
         )
 

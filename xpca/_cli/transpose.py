@@ -8,10 +8,11 @@ import pyarrow.compute as pc
 
 from .cells import Cells, trimmed
 from .columns import COUNTER, IDENTIFIER, TEXT, listed, not_features, row_counters
+from .doubts import about_totals, stop_at
 from .edges import Edges
 from .headings import is_axis
 from .source import FileBatch, Source, check_width, distinct, in_batches, sample_height
-from .totals import find_totals, without_totals
+from .totals import take_out_totals, with_notes, without_totals
 
 
 def transposed(source: Source, exclude: Collection[str], as_is: bool) -> Source:
@@ -39,9 +40,14 @@ def transposed(source: Source, exclude: Collection[str], as_is: bool) -> Source:
             cells = batch.written()
             words |= {first + i: cells[i].tolist() for i in worded}
         blocks.append(batch.values)
-    if not as_is and (totals := find_totals(edges)) and totals.certain:
+    totals, likely_totals = take_out_totals(edges)
+    if as_is:
+        source = with_notes(source, totals, "Taken as data")
+    elif totals:
         blocks.clear()
         return transposed(without_totals(source, totals), exclude, as_is)
+    else:
+        stop_at(list(about_totals(likely_totals, edges)), source.rows_left_out)
     values, header = np.concatenate(blocks), distinct(header)
 
     def text(variables: list[int], rows: slice) -> Cells:

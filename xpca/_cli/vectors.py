@@ -4,36 +4,48 @@ Such a column is analysed by spreading it out: `embedding` becomes `embedding[0]
 and so on. That is done only when it is wanted, since it may be most of the file.
 """
 
+import re
 from argparse import Namespace
 from collections.abc import Sequence
 
 from .columns import as_option, find, listed, measurements
+from .matching import positions_in
 from .source import Source, entry_names
 
 
 def spread_for_fit(source: Source, options: Namespace) -> tuple[Source, list[str] | None]:
-    """The table with its wanted vectors spread out, and the --columns that then apply."""
+    """The table with its wanted vectors spread out, and --columns with their entries in place."""
     if not source.vectors:
         return source, options.columns
     lengths = source.vectors.lengths
     if options.columns:
-        chosen = find(source, options.columns)
-    else:
-        unwanted = find(source, [*options.exclude, *filter(None, [options.label])])
-        vectors = [name for name in lengths if lengths[name] > 1 and name not in unwanted]
-        if not vectors:
-            return source, None
-        numbers = [name for name in measurements(source, options.as_is) if name not in unwanted]
-        chosen = [*vectors, *numbers]
-        if len(chosen) > 1 and not options.as_is:
-            raise ValueError(
-                f"Column {listed(chosen[:1])} holds vectors, but the file has other numbers too: "
-                f"{listed(chosen[1:])}. Give {as_option('--columns', chosen[:1])} to analyse its "
-                f"vectors, {as_option('--exclude', chosen[:1])} for the others, or --as-is for all."
-            )
-    spread = source.vectors.spread([name for name in chosen if name in lengths])
-    groups = (entry_names(name, lengths[name]) if name in lengths else [name] for name in chosen)
-    return spread, [name for group in groups for name in group]
+        named = find(source, [_whole_column(word, source) for word in options.columns])
+        spread = source.vectors.spread([name for name in named if name in lengths])
+        columns = []
+        for name in find(spread, options.columns):
+            columns += entry_names(name, lengths[name]) if name in lengths else [name]
+        return spread, columns
+
+    words = [*options.exclude, *filter(None, [options.label])]
+    unwanted = find(source, [word for word in words if _whole_column(word, source) == word])
+    vectors = [name for name in lengths if lengths[name] > 1 and name not in unwanted]
+    if not vectors:
+        return source, None
+    numbers = [name for name in measurements(source, options.as_is) if name not in unwanted]
+    if (others := [*vectors[1:], *numbers]) and not options.as_is:
+        raise ValueError(
+            f"Column {listed(vectors[:1])} holds vectors, but the file has other numbers too: "
+            f"{listed(others)}. Give {as_option('--columns', vectors[:1])} to analyse its vectors, "
+            f"{as_option('--exclude', vectors[:1])} for the others, or --as-is for all."
+        )
+    return source.vectors.spread(vectors), None
+
+
+def _whole_column(word: str, source: Source) -> str:
+    """The column of an entry such as "embedding[3]", or else the word itself."""
+    found = re.match(r"(.+?)\[\d+\]", word)
+    is_entry = found and source.vectors and found[1] in source.vectors.lengths
+    return found[1] if found and is_entry else word
 
 
 def spread_for_model(
@@ -41,14 +53,14 @@ def spread_for_model(
 ) -> tuple[Source, Sequence[str]]:
     """The table with the vectors that a model needs spread out, and the names to match it by.
 
-    A model of `count` columns that has no `names` takes the column whose vectors are that long.
+    A model of `count` columns with no real `names` takes the column whose vectors are that long.
     """
     if not source.vectors:
         return source, names
     lengths = source.vectors.lengths
-    if names:
-        prefixes = {name.rpartition("[")[0] for name in names}
-        return source.vectors.spread([name for name in lengths if name in prefixes]), names
+    if names and not positions_in(names):
+        wanted = {_whole_column(name, source) for name in names if name not in source.positions}
+        return source.vectors.spread([name for name in lengths if name in wanted]), names
     fitting = [name for name in lengths if lengths[name] == count]
     if not fitting:
         return source, names
