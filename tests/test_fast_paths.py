@@ -111,6 +111,16 @@ def test_a_sample_of_a_wide_file_reads_only_its_own_rows():
     assert sum(counts) == 2
 
 
+def test_a_long_file_that_ends_in_totals_is_parsed_once(spy, tmp_path, rng, capsys):
+    from xpca._cli import main
+
+    readings, path = spy("_cli.delimited.chunks"), tmp_path / "table.csv"
+    X = rng.normal(5, 1, (1500, 3))
+    np.savetxt(path, np.vstack([X, X.sum(axis=0)]))
+    assert main(["fit", str(path)]) == 0
+    assert "Rows read: 1,500" in capsys.readouterr().out and len(readings) == 1
+
+
 def test_regular_text_is_converted_in_one_step(spy, tmp_path):
     from xpca._cli import main
 

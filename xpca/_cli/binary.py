@@ -55,7 +55,7 @@ def of_columns(
 
     height = sample_height(split + matrix.shape[1])
     first = [column[:height] for column in columns]
-    return Source(header, _cells(first, matrix[:height]), read, left_out=left_out)
+    return Source(header, Cells.of_columns(first, matrix[:height]), read, left_out=left_out)
 
 
 def check_shape(rows: int, columns: int) -> None:
@@ -77,15 +77,9 @@ def _side_by_side(columns: list[Any], matrix: Any, in_matrix: Any) -> Any:
 
 
 def _as_written(columns: list[Any], values: Any, in_matrix: Any) -> Cells:
-    return _cells(columns, values[:, in_matrix])[:, _order(in_matrix)]
+    return Cells.of_columns(columns, values[:, in_matrix])[:, _order(in_matrix)]
 
 
 def _order(in_matrix: Any) -> Any:
     """Where each feature stands, if those of the matrix come after all the others."""
     return np.argsort(np.argsort(in_matrix, stable=True))
-
-
-def _cells(columns: list[Any], matrix: Any) -> Cells:
-    numbers = pa.array(matrix.T.ravel(), from_pandas=True)
-    strings = pa.concat_arrays([column.cast(pa.string()) for column in [*columns, numbers]])
-    return Cells.of(strings, (-1, len(matrix))).transpose()

@@ -35,9 +35,13 @@ class Cells:
         return cls(trimmed(strings), np.arange(len(strings), dtype=np.int32).reshape(shape))
 
     @classmethod
-    def of_columns(cls, columns: list[Any]) -> "Cells":
+    def of_columns(cls, columns: list[Any], matrix: Any = None) -> "Cells":
+        """Arrow columns, followed by those of any NumPy `matrix`."""
+        height = len(columns[0] if matrix is None else matrix)
+        if matrix is not None:
+            columns = [*columns, pa.array(matrix.T.ravel(), from_pandas=True)]
         strings = pa.concat_arrays([column.cast(pa.string()) for column in columns])
-        return cls.of(strings, (len(columns), -1)).transpose()
+        return cls.of(strings, (-1, height)).transpose()
 
     def among(self, words: list[str]) -> Any:
         return np.asarray(pc.is_in(self.strings, pa.array(words, pa.string())))[self.at]

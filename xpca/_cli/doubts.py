@@ -11,7 +11,7 @@ import numpy as np
 
 from .columns import as_option, listed
 from .edges import EdgeRow, Edges, continues_a_series, has_odd_label, values_of
-from .headings import FAR, FEWEST_ROWS, is_axis, is_far
+from .headings import FAR, FEWEST_ROWS, is_axis_of, is_far
 from .marks import find_marks
 from .matches import SUBTOTALS
 from .spool import Spool
@@ -81,7 +81,7 @@ def about_first_rows(edges: Edges) -> Iterator[str]:
 @np.errstate(all="ignore")
 def _is_heading(row: EdgeRow, others: list[EdgeRow]) -> bool:
     first, rest = row.values, values_of(others)
-    if is_axis(first) and not is_axis(rest).any():
+    if is_axis_of(first, rest):
         return True
     if len(rest) < FEWEST_ROWS or continues_a_series(row, others):
         return False

@@ -65,11 +65,15 @@ class Edges:
             self._add(batch, near_the_end=not following or len(following.values) < HEIGHT)
             yield batch, not following
 
+    def sums_without(self, rows: Sequence[EdgeRow]) -> tuple[Any, Any]:
+        """The sums of all the other rows, and the number of values in each."""
+        values = values_of(rows)
+        return self.sums - np.nansum(values, axis=0), self.counts - np.isfinite(values).sum(axis=0)
+
     def remove(self, rows: Sequence[EdgeRow]) -> None:
         """Take rows out of the sums and off the ends. The others keep their positions."""
-        values, gone = values_of(rows), {row.position for row in rows}
-        self.sums = self.sums - np.nansum(values, axis=0)
-        self.counts = self.counts - np.isfinite(values).sum(axis=0)
+        self.sums, self.counts = self.sums_without(rows)
+        gone = {row.position for row in rows}
         self.first = [row for row in self.first if row.position not in gone]
         self.last = deque(row for row in self.last if row.position not in gone)
 

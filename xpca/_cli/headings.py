@@ -80,7 +80,7 @@ def _like_heading(cells: Cells, below: Cells) -> bool:
 
 def _stands_apart(row: Any, rest: Any) -> bool:
     """Whether `row` is the axis of the rows in `rest`, or lies far from them in most columns."""
-    if len(rest) and is_axis(row) and not is_axis(rest).any():
+    if is_axis_of(row, rest):
         return True
     if len(rest) < FEWEST_ROWS:
         return False
@@ -91,6 +91,11 @@ def is_far(row: Any, rest: Any, lengths: int) -> Any:
     """For each column, whether `row` is beyond the range of `rest` by so many of its lengths."""
     low, high = np.fmin.reduce(rest), np.fmax.reduce(rest)
     return (np.maximum(low - row, row - high) / lengths > high - low) & (high > low)
+
+
+def is_axis_of(row: Any, rest: Any) -> bool:
+    """Whether `row` rises or falls all the way, while none of the rows in `rest` does."""
+    return bool(len(rest) and is_axis(row) and not is_axis(rest).any())
 
 
 def is_axis(values: Any) -> Any:

@@ -20,14 +20,8 @@ MOST_MARKS = 4  # at each end of a column, as with 66, 77, 88 and 99
 LEAST_POSITIVE = 99  # a smaller mark, such as 9, cannot be told from a count
 NINES = [10**digits - last for digits in range(1, 10) for last in (1, 0.1, 0.01)]
 NINES += [10**digits - last for digits in range(3, 10) for last in (2, 3)]  # such as 998 and 997
-FILL_VALUES = [
-    -999.25,
-    -(2**15),
-    2**15 - 1,
-    2**16 - 1,
-    -(2**31),
-    2**31 - 1,
-]  # of loggers and images
+# What well logs, and files of 16-bit or 32-bit integers, put in a gap.
+FILL_VALUES = [-999.25, -(2**15), 2**15 - 1, 2**16 - 1, -(2**31), 2**31 - 1]
 
 
 class FarValues(NamedTuple):
@@ -38,8 +32,11 @@ class FarValues(NamedTuple):
 
 @np.errstate(all="ignore")
 def find_marks(spool: Spool) -> list[FarValues]:
-    columns, least, greatest = _columns_with_a_gap(spool)
+    columns, least, greatest = _candidates(spool)
     below, above = _count_far(least, greatest, settled=True)
+    left = below + above > 0
+    columns, below, above = columns[left], below[left], above[left]
+    least, greatest = least[:, left], greatest[:, left]
     (times_least, times_greatest), present = _count_cells(
         spool, columns, np.stack([least, greatest])
     )
@@ -86,8 +83,8 @@ def _is_nines(values: Any) -> Any:
     return np.isin(abs(values).astype(np.float32), np.array(NINES, np.float32))
 
 
-def _columns_with_a_gap(spool: Spool) -> tuple[Any, Any, Any]:
-    """Those columns, and the least and the greatest distinct values of each, outermost first."""
+def _candidates(spool: Spool) -> tuple[Any, Any, Any]:
+    """The columns that may have a gap, and the outermost distinct values at each end of them."""
     n, d = spool.shape
     columns = np.flatnonzero((spool.least < 0) | (spool.greatest >= LEAST_POSITIVE))
     least, greatest = spool.least[None, columns], spool.greatest[None, columns]
@@ -100,8 +97,7 @@ def _columns_with_a_gap(spool: Spool) -> tuple[Any, Any, Any]:
         columns, least, greatest = columns[left], least[:, left], greatest[:, left]
         if not len(columns):
             break
-    left = sum(_count_far(least, greatest, settled=True)) > 0
-    return columns[left], least[:, left], greatest[:, left]
+    return columns, least, greatest
 
 
 def _least(values: Any) -> Any:

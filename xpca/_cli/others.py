@@ -17,7 +17,7 @@ class OtherColumns:
     def __init__(self, source: Source, plan: Plan, marks: list[str]) -> None:
         self.names = plan.kept + plan.ignored_as(EMPTY)
         self.stop_counting: list[str] = []  # row numbers that do not count on to the end
-        self._plan, self._marks, self._rows = plan, marks, 0
+        self._marks, self._rows = marks, 0
         self._wordy = [
             j for j, name in enumerate(self.names) if plan.ignored[name] in (TEXT, EMPTY)
         ]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .edges import EdgeRow, Edges, values_of
+from .edges import EdgeRow, Edges
 from .matches import match_row
 from .source import Source
 
@@ -71,9 +71,8 @@ def _blocks(edges: Edges) -> Iterator[list[EdgeRow]]:
 @np.errstate(all="ignore")
 def _judge(block: list[EdgeRow], edges: Edges) -> Totals | None:
     """Whether the block summarizes the rest of the table."""
-    values, positions = values_of(block), {row.position for row in block}
-    sums = edges.sums - np.nansum(values, axis=0)
-    counts = edges.counts - np.isfinite(values).sum(axis=0)
+    sums, counts = edges.sums_without(block)
+    positions = {row.position for row in block}
     same_end = edges.first if block[0].position == edges.first[0].position else edges.last
     nearby = [row for row in same_end if row.position not in positions]
     rows = sorted(block, key=lambda row: row.position)
