@@ -100,7 +100,12 @@ def _moments_of(part: Rows, dtype: DType, products: bool, unit: Array) -> Moment
 
     rest = _rest_of_shift(part, centering, adding) if part.may_lose_digits else None
 
+    floats_only = not (part.sparse or is_integral(part.array.dtype, backend))
+    fused = backend.gpu and products and floats_only and roots is None and unit is None
+
     def one_block(where: slice, block: Block) -> tuple[Array, Array, Array]:
+        if fused:
+            return backend.shifted_sums(block.values, shift, dtype)
         block = centering.shifted(block)
         block = _weighted(block if rest is None else block.minus(rest), roots, where)
         sums, squares, scatter = None, 0, 0
@@ -118,7 +123,7 @@ def _moments_of(part: Rows, dtype: DType, products: bool, unit: Array) -> Moment
     height = _product_height(part, needs_copy) if products else part.block_height(SAMPLE_ROWS)
     # Subtracting a float64 shift widens a float32 block too, which saves a copy.
     widened = shift is not None and part.array.dtype == backend.xp.float32 and not part.sparse
-    blocks = part.blocks(height, adding if needs_copy and not widened else part.array.dtype)
+    blocks = part.blocks(height, adding if needs_copy and not (widened or fused) else part.array.dtype)
     sums, squares, scatter = totals(starmap(one_block, blocks))
     scatter, scale = scatter if products else squares, 1.0
     if products and on_tensor_cores:

@@ -102,6 +102,9 @@ def precisions(problem: Problem, dimension: int) -> list[Precision]:
     is_sent = problem.source == "sent"
     if is_sent and (problem.float64 == "fast" or dimension < 256):
         return ["double"]
+    # A GPU with fast float64 multiplies narrow rows as quickly as it reads them.
+    if problem.gpu and problem.float64 == "fast" and dimension <= 128:
+        return ["double"]
     # A product in low precision needs another pass to check it. That pays only if the product is
     # large, and it usually fails if many components are wanted.
     least = {"file": 768, "loader": None}.get(problem.source, 128)
