@@ -59,6 +59,7 @@ def sparse_on_a_gpu(test):
 @sparse_on_a_gpu
 def test_sparse_input(place, solver, rng):
     X = rng.poisson(0.2, (400, 150)).astype("float32")
+    X[:, 0] += 100  # Such a large mean is subtracted before each product.
     pca = PCA(3, svd_solver=solver).fit(sparse_on(place, X))
     assert_contract(pca, X)
     assert_beside(pca.transform(sparse_on(place, X)), place(X))
@@ -66,17 +67,17 @@ def test_sparse_input(place, solver, rng):
 
 @sparse_on_a_gpu
 @pytest.mark.parametrize("shape", [(900, 300), (300, 900)])
-@pytest.mark.parametrize("full_column", [False, True])
-def test_sparse_input_is_transposed_once(place, shape, full_column, rng, monkeypatch):
+def test_sparse_input_is_not_transposed_in_each_pass(place, shape, rng, monkeypatch):
     X, calls = rng.poisson(0.05, shape).astype("float32"), []
-    X[:, 0] += 100 * full_column  # whose mean is taken before each product
     for library in sparse_formats._Torch, sparse_formats._CuPy:
         counted = partialmethod(
             lambda x, real: calls.append(x.shape) or real(x), library.transposed
         )
         monkeypatch.setattr(library, "transposed", counted)
     assert_contract(PCA(5, svd_solver="krylov").fit(sparse_on(place, X)), X)
-    assert len(calls) <= 1 + full_column
+    assert (
+        len(calls) <= 4
+    )  # It and its transpose, in each precision. Lanczos takes many more passes.
 
 
 @sparse_on_a_gpu

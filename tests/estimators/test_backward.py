@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from xpca import PCA, AccuracyWarning
-from xpca._torch import resolvent
+from xpca._solvers import lanczos
 
 from ..backends import to_numpy
 from ..reference import decaying, massive, peak_bytes, with_spectrum
@@ -88,7 +88,7 @@ def test_a_loss_of_the_span_has_its_gradient_where_kept_components_tie(rng):
 
 
 def test_a_solve_that_runs_out_of_steps_says_so(rng, monkeypatch):
-    monkeypatch.setattr(resolvent, "MAX_STEPS", 2)
+    monkeypatch.setattr(lanczos, "MOST_STEPS", 2)
     with pytest.warns(AccuracyWarning, match="did not converge"):
         found(torch.tensor(rng.standard_normal((150, 150))), 2)
 

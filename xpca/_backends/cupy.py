@@ -111,6 +111,13 @@ class CuPyBackend(Backend):
         bits = x.view(cupy.int32) & ALL_BUT_SIGN  # integers are not flushed
         return self.cast((bits > 0) & (bits < SMALLEST_NORMAL), cupy.float32)
 
+    def filled(self, block: Array, values: Array) -> Array:
+        """float32 values are copied as integers, so that a fit can still count their subnormals."""
+        if block.dtype != cupy.float32:
+            return super().filled(block, values)
+        bits = cupy.asarray(values, cupy.float32).view(cupy.int32)
+        return cupy.where(cupy.isnan(block), bits, block.view(cupy.int32)).view(cupy.float32)
+
     def scatter(self, block: Array) -> Array:
         return by_panels(block, _transpose_times, self)
 

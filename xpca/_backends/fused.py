@@ -34,20 +34,33 @@ def shifted_sums(
     return sums, squares, scatter_of(Z)
 
 
-def _with_product(block: Array, shift: Array, tile=2048, warps=4, stages=3, run=2048) -> tuple[Array, Array, Array]:
+def _with_product(
+    block: Array, shift: Array, tile=2048, warps=4, stages=3, run=2048
+) -> tuple[Array, Array, Array]:
     """Narrow rows are multiplied in the kernel itself, so no copy of them is ever stored."""
     n, d = block.shape
     runs, width = triton.cdiv(n, run), max(16, triton.next_power_of_2(d))
     totals = block.new_empty((runs, d + 1, d), dtype=torch.float64)
     _product_kernel[(runs,)](
-        block, shift, totals, n, d, block.stride(0), run, max(16, tile // width), width,
-        num_warps=8 if width == 128 else warps, num_stages=stages
+        block,
+        shift,
+        totals,
+        n,
+        d,
+        block.stride(0),
+        run,
+        max(16, tile // width),
+        width,
+        num_warps=8 if width == 128 else warps,
+        num_stages=stages,
     )
     total = totals.sum(dim=0)
     return total[d], total[:d].diagonal().clone(), total[:d]
 
 
-def _with_copy(block: Array, shift: Array, dtype: Any, run=512, height=16, width=128, warps=4) -> tuple[Array, Array, Array]:
+def _with_copy(
+    block: Array, shift: Array, dtype: Any, run=512, height=16, width=128, warps=4
+) -> tuple[Array, Array, Array]:
     """The column sums and squares, and the shifted block in `dtype` for cuBLAS to multiply."""
     n, d = block.shape
     runs = triton.cdiv(n, run)
@@ -90,8 +103,16 @@ def _product_kernel(
 
 @triton.jit(do_not_specialize=["n"])
 def _copy_kernel(
-    X, shift, copy, totals, n, d, stride,
-    run: tl.constexpr, height: tl.constexpr, width: tl.constexpr,
+    X,
+    shift,
+    copy,
+    totals,
+    n,
+    d,
+    stride,
+    run: tl.constexpr,
+    height: tl.constexpr,
+    width: tl.constexpr,
 ):
     """`totals[i]` becomes the column sums and squares of run i. An instance has `width` columns."""
     across = tl.cdiv(d, width)

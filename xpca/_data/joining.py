@@ -1,6 +1,6 @@
 """Putting rows together in memory: small batches into larger ones, or a sample of a table."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,12 +13,19 @@ from .stored import StoredRows
 WORTH_SKIPPING = 2**16  # stored elements that take as long to read as one more call does
 
 
-def joined(parts: list[Rows]) -> Rows:
-    """A copy of parts that are in memory, and are all dense or all sparse."""
+def joined(parts: Sequence[Rows]) -> Rows:
+    """One copy of several parts, with their weights. They must be all dense or all sparse."""
     first, arrays = parts[0], [part.array for part in parts]
-    with first.backend.exact():
-        array = first.array.stack(arrays) if first.sparse else first.backend.xp.concat(arrays)
-    return replace(first, array=array, samples=tuple(array.shape[:1]), start=0)
+    backend, xp, weights = first.backend, first.backend.xp, None
+    with backend.exact():
+        array = first.array.stack(arrays) if first.sparse else xp.concat(arrays)
+        if any(part.weights is not None for part in parts):
+            weights = xp.concat([_weights_or_ones(part) for part in parts])
+    return replace(first, array=array, weights=weights, samples=tuple(array.shape[:1]), start=0)
+
+
+def height_of(parts: Iterable[Rows]) -> int:
+    return sum(part.shape[0] for part in parts)
 
 
 def copies(batch: Rows) -> list[Rows]:
@@ -74,6 +81,13 @@ def taken(rows: Rows, indices: Array) -> Rows:
 def in_memory(rows: Rows) -> Rows:
     """A copy of all of them, which keeps one order and is quick to read again."""
     return taken(rows, np.arange(rows.counted().shape[0]))
+
+
+def _weights_or_ones(part: Rows) -> Array:
+    backend = part.backend
+    if part.weights is None:
+        return backend.xp.ones(part.shape[0], dtype=backend.double, device=backend.device)
+    return part.weights
 
 
 def _are_alike(a: Rows, b: Rows) -> bool:

@@ -4,7 +4,6 @@ They are integers too large for floating point, where integers.py cannot keep th
 values too small for a library whose kernels flush subnormals to zero.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -29,32 +28,36 @@ def require_exact_integers(rows: Rows, moments: Moments, rtol: float) -> None:
     refuse_rounded(means, moments.deviations, eps, rtol, rows.names)
 
 
-def require_normal(deviations: Array, each_column: bool, count: Callable[[], Array]) -> None:
-    """For the columns' (..., d) `deviations`. Only the largest matters, unless `each_column` does.
+def require_normal(deviations: Array, subnormals: Array, each_column: bool) -> None:
+    """Refuse float32 data that varies so little that flushing its subnormals would change it.
 
-    A column that seems constant may have been flushed whole, so then its subnormals are counted.
+    Both arrays have shape (..., d). A column that seems constant may have been flushed whole, which
+    its count of `subnormals` shows. One such column among larger ones does no harm, unless
+    `each_column` is to be rescaled.
     """
     deviations = to_host(deviations)
-    faint = deviations < SMALLEST_SAFE
-    faint = faint if each_column else faint & faint.all(axis=-1, keepdims=True)
-    if faint.any() and (faint & (deviations + to_host(count()) > 0)).any():
+    too_small = deviations < SMALLEST_SAFE
+    if not each_column:
+        too_small = too_small & too_small.all(axis=-1, keepdims=True)
+    if (too_small & (deviations + subnormals > 0)).any():
         raise ValueError(
             f"Input is too small in magnitude: this library's float32 kernels lose digits below "
             f"{SMALLEST_SAFE:.0e}. Scale it up, or make it float64, before it goes to the device."
         )
 
 
-def require_normal_rows(rows: Rows, deviations: Array, each_column: bool) -> None:
-    if rows.flushed and rows.single:
-        require_normal(deviations, each_column, lambda: count_subnormals(rows))
+def count_subnormals(rows: Rows, deviations: Array) -> Array:
+    """(d,) How many values the rows' own library would flush in each column, on the host.
 
-
-def count_subnormals(rows: Rows) -> Array:
-    """In each column, of those that the rows' own library would flush."""
-    if not (rows.backend.flushes and rows.single and rows.shape[0]):
+    Counting takes a pass, so the answer is 0 if the columns' `deviations` are all safely large.
+    """
+    backend = rows.backend
+    if not (backend.flushes and rows.single and rows.shape[0]):
+        return 0
+    if backend.xp.all(deviations >= SMALLEST_SAFE):
         return 0
 
     def count(_: slice, block: Block) -> Array:
-        return block.map(rows.backend.subnormals).column_sums()
+        return block.map(backend.subnormals).column_sums()
 
-    return replace(rows, progress=None).reduce_blocks(count, rows.dtype)
+    return to_host(replace(rows, progress=None).reduce_blocks(count, rows.dtype))

@@ -31,6 +31,7 @@ class Moments:
     scatter: Array  # (d, d), the sum of products of deviations; or (d,), its diagonal alone
     error: Array  # (d,)
     unit: Array = None  # (d,), powers of two in which those two measure each column; None for ones
+    subnormals: Array = 0  # (d,) on the host: how many values the library took for zero
     squares: Array = field(init=False)  # (d,), the diagonal of the scatter
     _sizes: list[float] | None = field(default=None, init=False)
 
@@ -96,7 +97,8 @@ class Moments:
         share = math.sqrt(min(a.weight, b.weight) / weight)
         rounded = 4 * between * between + share * diagonal(scatter)
         error = a.error + b.error + backend.eps(scatter.dtype) / 4 * rounded
-        return Moments(a.rows + b.rows, weight, shift, offset, scatter, error, unit)
+        subnormals = a.subnormals + b.subnormals
+        return Moments(a.rows + b.rows, weight, shift, offset, scatter, error, unit, subnormals)
 
     def between(self, other: "Moments") -> Array:
         """(d,) The row whose outer product is what the distance of the means adds to a merge."""
@@ -141,7 +143,7 @@ class Moments:
         scatter, error = (move(x, backend, backend.double) for x in (self.scatter, self.error))
         unit = None if self.unit is None else move(self.unit, backend, backend.double)
         with backend.exact():
-            return Moments(self.rows, self.weight, *mean, scatter, error, unit)
+            return Moments(self.rows, self.weight, *mean, scatter, error, unit, self.subnormals)
 
     def columns(self) -> "Moments":
         """With only the diagonal of the scatter."""

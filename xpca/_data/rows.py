@@ -111,14 +111,9 @@ class Rows:
         return np.where(self.input_eps > 0, np.maximum(self.input_eps, eps), 0.0)
 
     @property
-    def flushed(self) -> bool:
-        """Whether the user's library, or the one at work, takes subnormal numbers for zero."""
-        return self.origin.flushes or self.backend.flushes
-
-    @property
-    def may_lose_digits(self) -> bool:
-        """Whether some columns may be integers, or subnormal numbers are `flushed`."""
-        return self.flushed or not (isinstance(self.input_eps, float) and self.input_eps)
+    def may_hold_integers(self) -> bool:
+        """Whether some columns may have come as integers, whose `input_eps` is 0."""
+        return not (isinstance(self.input_eps, float) and self.input_eps)
 
     @property
     def ordered(self) -> bool:

@@ -15,6 +15,7 @@ from .. import steps
 from .._backends import Array, Backend, DType, floats, to_host
 from .centered import Centering, float16_holds, large_means
 from .integers import MODULUS, is_integral, largest_exact
+from .lost_digits import count_subnormals
 from .moments import Moments, diagonal, product_rounding, unit_for
 from .rows import Block, Rows, totals
 
@@ -31,12 +32,19 @@ def scan(rows: Rows, dtype: DType, *, products: bool, every_column: bool) -> Mom
     underflow, the pass is repeated with the columns scaled by powers of two. `every_column` asks
     for that even if the column is negligible beside the others, as standardizing needs.
     """
+    moments = _scan_in_range(rows, dtype, products, every_column)
+    if rows.backend.flushes:
+        moments.subnormals = count_subnormals(rows, moments.deviations)
+    return moments
+
+
+def _scan_in_range(rows: Rows, dtype: DType, products: bool, every_column: bool) -> Moments:
     backend, xp = rows.backend, rows.backend.xp
     moments = _unchecked_scan(rows, dtype, products)
     if dtype != backend.adding_type(dtype) and dtype == xp.float16:
         entries = (moments.weight or 1.0) * rows.shape[1]
         if not float16_holds(moments.total / entries):
-            return scan(rows, xp.bfloat16, products=products, every_column=every_column)
+            return _scan_in_range(rows, xp.bfloat16, products, every_column)
     # The squares of float32 values cannot underflow in float64, so a zero there is a constant.
     widened = rows.single and backend.has_float64 and dtype == backend.double
     every_column = every_column and not widened
@@ -80,7 +88,7 @@ def _unchecked_scan(rows: Rows, dtype: DType, products: bool, unit: Array = None
 def _moments_of(part: Rows, dtype: DType, products: bool, unit: Array) -> Moments:
     """From the weighted sums of `(rows - shift) / unit`, and of its products."""
     backend, (n, d) = part.backend, part.shape
-    as_given = part.weights is None and unit is None and not (part.sparse or part.may_lose_digits)
+    as_given = part.weights is None and unit is None and not (part.sparse or part.may_hold_integers)
     if products and as_given and dtype == backend.double and n <= 256 and n * d <= part.block_size:
         # So few rows are their own sample. Centring them twice leaves nothing to correct.
         [(_, block)] = part.blocks(n, dtype)
@@ -98,7 +106,7 @@ def _moments_of(part: Rows, dtype: DType, products: bool, unit: Array) -> Moment
         factor=None if unit is None else backend.cast(1 / unit, adding)[None, :],
     )
 
-    rest = _rest_of_shift(part, centering, adding) if part.may_lose_digits else None
+    rest = _rest_of_shift(part, centering, adding) if part.may_hold_integers else None
 
     floats_only = not (part.sparse or is_integral(part.array.dtype, backend))
     fused = backend.gpu and products and floats_only and roots is None and unit is None
@@ -123,7 +131,9 @@ def _moments_of(part: Rows, dtype: DType, products: bool, unit: Array) -> Moment
     height = _product_height(part, needs_copy) if products else part.block_height(SAMPLE_ROWS)
     # Subtracting a float64 shift widens a float32 block too, which saves a copy.
     widened = shift is not None and part.array.dtype == backend.xp.float32 and not part.sparse
-    blocks = part.blocks(height, adding if needs_copy and not (widened or fused) else part.array.dtype)
+    blocks = part.blocks(
+        height, adding if needs_copy and not (widened or fused) else part.array.dtype
+    )
     sums, squares, scatter = totals(starmap(one_block, blocks))
     scatter, scale = scatter if products else squares, 1.0
     if products and on_tensor_cores:

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from itertools import accumulate
-from operator import iadd, sub
+from operator import iadd
 from typing import Any, Self
 
-from .._backends import Array, Backend, DType, to_host
+from .._backends import Array, Backend, DType
 from .._backends.base import PRODUCT_RUN
 from .._backends.memory import CPU_BLOCK
 from .._threads import fold_map
@@ -18,7 +18,6 @@ SPARSE_HEIGHT = 2**14  # rows that outweigh the dense vectors which go with a bl
 DENSE_ROWS = 4  # times d: the rows, once made dense, that outweigh adding their d x d product
 GPU_DENSE_SIZE = 2**24  # elements to make dense at a time, which keep a GPU busy
 PANEL_WIDTH = 256  # columns of a dense panel that stays in cache
-SPLITTER = 2.0**27 + 1  # Veltkamp's, which cuts a float64 into two halves of its digits
 
 
 def scatter_work(density: float, d: int, gpu: bool) -> dict[str, float]:
@@ -60,8 +59,7 @@ class Sparse(ABC):
     columns: Array  # (entries,), ascending within each row
     starts: Array  # (n + 1,), where each row begins
     shape: tuple[int, int]
-    # Matrices with the same entries share these, whatever their values. See `_rearranged`.
-    layouts: dict[Any, Any] = field(default_factory=dict)
+    _casts: dict[DType, Any] = field(default_factory=dict, init=False)
 
     @property
     def dtype(self) -> DType:
@@ -96,49 +94,42 @@ class Sparse(ABC):
         return self if values is self.values else replace(self, values=values)
 
     def astype(self, dtype: DType) -> Self:
-        return self.map(lambda values: self.backend.cast(values, dtype))
+        """Every pass gets the same object, so that its transpose is formed only once."""
+        if dtype == self.dtype:
+            return self
+        if dtype not in self._casts:
+            self._casts[dtype] = replace(self, values=self.backend.cast(self.values, dtype))
+        return self._casts[dtype]
 
     def minus(self, term: Array) -> Self:
-        """Each row or column where `term` is not zero fills up."""
+        """Subtract one row or one column. Wherever `term` is not zero, the matrix fills in."""
         if term.shape != (1, self.shape[1]):
             return self.T.minus(term.T).T
-        xp = self.backend.xp
-        (filled,) = xp.nonzero(term[0, :])
-        if not filled.shape[0]:
+        backend, xp, n = self.backend, self.backend.xp, self.shape[0]
+        (columns,) = xp.nonzero(term[0, :])
+        if not columns.shape[0]:
             return self
-        values = xp.take(term[0, :], filled)
-        if not self.backend.gpu:
-            return self._plus_in(filled, -values)
-        # Rounding down leaves an old entry its number, and gives a new one the number 0.
-        fraction = xp.full_like(values, 0.5, dtype=self.backend.double)
-        wider = self._rearranged(to_host(filled).tobytes(), lambda x: x._plus_in(filled, fraction))
-        return wider.map(sub, term)
+        values = xp.tile(-xp.take(term[0, :], columns), (n,))
+        starts = xp.arange(n + 1, device=backend.device) * columns.shape[0]
+        return self.plus(type(self)(backend, values, xp.tile(columns, (n,)), starts, self.shape))
 
     @cached_property
     def T(self) -> Self:
-        if not self.backend.gpu:
-            return self.transposed()
-        if "original" in self.layouts:
-            return self._laid_out(self.layouts["original"])
-        transpose = self._rearranged("transpose", type(self).transposed)
-        if "inverse" not in self.layouts:
-            sources = self.layouts["transpose"].values
-            inverse = self.backend.xp.empty_like(sources)
-            inverse[sources - 1] = self._entry_numbers(sources.dtype)
-            self.layouts["inverse"] = inverse
-        original = replace(self, values=self.layouts["inverse"])
-        return replace(transpose, layouts={"original": original})
+        """The transpose, again in compressed rows. Forming it sorts the entries."""
+        transpose = self.transposed()
+        if transpose.values.shape != self.values.shape:
+            raise ValueError("The sparse matrix has two entries in one place. Add them up first.")
+        return transpose
 
     def column_sums(self) -> Array:
-        # Sparse kernels add one term at a time. In float64, that is exact for half its digits.
+        """Sparse kernels add one term at a time, which in float64 is exact for half the digits."""
         if self.dtype != self.backend.double:
-            return self._sums_of(self.values)
-        high = self.values * SPLITTER
-        high -= high - self.values
-        return self._sums_of(high) + self._sums_of(self.values - high)
+            return self._column_sums_of(lambda x: x)
+        high = self._column_sums_of(_leading_digits)
+        return high + self._column_sums_of(lambda x: x - _leading_digits(x))
 
     def column_moments(self) -> tuple[Array, Array]:
-        return self.column_sums(), self._sums_of(self.values * self.values)
+        return self.column_sums(), self._column_sums_of(lambda x: x * x)
 
     def scatter(self) -> Array:
         backend, (n, d) = self.backend, self.shape
@@ -170,43 +161,15 @@ class Sparse(ABC):
         fold_map(list, fill, lefts, threads)
         return scatter
 
-    def _plus_in(self, columns: Array, values: Array) -> Self:
-        """With `values` added to those `columns` of every row."""
-        xp, n = self.backend.xp, self.shape[0]
-        starts = xp.arange(n + 1, device=self.backend.device) * columns.shape[0]
-        arrays = xp.tile(values, (n,)), xp.tile(columns, (n,)), starts
-        return self.plus(type(self)(self.backend, *arrays, self.shape))
-
-    def _rearranged(self, name: Any, rearrange: Callable[[Self], Self]) -> Self:
-        """`rearrange(self)`, which takes a GPU a sort. So it is done once, to the entries' numbers.
-
-        Every pass has new values in the same places, and then needs only to gather them.
-        """
-        if name not in self.layouts:
-            numbered = replace(self, values=self._entry_numbers(self.backend.double), layouts={})
-            layout = rearrange(numbered).astype(self.backend.xp.int64)
-            if self.backend.xp.count_nonzero(layout.values) != self.values.shape[0]:
-                raise ValueError(
-                    "The sparse matrix has two entries in one place. Add them up first."
-                )
-            self.layouts[name] = layout
-        return self._laid_out(self.layouts[name])
-
-    def _entry_numbers(self, dtype: DType) -> Array:
-        """From 1, as 0 stands for a new zero."""
-        backend = self.backend
-        return backend.xp.arange(1, self.values.shape[0] + 1, dtype=dtype, device=backend.device)
-
-    def _laid_out(self, layout: Self) -> Self:
-        xp = self.backend.xp
-        zero = xp.zeros(1, dtype=self.dtype, device=self.backend.device)
-        return replace(layout, values=xp.take(xp.concat([zero, self.values]), layout.values))
-
-    def _sums_of(self, values: Array) -> Array:
-        backend = self.backend
+    def _column_sums_of(self, function: Callable[[Array], Array]) -> Array:
+        """The column sums of a function of the entries, in double precision."""
+        backend, matrix = self.backend, self.astype(self.backend.double)
         ones = backend.xp.ones((self.shape[0], 1), dtype=backend.double, device=backend.device)
-        matrix = replace(self, values=backend.cast(values, backend.double))
-        return matrix.transpose_times(ones)[:, 0]
+        if (
+            backend.gpu
+        ):  # Its product needs the transpose, and a mapped matrix would form a new one.
+            return matrix.T.map(function).times(ones)[:, 0]
+        return matrix.map(function).transpose_times(ones)[:, 0]
 
     def _at_entries(self, term: Array) -> Array:
         """The value of a single row or column at each stored entry."""
@@ -237,3 +200,10 @@ class Sparse(ABC):
 
     @abstractmethod
     def transposed(self) -> Self: ...
+
+
+def _leading_digits(x: Array) -> Array:
+    """The first 26 bits of each float64, by Veltkamp's splitting."""
+    scaled = x * (2.0**27 + 1)
+    scaled -= scaled - x
+    return scaled

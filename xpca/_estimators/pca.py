@@ -8,7 +8,7 @@ from .. import _data
 from .._backends import Array, tracing
 from .._data import frames
 from .._data.batches import is_batches
-from .._data.lost_digits import require_exact_integers, require_normal_rows
+from .._data.lost_digits import require_exact_integers
 from .._data.pairs import refuse_mask
 from .._data.rows import Rows
 from .._gaps.fit import fit_with_gaps
@@ -217,9 +217,7 @@ def fit_rows(rows: Rows, request: Request, solver: str) -> Fitted:
     """The model of complete rows. Call it inside `rows.exact()`."""
     request = request.for_results(rows.single)
     solution = solve(rows, request, solver)
-    if rows.may_lose_digits:
-        moments = solution.Z.moments
-        require_exact_integers(rows, moments, request.contract.rtol)
-        require_normal_rows(rows, moments.deviations, request.options.rescales)
+    if rows.may_hold_integers:
+        require_exact_integers(rows, solution.Z.moments, request.contract.rtol)
     fitted = Fitted.of(solution, rows.single, rows.stored_eps, rows.origin.empty)
     return fitted.finished(request.n_components)

@@ -12,7 +12,7 @@ two ways to a solver:
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._backends import Array, backend_of, tracing
+from .._backends import Array, backend_of, to_host, tracing
 from .._data.lost_digits import require_normal
 from .._estimators.parameters import read_eps
 from . import arguments, chunks, derivatives, solvers, truncated_svd
@@ -128,9 +128,7 @@ def _require_normal(X: Array, data: Prepared, settings: arguments.Settings) -> N
     lengths = xp.linalg.vector_norm(data.Z, axis=-2, keepdims=True)
     deviations = lengths * data.unit * data.scale / data.divisor**0.5
 
-    def count() -> Array:
-        parts = (xp.real(X), xp.imag(X)) if tracing.is_complex(X) else (X,)
-        flags = sum(backend.subnormals(backend.cast(part, xp.float32)) for part in parts)
-        return xp.sum(flags, axis=-2, keepdims=True)
-
-    require_normal(deviations, settings.standardize, count)
+    parts = (xp.real(X), xp.imag(X)) if tracing.is_complex(X) else (X,)
+    flags = sum(backend.subnormals(backend.cast(part, xp.float32)) for part in parts)
+    subnormals = to_host(xp.sum(flags, axis=-2, keepdims=True))
+    require_normal(deviations, subnormals, settings.standardize)

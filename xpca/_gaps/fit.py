@@ -7,7 +7,6 @@ import numpy as np
 
 from .._backends import Array, move, to_host
 from .._data.arrays import is_dask
-from .._data.lost_digits import require_normal_rows
 from .._data.rows import Rows
 from .._data.weights import with_weights
 from .._model.fitted import Fitted
@@ -31,7 +30,6 @@ def fit_with_gaps(rows: Rows, request: Request, missing: str, fit: Fit) -> Fitte
         )
     request.check_shape(*rows.shape)
     options, found = request.options, summarize_columns(rows)
-    require_normal_rows(rows, found.highest - found.lowest, options.rescales)
     counts, means = to_host(found.counts), found.means()
     empty = tuple(np.flatnonzero(counts == 0).tolist())
     ignored = tuple(sorted({*empty, *options.unweighted}))

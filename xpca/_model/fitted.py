@@ -14,6 +14,7 @@ import numpy as np
 from .. import steps
 from .._backends import HOST, Array, Backend, DType, backend_of, move, to_host, tracing, worker_for
 from .._data.centered import Centered
+from .._data.lost_digits import require_normal
 from .._data.moments import Options, split_sum
 from .._solvers.contract import FLOAT32, FLOAT64, null_floor, rounding_floor
 from .._solvers.request import count_for_fraction
@@ -71,6 +72,8 @@ class Fitted:
         Z, (values, vectors, _, _), discarded, solver = solution
         backend, moments, unweighted = Z.backend, Z.moments, Z.options.unweighted
         xp, dtype = backend.xp, backend.float_type(single)
+        if single and (backend.flushes or backend_of(like).flushes):
+            require_normal(moments.deviations, moments.subnormals, Z.options.rescales)
         vectors = move(vectors, backend, backend.double)
         if unweighted:
             vectors = _within_weighted(vectors, unweighted, backend)

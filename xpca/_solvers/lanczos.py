@@ -20,10 +20,70 @@ from .request import Request
 from .spectrum import SPARE, Spectrum, sorted_spectrum
 from .tolerance import Tolerance
 
-# The shares of the tolerance that an iteration may take. Most of it is needed for the product if
-# the matrix was formed, and otherwise only a little, for the rounding of the Rayleigh-Ritz pass.
-AIM_ON_A_MATRIX, AIM_ON_ROWS = 1 / 4, 3 / 4
-MOST_STEPS = 1000  # where no other route is left
+# An iteration on a formed matrix may take this share of the tolerance. The product needs the rest.
+AIM_ON_A_MATRIX = 1 / 4
+MOST_STEPS = 1000  # An iteration stops here even if no other route is left.
+
+
+class KrylovBasis:
+    """An orthonormal basis Q of the span of B, A B, A A B and so on, with the matrix `Q.T @ A @ Q`.
+
+    The function `times` multiplies by the symmetric A, and B is the block `start`. Q is also kept
+    orthogonal to the orthonormal columns of `locked`. The small matrices are on the host.
+    """
+
+    def __init__(self, times: Callable[[Array], Array], start: Array, locked: Array = None) -> None:
+        self._times, self._backend = times, backend_of(start)
+        self._columns = start[:, :0] if locked is None else locked  # Q will follow these.
+        self._first = self._columns.shape[1]
+        self._projected = np.zeros((0, 0))
+        self.next_block = orthonormalize(start, self._backend, locked).vectors
+
+    @property
+    def size(self) -> int:
+        return len(self._projected)
+
+    @property
+    def vectors(self) -> Array:
+        """Q, of shape (dimension, size)."""
+        return self._columns[:, self._first :]
+
+    def grow(self) -> None:
+        """Add `next_block` to Q. The part of its image that lies outside Q becomes the next."""
+        backend, block = self._backend, self.next_block
+        self._columns = columns = backend.xp.concat([self._columns, block], axis=1)
+        self.image = self._times(block)
+        if columns.shape[1] < columns.shape[0]:
+            self.next_block, along, self._outside = orthonormalize(self.image, backend, columns)
+        else:  # The basis spans the whole space.
+            self.next_block, along = block[:, :0], to_host(columns.T @ self.image)
+        self._projected = bordered(self._projected, along[self._first :])
+
+    def ritz_pairs(self) -> tuple[Array, Array]:
+        """The Ritz values in descending order, and the coordinates in Q of their vectors."""
+        values, coordinates = eigh(self._projected, self._backend)
+        return values, to_host(coordinates)
+
+    def combined(self, coordinates: Array) -> Array:
+        """`Q @ coordinates`"""
+        return self.vectors @ move(coordinates, self._backend, self._columns.dtype)
+
+    def residual_lengths(self, values: Array, coordinates: Array) -> Array:
+        """`‖A v - value * v‖` for the leading Ritz vectors v, given their coordinates.
+
+        Only the image of the newest block leaves the basis. So a residual is the part of that image
+        outside Q, whose Gram matrix is known, times the vector's coordinates in the newest block.
+        """
+        newest = coordinates[-len(self._outside) :]
+        lengths = abs(((self._outside @ newest) * newest).sum(axis=0)) ** 0.5
+        # A residual under the rounding of the products counts as zero, since no step can lower it.
+        rounding = self._backend.eps(self._columns.dtype) / 4 * values[0]
+        return np.where(lengths > rounding, lengths, 0.0)
+
+    def restart(self, values: Array, coordinates: Array) -> None:
+        """Keep only these Ritz pairs. A is diagonal in their basis, and `next_block` remains."""
+        kept = [self._columns[:, : self._first], self.combined(coordinates)]
+        self._columns, self._projected = self._backend.xp.concat(kept, axis=1), np.diag(values)
 
 
 def solve_by_iteration(
@@ -91,56 +151,56 @@ def lanczos(
     most_steps: int | None,
     on_rows: bool,
 ) -> Spectrum | None:
-    """The wanted pairs of the operator `times` and a few more, from a block of vectors.
+    """The wanted eigenpairs of the operator `times`, and a few more, from a block of vectors.
 
-    It gives up with None if `most_steps` are too few, or if the basis would fill the whole space.
+    It returns None if `most_steps` are too few, or if the basis would fill the whole space.
+    `on_rows` says whether each product is a pass over the rows, rather than with a formed matrix.
     """
-    # A check of the pairs takes an `eigh`. Where steps are cheap, it waits for more of them.
-    aim, checks_after = (AIM_ON_ROWS, 1.1) if on_rows else (AIM_ON_A_MATRIX, 1.25)
+    # The iteration may take this share of the tolerance. On the rows, the rest is needed only for
+    # the rounding of the Rayleigh-Ritz pass.
+    aim = 3 / 4 if on_rows else AIM_ON_A_MATRIX
+    # Each test of convergence takes an `eigh`, so the basis must grow by this factor between tests.
+    growth = 1.1 if on_rows else 1.25
     backend, (dimension, width) = backend_of(start), start.shape
-    basis = block = orthonormalize(start, backend).vectors
-    projected = np.zeros((0, 0))  # basis.T @ A @ basis
-    last_step, k, next_check = most_steps or MOST_STEPS, request.k or 1, 2.0 * width
+    krylov = KrylovBasis(times, start)
+    last_step, k, next_test = most_steps or MOST_STEPS, request.k or 1, 2.0 * width
 
     for step in range(1, last_step + 1):
-        block, coupling, remainder = orthonormalize(times(block), backend, basis)
-        projected, held = bordered(projected, coupling), basis.shape[1]
-        full = held + width > min(basis_limit(k, width), dimension - width)
-        if held >= next_check or full or step == last_step:
-            values, rotation = map(to_host, eigh(projected, backend))
-            k, next_check = request.needed(values, Z), checks_after * held
-            m = k + max(SPARE, width // 4)
-            if m <= held:
-                T = Tolerance.of(Z, request, values[:m])
-                residuals = _residuals(
-                    remainder, rotation[-width:, :m], values, backend.eps(start.dtype)
-                )
-                error = T.ritz_error(request, residuals)
-                done = error <= aim and _within_tol(values[:k], residuals[:k], request)
-                if done and _may_hide_copies(T, residuals, width):
-                    break
-                if done or (step == last_step and not most_steps):
-                    vectors = basis @ move(rotation[:, :m], backend, basis.dtype)
-                    vectors = orthonormalize(backend.cast(vectors, backend.double), backend).vectors
-                    return Spectrum(values[:m], vectors, "Lanczos", error)
+        krylov.grow()
+        size = krylov.size
+        is_full = size + width > min(basis_limit(k, width), dimension - width)
+        if size < next_test and not is_full and step < last_step:
+            continue
 
-            kept = min(held, m + width)
-            if kept + 2 * width > dimension:
-                return None
-            if most_steps and _is_hopeless(values, k, Z, request, most_steps, width):
-                return None
-            if full and kept < held:  # restart from the leading pairs
-                basis = basis @ move(rotation[:, :kept], backend, basis.dtype)
-                projected, next_check = np.diag(values[:kept]), checks_after * kept
-        basis = backend.xp.concat([basis, block], axis=1)
-    else:
-        return None
+        values, rotation = krylov.ritz_pairs()
+        k, next_test = request.needed(values, Z), growth * size
+        m = k + max(SPARE, width // 4)
+        if m <= size:
+            T = Tolerance.of(Z, request, values[:m])
+            residuals = krylov.residual_lengths(values, rotation[:, :m])
+            error = T.ritz_error(request, residuals)
+            converged = error <= aim and _within_tol(values[:k], residuals[:k], request)
+            if converged and _may_hide_copies(T, residuals, width):
+                # Start again, with a block that is wide enough to find every wanted copy.
+                if k + SPARE + 2 * k > dimension:
+                    return None
+                wider = backend.asarray(_random_block(request, dimension, k), start.dtype)
+                return lanczos(times, wider, Z, request, most_steps, on_rows)
+            is_last_resort = step == last_step and not most_steps
+            if converged or is_last_resort:
+                vectors = backend.cast(krylov.combined(rotation[:, :m]), backend.double)
+                vectors = orthonormalize(vectors, backend).vectors
+                return Spectrum(values[:m], vectors, "Lanczos", error)
 
-    # Start again with a block that is wide enough to find every copy that is wanted.
-    if k + SPARE + 2 * k > dimension:
-        return None
-    wider = backend.asarray(_random_block(request, dimension, k), start.dtype)
-    return lanczos(times, wider, Z, request, most_steps, on_rows)
+        kept = min(size, m + width)
+        if kept + 2 * width > dimension:
+            return None
+        if most_steps and _is_hopeless(values, k, Z, request, most_steps, width):
+            return None
+        if is_full and kept < size:
+            krylov.restart(values[:kept], rotation[:, :kept])
+            next_test = growth * kept
+    return None
 
 
 def basis_limit(k: int, width: int) -> int:
@@ -190,16 +250,6 @@ def rayleigh_ritz(
 
 def _random_block(request: Request, dimension: int, width: int) -> Array:
     return request.generator().random((dimension, width)) - 0.5
-
-
-def _residuals(remainder: Array, newest: Array, values: Array, eps: float) -> Array:
-    """The length of each Ritz pair's residual, from its coordinates along the `newest` block.
-
-    Only that block's image leaves the basis, and `remainder` is the Gram matrix of what does.
-    """
-    lengths = abs(((remainder @ newest) * newest).sum(axis=0)) ** 0.5
-    # Under the rounding of the products, further steps would gain nothing.
-    return np.where(lengths > eps / 4 * values[0], lengths, 0.0)
 
 
 def _within_tol(values: Array, residuals: Array, request: Request) -> bool:

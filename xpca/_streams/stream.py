@@ -7,58 +7,44 @@ test: on tensor cores, in float32 or in float64. If none does, the matrix gives 
 import math
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
 from .. import _data
-from .._backends import Array, Backend, DType, backend_of, floats, move, to_host, worker_for
+from .._backends import Array, Backend, DType, backend_of, move, worker_for
+from .._data.dense import DenseRows
 from .._data.integers import largest_exact
-from .._data.lost_digits import count_subnormals, require_exact_integers, require_normal
+from .._data.joining import height_of, joined
+from .._data.lost_digits import require_exact_integers
 from .._data.moments import Moments
 from .._data.rows import Rows, coarser
 from .._data.weights import decayed, least_decay
 from .._model.fitted import Fitted
 from .._solvers import one_pass
 from .._solvers.choose import COVARIANCE, Precision, Problem, dtype_for, precisions
+from .._solvers.contract import FLOAT64
 from .._solvers.factor import Factor
 from .._solvers.one_pass import Gauge
 from .._solvers.request import Request
 from .._solvers.solve import Solution, log_attempt
 from .._solvers.spectrum import SPARE
 
-GATHERED_ROWS = 1024  # smaller batches wait for each other, as each merge costs d x d whatever n is
-GATHERED_SHARE = 1 / 2  # of d, if that is more: so many rows take less memory than a merge does
-# On a GPU, testing and merging take some 150 launches, so batches wait until they fill this much.
-GATHERED_GPU_BYTES = 2**28
-GATHERED_RANGE = 2.0**60  # larger values might be refused later, when it would be too late
-FLOAT32_RANGE = 2.0**126  # a quarter of the largest, which leaves room for two means' distance
-
-
-class _Batch(NamedTuple):
-    values: Array
-    weights: Array
-    rows: int  # those of positive weight
-    bytes: int
-
-    def to(self, backend: Backend) -> "_Batch":
-        is_double = self.values.dtype == backend_of(self.values).xp.float64
-        dtype = backend.float_type(single=not is_double)  # not every library has bfloat16
-        weights = None if self.weights is None else move(self.weights, backend, backend.double)
-        return self._replace(values=move(self.values, backend, dtype), weights=weights)
+# A merge costs d x d operations however few rows it adds, so smaller batches are gathered first.
+GATHERED_ROWS = 1024
 
 
 @dataclass(frozen=True)
 class Stream:
-    """Small batches are in `waiting` at first. Once it is `flushed`, all are in the `summary`."""
+    """Small batches gather in the `buffer`. Once it is `flushed`, all are in the `summary`."""
 
     summary: Moments | Factor
     single: bool  # whether results are float32
     input_eps: Array  # as in `Rows`: the coarsest of any batch
     like: Array  # an empty array of the user's library and device
-    waiting: tuple[_Batch, ...] = ()
+    buffer: tuple[Rows, ...] = ()
+    buffered_count: int = 0  # of the rows in the buffer that have positive weight
     halflife: float | None = None  # by which the rows that wait will age the others
-    subnormals: Array = 0  # in each column, where the library flushes them
     gauge: Gauge | None = None
     # A precision that has failed is tried again at this count of rows.
     retry_at: dict[Precision, int] = field(default_factory=dict)
@@ -86,7 +72,7 @@ class Stream:
 
     @property
     def rows(self) -> int:
-        return self.moments.rows + sum(batch.rows for batch in self.waiting)
+        return self.moments.rows + self.buffered_count
 
     @property
     def width(self) -> int:
@@ -96,19 +82,21 @@ class Stream:
         stream = self if halflife == self.halflife else self.flushed(request)
         eps = coarser(self.input_eps, rows.stored_eps)
         stream = replace(stream, input_eps=eps, halflife=halflife)
-        if rows.backend.flushes and rows.single:
-            with rows.backend.exact():
-                subnormals = move(self.subnormals, rows.backend) + count_subnormals(rows)
-            stream = replace(stream, subnormals=subnormals)
-        if (batch := self._copy_if_small(rows)) is None:
+        copy = self._copy_to_buffer(rows) if self._is_small(rows) else None
+        if copy is None:
+            # With a halflife the order of the rows matters, so the buffered ones must go first.
             return (stream.flushed(request) if halflife else stream)._taking(rows, request)
-        stream = replace(stream, waiting=(*stream.waiting, batch))
-        return stream.flushed(request) if stream._has_gathered_enough(rows) else stream
+        with copy.backend.exact():
+            count = stream.buffered_count + copy.counts()[0]
+        stream = replace(stream, buffer=(*stream.buffer, copy), buffered_count=count)
+        is_full = height_of(stream.buffer) >= self._buffer_height(rows)
+        return stream.flushed(request) if is_full else stream
 
     def flushed(self, request: Request) -> Self:
-        if not self.waiting:
+        """The same stream, with its buffer added to its summary."""
+        if not self.buffer:
             return self
-        return replace(self, waiting=())._taking(self._rows_of(self.waiting), request)
+        return replace(self, buffer=(), buffered_count=0)._taking(self._buffered_rows(), request)
 
     def merge(self, other: Self, request: Request) -> Self:
         """Both streams, in the place and type of this one. `other` must be flushed."""
@@ -165,8 +153,7 @@ class Stream:
         return replace(
             self,
             summary=self._summary_on(backend, self.single),
-            waiting=tuple(batch.to(backend) for batch in self.waiting),
-            subnormals=to_host(self.subnormals),
+            buffer=tuple(_rows_on(backend, batch) for batch in self.buffer),
             gauge=None,
             start=None,
         )
@@ -184,9 +171,6 @@ class Stream:
         with backend.exact():
             solution, stream = self._solved(request)
             Z, spectrum = solution.Z, solution.spectrum
-            if (backend_of(self.like).flushes or backend.flushes) and self.single:
-                deviations = Z.moments.deviations
-                require_normal(deviations, request.options.rescales, lambda: self.subnormals)
             fitted = Fitted.of(solution, self.single, self.input_eps, self.like)
         log_attempt("stream", backend, backend.double, 1, spectrum)
 
@@ -201,11 +185,11 @@ class Stream:
 
     def _solved(self, request: Request) -> tuple[Solution, Self]:
         stream, found = self, None
-        few_wait = sum(batch.values.shape[0] for batch in self.waiting) < self._gathered_rows
-        if few_wait and (start := self._start_for(request)) is not None:
+        start = self._start_for(request)
+        if start is not None and height_of(self.buffer) < _fewest_to_merge(self.width):
             rows, decay = None, 1.0
-            if self.waiting:
-                rows, decay = decayed(self._rows_of(self.waiting), self.halflife)
+            if self.buffer:
+                rows, decay = decayed(self._buffered_rows(), self.halflife)
             found = one_pass.solve_beside(self.summary, rows, decay, request, start)
         if found is None:
             stream = self.flushed(request)
@@ -277,48 +261,64 @@ class Stream:
             self, retry_at=self.retry_at | {precision: (2 if precision == "double" else 8) * count}
         )
 
-    @property
-    def _gathered_rows(self) -> float:
-        return max(GATHERED_ROWS, GATHERED_SHARE * self.width)
+    def _buffer_height(self, batch: Rows) -> float:
+        """How many rows like these are gathered before they are added to the summary."""
+        if not self.moments.backend.gpu:
+            return _fewest_to_merge(self.width)
+        # On a GPU, a test and a merge take some 150 launches, so 256 MB of rows are gathered. A
+        # block has one element for each 128 free bytes, so 16 bytes for each is an eighth of them.
+        size = min(2**28, 16 * batch.block_size) if batch.backend.gpu else 2**28
+        itemsize = 2 if self._keeps_half(batch) else 4 if batch.single else 8
+        return size / (itemsize * self.width)
 
-    def _has_gathered_enough(self, rows: Rows) -> bool:
-        if self.moments.backend.gpu:
-            return sum(batch.bytes for batch in self.waiting) >= _gathered_bytes(rows)
-        return sum(batch.values.shape[0] for batch in self.waiting) >= self._gathered_rows
+    def _keeps_half(self, batch: Rows) -> bool:
+        """Whether the batch is in half precision, beside tensor cores that can multiply it."""
+        backend = self.moments.backend
+        return backend == batch.backend and backend.has_tensor_cores() and batch.came_in_half
 
-    def _rows_of(self, batches: tuple[_Batch, ...]) -> Rows:
-        backend, xp, weights = self.moments.backend, self.moments.backend.xp, None
-        with backend.exact():
-            values = xp.concat([batch.values for batch in batches], axis=0)
-            if any(batch.weights is not None for batch in batches):
-                weights = xp.concat([_weights(batch, backend) for batch in batches])
-        return _data.read(values, weights, natively=True)
+    def _is_small(self, batch: Rows) -> bool:
+        n = batch.shape[0]
+        if batch.sparse or self.max_rank:
+            return False
+        if self.moments.backend.gpu and self.rows:  # A first batch is often the only one.
+            return 4 * n <= self._buffer_height(batch)
+        return n < GATHERED_ROWS and n <= batch.block_height(GATHERED_ROWS // 2)
 
-    def _copy_if_small(self, rows: Rows) -> _Batch | None:
-        """None also for values that need the full checks."""
-        (n, d), source, xp = rows.shape, rows.backend, rows.backend.xp
-        backend, itemsize = self.moments.backend, 4 if rows.single else 8
-        # Half precision stays as it is, for the tensor cores.
-        half = backend == source and backend.has_tensor_cores() and rows.came_in_half
-        dtype, size = rows.stored_type if half else rows.dtype, n * d * (2 if half else itemsize)
-        small = n < GATHERED_ROWS and n <= rows.block_height(GATHERED_ROWS // 2)
-        if backend.gpu and self.rows:  # a first batch is often the only one
-            small = 4 * size <= _gathered_bytes(rows)
-        if not small or rows.sparse or self.max_rank:
-            return None
+    def _copy_to_buffer(self, batch: Rows) -> Rows | None:
+        """A copy beside the summary, since the caller may fill the same array with its next batch.
+
+        It is None if the values are so large that they might be refused. That must happen at once.
+        """
+        source, xp, n = batch.backend, batch.backend.xp, batch.shape[0]
+        dtype = batch.stored_type if self._keeps_half(batch) else batch.dtype
         with source.exact():
-            # Copies, since the caller may fill the same buffers with the next batch.
-            values = source.join(rows.reduce_blocks(lambda _, x: [x.dense() + 0], dtype, least=n))
-            weights = None if rows.weights is None else rows.weights + 0
-            sizes = [] if weights is None else [xp.max(weights), xp.count_nonzero(weights)]
-            largest, *weighed = floats(source, xp.linalg.vector_norm(values, ord=math.inf), *sizes)
-        heaviest, count = weighed or (1, n)
-        limit = GATHERED_RANGE if np.all(rows.input_eps) else largest_exact(source.eps(rows.dtype))
-        if not (largest < limit and heaviest < GATHERED_RANGE):
+            values = xp.concat(batch.reduce_blocks(lambda _, x: [x.dense()], dtype, least=n))
+            weights = None if batch.weights is None else batch.weights + 0
+            largest = float(xp.linalg.vector_norm(values, ord=math.inf))
+            heaviest = 1.0 if weights is None else float(xp.max(weights))
+        # The square of 2**60 is still within the range of float32.
+        limit = 2.0**60 if np.all(batch.input_eps) else largest_exact(source.eps(batch.dtype))
+        if not (largest < limit and heaviest < 2.0**60):  # NaN fails too.
             return None
-        weights = None if weights is None else move(weights, backend, backend.double)
-        values = values if half else move(values, backend, backend.float_type(rows.single))
-        return _Batch(values, weights, int(count), size)
+        return _rows_on(self.moments.backend, DenseRows(values, source, weights=weights))
+
+    def _buffered_rows(self) -> Rows:
+        whole = joined(self.buffer)
+        return _data.read(whole.array, whole.weights, natively=True)
+
+
+def _fewest_to_merge(d: int) -> float:
+    """Half as many rows as columns take less memory than a merge does."""
+    return max(GATHERED_ROWS, d / 2)
+
+
+def _rows_on(backend: Backend, rows: Rows) -> Rows:
+    """Buffered rows on that back end. Half precision is widened, as not every library has it."""
+    if rows.backend == backend:
+        return rows
+    dtype = backend.float_type(single=rows.backend.eps(rows.array.dtype) > FLOAT64.eps)
+    weights = None if rows.weights is None else move(rows.weights, backend, backend.double)
+    return DenseRows(move(rows.array, backend, dtype), backend, weights=weights)
 
 
 def _no_rows(d: int, backend: Backend, dtype: DType, max_rank: int | None) -> Moments | Factor:
@@ -328,23 +328,12 @@ def _no_rows(d: int, backend: Backend, dtype: DType, max_rank: int | None) -> Mo
     return moments if max_rank is None else Factor(moments, (), dtype, max_rank)
 
 
-def _gathered_bytes(rows: Rows) -> int:
-    """How many bytes of batches may wait on a GPU."""
-    # A block has one element for each 128 free bytes, so this is at most an eighth of the memory.
-    return min(GATHERED_GPU_BYTES, 16 * rows.block_size) if rows.backend.gpu else GATHERED_GPU_BYTES
-
-
-def _weights(batch: _Batch, backend: Backend) -> Array:
-    if batch.weights is not None:
-        return batch.weights
-    return backend.xp.ones(batch.rows, dtype=backend.double, device=backend.device)
-
-
 def require_float32_range(moments: Moments) -> None:
     with moments.backend.exact():
         variance = moments.norms @ moments.norms / (moments.weight or 1)
         size = float(moments.shift @ moments.shift + variance) ** 0.5
-    if not size < FLOAT32_RANGE:
+    # A quarter of the largest float32 leaves room for the distance between two means.
+    if not size < 2.0**126:
         raise ValueError(
             "These rows are too large in magnitude for float32, the type of this model's first "
             "batch. Scale the data down, or start again in float64."

@@ -11,13 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backends import Array, DType, backend_of, move, to_host
-from .._solvers.linalg import bordered, eigh, orthonormalize
-
-LEAST_WIDTH = 16  # of a block, since BLAS takes about as long for any fewer vectors
-LEAST_BLOCKS = 4  # held before a restart
-LEAST_BASIS = 160  # vectors held before a restart: about as many as the forward iteration holds
-RESTART_SHARE = 1 / 3  # of the basis, that a restart keeps
-MAX_STEPS = 1000
+from .._solvers import lanczos
 
 
 class Solved(NamedTuple):
@@ -42,47 +36,39 @@ def solve(
     arrays are on the host.
     """
     backend, xp, (d, k) = backend_of(kept), backend_of(kept).xp, kept.shape
-    width, room = max(k, LEAST_WIDTH), d - k
-    if room <= (LEAST_BLOCKS + 1) * width:  # a few blocks would span it all, so one does
+    width, room = max(k, 16), d - k  # BLAS takes about as long for any fewer than 16 vectors.
+    if room <= 5 * width:  # A few blocks would span all the room, so one block does it at once.
         width = room
-    limit = min(max(LEAST_BLOCKS * width, LEAST_BASIS), room - width)
-
-    def upload(x: Array) -> Array:
-        return move(x, backend, dtype)
-
-    basis = upload(kept)
-    block = upload(np.random.default_rng(0).random((d, width)) - 0.5)
+    start = move(np.random.default_rng(0).random((d, width)) - 0.5, backend, dtype)
     if width < room:
         lengths = xp.linalg.vector_norm(targets, axis=0)
-        block[:, :k] = xp.where(lengths > 0, targets / lengths, block[:, :k])
-    block = orthonormalize(block, backend, basis).vectors
-    solution = xp.zeros_like(targets)
-    projected = np.zeros((0, 0))
-    left_out = 0.0
-    for step in range(1, MAX_STEPS + 1):
-        basis, image = xp.concat([basis, block], axis=1), times(block)
-        new = basis[:, k:]
-        if width < room:
-            block, coupling, _ = orthonormalize(image, backend, basis)
-        else:
-            block, coupling = block[:, :0], to_host(basis.T @ image)
-        projected = bordered(projected, coupling[k:])
-        values, rotation = map(to_host, eigh(projected, backend))
+        start[:, :k] = xp.where(lengths > 0, targets / lengths, start[:, :k])
+    # The basis holds four blocks, or about as many vectors as the fit's own iteration does.
+    limit = min(max(4 * width, 160), room - width)
 
-        along, so_far = (rotation.T @ to_host(new.T @ upload(x)) for x in (targets, solution))
+    krylov = lanczos.KrylovBasis(times, start, locked=move(kept, backend, dtype))
+    solution, left_out = xp.zeros_like(targets), 0.0
+    for step in range(1, lanczos.MOST_STEPS + 1):
+        krylov.grow()
+        values, rotation = krylov.ritz_pairs()
+        along, so_far = (
+            rotation.T @ to_host(krylov.vectors.T @ move(x, backend, dtype))
+            for x in (targets, solution)
+        )
+        # Along each Ritz vector the solution is `target / (shift - value)`. A tie may have passed
+        # for a small gap before the last restart, and what it added then is taken back.
         ties = tied(values)
-        # Before a restart, a tie may have passed for a small gap. What that added is taken back.
         update = rotation @ np.where(ties, -so_far, along / (shifts - values[:, None]))
         # Only the newest block's image leaves the basis, so the residuals lie in the next block.
-        residuals = to_host(block.T @ image) @ update[-width:]
+        residuals = to_host(krylov.next_block.T @ krylov.image) @ update[-width:]
         converged = bool((np.linalg.vector_norm(residuals, axis=0) <= allowed).all())
-        finished = converged or step == MAX_STEPS
-        if finished or len(values) + width > limit:
-            solution = solution + new @ upload(update)
+        finished = converged or step == lanczos.MOST_STEPS
+        if finished or krylov.size + width > limit:
+            solution = solution + krylov.combined(update)
             left_out = max(left_out, float(abs(along * ties).max()))
             if finished:
                 break
-            targets, leading = block @ upload(residuals), int(RESTART_SHARE * limit)
-            basis = xp.concat([basis[:, :k], new @ upload(rotation[:, :leading])], axis=1)
-            projected = np.diag(values[:leading])
+            # What is left to solve are the same systems, with the residuals as their targets.
+            targets = krylov.next_block @ move(residuals, backend, dtype)
+            krylov.restart(values[: limit // 3], rotation[:, : limit // 3])
     return Solved(solution, left_out, converged)
