@@ -5,9 +5,6 @@ import warnings
 from importlib import import_module
 from typing import Any
 
-BYTES_IN_A_GB = 1e9
-OUR_FRAMES = ("xpca.", "torch._dynamo.")  # the second wraps what the compiler must leave alone
-
 
 class NotFittedError(ValueError, AttributeError):
     """A result was asked of a model that has seen no data."""
@@ -28,7 +25,8 @@ class TooFewRowsError(ValueError):
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn, pointing at the user's own line."""
     level, frame = 1, inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").startswith(OUR_FRAMES):
+    # `torch.compile` wraps the functions that it must leave alone, so its frames are skipped too.
+    while frame and frame.f_globals.get("__name__", "").startswith(("xpca.", "torch._dynamo.")):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, category, stacklevel=level)
 
@@ -39,7 +37,7 @@ def warn_unresolved(culprit: str, cause: str) -> None:
 
 
 def gigabytes(size: float) -> str:
-    return f"{size / BYTES_IN_A_GB:,.1f} GB"
+    return f"{size / 1e9:,.1f} GB"
 
 
 def import_extra(module: str, extra: str) -> Any:

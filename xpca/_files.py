@@ -1,4 +1,4 @@
-"""Replacing a file whole, or not at all."""
+"""Replacing a file whole or not at all, by writing a draft beside it and renaming that."""
 
 import os
 import shutil

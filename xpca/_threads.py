@@ -1,4 +1,11 @@
-"""Threads that take the place of those of NumPy's BLAS, and settings that threads share."""
+"""Running a pass over the rows on several threads.
+
+NumPy's BLAS uses every core for a product, but the centring and casting around it use one. So a
+pass gives each block of rows to a thread of its own, and holds BLAS to one thread meanwhile.
+
+That limit is a setting of the whole process, as PyTorch's precision is. `SharedSetting` lets fits
+that overlap in time share such a setting.
+"""
 
 import os
 from collections import deque
@@ -16,13 +23,13 @@ from threadpoolctl import ThreadpoolController
 S = TypeVar("S")
 T = TypeVar("T")
 
-_IN_POOL = ContextVar("in_pool", default=False)  # such a thread has one core, not all
+_IN_POOL = ContextVar("in_pool", default=False)  # A thread of the pool starts no more threads.
 _ALL_CORES = RLock()
-_BLAS_THREADS_BEFORE: list[int] = []  # while BLAS is held to one
+_BLAS_THREADS_BEFORE: list[int] = []  # the caller's own limit, while BLAS is held to one thread
 
 
 def available() -> int:
-    """The caller's limit on BLAS's threads, such as OMP_NUM_THREADS, is ours too."""
+    """How many threads a pass may use. A limit on BLAS, such as OMP_NUM_THREADS, applies to it."""
     if _IN_POOL.get():
         return 1
     counts = [library.num_threads for library in _blas().lib_controllers]

@@ -1,4 +1,10 @@
-"""The one way in: from the user's data to `Rows`. The first pass checks the values."""
+"""The way in from the user's data to `Rows`, which the rest of the package reads in blocks.
+
+`read` strips a table of its labels, finds the container that can open it, and settles the type of
+the results. It looks at no values, since the first pass of a fit checks those at no extra cost.
+
+Start reading at rows.py. Then scan.py turns rows into moments, and centered.py into an operator.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -21,7 +27,7 @@ from .rows import Rows
 from .sent import can_stay, uploaded
 from .weights import with_weights
 
-# Each gives the `Rows` of an array, or None if that is not its kind. The first to answer wins.
+# Each returns the `Rows` of an array, or None if that is not its kind. The first to answer wins.
 CONTAINERS: list[Callable[[Any], Rows | None]] = [
     dask.open_rows,
     sparse_formats.open_rows,
@@ -29,7 +35,6 @@ CONTAINERS: list[Callable[[Any], Rows | None]] = [
     stored.open_rows,
     dense.open_rows,
 ]
-SMALL_BLOCK = 2**18  # if even this does not fit, the blocks are not what fills the memory
 T = TypeVar("T")
 
 
@@ -46,7 +51,8 @@ def read(
     With `gaps`, masked entries become NaN. `natively` keeps an array in its own library, so that
     gradients flow.
     """
-    if type(X) is np.ndarray and X.dtype.kind == "f" and X.ndim == 2 and X.size:
+    is_plain = type(X) is np.ndarray and X.dtype.kind == "f" and X.ndim == 2 and X.size > 0
+    if is_plain:
         rows = _read_plain(X)
     elif isinstance((table := frames.unwrap(X)).values, Rows):
         rows = table.values
@@ -63,7 +69,7 @@ def read(
 
 
 def read_detached(X: Any, *, gaps: bool = False, allow_empty: bool = False) -> Rows:
-    """Without gradients. An array on a GPU stays in its library, as lending it suits only a fit."""
+    """`read` without gradients. An array on a GPU stays in its own library."""
     table = frames.unwrap(X)
     if tracing.requires_grad(table.values):
         table = table._replace(values=tracing.stop_gradient(table.values))
@@ -111,7 +117,8 @@ def with_one_upload(
     table = frames.unwrap(X)
     if isinstance(X, Rows) or is_dask(table.values) or tracing.flows(X, sample_weight):
         return work(X)
-    if not can_stay(sent := read_for_fit(read_detached(table, gaps=gaps), device)):
+    sent = read_for_fit(read_detached(table, gaps=gaps), device)
+    if not can_stay(sent):
         return work(X)
     frames.check_by_row("sample_weight", sample_weight, X)
 
@@ -129,7 +136,8 @@ def within_memory(work: Callable[[Rows], T], rows: Rows) -> T:
     def in_blocks_of(size: int) -> T:
         return work(rows if size == rows.block_size else replace(rows, block_size=size))
 
-    return shrinking(in_blocks_of, rows.block_size, SMALL_BLOCK)
+    # If blocks of 2**18 entries, or 2 MB, do not fit, then they are not what fills the memory.
+    return shrinking(in_blocks_of, rows.block_size, small=2**18)
 
 
 def shrinking(work: Callable[[int], T], size: int, small: int) -> T:
@@ -161,15 +169,19 @@ def _read_table(table: frames.Table, gaps: bool, natively: bool, allow_empty: bo
     if math.isnan(eps):
         _refuse_type(rows.array.dtype)
 
-    # Whatever is no array of a known library counts as the host's, even if its blocks are not.
+    # A container that is no library's array, such as Dask's, takes the library of its blocks.
     origin = rows.backend if holder is HOST else holder
-    if not (natively or rows.sparse) and (view := holder.view(array)) is not array:
-        rows = _open(view)
+    if not natively and not rows.sparse:
+        # Another library may work on the same memory more quickly, as NumPy does for a CPU tensor.
+        view = holder.view(array)
+        if view is not array:
+            rows = _open(view)
+    single = eps >= HOST.eps(np.float32) or not origin.has_float64
     return rows.held_as(
         type(rows),
         block_size=_block_size(rows),
         input_eps=eps if table.eps is None else table.eps,
-        dtype=rows.backend.float_type(eps >= HOST.eps(np.float32) or not origin.has_float64),
+        dtype=rows.backend.float_type(single),
         origin=origin,
         samples=rows.samples or tuple(array.shape[:-1]),
         names=table.names,
@@ -203,7 +215,7 @@ def _refuse_type(dtype: Any) -> None:
 
 
 def progress_bar(wanted: bool) -> AbstractContextManager[Any]:
-    """Gives a tqdm bar on standard error that counts rows, or None."""
+    """A context that gives a tqdm bar for counting rows on standard error, or else None."""
     if not wanted:
         return nullcontext()
     return import_extra("tqdm.auto", "progress").tqdm(desc="xpca", unit=" rows", unit_scale=True)

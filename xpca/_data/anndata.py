@@ -1,4 +1,7 @@
-"""Sparse matrices in an AnnData file, HDF5 or Zarr, read in slabs."""
+"""Sparse matrices in an AnnData file, HDF5 or Zarr, read a run of rows at a time.
+
+The file holds the three arrays of compressed rows or columns, which are sliced directly.
+"""
 
 from importlib import import_module
 from itertools import pairwise
@@ -10,7 +13,8 @@ from .._backends import HOST, is_instance
 from .sparse import SPARSE_HEIGHT
 from .stored import Sliced, StoredRows
 
-SLAB_ENTRIES = 2**21  # in memory at a time, while cutting across the compressed axis
+# Cutting across the compressed axis reads every entry. So many are in memory at a time.
+SLAB_ENTRIES = 2**21
 
 
 class _BackedRows(StoredRows):

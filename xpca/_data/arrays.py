@@ -1,4 +1,8 @@
-"""From what a user passes as an array to something with a shape."""
+"""Turning what a user passes as an array, such as nested lists, into something with a shape.
+
+`np.asarray` does the work. The code around it keeps what that would lose in silence, which is masks
+and huge integers, and explains the inputs that are commonly passed by mistake.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -69,8 +73,11 @@ def spelled_out(values: Any, name: str) -> Array:
             "the array or a list of them, as in [np.load(path, mmap_mode='r') for path in paths]. "
             "For safetensors, pass lambda: (load_file(path)[key] for path in paths)."
         )
-    if not (masks := list(_masks(values, array.ndim))):
-        return with_exact_integers(array, values) if name == "X" and array.dtype == float else array
+    masks = list(_masks(values, array.ndim))
+    if not masks:
+        if name == "X" and array.dtype == float:
+            return with_exact_integers(array, values)
+        return array
     whole = np.zeros(array.shape, bool)
     for where, mask in masks:
         whole[where] = mask
@@ -92,14 +99,17 @@ def unmasked(X: Any) -> Any:
 
 
 def _may_be_collated_column(x: Any) -> bool:
-    """A DataLoader turns Python's numbers into new 64-bit tensors. Others in a list are rows."""
+    """Whether a DataLoader may have made this tensor from one number of each sample.
+
+    It turns Python's numbers into new 64-bit tensors, each with storage of its own.
+    """
     if not (is_instance(x, "torch", "Tensor") and x.ndim == 1):
         return False
     return x.itemsize == 8 and x.untyped_storage().nbytes() == x.nbytes
 
 
 def _masks(values: Any, ndim: int, where: tuple[int, ...] = ()) -> Iterator[tuple[Any, Array]]:
-    """Those of the arrays in nested lists, and where each lies. NumPy's conversions drop them."""
+    """The mask of each array in nested lists, and where it lies. NumPy's conversions drop them."""
     if np.ma.isMaskedArray(values):
         yield where, values.mask
     elif ndim > 1 and isinstance(values, Sequence):

@@ -22,7 +22,6 @@ from .stored import Sliced, StoredRows
 T = TypeVar("T")
 ReadBatch = Callable[[Any], Rows]
 
-PART_SHARE = 1 / 4  # of the rows that repay a thread its own sums, which repay a part its own
 NO_ROWS = "A pass over the batches gave no rows. A function must start them afresh on each call."
 
 
@@ -49,7 +48,8 @@ def one_pass_over(batches: Any) -> Iterator[Any]:
         return batches.parts()
     if isinstance(batches, list | tuple) and len(batches) > 1:
         first, second = batches[:2]
-        if getattr(first, "ndim", 0) > getattr(second, "ndim", 0):  # so it may be one (h, mask)
+        # The list may be one batch of hidden states with its padding mask.
+        if getattr(first, "ndim", 0) > getattr(second, "ndim", 0):
             refuse_mask(first, second)
     return iter(batches if isinstance(batches, Iterable) else batches())
 
@@ -79,32 +79,39 @@ def joined_samples(count: int, inner_shapes: set[tuple[int, ...]]) -> tuple[int,
 
 
 class BatchRows(Rows):
-    """Its `array` has a method `batches(least)`, which gives `Rows` of about so many or more."""
+    """Rows whose `array` has a method `batches(least)`, which makes one pass.
+
+    It gives `Rows`, and joins small batches until they have at least so many rows.
+    """
 
     in_batches = True
 
     def threads(self, thread_rows: int) -> int:
-        return 1  # each batch has its own
+        return 1  # Each batch starts its own threads.
 
     def parts(self) -> Iterator[Rows]:
         return (part for batch in self._batches(1) for part in batch.parts())
 
     def reduce(self, summarize: Callable[[Rows], T], fold: Fold[T], thread_rows: int = 1) -> T:
         self.begin_pass()
-        batches = self._batches(min(int(PART_SHARE * thread_rows), MOST_PRODUCT_ROWS))
+        # Each batch has sums of its own to merge, as each thread has. A quarter of the rows that a
+        # thread needs is enough, since no thread is started.
+        batches = self._batches(min(thread_rows // 4, MOST_PRODUCT_ROWS))
         return fold(batch.reduce(summarize, fold, thread_rows) for batch in batches)
 
     def transpose(self) -> Rows:
         return super().transpose().held_as(StoredRows)
 
     def _members(self, least: int) -> Iterator[Rows]:
-        size = max(THREADED_SIZE, self.block_size)
-        return self.array.batches(
-            max(least, SPARSE_HEIGHT if self.sparse else size // self.shape[1])
-        )
+        """The batches, joined until they are large enough for a block and for threads."""
+        if self.sparse:
+            height = SPARSE_HEIGHT
+        else:
+            height = max(THREADED_SIZE, self.block_size) // self.shape[1]
+        return self.array.batches(max(least, height))
 
     def _batches(self, least: int) -> Iterator[Rows]:
-        """Each with its share of what belongs to all the rows."""
+        """The batches, each with its own weights and position, and the settings of the whole."""
         start = 0
         for batch in self._members(least):
             where = slice(start, start + batch.shape[0])
@@ -136,7 +143,8 @@ def open_list(X: Sequence[Any], read: ReadBatch) -> Rows:
     names = None
     for number, item in enumerate(one_pass_over(X)):
         with blaming_batch(number):
-            if (batch := read(one_batch(item))).shape[0]:
+            batch = read(one_batch(item))
+            if batch.shape[0]:
                 batches.append(batch)
                 check_alike(replace(batches[0], names=names), batch)
                 names = more_telling(names, batch.names)
@@ -168,6 +176,7 @@ def open_list(X: Sequence[Any], read: ReadBatch) -> Rows:
 
 
 def _overlaps(batches: list[Rows], rows: slice, n: int) -> Iterator[Rows]:
+    """The part of each batch that lies among those `rows` of all n."""
     start, stop, _ = rows.indices(n)
     for batch in batches:
         count = batch.shape[0]
@@ -179,7 +188,7 @@ def _overlaps(batches: list[Rows], rows: slice, n: int) -> Iterator[Rows]:
 
 
 def _dense(batch: Rows, columns: slice) -> Array:
-    """Some of its columns. Every container can give those as rows of its transpose."""
+    """Some columns of the batch, as an array. They are read as rows of its transpose."""
     d = batch.shape[1]
     start, stop, _ = columns.indices(d)
     if stop - start < d:

@@ -18,13 +18,8 @@ from .moments import Moments, Options, diagonal, product_rounding, times_on_both
 from .rows import Block, Fold, Rows, cut, total, totals
 
 T = TypeVar("T")
-CENTERED = Options()
-TILE_HEIGHT = 512  # so few rows are still in cache for the second product of a pass
-
-# Means are measured in standard deviations of their column. Left in during a product, a mean
-# of m multiplies the rounding by about 1 + m**2.
-LARGE_MEAN = 3  # only a column that is at least 90% full can have a larger one
-SMALL_MEANS = (8, 1.5)  # the largest and the average at which a dense copy is not worth making
+# A block of so few rows is still in cache for the second product of a pass.
+TILE_HEIGHT = 512
 
 
 @dataclass
@@ -41,11 +36,9 @@ class Centered:
     squares: Array  # (d,), the sum of squares in each column of Z
     total: float  # the sum of those
     backend: Backend
-    most_components: (
-        int  # the lesser of its rows and its columns, not counting those of weight zero
-    )
+    most_components: int  # min(n, d), not counting the rows and columns of weight zero
     transposed: bool = False
-    passes: int = 0  # that this operator has made over the rows
+    passes: int = 0  # how many passes this operator has made over the rows
     _centerings: dict[Any, "Centering"] = field(default_factory=dict)
 
     @classmethod
@@ -63,11 +56,13 @@ class Centered:
             scale = xp.where(spread.norms > 0, spread.norms / math.sqrt(spread.weight - 1), scale)
         if options.feature_weight:
             weights = backend.asarray(options.feature_weight, backend.double)
-            scale, counted = xp.where(weights > 0, scale / xp.sqrt(weights), 1.0), xp.sign(weights)
+            scale = xp.where(weights > 0, scale / xp.sqrt(weights), 1.0)
+            counted = xp.sign(weights)  # 0 for a column of weight zero, and otherwise 1
         norms = moments.norms * counted / scale
         unit = float(unit_for(xp.max(norms), backend))
         # A constant column is zero in Z whatever its factor, and a huge one might overflow.
-        factor, squares = counted * xp.sign(norms) / scale / unit, (norms / unit) ** 2
+        factor = counted * xp.sign(norms) / scale / unit
+        squares = (norms / unit) ** 2
         total = float(xp.sum(squares))
         most = min(moments.rows, squares.shape[0] - len(options.unweighted))
         is_scaled = not plain or unit != 1 or moments.unit is not None  # `about` may have set one
@@ -88,24 +83,35 @@ class Centered:
     @classmethod
     def unscaled(cls, moments: Moments, rows: Rows | None) -> Self:
         """The centred rows in their own units, however few they are."""
-        sizes, most = (moments.squares, moments.total), min(moments.rows, moments.shift.shape[0])
-        return cls(rows, moments, CENTERED, moments, None, 1.0, None, *sizes, moments.backend, most)
+        return cls(
+            rows=rows,
+            moments=moments,
+            options=Options(),
+            spread=moments,
+            scale=None,
+            unit=1.0,
+            factor=None,
+            squares=moments.squares,
+            total=moments.total,
+            backend=moments.backend,
+            most_components=min(moments.rows, moments.shift.shape[0]),
+        )
 
     @property
     def dimension(self) -> int:
-        """That of `Z.T @ Z`."""
+        """The dimension of `Z.T @ Z`."""
         return self._rows.shape[0] if self.transposed else self.squares.shape[0]
 
     def transpose(self) -> Self:
         return replace(self, transposed=not self.transposed, _centerings={})
 
     def mean_squares(self) -> Array:
-        """(d,) The sum of squares that each column of Z would have from its mean; 0 if constant."""
+        """`weight * mean**2` for each column in Z's units, and 0 for a constant column."""
         mean = self.moments.mean if self.factor is None else self.moments.mean * self.factor
         return mean * mean * (self.backend.xp.sign(self.squares) * self.moments.weight)
 
     def in_own_units(self, products: Array) -> Array:
-        """The scatter of the moments, or their (d,) error, as that of Z."""
+        """Convert the scatter of the moments, or their (d,) error, to the units of Z."""
         if self.factor is None:
             return products
         unit = self.moments.unit
@@ -114,7 +120,7 @@ class Centered:
     def scatter(self, dtype: DType) -> tuple[Array, Array]:
         """`Z.T @ Z` as multiplied in `dtype`, and its `error` as `Moments` defines that.
 
-        For the rows as they come, the pass that found the moments has formed it already.
+        Only the transpose needs a pass. Otherwise the first pass has formed the product already.
         """
         if not self.transposed:
             return self.in_own_units(self.moments.scatter), self.in_own_units(self.moments.error)
@@ -160,13 +166,14 @@ class Centered:
         centering = self.centering(adding, exactly)
         H, W, sums = self._reduce_tiles(one_tile, totals, dtype, centering)
         W = backend.cast(W, backend.double)
-        if not self.transposed:  # the scores sum to zero only to the rounding of the mean
+        if not self.transposed:
+            # `transpose_times` takes the scores to sum to zero, which holds only up to rounding.
             mean = centering.after if centering.right is None else centering.after * centering.right
             W -= backend.cast(mean.T, backend.double) * sums
         return move(H, place, place.double) if gram else None, move(W, place, place.double)
 
     def times(self, vectors: Array) -> Array:
-        """`Z.T @ Z @ vectors` in their own type: `project`, without the care that a test needs."""
+        """`Z.T @ Z @ vectors` in the vectors' own type. It is a quicker, less exact `project`."""
 
         def one_tile(centering: Centering, tile: Block) -> Array:
             return centering.transpose_times(tile, centering.times(tile, vectors))
@@ -215,7 +222,7 @@ class Centered:
         rows, backend, xp, factor = self._rows, self.backend, self.backend.xp, self.factor
         large = large_means(self.moments.mean, self.moments.deviations, each=rows.sparse)
         first = bool(xp.any(large)) or (exactly and not rows.sparse)
-        if first and rows.sparse:  # only the columns with large means are to fill in
+        if first and rows.sparse:  # Only the columns with large means are allowed to fill in.
             first = large
         centering = Centering.of(*self.moments.mean_in(dtype), first)
         centering = centering._replace(left=rows.root_weights(dtype))
@@ -235,9 +242,13 @@ class Centered:
         dtype: DType,
         centering: "Centering",
     ) -> T:
-        """Fold terms of shifted tiles, which may be sparse, each with the rest of its centering."""
+        """Fold `term(centering, tile)` over short blocks, which may be sparse.
 
-        def one_tile(where: slice, tile: Block) -> T:  # it goes to Dask's workers, so holds no rows
+        Each tile is shifted once for both its products, and `centering` is what is left to apply.
+        """
+
+        # This goes to Dask's workers, so it must not refer to the rows.
+        def one_tile(where: slice, tile: Block) -> T:
             own = centering.at(where)
             return term(own._replace(before=None, factor=None), own.shifted(tile))
 
@@ -262,19 +273,29 @@ def float16_holds(mean_square: float) -> bool:
 def large_means(means: Array, deviations: Array, *, each: bool) -> Array:
     """Which means must be taken away before a product, rather than corrected after it.
 
-    Taking any costs a dense block one copy, so there is one answer for all of them. With `each`
-    there is one for each, for sparse blocks, which fill in, and for half precision, which rounds.
+    A mean of m standard deviations that is left in multiplies the rounding by about 1 + m**2.
+
+    Taking any mean away costs a dense block one copy, so there is one answer for all columns. With
+    `each` there is an answer for each column. That suits sparse blocks, which fill in, and half
+    precision, which rounds.
     """
-    xp, (largest, average) = tracing.namespace(means), SMALL_MEANS
+    xp = tracing.namespace(means)
     sizes = xp.where(means == 0, 0.0, abs(means) / deviations)
-    return sizes > LARGE_MEAN if each else ~((xp.max(sizes) < largest) & (xp.mean(sizes) < average))
+    if each:
+        return sizes > 3  # A column with such a mean is at least 90% full, so little fills in.
+    # Small means cost the worst column 6 bits, and the average one under 2. NaN counts as large.
+    return ~((xp.max(sizes) < 8) & (xp.mean(sizes) < 1.5))
 
 
 class Centering(NamedTuple):
-    """Stands for `left * ((block - before) * factor - after) * right`. Any term may be None.
+    """How a block of the rows becomes a block of Z, by this formula. Any term may be None.
 
-    `left` is a column and `right` a row. The others are rows, or once transposed columns. With no
-    `before` and no `factor`, a product copies nothing, and a sparse block stays sparse.
+        left * ((block - before) * factor - after) * right
+
+    `before` and `factor` are applied to the block, which copies it. The other three are applied to
+    the thin side of a product, so that with those alone nothing is copied and a sparse block stays
+    sparse. `left` is a column and `right` is a row. The others are rows, or columns once they are
+    transposed.
     """
 
     before: Array = None
@@ -285,7 +306,11 @@ class Centering(NamedTuple):
 
     @classmethod
     def of(cls, mean: Array, low: Array, first: Array | bool = True) -> "Centering":
-        """To take `mean + low` away: `first` in all columns, in none, or in those marked."""
+        """The centering that subtracts `mean + low`, where `low` is the mean's rounding error.
+
+        `first` says where the mean is subtracted before a product: in all columns, in none, or in
+        those that it marks.
+        """
         mean, low = mean[None, :], low[None, :]
         if isinstance(first, bool):
             return cls(before=mean, after=low) if first else cls(after=mean)
@@ -293,7 +318,7 @@ class Centering(NamedTuple):
         return cls(before=xp.where(first, mean, 0.0), after=xp.where(first, low, mean))
 
     def scaled_first(self, factor: Array) -> "Centering":
-        """Times a row of factors, which is applied before a product so that it stays in range."""
+        """This times a row of factors, which is applied before a product to keep it in range."""
         return self._replace(factor=factor, after=self.after * factor)
 
     def transpose(self) -> "Centering":
@@ -301,7 +326,7 @@ class Centering(NamedTuple):
         return Centering(*(None if term is None else term.T for term in terms))
 
     def at(self, where: slice) -> "Centering":
-        """For a block that lies at those rows."""
+        """The centering of the block that lies at those rows."""
         return Centering(*(cut(term, where) for term in self))
 
     def shifted(self, block: Block) -> Block:
@@ -312,9 +337,10 @@ class Centering(NamedTuple):
     def dense(self, block: Block) -> Array:
         """A centred copy of the block."""
         block = block if isinstance(block, Dense) else Dense(block.backend, block.dense())
-        if (shifted := self.shifted(block)) is block:
+        shifted = self.shifted(block)
+        if shifted is block:
             values = block.dense() - self.after
-        else:  # which is a copy already
+        else:  # Shifting has made a copy already.
             values = shifted.dense()
             values -= self.after
         return _times_in_place(_times_in_place(values, self.left), self.right)
@@ -322,9 +348,10 @@ class Centering(NamedTuple):
     def times(self, block: Block, vectors: Array) -> Array:
         vectors = vectors if self.right is None else vectors * self.right.T
         product, after = self.shifted(block).times(vectors), self.after
-        if after is not None:
-            xp = tracing.namespace(vectors)
-            product -= after @ vectors if after.shape[1] > 1 else after * xp.sum(vectors, axis=0)
+        if after is not None and after.shape[1] > 1:
+            product -= after @ vectors
+        elif after is not None:  # It is a column, since the block is transposed.
+            product -= after * tracing.namespace(vectors).sum(vectors, axis=0)
         return _times_in_place(product, self.left)
 
     def transpose_times(self, block: Block, scores: Array) -> Array:

@@ -21,8 +21,6 @@ from .stored import Sliced, opened
 from .upload import arriving_type
 
 T = TypeVar("T")
-FAN_IN = 4  # summaries that one task merges
-TYPICAL_DENSITY = 0.05  # of sparse chunks, which it would take a pass to count
 
 
 def open_rows(x: Any) -> Rows | None:
@@ -32,7 +30,8 @@ def open_rows(x: Any) -> Rows | None:
         x = x.copy().compute_chunk_sizes()
     backend = _chunk_backend(x)
     array = _whole_rows(x).reshape(-1, x.shape[-1])
-    density = TYPICAL_DENSITY if sparse_formats.is_sparse(x._meta) else None
+    # Counting the entries of sparse chunks would take a pass, so a typical density is assumed.
+    density = 0.05 if sparse_formats.is_sparse(x._meta) else None
     return _DaskRows(array, backend, "file", density, samples=x.shape[:-1])
 
 
@@ -77,7 +76,7 @@ class _DaskRows(Rows):
         return replace(super().transpose(), array=_whole_rows(self.array.T))
 
     def threads(self, thread_rows: int) -> int:
-        return 1  # the scheduler has its own
+        return 1  # The scheduler has its own threads.
 
     def parts(self) -> Iterator[Rows]:
         for chunk, outline in self._chunks():
@@ -90,8 +89,8 @@ class _DaskRows(Rows):
         tasks = [work(chunk, delayed(outline, traverse=False)) for chunk, outline in self._chunks()]
         # Dask may run a task again, so a fold must not add into its inputs in place.
         combine = delayed(partial(_fold_copies, fold, self.backend), traverse=False)
-        while len(tasks) > 1:
-            tasks = [combine(*tasks[i : i + FAN_IN]) for i in range(0, len(tasks), FAN_IN)]
+        while len(tasks) > 1:  # Each task of the tree merges four summaries.
+            tasks = [combine(*tasks[i : i + 4]) for i in range(0, len(tasks), 4)]
         self.begin_pass()
         with self._reporting():
             return tasks[0].compute().summary
@@ -126,7 +125,10 @@ class _DaskRows(Rows):
 
 
 class _Sealed(NamedTuple):
-    """A cluster pickles this whole. It would send a bare tensor by way of NumPy, which fails."""
+    """A wrapper that makes a cluster pickle a summary whole.
+
+    The cluster would send a bare tensor by way of NumPy, which fails for one on a GPU.
+    """
 
     summary: Any
 

@@ -1,4 +1,4 @@
-"""Dense arrays in memory."""
+"""Dense arrays in memory, whose blocks are slices that are cast only when they are read."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,9 +14,11 @@ from .rows import Block, Rows
 
 @dataclass(slots=True)
 class Dense:
+    """A dense `Block`."""
+
     backend: Backend
     values: Array  # (n, d)
-    integers: Array = None  # that they were cast from, until something is subtracted
+    integers: Array = None  # the integers that the values were cast from; see integers.py
 
     def dense(self) -> Array:
         return self.values
@@ -26,8 +28,8 @@ class Dense:
 
     def minus(self, term: Array) -> "Dense":
         backend, difference = self.backend, self.values - term
-        # Beside a smaller term, a rounded integer leaves a difference as large as itself.
         if self.integers is not None:
+            # What the cast lost matters only if subtracting a huge term leaves a small difference.
             dtype = self.values.dtype
             if backend.xp.max(abs(term)) > largest_exact(backend.eps(dtype)) / 2:
                 difference += lost_in_cast(self.integers, backend, dtype)
@@ -53,10 +55,9 @@ class DenseRows(Rows):
     def block(self, where: slice, dtype: DType) -> Dense:
         whole = where.stop - where.start == self.shape[0]
         values = self.array if whole else self.array[where, :]
-        integers = (
-            values if values.dtype != dtype and is_integral(values.dtype, self.backend) else None
-        )
-        return Dense(self.backend, self.backend.cast(values, dtype), integers)
+        if values.dtype != dtype and is_integral(values.dtype, self.backend):
+            return Dense(self.backend, self.backend.cast(values, dtype), integers=values)
+        return Dense(self.backend, self.backend.cast(values, dtype))
 
 
 def holding(block: Block, values: Array) -> Dense:

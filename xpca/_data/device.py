@@ -1,4 +1,8 @@
-"""An estimator's `device`: deciding where its rows are worked on. sent.py takes them there."""
+"""Deciding where an estimator's rows are worked on, from its `device` parameter.
+
+There are three ways, from the quickest: upload the rows once, upload them again in each pass, or
+leave them where they are. Each is tried if the last runs out of memory. sent.py does the uploading.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -28,7 +32,7 @@ def fit_on(device: Any, work: Callable[[Rows], T], rows: Rows, earlier_rows: int
 
 
 def map_on(device: Any, work: Callable[[Rows], T], rows: Rows, multiply_adds: float) -> T:
-    """The same for one pass, which does so many `multiply_adds` with each entry."""
+    """`work(rows)` on `device`, for one pass that does so many `multiply_adds` with each entry."""
     sent = _read_on(device, rows, rows.shape[0], multiply_adds)
     return first_that_fits(_ways(work, rows, sent, device))
 
@@ -58,12 +62,14 @@ def require_present(device: Any) -> None:
 
 
 def _ways(work: Callable[[Rows], T], rows: Rows, sent: Rows, device: Any) -> list[Callable[[], T]]:
-    may_stay_home = is_auto(device) and sent is not rows
-    return [partial(work, x) for x in ([sent, rows] if may_stay_home else [sent])]
+    """Work on the `sent` rows first. Only "auto" may fall back on the rows where they are."""
+    if is_auto(device) and sent is not rows:
+        return [partial(work, sent), partial(work, rows)]
+    return [partial(work, sent)]
 
 
 def _read_on(device: Any, rows: Rows, n: int, multiply_adds: float) -> Rows:
-    """`rows` themselves if they are to stay where they are."""
+    """The rows as `device` reads them. They are `rows` themselves if they are to stay."""
     if is_auto(device):
         if not _gains_from_gpu(rows, n, multiply_adds):
             return rows
@@ -74,7 +80,7 @@ def _read_on(device: Any, rows: Rows, n: int, multiply_adds: float) -> Rows:
         backend = HOST if is_named(HOST, device) else worker_for(backend_on(device))
     if backend.name == rows.backend.name or not _can_take(backend, rows):
         return rows
-    if is_dask(rows.array):  # whose workers upload their own chunks
+    if is_dask(rows.array):  # Its workers upload their own chunks.
         return moved_but_for_values(rows, backend)
     return streamed(rows, backend)
 

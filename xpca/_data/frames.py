@@ -1,4 +1,8 @@
-"""Tables with labels, in and out: pandas, Polars, Arrow and Dask frames, and xarray's arrays."""
+"""Tables with labels, in and out: pandas, Polars, Arrow and Dask frames, and xarray's arrays.
+
+On the way in, a table is split into a NumPy array and its column names. Narwhals gives the frame
+libraries one interface for that. On the way out, the labels are put back on the results.
+"""
 
 import re
 from collections.abc import Callable
@@ -16,11 +20,11 @@ from .integers import largest_exact, two_floats
 from .labels import Coordinates, FrameNames, Names, check_alignment
 
 LIBRARIES = {"pandas": ["DataFrame"], "polars": ["DataFrame"], "pyarrow": ["Table", "RecordBatch"]}
-POINT_ZERO = re.compile(r"\.0\b")  # without which a label is the same as an integer or a float
-NUMBERS = (Real, Decimal, np.bool_)
 
 
 class Table(NamedTuple):
+    """The values of a table, apart from its labels."""
+
     values: Any
     names: Names = None  # of the columns
     eps: Array = None  # of each column's own type, if they differ; 0 for integers
@@ -28,7 +32,9 @@ class Table(NamedTuple):
 
 def library_of(x: Any) -> str | None:
     """Which of LIBRARIES has made the frame `x`; None for anything else."""
-    for library, classes in LIBRARIES.items() if hasattr(type(x), "columns") else ():
+    if not hasattr(type(x), "columns"):
+        return None
+    for library, classes in LIBRARIES.items():
         if any(is_instance(x, library, name) for name in classes):
             return library
     return None
@@ -57,6 +63,7 @@ def unwrap(x: Any) -> Table:
                 "A Dask frame does not know how long its vectors are. Pass X.compute(), or give "
                 "its partitions as batches: lambda: (part.compute() for part in X.partitions)."
             )
+        # A type with fields holds huge integers exactly; see integers.py.
         empty = _from_frame(x._meta)
         if not empty.values.dtype.names:
             return empty._replace(values=x.astype(empty.values.dtype).to_dask_array())
@@ -96,7 +103,8 @@ def coordinates(x: Any) -> Names:
     if labels is None:
         return None
     levels = labels.names if labels.nlevels > 1 else ()
-    return Coordinates((POINT_ZERO.sub("", str(label)) for label in labels), levels)
+    # Dropping ".0" makes a label the same whether it was stored as an integer or as a float.
+    return Coordinates((re.sub(r"\.0\b", "", str(label)) for label in labels), levels)
 
 
 def check_by_row(name: str, values: Any, X: Any) -> None:
@@ -151,7 +159,8 @@ def keeping_labels(fill: Callable[[Any], Array], X: Any) -> Any:
         return floats.map_partitions(lambda part: keeping_labels(fill, part), meta=floats._meta)
     if _is_xarray(X):
         return X.copy(data=fill(X))
-    if not (library := library_of(X)) or vector_column(X) is not None:
+    library = library_of(X)
+    if not library or vector_column(X) is not None:
         return fill(X)
 
     # Only the columns with gaps are replaced, so the others keep their types.
@@ -177,11 +186,13 @@ def vector_column(native: Any) -> Any:
 
     Text and dates beside it describe its rows. Other numbers are refused, as they may be features.
     """
-    schema = wrap(native := _plain(native)).schema
+    native = _plain(native)
+    schema = wrap(native).schema
     numbers = [name for name, dtype in schema.items() if _is_number(dtype)]
     rest = [name for name, dtype in schema.items() if not _is_number(dtype)]
     found = [name for name in rest if vectors.is_column(native[name])]
-    if found and (others := numbers + found[1:]):
+    others = numbers + found[1:]
+    if found and others:
         raise ValueError(
             f"Column {found[0]!r} holds vectors, and column {others[0]!r} holds numbers too, so it "
             f"is not clear which are the features. Pass the one column, as in X[{found[0]!r}]."
@@ -215,7 +226,10 @@ def _two_floats_of(partition: Any) -> Array:
 
 
 def _from_frame(native: Any, may_be_huge: bool = False) -> Table:
-    """With `may_be_huge`, 64-bit integers are kept exact whatever their values are."""
+    """The numbers of a frame, in float32 if every column is, and otherwise in float64.
+
+    With `may_be_huge`, 64-bit integers are kept exact whatever their values are.
+    """
     nw, library, native = import_extra("narwhals", "frames"), library_of(native), _plain(native)
     frame = wrap(native)
     schema = frame.schema
@@ -248,7 +262,9 @@ def _from_frame(native: Any, may_be_huge: bool = False) -> Table:
     if wide and (huge or may_be_huge or not len(values)):
         columns = {j: frame[:, j].fill_null(0).to_numpy() for j in wide}
         values = two_floats(values, columns, HOST)
-    return Table(values, names, eps if singles.any() or huge or not len(values) else None)
+    if singles.any() or huge or not len(values):
+        return Table(values, names, eps)
+    return Table(values, names)
 
 
 def _plain(native: Any) -> Any:
@@ -269,7 +285,8 @@ def _plain_pandas(frame: Any) -> Any:
         if values.dtype == object:
             values = np.where(pandas.isna(values), np.nan, values)
             possible = getattr(frame.dtypes.iloc[i], "categories", values)
-            if not all(issubclass(kind, NUMBERS) for kind in set(map(type, possible))):
+            kinds = set(map(type, possible))
+            if not all(issubclass(kind, Real | Decimal | np.bool_) for kind in kinds):
                 continue
             integers = all(isinstance(x, Integral) and abs(int(x)) < 2**63 for x in values)
             values = values.astype(np.int64 if integers else float)

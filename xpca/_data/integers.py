@@ -14,11 +14,12 @@ from .._backends import Array, Backend, DType, to_host
 from .._backends.numpy import TWO_FLOATS
 from .labels import Names, column_label
 
-MODULUS = 2**11  # float64 holds any multiple of it in 64 bits, and float32 any in 32
+# Among 64-bit integers float64 holds every multiple of this, and among 32-bit ones float32 does.
+MODULUS = 2**11
 
 
 def largest_exact(eps: float) -> float:
-    """Up to which a type of this epsilon holds every integer."""
+    """The size up to which a floating-point type of this epsilon holds every integer."""
     return 2 / eps
 
 
@@ -37,7 +38,7 @@ def lost_in_cast(x: Array, backend: Backend, dtype: DType) -> Array:
 
 
 def two_floats(values: Array, columns: dict[int, Array], backend: Backend) -> Array:
-    """The float64 `values`, beside what they lost of the integer `columns`, given by place."""
+    """The float64 `values` paired with what they lost of the integer `columns`, keyed by index."""
     table = np.zeros(values.shape, TWO_FLOATS)
     table["high"] = values
     for j, integers in columns.items():
@@ -46,8 +47,9 @@ def two_floats(values: Array, columns: dict[int, Array], backend: Backend) -> Ar
 
 
 def with_exact_integers(values: Array, given: Any) -> Array:
-    """The float64 `values` of Python's numbers, beside what they lost of any huge integers."""
-    if not (huge := np.isfinite(values) & (abs(values) > largest_exact(2.0**-52))).any():
+    """The float64 `values` of Python's numbers, paired with what they lost of huge integers."""
+    huge = np.isfinite(values) & (abs(values) > largest_exact(2.0**-52))
+    if not huge.any():
         return values
     pairs = zip(np.asarray(given, object)[huge], values[huge], strict=True)
     lost = [int(x) - int(value) if isinstance(x, Integral) else 0 for x, value in pairs]

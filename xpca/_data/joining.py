@@ -10,8 +10,6 @@ from .dense import DenseRows
 from .rows import Rows
 from .stored import StoredRows
 
-WORTH_SKIPPING = 2**16  # stored elements that take as long to read as one more call does
-
 
 def joined(parts: Sequence[Rows]) -> Rows:
     """One copy of several parts, with their weights. They must be all dense or all sparse."""
@@ -29,32 +27,32 @@ def height_of(parts: Iterable[Rows]) -> int:
 
 
 def copies(batch: Rows) -> list[Rows]:
-    """Its parts, safe from a loader that fills the same buffer with its next batch."""
+    """Copies of the batch's parts, since a loader may fill the same buffer with its next batch."""
     return [joined([part]) for part in batch.parts()]
 
 
 def gathered(batches: Iterable[Rows], least: int, *, copy: bool) -> Iterator[Rows]:
     """The batches, with neighbours of one type joined until they have at `least` so many rows."""
-    waiting: list[Rows] = []
+    pending: list[Rows] = []
     count = 0
 
     def flush() -> Rows:
-        nonlocal waiting, count
-        parts, waiting, count = waiting, [], 0
+        nonlocal pending, count
+        parts, pending, count = pending, [], 0
         return joined(parts)
 
     for batch in batches:
         small = batch.shape[0] < least
-        if waiting and not (small and _are_alike(waiting[0], batch)):
+        if pending and not (small and _are_alike(pending[0], batch)):
             yield flush()
         if not small:
             yield batch
             continue
-        waiting += copies(batch) if copy else batch.parts()
+        pending += copies(batch) if copy else batch.parts()
         count += batch.shape[0]
         if count >= least:
             yield flush()
-    if waiting:
+    if pending:
         yield flush()
 
 
@@ -62,7 +60,9 @@ def taken(rows: Rows, indices: Array) -> Rows:
     """The rows at those ascending `indices`, which are on the host. Sparse rows stay sparse."""
     n, d = rows.shape
     parts: Iterable[Rows]
-    if isinstance(rows, StoredRows) and not rows.sparse and n * d > WORTH_SKIPPING * len(indices):
+    # One more call to a file takes about as long as reading 2**16 entries from it.
+    are_far_apart = n * d > 2**16 * len(indices)
+    if isinstance(rows, StoredRows) and not rows.sparse and are_far_apart:
         parts = (rows.part(slice(i, i + 1)) for i in indices.tolist())
     else:
         rows.begin_pass()

@@ -15,7 +15,6 @@ import numpy as np
 
 Names = tuple[str, ...] | None  # of the columns; they may be `Coordinates`
 
-LISTED = 10  # labels in a message
 REORDERED, DIFFERENT = "in another order", "different"
 BY_POSITION = "To match them by position, pass X.values or np.asarray(X)."
 
@@ -43,6 +42,7 @@ class FrameNames(tuple[str, ...]):
 
 
 def named(names: Names) -> Names:
+    """The labels if they are names, and None if they are only coordinates."""
     return None if isinstance(names, Coordinates) else names
 
 
@@ -53,7 +53,7 @@ def more_telling(earlier: Names, later: Names) -> Names:
 
 
 def column_label(names: Names, column: int) -> str:
-    """For a message: its name, or else its position."""
+    """How a message refers to a column: by its name, or else by its position."""
     return repr(names[column]) if names and named(names) else str(column)
 
 
@@ -70,7 +70,7 @@ def mismatch(expected: Any, given: Any) -> str | None:
         return None
     if _have_swapped_levels(expected, given):
         return REORDERED
-    if hasattr(expected, "equals") and expected.equals(given):  # which is quick for a long index
+    if hasattr(expected, "equals") and expected.equals(given):  # This is quick for a long index.
         return None
     ours, theirs = _comparable(expected), _comparable(given)
     if ours == theirs:
@@ -143,7 +143,7 @@ def check_scores(k: int, prefix: str, count: int, names: Names) -> None:
 def _comparable(labels: Any) -> list[Any]:
     """A list with None for each missing label, since NaN and NA do not equal themselves."""
     dtype = getattr(labels, "dtype", None)
-    if isinstance(dtype, np.dtype) and dtype.kind in "iu":  # the usual long index, which has none
+    if isinstance(dtype, np.dtype) and dtype.kind in "iu":  # Integers are never missing.
         return labels.tolist()
     return [None if is_missing(x) else x for x in labels]
 
@@ -159,7 +159,7 @@ def _levels(labels: Any) -> tuple[str, ...]:
 
 
 def _agree_to_rounding(a: Iterable[Any], b: Iterable[Any]) -> bool:
-    """For labels that are numbers or tuples, such as "(47.5, 8.25)", taken a level at a time."""
+    """Whether labels that are numbers, or tuples such as "(47.5, 8.25)", differ by rounding."""
     try:
         ours, theirs = (
             zip(*(str(label).strip("()").split(", ") for label in x), strict=True) for x in (a, b)
@@ -187,7 +187,7 @@ def _is_rounding(a: Sequence[str], b: Sequence[str]) -> bool:
 
 
 def _last_digit(x: Any, noise: float) -> float:
-    """The unit to which the numbers seem rounded, such as 0.01; or 0 if none that float32 shows."""
+    """The unit to which the numbers seem rounded, such as 0.01, or 0 if float32 shows none."""
     for decimals in range(np.finfo(np.float32).precision + 1):
         if abs(x.round(decimals) - x).max() <= noise:
             return 10.0**-decimals
@@ -217,5 +217,8 @@ def _moves(expected: tuple[str, ...], given: tuple[str, ...]) -> str:
 
 
 def _listed(items: Iterable[str]) -> str:
-    lines = [f"- {item}\n" for item in islice(items, LISTED + 1)]
-    return "".join(lines[:LISTED]) + ("- ...\n" if lines[LISTED:] else "")
+    """A list for a message, of at most ten items."""
+    lines = [f"- {item}\n" for item in islice(items, 11)]
+    if len(lines) > 10:
+        lines[10] = "- ...\n"
+    return "".join(lines)

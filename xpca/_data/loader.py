@@ -73,7 +73,7 @@ class LoaderRows(BatchRows):
 
 
 class _Loader:
-    """Stands for the array, and remembers what the passes have shown."""
+    """The `array` of `LoaderRows`. It makes the passes, and remembers what they have shown."""
 
     def __init__(self, source: Any, read: ReadBatch) -> None:
         self.source, self.read = source, read
@@ -88,8 +88,8 @@ class _Loader:
         if (first := next(batches, None)) is None:
             raise ValueError(NO_ROWS)
         self.first, self.shape, self.dtype = first, first.shape, first.array.dtype
-        self.worker = first.backend  # whose settings hold during a pass
-        self.begun: Iterator[Rows] | None = chain([first], batches)
+        self.worker = first.backend  # Its settings hold during a pass.
+        self.begun: Iterator[Rows] | None = chain([first], batches)  # a pass that is under way
 
     def batches(self, least: int) -> Iterator[Rows]:
         """One pass, which is compared with the first."""
@@ -107,7 +107,8 @@ class _Loader:
         held: list[Rows] = []
         batches = self._pass()
         for batch in batches:
-            if (rows := rows - batch.shape[0]) <= 0:
+            rows -= batch.shape[0]
+            if rows <= 0:
                 self.begun = chain(held, [batch], batches)
                 return True
             held += copies(batch)
@@ -126,7 +127,8 @@ class _Loader:
                 if (item := next(items, END)) is END:
                     return
             with blaming_batch(number):
-                if not (batch := self.read(one_batch(item))).shape[0]:
+                batch = self.read(one_batch(item))
+                if not batch.shape[0]:
                     continue
                 first = first or batch
                 check_alike(first, batch)
@@ -141,7 +143,7 @@ class _Loader:
 
     @contextmanager
     def _users_turn(self) -> Iterator[None]:
-        """Their code runs under their own settings, such as autocast, and ours under ours.
+        """The context for the user's code, which runs under their own settings, such as autocast.
 
         Its errors are final, even those that look like a reason to try with less memory.
         """

@@ -13,11 +13,12 @@ from .integers import MODULUS, is_integral, refuse_rounded
 from .moments import Moments
 from .rows import Block, Rows
 
-SMALLEST_SAFE = 2.0**-126 / 2.0**-23  # a deviation beside which a subnormal is only rounding
+# A float32 subnormal is under 2**-126. Beside a deviation of this size, losing it is only rounding.
+SMALLEST_SAFE = 2.0**-126 / 2.0**-23
 
 
 def require_exact_integers(rows: Rows, moments: Moments, rtol: float) -> None:
-    """For the columns that came as integers, which are those whose `input_eps` is 0."""
+    """Refuse columns that came as integers, if rounding them may have moved their deviation."""
     if np.all(rows.input_eps):
         return
     backend = rows.backend
@@ -47,7 +48,7 @@ def require_normal(deviations: Array, subnormals: Array, each_column: bool) -> N
 
 
 def count_subnormals(rows: Rows, deviations: Array) -> Array:
-    """(d,) How many values the rows' own library would flush in each column, on the host.
+    """How many values the rows' own library would flush in each column, on the host.
 
     Counting takes a pass, so the answer is 0 if the columns' `deviations` are all safely large.
     """

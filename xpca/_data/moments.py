@@ -1,4 +1,12 @@
-"""Moments: all that PCA needs to know of some rows, and the options that rescale them."""
+"""The moments of some rows, which are all that PCA needs to know of them.
+
+They are the total weight, the mean, and the scatter matrix `sum(w * outer(x - mean, x - mean))`.
+The moments of two sets of rows merge exactly, by the formula of Chan, Golub and LeVeque (1983):
+
+    scatter = scatter_a + scatter_b + outer(delta, delta) * w_a * w_b / (w_a + w_b)
+
+where delta is the difference of the means. So threads, batches and machines each take their own.
+"""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -24,13 +32,15 @@ class Moments:
     has moved entry (i, j) of the scatter by at most `sqrt(error[i] * error[j])`.
     """
 
-    rows: int  # those of positive weight
+    rows: int  # the number of rows of positive weight
     weight: float
     shift: Array  # (d,)
     offset: Array  # (d,)
     scatter: Array  # (d, d), the sum of products of deviations; or (d,), its diagonal alone
     error: Array  # (d,)
-    unit: Array = None  # (d,), powers of two in which those two measure each column; None for ones
+    # If the squares would leave floating point's range, `scatter` and `error` are those of each
+    # column divided by its `unit`, which is a power of two.
+    unit: Array = None
     subnormals: Array = 0  # (d,) on the host: how many values the library took for zero
     squares: Array = field(init=False)  # (d,), the diagonal of the scatter
     _sizes: list[float] | None = field(default=None, init=False)
@@ -53,14 +63,14 @@ class Moments:
         return (self._sizes or self._read_sizes())[1]
 
     def _read_sizes(self) -> list[float]:
-        """Both at once, and only once, since that waits for a GPU."""
+        """Read `total` and `size` together and keep them, since reading synchronizes a GPU."""
         backend, mean = backend_of(self.shift), self.shift + self.offset
         self._sizes = floats(backend, backend.xp.sum(self.squares), mean @ mean)
         return self._sizes
 
     @cached_property
     def norms(self) -> Array:
-        """(d,) The length of each centred column."""
+        """The length of each centred column, in the data's units."""
         norms = self.backend.xp.sqrt(self.squares)
         return norms if self.unit is None else norms * self.unit
 
@@ -73,11 +83,11 @@ class Moments:
         return self.norms / self.weight**0.5
 
     def mean_in(self, dtype: DType) -> tuple[Array, Array]:
-        """The mean rounded to `dtype`, and what rounding took."""
+        """The mean rounded to `dtype`, and the remainder that the rounding left out."""
         return split_sum(self.shift, self.offset, self.backend, dtype)
 
     def merge(self, other: "Moments") -> "Moments":
-        """The moments of both sets of rows (Chan, Golub and LeVeque)."""
+        """The moments of both sets of rows."""
         if not other.weight or not self.weight:
             return self if self.weight else other
         backend, xp = self.backend, self.backend.xp
@@ -89,7 +99,7 @@ class Moments:
             a, b, between = a.in_units(unit), b.in_units(unit), between / unit
 
         scatter = backend.add_outer(a.scatter + b.scatter, between, between)
-        # From the heavier side, so that a distant mean of little weight leaves no rounding.
+        # The new mean is measured from the heavier one, so a distant light one adds no rounding.
         heavy, light = (self, other) if self.weight >= other.weight else (other, self)
         offset = heavy.offset + heavy._distance(light) * (light.weight / weight)
         shift, offset = split_sum(heavy.shift, offset, backend, offset.dtype)
@@ -101,7 +111,7 @@ class Moments:
         return Moments(a.rows + b.rows, weight, shift, offset, scatter, error, unit, subnormals)
 
     def between(self, other: "Moments") -> Array:
-        """(d,) The row whose outer product is what the distance of the means adds to a merge."""
+        """The row `delta * sqrt(w_a * w_b / (w_a + w_b))`, whose outer product a merge adds."""
         weight = self.weight + other.weight
         return self._distance(other) * math.sqrt(self.weight / (weight or 1.0) * other.weight)
 
@@ -109,19 +119,19 @@ class Moments:
         return (other.shift - self.shift) + (other.offset - self.offset)
 
     def aged(self, factor: float) -> "Moments":
-        """With the weight of every row times `factor`."""
+        """These moments with the weight of every row times `factor`."""
         scatter, error = self.scatter * factor, self.error * factor
         return replace(self, weight=self.weight * factor, scatter=scatter, error=error)
 
     def covariance(self) -> Array:
-        """In the data's units."""
+        """The covariance matrix, in the data's units."""
         self.require_spread()
         half = self.scatter / (self.weight - 1) / 2
         matrix = half + half.T  # a GPU's product may round its two triangles differently
         return matrix if self.unit is None else times_on_both_sides(matrix, self.unit)
 
     def about(self, shift: Array, offset: Array) -> "Moments":
-        """The same rows, as if their mean were `shift + offset`."""
+        """The moments about the point `shift + offset`, in place of the rows' own mean."""
         # Two equal weights, one at the mean and one at its mirror image, have that scatter.
         half = replace(self, weight=self.weight / 2, shift=self.shift - shift)
         half = replace(half, offset=self.offset - offset)
@@ -146,7 +156,7 @@ class Moments:
             return Moments(self.rows, self.weight, *mean, scatter, error, unit, self.subnormals)
 
     def columns(self) -> "Moments":
-        """With only the diagonal of the scatter."""
+        """These moments with only the diagonal of the scatter."""
         return replace(self, scatter=self.squares)
 
     @property
@@ -171,6 +181,8 @@ class Moments:
 
 
 class Options(NamedTuple):
+    """How the columns are centred and scaled before they are decomposed."""
+
     center: bool = True
     standardize: bool = False
     feature_weight: tuple[float, ...] | None = None
@@ -199,15 +211,17 @@ def product_rounding(length: int, height: int) -> float:
 
 def unit_for(norms: Array, backend: Backend) -> Array:
     """Powers of two that bring `norms` to where their fourth powers are safe in float32."""
-    xp, (low, high) = backend.xp, (-12, 20)  # the exponents of that range
+    xp = backend.xp
+    low, high = -12, 20  # That range is from 2**low to 2**high.
     step = high - low
+    # The exponents are whole steps, so that a norm which is in range already gets the unit 1.
     steps = xp.round((xp.log2(xp.where(norms > 0, norms, 1.0)) - (low + high) / 2) / step)
-    limit = (math.log2(xp.finfo(norms.dtype).max) - 1) // step
+    limit = (math.log2(xp.finfo(norms.dtype).max) - 1) // step  # The unit itself must be finite.
     return 2.0 ** (step * xp.where(xp.abs(steps) > limit, xp.sign(steps) * limit, steps))
 
 
 def split_sum(high: Array, low: Array, backend: Backend, dtype: DType) -> tuple[Array, Array]:
-    """`high + low` as two arrays of `dtype` on `backend`: rounded, and what rounding took."""
+    """`high + low` as two arrays of `dtype` on `backend`: the rounded sum, and its remainder."""
     rounded = high + low
     if dtype == backend.xp.float32:
         source = backend_of(high)

@@ -66,6 +66,7 @@ def refuse_mask(X: Any, y: Any, sample_weight: Any = None) -> None:
     if not all(math.prod(_samples(x)[1:]) > 1 for x in batches):  # each sample is a single row
         return
     tokens, arrays = sum(math.prod(_samples(x)) for x in batches), list(_arrays_in(y))
+    # The mask may be all the arrays together, or any one of them.
     for pieces in arrays, *([array] for array in arrays):
         if pieces and sum(map(_size, pieces)) == tokens and all(map(_is_mask, pieces)):
             raise ValueError(

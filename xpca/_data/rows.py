@@ -1,4 +1,11 @@
-"""Rows: checked input, read a block at a time. Each container subclasses it."""
+"""The rows of the input, which are read a block at a time so that no copy of the whole is made.
+
+A pass over the rows is a map and a reduce. The rows are cut into parts, each of which one thread or
+task holds in memory. A part is cut into blocks, each of which goes into one product. Each block is
+summarized, and the summaries are folded together in order.
+
+Each kind of container subclasses `Rows`, and says how to fetch a part or a block.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -22,20 +29,25 @@ Fold = Callable[[Iterable[T]], T]
 # "sent" ones cross to the device in each pass. A loader may give another order in each pass.
 Source = Literal["memory", "filled", "list", "file", "sent", "loader"]
 
-ALIGNMENT = 64  # rows; tensor cores are three times slower on a block whose stride is odd-sized
-THREADED_SIZE = 2**21  # elements from which starting threads pays
-PART_SIZE = 2**27  # most elements handed to a thread, which cannot be interrupted
+# A pass over this many entries takes a few milliseconds, which repays starting threads.
+THREADED_SIZE = 2**21
+# A thread cannot be interrupted, so it is handed at most this many entries at a time.
+PART_SIZE = 2**27
 
 
 class Block(Protocol):
-    """Some rows in memory, dense or sparse. A `term` is one row or one column, to broadcast."""
+    """Some rows in memory, dense or sparse.
+
+    A `term` is one row or one column, which is broadcast. A function given to `map` must turn zeros
+    into zeros, since a sparse block applies it only to the entries that it stores.
+    """
 
     @property
     def backend(self) -> Backend: ...
     @property
     def values(self) -> Array: ...
     def dense(self) -> Array: ...
-    def map(self, function: Callable[..., Array], *terms: Array) -> "Block": ...  # zeros must stay
+    def map(self, function: Callable[..., Array], *terms: Array) -> "Block": ...
     def minus(self, term: Array) -> "Block": ...
     def times(self, vectors: Array) -> Array: ...
     def transpose_times(self, vectors: Array) -> Array: ...
@@ -55,28 +67,34 @@ def totals(terms: Iterable[Iterable[Any]]) -> Any:
     sums = next(terms)
     for term in terms:
         sums = tuple(map(iadd, sums, term))
-        del term  # so that the next one can take its place in memory
+        del term  # The next one can then take its place in memory.
     return sums
 
 
 @dataclass
 class Rows:
-    """A container gives the first four fields, and `read` fills in the others."""
+    """An (n, d) table, with its weights and what its results should look like.
+
+    A container gives the first four fields, and `read` fills in the others.
+    """
 
     array: Array  # (n, d), in whatever form the container keeps it
     backend: Backend  # of its blocks
     source: Source = "memory"
     density: float | None = None  # the share of the entries that are stored, if they are sparse
-    block_size: int = CPU_BLOCK  # elements
-    input_eps: Any = 0.0  # of the type that the values came in; one a column for a mixed frame
-    dtype: DType = None  # of the results
-    # Of the user's array, of which `array` may be a view. Torch 2.11 cannot trace a plain default.
+    block_size: int = CPU_BLOCK  # the entries in a block
+    # The machine epsilon of the type that the values came in, which is 0 for integers. A frame of
+    # mixed types has one for each column.
+    input_eps: Any = 0.0
+    dtype: DType = None  # the type of the results
+    # The back end of the user's array, of which `array` may be a view in another library. It has a
+    # factory because PyTorch 2.11 cannot trace a plain default.
     origin: Backend = field(default_factory=lambda: HOST)
-    samples: tuple[int, ...] = ()  # that array's shape without the feature axis
-    names: Names = None  # of the columns
+    samples: tuple[int, ...] = ()  # the shape of the user's array without its feature axis
+    names: Names = None  # the labels of the columns
     weights: Array = None  # (n,), in double precision
     present: Array = None  # (n, 1), false for rows of weight zero; None if there are none
-    start: int = 0  # of these rows in the whole input
+    start: int = 0  # the position of the first of these rows in the whole input
     progress: Any = None  # a tqdm bar
     in_batches: ClassVar[bool] = False
 
@@ -94,7 +112,7 @@ class Rows:
 
     @property
     def stored_type(self) -> DType:
-        """That of the values before they are cast, as a type of `backend`."""
+        """The type of the values before they are cast, as a type of `backend`."""
         return self.array.dtype
 
     @property
@@ -104,7 +122,7 @@ class Rows:
 
     @property
     def stored_eps(self) -> Any:
-        """`input_eps`, or that of the results if the values are rounded to it. Integers are not."""
+        """The values' rounding once they are cast to the results' type. Integers keep their 0."""
         eps = self.backend.eps(self.dtype)
         if isinstance(self.input_eps, float):
             return self.input_eps and max(self.input_eps, eps)
@@ -121,7 +139,10 @@ class Rows:
         return self.source != "loader"
 
     def product_type(self, dtype: DType) -> DType:
-        """That in which thin products keep the digits of `dtype`. Sparse kernels sum no runs."""
+        """The type in which a product with a few vectors keeps the digits of `dtype`.
+
+        A sparse kernel adds its terms one by one, which loses too much in float32.
+        """
         return self.backend.double if self.sparse else dtype
 
     def longest_row(self) -> int:
@@ -129,12 +150,12 @@ class Rows:
         return self.shape[1]
 
     def root_weights(self, dtype: DType) -> Array:
-        """(n, 1) What each row is multiplied by; None if there are no weights."""
+        """The (n, 1) square roots of the weights, or None if there are no weights."""
         backend, weights = self.backend, self.weights
         return None if weights is None else backend.cast(backend.xp.sqrt(weights), dtype)[:, None]
 
     def counts(self) -> tuple[int, float]:
-        """The rows of positive weight, and the sum of the weights."""
+        """The number of rows of positive weight, and the sum of the weights."""
         if self.weights is None:
             return self.shape[0], float(self.shape[0])
         xp = self.backend.xp
@@ -142,6 +163,7 @@ class Rows:
         return int(count), weight
 
     def held_as(self, container: "type[Rows]", **changes: Any) -> "Rows":
+        """These rows as another subclass, with some fields changed."""
         return container(**vars(self) | changes)
 
     def transpose(self) -> "Rows":
@@ -149,20 +171,21 @@ class Rows:
         return replace(self, array=self.array.T, weights=None, present=present)
 
     def counted(self) -> "Rows":
-        """With the final `shape` and `samples`, which a loader needs a pass to know."""
+        """These rows with their final `shape` and `samples`, which a loader needs a pass for."""
         return self
 
     def if_fewer_than(self, most: int) -> "Rows | None":
-        """A loader's rows in memory, if it has so few. Other rows have been counted already."""
+        """A loader's rows in memory, if it has so few. It is None for any other container."""
         return None
 
     def publish(self, result: Array) -> Array:
         """A `result` for each row, with the user's leading axes, library and device."""
-        if len(samples := self.counted().samples) > 1:
+        samples = self.counted().samples
+        if len(samples) > 1:
             result = backend_of(result).xp.reshape(result, (*samples, *result.shape[1:]))
         return result if self.origin is self.backend else move(result, self.origin)
 
-    # A part is what one thread or task takes, in memory. A block is what one product takes.
+    # Parts and blocks
 
     def part(self, where: slice) -> "Rows":
         weights = None if self.weights is None else self.weights[where]
@@ -171,12 +194,12 @@ class Rows:
         return replace(self, array=array, weights=weights, present=present, start=start)
 
     def parts(self) -> Iterator["Rows"]:
-        """All of them in order, for work that cannot be handed to `reduce`."""
+        """All the parts in order, for work that cannot be handed to `reduce`."""
         height = self.part_height(threads=1)
         return iter([self]) if height is None else map(self.part, slices(self.shape[0], height))
 
     def part_height(self, threads: int) -> int | None:
-        """Rows in a part, or None if all of them can be worked on as they lie."""
+        """The rows in a part, or None if the whole table is one part."""
         if threads == 1:
             return None
         n, d = self.shape
@@ -187,7 +210,10 @@ class Rows:
         raise NotImplementedError
 
     def block_height(self, least: int = 1, width: int | None = None) -> int:
-        """Rows in a block: one that is multiplied as it is, or else as `width` dense columns."""
+        """The rows in a block, and at least `least`.
+
+        If the block will be made dense, `width` gives its columns. That matters to sparse rows.
+        """
         return max(least, aligned_height(self.block_size, width or self.shape[1]))
 
     def blocks(self, height: int, dtype: DType) -> Iterator[tuple[slice, Block]]:
@@ -204,11 +230,14 @@ class Rows:
     # Passes
 
     def exact(self, backend: Backend | None = None) -> AbstractContextManager[Any]:
-        """The context for passes, which are made on `backend` if the rows are sent to one."""
+        """The context for passes, in which products keep their full precision.
+
+        If the rows are sent to another `backend`, it is that one's context.
+        """
         return (backend or self.backend).exact()
 
     def threads(self, thread_rows: int) -> int:
-        """One for each core if each can have `thread_rows`, or else just one."""
+        """The threads for a pass: one for each core if each gets `thread_rows` rows, or else 1."""
         n, d = self.shape
         threads = self.backend.threads() if n * d >= THREADED_SIZE else 1
         return threads if threads * thread_rows <= n else 1
@@ -268,6 +297,8 @@ class Rows:
         def results(block: Block) -> Array:
             return function(block) if into is None else move(function(block), into)
 
+        # Writing into one array takes half the memory of joining pieces, but it needs rows in a
+        # known order and a library whose arrays can be changed.
         fillable = self.ordered and is_writeable_array(backend.empty)
         if not fillable or n <= self.block_height(**height):
             pieces = self.reduce_blocks(lambda _, block: [results(block)], self.dtype, **height)
@@ -311,9 +342,12 @@ class Rows:
 
 
 def aligned_height(size: int, width: int) -> int:
-    """The rows of that `width` that fit in `size` elements, and at least one."""
+    """The number of rows of that `width` that fit in `size` entries, and at least one."""
     height = max(1, size // max(1, width))
-    return height - height % ALIGNMENT or height
+    if height < 64:
+        return height
+    # Tensor cores are three times slower on a block whose stride is not a round number.
+    return height - height % 64
 
 
 def slices(n: int, height: int) -> Iterator[slice]:
@@ -322,11 +356,11 @@ def slices(n: int, height: int) -> Iterator[slice]:
 
 
 def cut(term: Array, where: slice) -> Array:
-    """What a single row, a single column or None gives to the rows `where`."""
+    """The part of a `term` that belongs to the rows `where`. A single row belongs to them all."""
     return term if term is None or term.shape[0] == 1 else term[where, :]
 
 
 def coarser(eps: Array, other: Array) -> Array:
-    """Of two values of `Rows.input_eps`."""
+    """The larger of two values of `Rows.input_eps`."""
     larger = np.maximum(eps, other)
     return larger if larger.ndim else float(larger)

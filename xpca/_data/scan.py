@@ -19,10 +19,14 @@ from .lost_digits import count_subnormals
 from .moments import Moments, diagonal, product_rounding, unit_for
 from .rows import Block, Rows, totals
 
-SAMPLE_ROWS = 64  # place a mean to an eighth of a deviation
-FEWEST_SAMPLE_ROWS = 32  # where rows are very long; fewer would not tell a small mean from a large
-THREAD_ROWS = 32  # times d: the rows that repay a thread its own d x d sums
-MOST_PRODUCT_ROWS = 8192  # past which a copied block would take more memory than it saves time
+# The mean of 64 rows is within about an eighth of a standard deviation of the true mean.
+SAMPLE_ROWS = 64
+# Very long rows get a smaller sample, but fewer than this would not tell a large mean from a small.
+FEWEST_SAMPLE_ROWS = 32
+# A thread has d x d sums of its own to merge. With 32 d rows, its product far outweighs that.
+THREAD_ROWS = 32
+# A taller block than this, if it is copied, costs more in memory than it saves in time.
+MOST_PRODUCT_ROWS = 8192
 
 
 def scan(rows: Rows, dtype: DType, *, products: bool, every_column: bool) -> Moments:
@@ -42,6 +46,7 @@ def _scan_in_range(rows: Rows, dtype: DType, products: bool, every_column: bool)
     backend, xp = rows.backend, rows.backend.xp
     moments = _unchecked_scan(rows, dtype, products)
     if dtype != backend.adding_type(dtype) and dtype == xp.float16:
+        # bfloat16 has fewer digits than float16, but the range of float32.
         entries = (moments.weight or 1.0) * rows.shape[1]
         if not float16_holds(moments.total / entries):
             return _scan_in_range(rows, xp.bfloat16, products, every_column)
@@ -51,6 +56,7 @@ def _scan_in_range(rows: Rows, dtype: DType, products: bool, every_column: bool)
     if _in_range(moments, backend.adding_type(dtype), every_column):
         return moments
 
+    # The squares overflowed or underflowed, or else the data has a NaN or an infinity.
     sizes = _mean_magnitudes(rows)
     if xp.all(xp.isfinite(sizes)):
         unit = backend.cast(unit_for(backend.cast(sizes, rows.dtype), backend), backend.double)
@@ -72,11 +78,13 @@ def sample_rows(part: Rows, dtype: DType) -> Array:
 
     picks = [i * n // count for i in range(count)]
     if part.weights is not None:
+        # Take the rows at which the running weight passes evenly spaced levels.
         running = xp.cumulative_sum(part.weights)
         levels = (xp.arange(count, dtype=running.dtype, device=backend.device) + 0.5) / count
         picks = to_host(xp.searchsorted(running, levels * running[-1])).tolist()
     rows = xp.concat([part.block(slice(i, i + 1), dtype).dense() for i in picks], axis=0)
-    return xp.where(xp.isfinite(rows), rows, 0.0)  # every weight may be zero, over NaN
+    # If every weight is zero, the rows that were picked may hold NaN.
+    return xp.where(xp.isfinite(rows), rows, 0.0)
 
 
 def _unchecked_scan(rows: Rows, dtype: DType, products: bool, unit: Array = None) -> Moments:
@@ -86,30 +94,29 @@ def _unchecked_scan(rows: Rows, dtype: DType, products: bool, unit: Array = None
 
 
 def _moments_of(part: Rows, dtype: DType, products: bool, unit: Array) -> Moments:
-    """From the weighted sums of `(rows - shift) / unit`, and of its products."""
-    backend, (n, d) = part.backend, part.shape
-    as_given = part.weights is None and unit is None and not (part.sparse or part.may_hold_integers)
-    if products and as_given and dtype == backend.double and n <= 256 and n * d <= part.block_size:
-        # So few rows are their own sample. Centring them twice leaves nothing to correct.
-        [(_, block)] = part.blocks(n, dtype)
-        centered, shift = steps.center(block.values)
-        centered, offset = steps.center(centered)
-        scatter = steps.covariance(centered, divisor=1)
-        return Moments(
-            n, float(n), shift, offset, scatter, product_rounding(n, n) * diagonal(scatter)
-        )
+    """The moments of one part, which is in memory.
 
-    adding, shift = backend.adding_type(dtype), _shift(part, dtype)
-    roots, on_tensor_cores = part.root_weights(adding), dtype != adding
+    For `Z = sqrt(weights) * (rows - shift) / unit`, let s be the weighted column sums of the
+    shifted rows. Then the mean is `shift + s / weight`, and the scatter is
+    `Z.T @ Z - outer(s, s) / weight`.
+    """
+    backend, (n, d) = part.backend, part.shape
+    is_plain = part.weights is None and unit is None and not part.sparse
+    is_small = n <= 256 and n * d <= part.block_size
+    in_float64 = products and dtype == backend.double
+    if is_plain and is_small and in_float64 and not part.may_hold_integers:
+        return _moments_of_few_rows(part)
+
+    adding = backend.adding_type(dtype)
+    on_tensor_cores = dtype != adding
+    shift, roots = _shift(part, dtype), part.root_weights(adding)
     centering = Centering(
         before=None if shift is None else shift[None, :],
         factor=None if unit is None else backend.cast(1 / unit, adding)[None, :],
     )
-
     rest = _rest_of_shift(part, centering, adding) if part.may_hold_integers else None
-
-    floats_only = not (part.sparse or is_integral(part.array.dtype, backend))
-    fused = backend.gpu and products and floats_only and roots is None and unit is None
+    # A GPU can shift, cast and sum plain floats in one read.
+    fused = backend.gpu and products and is_plain and not is_integral(part.array.dtype, backend)
 
     def one_block(where: slice, block: Block) -> tuple[Array, Array, Array]:
         if fused:
@@ -124,65 +131,85 @@ def _moments_of(part: Rows, dtype: DType, products: bool, unit: Array) -> Moment
         if on_tensor_cores or not products:
             sums, squares = block.column_moments()
         if sums is None or roots is not None:
+            # The sums need the weights themselves, so their roots are applied a second time.
             sums = _weighted(block, roots, where).column_sums()
         return sums, squares, scatter
 
-    needs_copy = part.array.dtype != dtype or not (shift is None and unit is None and roots is None)
+    is_changed = shift is not None or unit is not None or roots is not None
+    needs_copy = is_changed or part.array.dtype != dtype
     height = _product_height(part, needs_copy) if products else part.block_height(SAMPLE_ROWS)
     # Subtracting a float64 shift widens a float32 block too, which saves a copy.
     widened = shift is not None and part.array.dtype == backend.xp.float32 and not part.sparse
-    blocks = part.blocks(
-        height, adding if needs_copy and not (widened or fused) else part.array.dtype
-    )
-    sums, squares, scatter = totals(starmap(one_block, blocks))
-    scatter, scale = scatter if products else squares, 1.0
-    if products and on_tensor_cores:
-        scale = _make_up_for_cuts(scatter, squares, backend)
+    read_as = adding if needs_copy and not (widened or fused) else part.array.dtype
+    sums, squares, scatter = totals(starmap(one_block, part.blocks(height, read_as)))
 
+    scale = 1.0
+    if not products:
+        scatter = squares
+    elif on_tensor_cores:
+        scale = _make_up_for_truncation(scatter, squares, backend)
     count, weight = part.counts()
-    error, offset = product_rounding(n, height) * diagonal(scatter), sums / (weight or 1.0)
+    error = product_rounding(n, height) * diagonal(scatter)
+    offset = sums / (weight or 1.0)
     scatter = backend.add_outer(scatter, -sums, offset, scale)
-    offset = offset if rest is None else offset + backend.cast(rest[0, :], backend.double)
-    offset = offset if unit is None else offset * unit
+    if rest is not None:
+        offset = offset + backend.cast(rest[0, :], backend.double)
+    if unit is not None:
+        offset = offset * unit
     shift = offset * 0 if shift is None else backend.cast(shift, backend.double)
     return Moments(count, weight, shift, offset, scatter, error, unit)
 
 
-def _make_up_for_cuts(scatter: Array, squares: Array, backend: Backend) -> float:
-    """The factor for a product from tensor cores. Its diagonal is set so as to become `squares`.
+def _moments_of_few_rows(part: Rows) -> Moments:
+    """The textbook steps. The second centring takes out the rounding of the first mean."""
+    n = part.shape[0]
+    [(_, block)] = part.blocks(n, part.backend.double)
+    centered, shift = steps.center(block.values)
+    centered, offset = steps.center(centered)
+    scatter = steps.covariance(centered, divisor=1)
+    return Moments(n, float(n), shift, offset, scatter, product_rounding(n, n) * diagonal(scatter))
 
-    They cut their sums towards zero, which takes about the same share of every entry, and the
-    diagonal shows that share. Subtracting lets an overflow there show as NaN.
+
+def _make_up_for_truncation(scatter: Array, squares: Array, backend: Backend) -> float:
+    """The factor that corrects a product from tensor cores, given the exact column `squares`.
+
+    Tensor cores truncate their sums towards zero. That takes about the same share of every entry,
+    and the diagonal shows the share. The diagonal is also changed in place, so that the factor
+    turns it into `squares` exactly.
     """
     entries = diagonal(scatter)
     exact, cut = floats(backend, backend.xp.sum(squares), backend.xp.sum(entries))
     scale = exact / cut if cut else 1.0
+    # Subtracting the old entries, rather than overwriting them, lets an overflow show as NaN.
     entries += squares / (scale or math.nan) - entries
     return scale
 
 
 def _shift(part: Rows, dtype: DType) -> Array:
-    """A sample's mean, which is exact for a constant column; None if it is too small to matter."""
+    """The provisional mean, from a sample of the rows. It is None if it is too small to matter."""
     backend, xp = part.backend, part.backend.xp
     adding = backend.adding_type(dtype)
     sample = sample_rows(part, adding)
+    # Measuring from the first row makes the mean of a constant column exact.
     first = sample[0, :]
     centered, offset = steps.center(sample - first)
     mean = first + offset
 
     # Subtracting would round a block in half precision, or fill in a sparse one.
     harmless = dtype == adding and not part.sparse
-    # Under a quarter of a block, subtracting is quicker than asking whether it is needed.
+    # Under a quarter of a block, subtracting is quicker than testing whether it is needed.
     large = 4 * part.shape[0] * part.shape[1] >= part.block_size
-    ask = large and sample.shape[0] >= FEWEST_SAMPLE_ROWS
-    if harmless and not ask:
+    worth_testing = large and sample.shape[0] >= FEWEST_SAMPLE_ROWS
+    if harmless and not worth_testing:
         return mean
     # A Gaussian's mean deviation is 0.8 of its standard one, and needs no squares that overflow.
     deviations = xp.mean(abs(centered), axis=0) / 0.8
-    if ask and not xp.any(large_means(mean, deviations, each=part.sparse)):
+    if worth_testing and not xp.any(large_means(mean, deviations, each=part.sparse)):
         return None
     if harmless:
         return mean
+
+    # Only the columns that need it are shifted.
     shift = xp.where(large_means(mean, deviations, each=True), mean, 0.0)
     if dtype != adding and backend.eps(part.array.dtype) > backend.eps(adding):
         # Rows in half precision lose nothing to a shift of their own type.
@@ -191,7 +218,10 @@ def _shift(part: Rows, dtype: DType) -> Array:
 
 
 def _rest_of_shift(part: Rows, centering: Centering, dtype: DType) -> Array:
-    """(1, d) What the shift cannot hold of huge integers. Left in, it makes a constant vary."""
+    """The (1, d) remainder that a floating-point shift leaves of huge integers, or None.
+
+    It is subtracted too, or else a constant column of such integers would seem to vary.
+    """
     if centering.before is None or part.sparse or not is_integral(part.array.dtype, part.backend):
         return None
     xp, first = part.backend.xp, part.block(slice(0, 1), dtype)
@@ -201,7 +231,10 @@ def _rest_of_shift(part: Rows, centering: Centering, dtype: DType) -> Array:
 
 
 def _product_height(rows: Rows, needs_copy: bool) -> int:
-    """Rows in a block that is multiplied by itself. With 4 d, that outweighs adding its product."""
+    """The rows in a block that is multiplied by itself.
+
+    With 4 d rows, the product outweighs adding its d x d result to the sum.
+    """
     d = rows.shape[1]
     # From 256 columns, a long product gains more than the column sums do from a block in cache.
     if not needs_copy and d >= 256 and not rows.backend.gpu:
@@ -214,10 +247,9 @@ def _in_range(moments: Moments, dtype: DType, every_column: bool) -> bool:
     backend, d = moments.backend, moments.shift.shape[0]
     least, greatest = _safe_squares(backend, dtype)
     # The means count too: a merge, or `center=False`, squares them.
-    total, least = moments.total, least * moments.rows
-    if not (
-        total > least * d and total + moments.weight * moments.size < greatest
-    ):  # NaN fails too
+    raw_total = moments.total + moments.weight * moments.size
+    least *= moments.rows
+    if not (moments.total > least * d and raw_total < greatest):  # NaN fails this test too.
         return False
     return not every_column or bool(backend.xp.all(moments.squares > least))
 
@@ -229,6 +261,7 @@ def _safe_squares(backend: Backend, dtype: DType) -> tuple[float, float]:
 
 
 def _mean_magnitudes(rows: Rows) -> Array:
+    """The mean absolute value of each column. Unlike a sum of squares, it cannot overflow."""
     backend, n = rows.backend, rows.shape[0]
     roots = rows.root_weights(rows.backend.double)
 

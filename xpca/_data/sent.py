@@ -21,9 +21,8 @@ from .rows import Rows, aligned_height, slices
 from .stored import SLAB_BLOCKS
 from .upload import arriving_type, upload_array, upload_parts
 
-# Elements in a part. 64 MB take a few milliseconds on the bus, which hides Python's own time.
+# A part has this many entries. 64 MB take a few milliseconds to upload, which hides Python's time.
 PART_SIZE = 2**24
-COPYING_THREADS = 4  # one copies about 10 GB a second, and a bus takes 25 or 50
 
 
 def streamed(rows: Rows, backend: Backend) -> Rows:
@@ -79,7 +78,7 @@ def uploaded(rows: Rows) -> Rows:
 
 
 class SentRows(BatchRows):
-    """Its batches are the uploaded parts. If the home is a loader, it behaves as that does."""
+    """Rows whose batches are uploaded as they are read. Their home may be any container."""
 
     def transpose(self) -> Rows:
         return Rows.transpose(self)  # unlike a list's, its transpose is again sent in batches
@@ -105,7 +104,7 @@ class SentRows(BatchRows):
 
 @dataclass
 class _Remote:
-    """Stands for the array on the device, and uploads whatever is asked of it."""
+    """The `array` of `SentRows`, which uploads whatever is asked of it."""
 
     home: Rows
     backend: Backend
@@ -128,8 +127,10 @@ class _Remote:
     def parts(self, size: int) -> Iterator[Rows]:
         """One pass, in parts of about `size` elements."""
         n, d = self.shape
-        # A loader may fill the same buffer with its next batch, so nothing is read ahead of a copy.
-        threads = COPYING_THREADS if self.home.ordered and n * d > size else 0
+        if self.home.ordered and n * d > size:
+            threads = 4  # One thread copies about 10 GB a second, and a bus takes 25 or 50.
+        else:
+            threads = 0  # A loader may refill its buffer, so nothing is read ahead of a copy.
         return upload_parts(self._parts_at_home(size), self.backend, threads)
 
     def _parts_at_home(self, size: int) -> Iterator[Rows]:

@@ -1,4 +1,8 @@
-"""Sparse matrices in memory. sparse_formats.py supplies the products from each library."""
+"""Sparse matrices in memory, as blocks of compressed rows.
+
+Centring would fill a sparse matrix in, so the mean is corrected after each product instead. This
+module has what every library shares, and sparse_formats.py supplies each library's products.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -25,11 +29,31 @@ def scatter_work(density: float, d: int, gpu: bool) -> dict[str, float]:
     work = {"dense": 1.3}  # which includes filling in the zeros
     if gpu:  # cuSPARSE's sparse-by-sparse product fails, or gives zeros, past about 1e9 terms
         return work
-    # That product multiplies only pairs of entries, and breaks even where 3% are stored.
-    work["sparse"] = 1.3 * (density / 0.03) ** 2
-    if d >= 4 * PANEL_WIDTH:  # with fewer panels, their triangle is most of the square
-        work["panels"] = 0.2 + 12 * density  # to make the panels, and to multiply by them
-    return work
+
+
+# A block of this many rows outweighs the dense vectors that go with each block.
+SPARSE_HEIGHT = 2**14
+# The product of 4 d dense rows outweighs adding its d x d result to the sum.
+DENSE_ROWS = 4
+# A dense panel of this many columns stays in cache while sparse columns are multiplied by it.
+PANEL_WIDTH = 256
+
+
+def quickest_scatter(density: float, d: int, gpu: bool) -> tuple[str, float]:
+    """The quickest way to form a sparse block's scatter, and its work beside a dense product's."""
+    dense = 1.3  # Filling in the zeros adds 30% to the product.
+    if gpu:
+        # cuSPARSE's sparse-by-sparse product fails, or gives zeros, past about 1e9 terms.
+        return "dense", dense
+    # That product multiplies only pairs of stored entries, and breaks even where 3% are stored.
+    sparse = dense * (density / 0.03) ** 2
+    # Sparse columns times dense panels form one triangle, which saves little with few panels.
+    panels = 0.2 + 12 * density
+    if d >= 4 * PANEL_WIDTH and panels < min(dense, sparse):
+        return "panels", panels
+    if sparse < dense:
+        return "sparse", sparse
+    return "dense", dense
 
 
 class SparseRows(Rows):
@@ -41,7 +65,7 @@ class SparseRows(Rows):
         n, d = self.shape
         if width:
             return super().block_height(least, width)
-        if self.backend.gpu:  # one block, so that its transpose is formed once for all passes
+        if self.backend.gpu:  # With one block, its transpose is formed once for all passes.
             return max(n, 1)
         return max(SPARSE_HEIGHT, d, DENSE_ROWS * min(least, DENSE_ROWS * d))
 
@@ -122,7 +146,11 @@ class Sparse(ABC):
         return transpose
 
     def column_sums(self) -> Array:
-        """Sparse kernels add one term at a time, which in float64 is exact for half the digits."""
+        """The column sums, in float64.
+
+        A sparse kernel adds one term at a time, which is exact only if the terms have half of
+        float64's digits. So float64 entries are split into two such halves.
+        """
         if self.dtype != self.backend.double:
             return self._column_sums_of(lambda x: x)
         high = self._column_sums_of(_leading_digits)
@@ -133,13 +161,13 @@ class Sparse(ABC):
 
     def scatter(self) -> Array:
         backend, (n, d) = self.backend, self.shape
-        work = scatter_work(self.density, d, backend.gpu)
-        way = min(work, key=work.__getitem__)
+        way, _ = quickest_scatter(self.density, d, backend.gpu)
         if way == "sparse":
             return self.astype(backend.double).sparse_scatter()
         if way == "panels":
             return self._scatter_by_panels()
-        height = max((GPU_DENSE_SIZE if backend.gpu else CPU_BLOCK) // d, DENSE_ROWS * d)
+        size = 2**24 if backend.gpu else CPU_BLOCK  # A smaller block would leave a GPU idle.
+        height = max(size // d, DENSE_ROWS * d)
         pieces = (self[start : start + height, :].dense() for start in range(0, n, height))
         return total(map(backend.scatter, pieces))
 
@@ -165,9 +193,8 @@ class Sparse(ABC):
         """The column sums of a function of the entries, in double precision."""
         backend, matrix = self.backend, self.astype(self.backend.double)
         ones = backend.xp.ones((self.shape[0], 1), dtype=backend.double, device=backend.device)
-        if (
-            backend.gpu
-        ):  # Its product needs the transpose, and a mapped matrix would form a new one.
+        if backend.gpu:
+            # Its product needs the transpose, and a mapped matrix would form a new one.
             return matrix.T.map(function).times(ones)[:, 0]
         return matrix.map(function).transpose_times(ones)[:, 0]
 

@@ -1,4 +1,8 @@
-"""Sparse matrices of SciPy, CuPy and PyTorch as `Sparse` blocks."""
+"""The sparse matrices of SciPy, CuPy and PyTorch, as `Sparse` blocks.
+
+Each is held as the three arrays of compressed rows, and is wrapped in its library's own type, with
+no copy, whenever a product is needed.
+"""
 
 import sys
 import warnings
@@ -8,13 +12,14 @@ from typing import Any, Self
 from .._backends import HOST, Array, Backend, backend_of, is_instance
 from .sparse import Sparse, SparseRows
 
-# PyTorch 2.11 gives the second even to a caller who has switched the checks off by name.
+# These are PyTorch's warnings. Version 2.11 gives the second even if the checks are switched off.
 TORCH_NOTICES = "Sparse CSR tensor support is in beta|Sparse invariant checks"
 
 
 def open_rows(x: Any) -> SparseRows | None:
-    """`x` itself is never changed."""
-    if not (kind := _kind(x)):
+    """The rows of a sparse matrix in any layout. `x` itself is never changed."""
+    kind = _kind(x)
+    if not kind:
         return None
     if x.ndim != 2:
         raise ValueError(f"Sparse input must have two axes, not {x.ndim}. Reshape your data.")
@@ -42,9 +47,11 @@ def assembled(backend: Backend, arrays: list[Array], shape: tuple[int, int]) -> 
 def _kind(x: Any) -> Any:
     if is_instance(x, "torch", "Tensor"):
         return None if x.layout == sys.modules["torch"].strided else _Torch
-    for kind in (_SciPy, _CuPy) if hasattr(x, "tocsr") else ():
-        if (module := sys.modules.get(kind.module)) and module.issparse(x):
-            return kind
+    if hasattr(x, "tocsr"):
+        for kind in _SciPy, _CuPy:
+            module = sys.modules.get(kind.module)
+            if module and module.issparse(x):
+                return kind
     return None
 
 
@@ -127,7 +134,7 @@ class _Torch(Sparse):
         return cls(backend_of(matrix), *arrays, tuple(matrix.shape)).announced()
 
     def announced(self) -> Self:
-        """PyTorch gives each of its notices once, so let that be here, where they are hidden."""
+        """Build the tensor once with its warnings hidden. PyTorch gives each of them only once."""
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", TORCH_NOTICES)
             self._matrix()

@@ -1,4 +1,7 @@
-"""Arrays that are read by slicing: HDF5, Zarr, and axes that will not flatten."""
+"""Arrays that are read by slicing: HDF5, Zarr, and arrays whose leading axes will not flatten.
+
+Each part is fetched in one call, as a slab of whole rows, and is then an ordinary array in memory.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -11,9 +14,8 @@ from .._backends import HOST, Array, DType, backend_of
 from . import dense, sparse_formats
 from .rows import PART_SIZE, Rows
 
-SLAB_BLOCKS = 8  # blocks fetched at a time on a CPU, to spread the cost of a call
-SLAB_ROWS = 4  # times d: the rows that repay a slab its own d x d scatter
-SLAB_SIZES = (PART_SIZE // 8, PART_SIZE // 2)  # most elements for that, and for a whole chunk
+# A CPU fetches this many blocks at a time, to spread the cost of a call.
+SLAB_BLOCKS = 8
 
 
 @dataclass(frozen=True)
@@ -41,11 +43,14 @@ class StoredRows(Rows):
     def part_height(self, threads: int) -> int:
         n, d = self.shape
         blocks = 1 if self.backend.gpu else SLAB_BLOCKS
-        usual, largest = (max(1, size // d) for size in SLAB_SIZES)
-        height = max(blocks * self.block_height(), min(SLAB_ROWS * d, usual))
+        # A slab of 4 d rows repays merging its d x d scatter, if 128 MB of float64 hold them.
+        height = max(blocks * self.block_height(), min(4 * d, max(1, PART_SIZE // 8 // d)))
         # A compressed chunk is decoded whole, so end on a chunk's edge where memory allows.
-        chunk = self.array.chunks[0]
-        height = largest if chunk > largest else chunk * max(1, height // chunk)
+        chunk, largest = self.array.chunks[0], max(1, PART_SIZE // 2 // d)
+        if chunk > largest:
+            height = largest
+        else:
+            height = chunk * max(1, height // chunk)
         return min(height, max(1, math.ceil(n / threads)))
 
 
@@ -78,14 +83,20 @@ def opened(part: Rows) -> Rows:
 
 
 def _runs(shape: tuple[int, ...], start: int, stop: int) -> Iterator[tuple[tuple[Any, ...], int]]:
-    """Indices of the flat range `start:stop`, and their sizes: whole entries, and ragged ends."""
+    """The indices that cover `start:stop` of an array of that shape if it were flat.
+
+    Each comes with the count that it covers. Whole entries of the first axis take one slice, and a
+    partial entry at either end is cut up in the same way along the next axis.
+    """
     inner = math.prod(shape[1:])
     while start < stop:
         entry, skip = divmod(start, inner)
-        if whole := 0 if skip else (stop - start) // inner:
+        whole = (stop - start) // inner
+        if whole and not skip:
             count = whole * inner
             yield (slice(entry, entry + whole),), count
         else:
             count = min(inner - skip, stop - start)
-            yield from (((entry, *i), size) for i, size in _runs(shape[1:], skip, skip + count))
+            for index, size in _runs(shape[1:], skip, skip + count):
+                yield (entry, *index), size
         start += count

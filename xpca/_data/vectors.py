@@ -13,7 +13,7 @@ from .._backends import HOST, Array, backend_of, is_instance, to_host
 from .arrays import spelled_out
 from .labels import is_missing
 
-NO_VECTOR = -1  # in place of the length of a row that is null
+NO_VECTOR = -1  # This stands for the length of a row that is null.
 
 
 def is_column(x: Any) -> bool:
@@ -35,7 +35,7 @@ def is_column(x: Any) -> bool:
 
 
 def lengths(column: Any) -> Array:
-    """(n,) That of each row's vector, or NO_VECTOR."""
+    """The length of each row's vector, or NO_VECTOR."""
     column = _contents(column)
     if isinstance(column, np.ndarray):
         return np.array([_length(item) for item in column], int)

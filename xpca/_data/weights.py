@@ -1,4 +1,7 @@
-"""Checking sample weights."""
+"""Sample weights: checking those that a user gives, and the decay of a stream's older rows.
+
+A weight counts its row so many times. A row of weight zero is left out, whatever it holds.
+"""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +16,7 @@ from .rows import Rows
 
 
 def with_weights(rows: Rows, given: Any) -> Rows:
-    """A weight for each row: flat, or in a shape that broadcasts to that of the samples."""
+    """The rows with the `given` weights, which are flat or broadcast to the samples' shape."""
     if not rows.ordered:
         raise ValueError(
             "sample_weight cannot be matched to batches that may come in another order. Put them "
@@ -65,9 +68,10 @@ def require_broadcast(shape: tuple[int, ...], samples: tuple[int, ...]) -> None:
 
 
 def decayed(rows: Rows, halflife: float | None) -> tuple[Rows, float]:
-    """The rows with each weight halved for every `halflife` of weight after it.
+    """The rows with each weight halved for every `halflife` of weight that comes after it.
 
-    Also the factor by which they age all earlier rows. No weight reaches zero, so every row counts.
+    It also returns the factor by which these rows age all earlier ones. No weight reaches zero, so
+    every row still counts.
     """
     if halflife is None:
         return rows, 1.0

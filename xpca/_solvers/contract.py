@@ -8,10 +8,14 @@ from typing import NamedTuple
 
 from .._backends import Array
 
-FLOOR = 20  # roundings of the largest singular value
-NOISE_RTOL = 1e-2  # of the discarded variance, which is held to this much besides
-WORST_ROUNDINGS = 64  # that a sum may be off by, which happens when its terms are all equal
-TIE = 8  # roundings of the largest singular value, within which two cannot be told apart
+# A singular value under this many roundings of the largest one counts as zero.
+FLOOR = 20
+# Two singular values within this many roundings of the largest one count as equal.
+TIE = 8
+# The variance that the kept components leave out is right to this relative error.
+NOISE_RTOL = 1e-2
+# A long sum may be off by this many roundings, which happens when its terms are all equal.
+WORST_ROUNDINGS = 64
 
 
 class Contract(NamedTuple):
@@ -30,14 +34,16 @@ class Contract(NamedTuple):
 
 FLOAT32 = Contract(rtol=5e-5, eps=2.0**-23, angle=5e-4)
 FLOAT64 = Contract(rtol=1e-8, eps=2.0**-52, angle=1e-5)
-EIGH_ROUNDING = 8 * FLOAT64.eps  # of the largest eigenvalue, that `eigh` may leave in each
+# `eigh` may leave an error of this share of the largest eigenvalue in every eigenvalue.
+EIGH_ROUNDING = 8 * FLOAT64.eps
 
 
 def rounding_floor(squares: Array, mean_squares: Array, input_eps: Array, eps: float) -> Array:
-    """What cannot be told from rounding, in a column's sum of `squares` about its mean.
+    """The part of a column's sum of `squares` about its mean that rounding alone could explain.
 
-    Storing a value moves it by under 0.35 `input_eps` of itself, in root mean square. Computing
-    with its deviation rounds that a few more times.
+    Storing a value moves it by under `0.35 * input_eps` of itself, in root mean square. That
+    applies to the deviations and to the mean, whose share of the raw sum of squares is
+    `mean_squares`. Computing with the deviations rounds them up to FLOOR more times.
     """
     storing = (0.35 * input_eps) ** 2
     return (storing + (FLOOR * eps) ** 2) * squares + storing * mean_squares
@@ -46,9 +52,10 @@ def rounding_floor(squares: Array, mean_squares: Array, input_eps: Array, eps: f
 def null_floor(first: float, one: float, eps: float) -> float:
     """The singular value under which a component is null, whichever columns it involves.
 
-    Under 20 of its roundings of the `first`, float64 itself sees nothing. And a deviation under
-    `eps * min(1, the largest deviation)` is what a network leaves in a dead direction. A large
-    column, such as one of prices, does not raise that above eps. `one` is the singular value that
-    stands for a deviation of 1.
+    `first` is the largest singular value, and `one` is that of a standard deviation of 1. There are
+    two floors. Even float64 cannot resolve less than `20 * eps64 * first`. And a network that
+    computes with precision `eps` leaves a deviation of up to `eps * min(1, the largest deviation)`
+    in a direction that it does not use. The 1 keeps a large column, such as prices, from raising
+    that floor.
     """
     return max(FLOAT64.floor(first), eps * min(one, first))

@@ -28,23 +28,30 @@ from .tolerance import Tolerance, error_bounds
 class _SmallProblem(NamedTuple):
     H: Array
     C: Array
-    error: Array  # of the product that H came from, as in `Moments`
-    is_own: bool  # whether that product is H itself, and not one in Z's columns
+    error: Array  # bounds the rounding of the product that H came from, as `Moments.error` does
+    in_small_basis: bool  # whether that product was of the scores, rather than of Z's columns
 
 
 def solve_by_deflation(
     Z: Centered, request: Request, S: Array, error: Array, T: Tolerance
 ) -> Spectrum:
-    """From all the pairs of S, which T holds. The error is infinite if they stay in doubt."""
+    """Mend the small pairs among all those of S, which T holds.
+
+    The result's error is infinite if they stay in doubt.
+    """
     place, (rtol, eps, _) = backend_of(S), request.contract
-    values, V, solved, from_rows = T.values, T.vectors, 0, False
+    values, V = T.values, T.vectors
+    solved = 0  # So many leading pairs are proved.
+    from_rows = False
     coordinates = V  # of the unsolved vectors, in the basis to which `error` belongs
-    for _ in range(6):  # each round resolves about seven more decades of variance
-        t = T.t[solved:]
-        if T.noise < math.inf:  # each unwanted pair gets its share of that
-            t, first = t.copy(), max(0, T.k - solved)
+    for _ in range(6):  # Each round resolves about seven more decades of variance.
+        # Test the unsolved pairs. The unwanted ones share out what their sum may be off by.
+        t = T.t[solved:].copy()
+        if T.noise < math.inf:
+            first = max(0, T.k - solved)
             t[first:] = np.minimum(t[first:], T.noise / (len(values) - T.k))
-        (norm, along), least = error_bounds(error, coordinates), float(t.min())
+        least = float(t.min())
+        norm, along = error_bounds(error, coordinates)
         of_eigh = EIGH_ROUNDING * abs(float(values[solved]))
         of_product = min(norm / least, float((along / t).sum()))
         if (share := of_product + of_eigh / least) <= 1:
@@ -56,15 +63,17 @@ def solve_by_deflation(
         solved += _covered(limits[:-1], norm, along[:-1], of_eigh)
         large, small = V[:, :solved], V[:, solved:]
         # Turning S to the small vectors may round as much again as the product did.
-        if from_rows := from_rows or of_product > 1 / 2:
-            H, C, error, is_own = _from_rows(Z, large, small, exactly=eps == FLOAT64.eps)
+        from_rows = from_rows or of_product > 1 / 2
+        if from_rows:
+            H, C, error, in_small_basis = _from_rows(Z, large, small, exactly=eps == FLOAT64.eps)
         else:
             image = S @ small
-            H, C, is_own = small.T @ image, large.T @ image, False
+            H, C, in_small_basis = small.T @ image, large.T @ image, False
 
+        # Solve the Schur complement, and turn both sets of vectors by the small angles.
         angles = C / place.asarray(values[:solved, None])
         if solved and float(place.xp.max(abs(angles))) > eps**0.5:
-            break  # rounding had hidden a pair that is larger than some of the large ones
+            break  # Rounding had hidden a pair that is larger than some of the large ones.
         held = C.T @ angles  # what the small vectors still held of the large ones
         inner, rotation = eigh(H - held, place)
         rotation = move(rotation, place)
@@ -75,8 +84,9 @@ def solve_by_deflation(
         share = 2 * of_product + EIGH_ROUNDING * float(inner[0]) / least
         if not from_rows and of_eigh < inner[-1] / 10 and share <= 1:
             return sorted_spectrum(values, V, "proved", share)
-        coordinates, T = rotation if is_own else small, Tolerance.of(Z, request, values, V)
-        if from_rows:  # `held` is known only to the digits of the large values, so that is added
+        coordinates = rotation if in_small_basis else small
+        T = Tolerance.of(Z, request, values, V)
+        if from_rows:  # `held` is known only to the digits of the large values, which adds error.
             error = error + digits * place.xp.sum(diagonal(held)) / error.shape[0]
     return sorted_spectrum(values, V, "proved", math.inf)
 
@@ -88,7 +98,7 @@ def _covered(t: Array, norm: float, along: Array, of_eigh: float) -> int:
 
 
 def _from_rows(Z: Centered, large: Array, small: Array, exactly: bool) -> _SmallProblem:
-    """In one pass, by the way that takes fewer operations.
+    """H and C from one pass over the rows, by the way that takes fewer operations.
 
     If the small vectors are few, the rows are projected on them. If the large ones are few, they
     are taken out of the rows, and what is left is multiplied by itself.
@@ -96,7 +106,10 @@ def _from_rows(Z: Centered, large: Array, small: Array, exactly: bool) -> _Small
     backend, place, (dimension, m) = Z.backend, backend_of(small), small.shape
     length = Z.squares.shape[0] if Z.transposed else Z.moments.rows
     rounding = product_rounding(length, height=512)
-    if 4 * m + m * m / dimension <= 6 * (dimension - m) + dimension or m == dimension:
+    # These are the operations for each entry of Z.
+    projecting = 4 * m + m * m / dimension
+    deflating = 6 * (dimension - m) + dimension
+    if projecting <= deflating or m == dimension:
         H, image = Z.project(small, backend.double, exactly=exactly)
         return _SmallProblem(H, large.T @ image, rounding * diagonal(H), True)
 

@@ -1,12 +1,17 @@
-"""The direct route: form `S = Z.T @ Z`, find its eigenpairs, and bound what rounding did."""
+"""The direct route: form `S = Z.T @ Z`, find its eigenpairs, and bound what rounding did.
+
+Two things round: the product, and the eigensolver. Each takes a share of the tolerance, and the
+pairs are accepted if the shares add up to at most 1.
+"""
 
 from .._backends import Array, DType, backend_of
 from .._data.centered import Centered
 from .contract import EIGH_ROUNDING, NOISE_RTOL
 from .deflation import solve_by_deflation
-from .lanczos import all_pairs, leading_pairs, rayleigh_ritz
+from .eigenpairs import all_pairs, leading_pairs
 from .linalg import where_to_factor
 from .request import Request
+from .ritz import rayleigh_ritz
 from .spectrum import SPARE, Spectrum
 from .tolerance import Probes, Tolerance, discarded
 
@@ -16,8 +21,8 @@ def solve_in_float64(
 ) -> Spectrum:
     """Accept the pairs if the a priori bound covers them, which needs no second pass.
 
-    `error` is as in `Moments`. An iteration may begin at the vectors in `start`. The solver
-    and the product each take a share of the tolerance, and together may take 1.
+    `error` bounds the rounding of S, as `Moments.error` does. An iteration may begin at the vectors
+    in `start`.
     """
     S = where_to_factor(S, Z.backend)
     values, V, _, of_solver = leading_pairs(S, Z, request, start)
@@ -32,24 +37,28 @@ def solve_in_float64(
         return Spectrum(values, V, "proved", norm / least + of_solver)
 
     T = Tolerance.of(Z, request, values, V)
-    test, share, of_eigh = "proved", T.proved_error(error), T.eigh_error()
-    # `eigh` seldom comes near its bound, and measuring its error is quicker than deflation.
-    # Computing `V.T @ S @ V` may round as much as the product did, so `share` then counts twice
-    # and must be under a half. A stream may have spent all of T on its products, so it deflates.
-    if share < 1 / 2 < of_eigh and T.complete and Z.rows is not None:
-        of_eigh = min(of_eigh, T.measured_eigh_error(S) + share)
+    test, of_product, of_eigh = "proved", T.proved_error(error), T.eigh_error()
+    # `eigh` seldom comes near its bound, and measuring its error is quicker than deflation. The
+    # measurement may round as much as the product did, so the product's share then counts twice. A
+    # stream may have spent all of T on its products, so it goes on to deflate.
+    if of_eigh > 1 / 2 and of_product < 1 / 2 and T.complete and Z.rows is not None:
+        of_eigh = min(of_eigh, T.measured_eigh_error(S) + of_product)
     of_solver += of_eigh
-    # The product's bound lets every rounding go one way, and is usually a thousandfold too high.
-    # Probes show how much lower the error is, in a pass that is far thinner than deflation's.
-    # If every pass waits for an upload, the thin one saves nothing, and is left out.
-    # If `eigh` fell short, deflation can still start from S, which leaves the product a half.
+
+    # If `eigh` fell short, deflation can still start from S, provided that the product takes at
+    # most half of the tolerance.
     enough = 1 - of_solver if of_solver < 1 else 1 / 2
-    if enough < share < 3000 and Z.rows is not None and not _uploads_again(Z):
+    # The product's bound lets every rounding go one way, and is usually a thousandfold too high.
+    # Probes measure the real error in a pass that is far thinner than deflation's. That saves
+    # nothing if each pass uploads the rows.
+    can_probe = Z.rows is not None and not _uploads_again(Z)
+    if can_probe and enough < of_product < 3000:
         measured = max(probed_errors(Z, S, T.leading(T.k + SPARE), Z.backend.double, enough))
         if measured <= enough:
-            test, share, error = "probed", measured, error * (measured / share)
-    if share + of_solver <= 1:
-        return Spectrum(values, V, test, share + of_solver)
+            error = error * (measured / of_product)
+            test, of_product = "probed", measured
+    if of_product + of_solver <= 1:
+        return Spectrum(values, V, test, of_product + of_solver)
 
     if not T.complete:
         T = Tolerance.of(Z, request, *all_pairs(S)[:2])
@@ -57,7 +66,10 @@ def solve_in_float64(
 
 
 def solve_in_low_precision(Z: Centered, request: Request, dtype: DType) -> Spectrum:
-    """In float32 or on tensor cores, where no a priori bound is tight enough to use."""
+    """Multiply in float32 or on tensor cores, and test the product against the rows.
+
+    No a priori bound is tight enough in these precisions.
+    """
     S = where_to_factor(Z.scatter(dtype)[0], Z.backend)
     values, V, _, of_solver = leading_pairs(S, Z, request)
     T = Tolerance.of(Z, request, values, V)
@@ -68,7 +80,7 @@ def solve_in_low_precision(Z: Centered, request: Request, dtype: DType) -> Spect
     else:
         of_pairs, of_noise = probed_errors(Z, S, T, dtype, 1 - of_solver)
     share = max(of_pairs, of_noise) + of_solver + T.eigh_error()
-    if share <= 1 or of_noise > 1:  # only a better product can mend the noise
+    if share <= 1 or of_noise > 1:  # Only a better product can mend the discarded variance.
         return Spectrum(values, V, "probed", share)
 
     # The vectors may be good although the values are not, as their error enters only squared.
@@ -80,9 +92,10 @@ def solve_in_low_precision(Z: Centered, request: Request, dtype: DType) -> Spect
 def probed_errors(
     Z: Centered, S: Array, T: Tolerance, dtype: DType, enough: float
 ) -> tuple[float, float]:
-    """Freivalds's test of S, which was multiplied in `dtype`: for the pairs, and for the noise.
+    """Freivalds's test of S, which was multiplied in `dtype`.
 
-    A share of `enough` or less would be accepted.
+    It returns the error of the pairs and that of the discarded variance. An error of at most
+    `enough` would be accepted, so no pass is spent on lowering it further.
     """
     probes = Probes.of(T)
     image = product_error(Z, S, probes.vectors, dtype)

@@ -1,8 +1,9 @@
-"""Factor: a scatter matrix held as `R.T @ R`, so that nothing is squared.
+"""A stream's scatter matrix held as `R.T @ R`, so that no small component is lost by squaring.
 
-Centred rows are added to R as they come, and R is shortened now and then. A QR decomposition does
-that with no loss. With `max_rank`, R is projected on its leading directions in its place. That can
-only take variance away, so each variance is then a lower bound on the true one.
+Centred rows are stacked under R as they come, and R is shortened now and then. A QR decomposition
+does that with no loss. With `max_rank`, R is instead projected on its leading directions, which
+makes it a sketch. That can only take variance away, so each variance is then a lower bound on the
+true one.
 """
 
 from collections.abc import Iterator
@@ -26,16 +27,18 @@ from .svd import triangle
 
 
 class Factor(NamedTuple):
-    """Its `moments` have only the scatter's diagonal, and the error of any matrix that became R."""
+    """The factor R, with the mean and the column squares of the rows that it stands for."""
 
-    moments: Moments
-    pieces: tuple[Array, ...]  # of R, oldest first, in the data's units
-    dtype: DType  # of those
+    moments: Moments  # Their `error` is that of any matrix from which R was made.
+    pieces: tuple[Array, ...]  # the rows of R, oldest first, in the data's units
+    dtype: DType  # the type of the pieces
     max_rank: int | None = None
 
     @classmethod
     def of(cls, moments: Moments) -> Self:
-        """A root of their matrix. It comes from the correlations, so small columns keep digits."""
+        """The factor of a scatter matrix. It is found from the correlations, so that small columns
+        keep their digits.
+        """
         backend, xp = moments.backend, moments.backend.xp
         if not moments.weight:
             return cls(moments.columns(), (), backend.double)
@@ -56,8 +59,9 @@ class Factor(NamedTuple):
         return self._joined(other.to(self.moments.backend, self.dtype))._shortened(request)
 
     def with_rows(self, rows: Rows, request: Request | None) -> Self:
-        """With those rows added. Without a `request` it is never shortened."""
-        backend, dtype = self.moments.backend, rows.dtype if self.max_rank else rows.backend.double
+        """The factor with those rows added. Without a `request` it is never shortened."""
+        backend = self.moments.backend
+        dtype = rows.dtype if self.max_rank else rows.backend.double
         moments = scan(rows, dtype, products=False, every_column=True)
         batch = replace(moments, error=moments.error * 0).to(backend)
         factor = self._joined(self._replace(moments=batch, pieces=()))
@@ -84,11 +88,11 @@ class Factor(NamedTuple):
         return [*self.pieces, Z.backend.cast(mean[None, :], self.dtype)]
 
     def centered(self, options: Options) -> Centered:
-        """Its Z. The mean stays a row of its own, so that leaving it in adds no error."""
+        """The operator Z for these moments, with the error that its results must be judged by."""
         Z = Centered.of(self.moments, options)
         # A sketch promises no accuracy, so it has no error to judge.
-        judged = self.max_rank is None and Z.moments.unit is None
-        error = self.moments.error if judged else self.moments.error * 0
+        has_error = self.max_rank is None and Z.moments.unit is None
+        error = self.moments.error if has_error else self.moments.error * 0
         return replace(Z, moments=replace(Z.moments, error=error))
 
     def solve(self, request: Request) -> tuple[Centered, Spectrum]:
@@ -127,7 +131,7 @@ class Factor(NamedTuple):
         return max(self.max_rank, 16) if self.max_rank else max(d, 2**18 // d)
 
     def _joined(self, other: Self) -> Self:
-        """The distance between the two means takes one more row."""
+        """Stack the two factors. The distance between their means takes one more row."""
         a, b = self.moments, other.moments
         between, merged = a.backend.cast(a.between(b), self.dtype), a.merge(b)
         # Stacking rows rounds nothing.

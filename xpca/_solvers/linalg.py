@@ -1,4 +1,7 @@
-"""Factoring small matrices where that is quickest, and thin ones with matrix products."""
+"""The small factorizations that the solver needs, each on the device where it is quickest.
+
+Tall blocks of vectors are made orthonormal by Cholesky QR, which is nearly all matrix products.
+"""
 
 from typing import NamedTuple
 
@@ -7,38 +10,36 @@ import numpy as np
 from .. import steps
 from .._backends import HOST, Array, Backend, backend_of, move, to_host, tracing
 
-HOST_SIDE = 128  # up to which LAPACK is done before a GPU's solver would be
-WELL_CONDITIONED = 10  # the most that orthonormalizing may magnify a column's squared rounding
-MOST_ROUNDS = 10  # each takes out a condition number of about 1 / sqrt(eps)
-ROUNDS_BEFORE_NOISE = 2  # columns that are still dependent after these are exactly so
-SHIFT_ROUNDINGS = 16  # for each column, that make a rounded Gram matrix positive definite
-SHARPEN_BELOW = 1e-5  # of the largest singular value; see `svd`
-
 
 def where_to_factor(matrix: Array, backend: Backend) -> Array:
     """`matrix` on the device, or on the host if it is small or the device has no float64."""
     if backend is HOST and type(matrix) is np.ndarray:
         return matrix
-    if (backend.gpu and max(matrix.shape) <= HOST_SIDE) or not backend.has_float64:
+    # Up to 128 columns, LAPACK is done before a GPU's solver would be.
+    if (backend.gpu and max(matrix.shape) <= 128) or not backend.has_float64:
         return to_host(matrix).astype(float, copy=False)
     return move(matrix, backend)
 
 
 def eigh(matrix: Array, backend: Backend) -> tuple[Array, Array]:
-    """Eigenvalues, largest first and on the host, and eigenvectors as columns, where factored."""
+    """The eigenvalues in descending order on the host, and the eigenvectors as columns.
+
+    The vectors stay where the matrix was factored.
+    """
     values, axes = steps.eigh(where_to_factor(matrix, backend), standard_signs=False)
     return to_host(values), axes.T
 
 
 def svd(matrix: Array, backend: Backend) -> tuple[Array, Array]:
-    """Singular values on the host, and right singular vectors as columns, where factored."""
+    """The singular values on the host, and the right singular vectors as columns, as for `eigh`."""
     matrix = where_to_factor(matrix, backend)
     left, singular, right = tracing.svd(matrix)
     values = to_host(singular)
-    if values[-1] >= SHARPEN_BELOW * values[0]:
+    if values[-1] >= 1e-5 * values[0]:
         return values, right.T
-    # LAPACK stops with up to 50 eps of the largest vector left in the others, which on a tiny
-    # one is more than the contract allows. A step of orthogonal iteration takes it out.
+    # LAPACK stops with up to 50 eps of the largest vector left in the others. For a much smaller
+    # singular value, that is more than the contract allows. A step of orthogonal iteration takes it
+    # out.
     return values, backend_of(matrix).xp.linalg.qr(matrix.T @ left)[0]
 
 
@@ -52,20 +53,21 @@ def bordered(matrix: Array, columns: Array) -> Array:
 
 class Orthonormalized(NamedTuple):
     vectors: Array
-    coefficients: Array  # on the host: what the columns had along the basis
-    gram: Array  # on the host: the inner products of what they had besides
+    coefficients: Array  # `basis.T @ X` for the given columns X, on the host
+    gram: Array  # `Y.T @ Y` for the part Y of X that lies outside the basis, on the host
 
 
 def orthonormalize(vectors: Array, backend: Backend, basis: Array = None) -> Orthonormalized:
-    """Gram-Schmidt on the columns in order, after an orthonormal `basis` (repeated Cholesky QR).
+    """Make the columns orthonormal in order, and orthogonal to an orthonormal `basis`.
 
-    Dependent columns give way to arbitrary ones. Each round waits for the device twice.
+    The method is repeated Cholesky QR: with `X.T @ X = L @ L.T`, the columns of `X @ inv(L).T` are
+    orthonormal. Dependent columns give way to arbitrary ones. Each round synchronizes twice.
     """
     xp, dtype, width = backend.xp, vectors.dtype, vectors.shape[1]
     basis = vectors[:, :0] if basis is None else basis
     held, first = basis.shape[1], None
-    for done in range(MOST_ROUNDS):
-        if done >= ROUNDS_BEFORE_NOISE:
+    for done in range(10):  # Each round takes out a condition number of about 1 / sqrt(eps).
+        if done >= 2:  # Columns that are still dependent are exactly so, and noise parts them.
             noise = np.random.default_rng(done).standard_normal(vectors.shape)
             noise = noise * backend.eps(dtype) / len(noise) ** 0.5
             vectors = vectors + backend.asarray(noise, dtype)
@@ -85,7 +87,9 @@ def orthonormalize(vectors: Array, backend: Backend, basis: Array = None) -> Ort
             gram / divisors / divisors[:, None], backend.eps(backend.double)
         )
         vectors = vectors @ backend.asarray(inverse / divisors[:, None], dtype)
-        independent = (inverse**2).sum(axis=0).max() <= WELL_CONDITIONED
+        # The round is the last if it magnified no column's squared rounding more than tenfold, and
+        # if what was left of each column was more than the rounding of taking out the basis.
+        independent = (inverse**2).sum(axis=0).max() <= 10
         if independent and ((fine**2).sum(axis=0) < lengths**2).all():
             return Orthonormalized(vectors, *first)
     raise ArithmeticError("A basis could not be made orthonormal. Use svd_solver='full'.")
@@ -98,6 +102,7 @@ def _inverse_cholesky(correlations: Array, eps: float) -> Array:
         lower = np.linalg.cholesky(correlations)
     except np.linalg.LinAlgError:
         # Rounding has left a negative eigenvalue, which a long sum of equal terms can make large.
-        shift = SHIFT_ROUNDINGS * width * eps + 2 * abs(np.linalg.eigvalsh(correlations)[0])
+        # The shift covers that, and 16 roundings for each column in the factorization itself.
+        shift = 16 * width * eps + 2 * abs(np.linalg.eigvalsh(correlations)[0])
         lower = np.linalg.cholesky(correlations + shift * np.eye(width))
     return np.linalg.inv(lower).T

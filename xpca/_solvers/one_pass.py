@@ -3,7 +3,7 @@
 Each batch is tested while it is at hand, by Freivalds's test, with the tolerance T of the rows so
 far. More rows only add to the matrix, so T only grows, and an earlier T serves until the batches
 have used it up. What they have used is kept in `Moments.error`, so that it is saved and merged with
-them, and can be judged again if the parameters change.
+them, and can be with_stream_error again if the parameters change.
 """
 
 from dataclasses import replace
@@ -19,15 +19,15 @@ from .._data.rows import Rows, total
 from .._data.scan import scan
 from .contract import FLOAT64
 from .direct import product_error, solve_in_float64
+from .eigenpairs import iterate_on
 from .factor import Factor
-from .lanczos import iterate_on
 from .request import Request
 from .spectrum import SPARE, Spectrum, sorted_spectrum
 from .tolerance import Probes, Tolerance, error_bounds
 
 
-class Gauge(NamedTuple):
-    """The tolerance of some rows, by which later batches are tested.
+class BatchTest(NamedTuple):
+    """The tolerance T of the rows so far, with the probes by which later batches are tested.
 
     Probes measure one number, the share of T that a batch's error takes. Rounding is in proportion
     to the columns, so that share is recorded as the same multiple of `unit_error`. A stream's
@@ -35,8 +35,8 @@ class Gauge(NamedTuple):
     """
 
     request: Request
-    counts: tuple[int, float]  # of those rows, and their weight
-    spectrum: Spectrum  # of those rows
+    counts: tuple[int, float]  # the number and the total weight of the rows that T comes from
+    spectrum: Spectrum  # the eigenpairs of those rows
     probes: Probes
     factor: Array  # (d,), from the data's units to those of T
     unit_error: Array  # (d,), an error in proportion to the columns that would just use T up
@@ -49,19 +49,22 @@ class Gauge(NamedTuple):
         T, backend, xp = leading_tolerance(Z, request, spectrum), Z.backend, Z.backend.xp
         if request.contract.eps == FLOAT64.eps:
             # Later rows may make an unwanted axis a wanted one, so it is held to the same limit.
-            # Products in float32 could not pass that test, and `judged` reports it there.
+            # Products in float32 could not pass that test. `with_stream_error` reports on those.
             T = T._replace(t=np.concat([T.t[: T.k], T.t[T.k :].clip(max=T.t[: T.k].min())]))
         # A column that has been constant so far has no factor, but a later batch may vary in it.
         counted = backend.asarray(request.options.feature_weight or 1.0, backend.double)
         factor = xp.sign(counted) * xp.ones_like(Z.squares) / Z.unit
-        factor = factor if Z.factor is None else xp.where(Z.squares > 0, Z.factor, factor)
+        if Z.factor is not None:
+            factor = xp.where(Z.squares > 0, Z.factor, factor)
+        # An error as large as the columns themselves would take this share of T.
         exposure = T.proved_error(moments.squares * factor * factor)
         unit_error = moments.squares / (exposure or 1.0)
-        counts, of_solving = (moments.rows, moments.weight), FLOAT64.eps * exposure
+        of_solving = FLOAT64.eps * exposure
+        counts = (moments.rows, moments.weight)
         return cls(request, counts, spectrum, Probes.of(T), factor, unit_error, of_solving)
 
     def measured_error(self, batch: Centered, dtype: DType) -> Array:
-        """(d,) That of the batch's product, as `Moments` holds it."""
+        """The error of the batch's product by Freivalds's test, in the form of `Moments.error`."""
         backend, probes = batch.backend, self.probes
         factor = move(self.factor, backend, backend.double)[:, None]
         vectors = move(probes.vectors, backend, backend.double) * factor
@@ -70,7 +73,7 @@ class Gauge(NamedTuple):
         return max(probes.errors(move(image, place, place.double))) * self.unit_error
 
     def used(self, moments: Moments) -> float:
-        """The share of T that their error takes."""
+        """The share of T that the error of these moments takes."""
         error = moments.error
         if not self.request.options.center:  # adding the mean's square to the matrix rounds it
             error = error + moments.backend.eps(error.dtype) * moments.weight * moments.mean**2
@@ -78,25 +81,33 @@ class Gauge(NamedTuple):
 
 
 def with_product(
-    moments: Moments, gauge: Gauge | None, rows: Rows, request: Request, dtype: DType, start: Array
-) -> tuple[Moments, Gauge] | None:
-    """With the rows multiplied in `dtype` and added; None if that precision is not enough."""
+    moments: Moments,
+    batch_test: BatchTest | None,
+    rows: Rows,
+    request: Request,
+    dtype: DType,
+    start: Array,
+) -> tuple[Moments, BatchTest] | None:
+    """Multiply the rows in `dtype` and add them to the moments, if that precision is enough.
+
+    It returns the new moments with the test for the next batch, or None if the product is rejected.
+    """
     batch = scan(rows, dtype, products=True, every_column=request.options.rescales)
-    if not batch.weight and gauge:
-        return moments, gauge
+    if not batch.weight and batch_test:
+        return moments, batch_test
     if batch.unit is not None or moments.unit is not None or _has_faint_column(batch, rows):
         return None
     merged = moments.merge(replace(batch, error=batch.error * 0).to(moments.backend))
     Z = Centered.unscaled(batch, rows)
-    if gauge and gauge.request == request:
-        measured = replace(merged, error=merged.error + gauge.measured_error(Z, dtype))
-        if gauge.used(measured) <= 1:
-            return measured, gauge
+    if batch_test and batch_test.request == request:
+        measured = replace(merged, error=merged.error + batch_test.measured_error(Z, dtype))
+        if batch_test.used(measured) <= 1:
+            return measured, batch_test
     return _if_accepted(merged, moments, Z, request, dtype, start)
 
 
-def as_product(factor: Factor, request: Request) -> tuple[Moments, Gauge] | None:
-    """The moments with `R.T @ R` as their matrix; None if float64 is not enough for that."""
+def as_product(factor: Factor, request: Request) -> tuple[Moments, BatchTest] | None:
+    """The moments with `R.T @ R` as their matrix, or None if float64 is not enough for that."""
     columns, backend = factor.moments, factor.moments.backend
     rows = _data.read(backend.join(list(factor.pieces)), natively=True)
     product = scan(rows, backend.double, products=True, every_column=False)
@@ -111,22 +122,22 @@ def survives_merge(merged: Moments, earlier_error: Array, request: Request) -> b
     """Whether adding matrices up has left their small components whole."""
     if merged.unit is not None or not has_enough_rows(merged.rows, merged.weight, merged, request):
         return False
-    return (
-        Gauge.of(merged, request).used(replace(merged, error=abs(merged.error - earlier_error)))
-        <= 1 / 2
-    )
+    added = replace(merged, error=abs(merged.error - earlier_error))
+    return BatchTest.of(merged, request).used(added) <= 1 / 2
 
 
 def has_enough_rows(count: int, weight: float, moments: Moments, request: Request) -> bool:
-    """Whether a matrix can stand for so many. With fewer, it is better to keep the rows.
+    """Whether a matrix can stand for so many rows. With fewer, it is better to keep the rows.
 
     No product resolves a null component to float64's contract, and with fewer rows than columns
     some are null. In float32 that matters only if they are among those wanted.
     """
     d = moments.shift.shape[0]
-    return weight > 2 and count > (
-        d if request.contract.eps == FLOAT64.eps else request.k_of(d) or 1
-    )
+    if request.contract.eps == FLOAT64.eps:
+        least = d
+    else:
+        least = request.k_of(d) or 1
+    return weight > 2 and count > least
 
 
 def solve_matrix(Z: Centered, request: Request, start: Array = None) -> Spectrum:
@@ -135,23 +146,28 @@ def solve_matrix(Z: Centered, request: Request, start: Array = None) -> Spectrum
     return solve_in_float64(Z, request, S, error * 0, start)
 
 
-def solve_afresh(
-    summary: Moments | Factor, gauge: Gauge | None, request: Request
+def solve_summary(
+    summary: Moments | Factor, batch_test: BatchTest | None, request: Request
 ) -> tuple[Centered, Spectrum]:
+    """The eigenpairs of everything that a stream has added up."""
     if isinstance(summary, Factor):
         return summary.solve(request)
     Z = Centered.of(summary, request.options)
-    if gauge and (gauge.request, gauge.counts) == (request, (summary.rows, summary.weight)):
-        return Z, gauge.spectrum  # which was found to test the last batch
+    if batch_test and (batch_test.request, batch_test.counts) == (
+        request,
+        (summary.rows, summary.weight),
+    ):
+        return Z, batch_test.spectrum  # They were found already, to test the last batch.
     return Z, solve_matrix(Z, request)
 
 
-def solve_beside(
+def solve_with_later_rows(
     summary: Moments | Factor, rows: Rows | None, decay: float, request: Request, start: Array
 ) -> tuple[Centered, Spectrum] | None:
     """The eigenpairs of a stream times `decay` and some later rows, by Lanczos from `start`.
 
-    Adding a few rows to a large matrix would take longer than this. None if it does not converge.
+    This is quicker than adding a few rows to a large matrix. It is None if Lanczos does not
+    converge.
     """
     if isinstance(summary, Factor):
         matrix, recent = None, summary
@@ -181,16 +197,17 @@ def solve_beside(
     return (Z, spectrum) if error <= 1 else None
 
 
-def judged(Z: Centered, spectrum: Spectrum, request: Request) -> Spectrum:
-    """With the share of the contract that the products' error takes.
+def with_stream_error(Z: Centered, spectrum: Spectrum, request: Request) -> Spectrum:
+    """The spectrum, judged by the error that the stream's products have left in the matrix.
 
-    The parameters may have changed since the batches were accepted.
+    It is judged afresh because the parameters may have changed since the batches were accepted.
     """
     error = Z.in_own_units(Z.moments.error)
     # Probes overstate a norm about threefold, so half of what they found is still cautious.
     T = Tolerance.of(Z, request, spectrum.values, spectrum.vectors)
     share = T.leading(spectrum.vectors.shape[1]).proved_error(error) / 2
-    if share > 1:  # then what cannot be told from that error must not be whitened
+    if share > 1:
+        # A value that cannot be told from that error becomes zero, so that it is not whitened.
         values, vectors = spectrum.values.copy(), spectrum.vectors
         found = values[: vectors.shape[1]]
         found[found <= np.minimum(*error_bounds(error, vectors))] = 0
@@ -205,21 +222,23 @@ def leading_tolerance(Z: Centered, request: Request, spectrum: Spectrum) -> Tole
 
 def _if_accepted(
     merged: Moments, earlier: Moments, batch: Centered, request: Request, dtype: DType, start: Array
-) -> tuple[Moments, Gauge] | None:
-    """Test the batch with a new gauge, that of the `merged` rows."""
-    gauge = Gauge.of(merged, request, start)
+) -> tuple[Moments, BatchTest] | None:
+    """Test the batch afresh, by the tolerance of the `merged` rows. It is None if that fails."""
+    batch_test = BatchTest.of(merged, request, start)
     # Solving rounds the matrix again, when there are no rows left to check that against.
-    if gauge.of_solving > 1 / 4:
+    if batch_test.of_solving > 1 / 4:
         return None
-    merged = replace(merged, error=merged.error + gauge.measured_error(batch, dtype))
-    before = gauge.used(earlier)
-    # Taking only half of what is left lets the gauge serve until the rows have doubled.
+    merged = replace(merged, error=merged.error + batch_test.measured_error(batch, dtype))
+    before = batch_test.used(earlier)
+    # Taking only half of what is left lets this test serve until the rows have doubled.
     left = max(1 - before, 1 - earlier.weight / merged.weight)
-    return (merged, gauge) if gauge.used(merged) - before <= left / 2 else None
+    if batch_test.used(merged) - before > left / 2:
+        return None
+    return merged, batch_test
 
 
 def _has_faint_column(moments: Moments, rows: Rows) -> bool:
-    """Whether one's squares underflow in float64. A later `standardize` would need them."""
+    """Whether a column's squares underflow in float64. A later `standardize` would need them."""
     if rows.single:
         return False
     sizes = abs(moments.mean) + moments.deviations

@@ -1,4 +1,8 @@
-"""Request: what a fit is asked for, and how many components that comes to."""
+"""What a fit is asked for, and how many components that comes to.
+
+`n_components` may be a count, a fraction of the variance, "mle" or None. Only a count is known
+before the solver runs, so the solver asks again as it finds more eigenvalues.
+"""
 
 from typing import Any, NamedTuple
 
@@ -20,7 +24,7 @@ class Request(NamedTuple):
     contract: Contract = FLOAT64
 
     def for_results(self, single: bool) -> "Request":
-        """With the contract of that precision, or a tighter one if `tol` asks for it."""
+        """This request with the contract for float32 or float64 results, tightened to any `tol`."""
         contract = FLOAT32 if single else FLOAT64
         if self.tol:
             # An iteration goes on to `tol` itself, but a check in float64 can confirm only 1e-9.
@@ -37,16 +41,19 @@ class Request(NamedTuple):
     def needs_all(self) -> bool:
         return self.n_components in (None, "mle")
 
-    def k_of(self, side: int) -> int | None:
-        return side if self.needs_all else self.k
+    def k_of(self, dimension: int) -> int | None:
+        """Like `k`, but a request for every component becomes the matrix's `dimension`."""
+        return dimension if self.needs_all else self.k
 
     def check_shape(self, n: int, d: int) -> None:
         if not n:
             raise TooFewRowsError(
                 "PCA needs at least 2 rows to measure variance, but got 0 samples."
             )
-        if (k := self.k) and k > min(n, d):
-            raise (ValueError if k > d else TooFewRowsError)(
+        if self.k and self.k > min(n, d):
+            # More rows would help a stream, unless the columns are too few as well.
+            error = ValueError if self.k > d else TooFewRowsError
+            raise error(
                 f"n_components={self.k} is more than min(n_samples={n}, n_features={d}). "
                 f"Ask for at most {min(n, d)}."
             )

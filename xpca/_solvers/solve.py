@@ -1,11 +1,11 @@
 """The solver: take the routes in the order that `choose` gives, until a result is accepted.
 
-| Result                            | Accepted by                         | In         |
-|-----------------------------------|-------------------------------------|------------|
-| a float64 product                 | an a priori bound, or else probes   | direct.py  |
-| a float32 or tensor-core product  | Freivalds's test                    | direct.py  |
-| any subspace, such as Lanczos's   | a Rayleigh-Ritz pass                | lanczos.py |
-| anything still in doubt           | QR and SVD in float64, with no test | svd.py     |
+| Result                            | Accepted by                         | In        |
+|-----------------------------------|-------------------------------------|-----------|
+| a float64 product                 | an a priori bound, or else probes   | direct.py |
+| a float32 or tensor-core product  | Freivalds's test                    | direct.py |
+| any subspace, such as Lanczos's   | a Rayleigh-Ritz pass                | ritz.py   |
+| anything still in doubt           | QR and SVD in float64, with no test | svd.py    |
 
 tolerance.py has the inequality behind the tests. What they leave in doubt of a float64 product is
 solved again in deflation.py.
@@ -48,11 +48,14 @@ from .svd import solve_by_svd
 from .tolerance import discarded
 
 LOGGER = logging.getLogger("xpca")
-# The columns of a loader whose matrix is formed before its rows are counted: on a CPU, and a GPU.
+# A loader's matrix is formed in the pass that counts its rows if it has at most so many columns, on
+# a CPU and on a GPU. The float64 matrix then takes 128 MB or 2 GB.
 WIDEST_UNSEEN = (4096, 16_384)
 
 
 class Solution(NamedTuple):
+    """What a fit has found, from which the fitted model is built."""
+
     Z: Centered
     spectrum: Spectrum  # of the kept components alone, whose vectors are the (d, k) axes
     discarded: float  # the sum of the other eigenvalues
@@ -60,6 +63,7 @@ class Solution(NamedTuple):
 
     @classmethod
     def of(cls, Z: Centered, request: Request, spectrum: Spectrum, solver: str) -> "Solution":
+        """The solution that keeps as many of the pairs in `spectrum` as were requested."""
         values, vectors, test, error = spectrum
         k = min(request.kept(values, Z), vectors.shape[1])
         kept = Spectrum(values[:k], vectors[:, :k], test, error)
@@ -68,7 +72,7 @@ class Solution(NamedTuple):
 
 @dataclass
 class _Scans:
-    """Every route begins with the moments, so one that is rejected passes them on."""
+    """The moments that are known so far. Every route needs them, so each passes them on."""
 
     every_column: bool
     known: dict[DType, Moments] = field(default_factory=dict)  # by their precision
@@ -78,7 +82,7 @@ class _Scans:
         known = self.known.get(dtype) or self.known.get(rows.backend.double)
         if known and (known.scatter.ndim == 2 or not products):
             return known if products else known.columns()
-        self.known.clear()  # which frees any matrix
+        self.known.clear()  # This frees an earlier matrix before the next is formed.
         moments = scan(rows, dtype, products=products, every_column=self.every_column)
         self.known[dtype], self.passes = moments, self.passes + 1
         return moments
@@ -88,16 +92,19 @@ class _Scans:
 
 
 def solve(rows: Rows, request: Request, solver: str = "auto") -> Solution:
-    """Call it inside `rows.exact()`."""
+    """The requested components of the rows. Call it inside `rows.exact()`."""
     scans = _Scans(request.options.rescales)
-    if is_loader := not rows.ordered:
+    is_loader = not rows.ordered
+    if is_loader:
         rows = _first_pass(rows, request, solver, scans)
     request.check_shape(*rows.shape)
     if rows.present is not None and (count := rows.counts()[0]):
+        # Rows of weight zero do not count towards the number of components.
         request.check_shape(count, rows.shape[1])
 
     routes = _possible(choose(Problem.of(rows, request), solver), rows, solver)
     if is_loader and scans.has_product():
+        # The covariance matrix is at hand already, so its routes go first.
         routes.sort(key=lambda route: route.solver != COVARIANCE)
     best = None
     while routes:
@@ -113,7 +120,7 @@ def solve(rows: Rows, request: Request, solver: str = "auto") -> Solution:
                 raise
             LOGGER.debug("%(outcome)s", {"outcome": "out of memory; trying leaner routes"})
             continue
-        if found is None:
+        if found is None:  # Lanczos gave up, and would do so in the next precision too.
             routes = [other for other in routes if other.solver != route.solver]
         elif found.spectrum.error <= 1:
             return found
@@ -131,7 +138,7 @@ def solve(rows: Rows, request: Request, solver: str = "auto") -> Solution:
 def log_attempt(
     solver: str, backend: Backend, dtype: DType, passes: int, spectrum: Spectrum | None
 ) -> None:
-    """One DEBUG line. The record's `args` hold each field by name."""
+    """Log one line at the DEBUG level. The record's `args` hold each field by name."""
     if not LOGGER.isEnabledFor(logging.DEBUG):
         return
     precision = getattr(dtype, "__name__", str(dtype)).rpartition(".")[2]
@@ -146,13 +153,15 @@ def log_attempt(
 
 
 def _attempt(route: Route, request: Request, scans: _Scans, rows: Rows) -> Solution | None:
-    """None if Lanczos gave up."""
+    """The solution by one route, accepted or not. It is None if Lanczos gave up."""
     backend, dtype = rows.backend, dtype_for(route.precision, rows)
-    if request.tol and route.solver != KRYLOV:  # for which it can only tighten the contract
+    if request.tol and route.solver != KRYLOV:
+        # Only an iteration stops at `tol`. The other routes go by the contract that it tightened.
         request = request._replace(tol=None)
     # The passes run their own threads. In an iteration, or with a few hundred columns, the work
     # between them is small, so BLAS is held to one thread for it.
-    narrow = (d := rows.shape[1]) <= 512 and rows.threads(THREAD_ROWS * d) > 1
+    d = rows.shape[1]
+    narrow = d <= 512 and rows.threads(THREAD_ROWS * d) > 1
     with rows.between_passes() if narrow or route.solver == KRYLOV else nullcontext():
         products = route.solver == COVARIANCE
         moments = scans.moments(rows, dtype if products else backend.adding_type(dtype), products)
@@ -178,9 +187,11 @@ def _attempt(route: Route, request: Request, scans: _Scans, rows: Rows) -> Solut
 
 
 def _with_axes(found: Solution, dtype: DType) -> Solution:
-    """Those of wide data are its transpose's scores, made orthonormal in order.
+    """Turn eigenvectors U of `Z @ Z.T` into principal axes, which lie along the columns of
+    `Z.T @ U`.
 
-    The order leaves no trace of a large axis in a small one.
+    Those columns are made orthonormal from the first on, so that no small axis keeps a trace of a
+    large one.
     """
     axes = orthonormalize(found.Z.scores(found.spectrum.vectors, dtype), found.Z.backend).vectors
     return found._replace(spectrum=found.spectrum._replace(vectors=axes))
@@ -203,19 +214,22 @@ def _first_pass(loader: Rows, request: Request, solver: str, scans: _Scans) -> R
         solver == "auto" and small and matrix_memory(d, d, request.k_of(d)) <= backend.memory()
     )
     if products and (wide := loader.if_fewer_than(d)):
-        return wide  # which takes less memory than the matrix would
-    if solver == COVARIANCE:  # which is refused at once if its matrix has no room
-        square, products = Problem.of(loader, request)._replace(n=d), True
+        return wide  # Holding these few rows takes less memory than the matrix would.
+    if solver == COVARIANCE:
+        # If the matrix has no room, this raises an error before any row is read.
+        square = Problem.of(loader, request)._replace(n=d)
         _possible(choose(square, solver), loader, solver)
+        products = True
 
-    iterates = not (products or request.needs_all or solver == FULL)  # in the results' own type
+    # Lanczos starts in the results' own type, and every other route needs float64 moments.
+    iterates = not (products or request.needs_all or solver == FULL)
     dtype = loader.dtype if iterates else backend.double
     within_memory(partial(scans.moments, dtype=dtype, products=products), loader)
     return loader
 
 
 def _possible(routes: tuple[Route, ...], rows: Rows, solver: str) -> list[Route]:
-    """Those that the device has room for. The solver that was asked for must be among them."""
+    """The routes that the device has room for. It is an error if `solver` is not among them."""
     # For 16 MB, asking about the free memory would take longer than the work.
     if max(map(attrgetter("memory"), routes)) <= 2**24:
         return list(routes)

@@ -1,8 +1,11 @@
 """The leading eigenpairs of a batch of operators, by Chebyshev-filtered subspace iteration.
 
-It is nearly all products, and reads a few numbers once in a round, so it suits a GPU. Each item
-keeps its own polynomial and stops in its own round, so its result does not depend on the rest of
-the batch. Vectors are rows, and a block of them is (items, width, side).
+Each round multiplies a block of vectors by a polynomial in the operator that is small on the
+unwanted eigenvalues, and then takes the Ritz pairs of the block (Zhou and Saad, 2007). That is
+nearly all products, with few synchronizations, so it suits a GPU.
+
+Each item keeps its own polynomial and stops in its own round, so its result does not depend on the
+rest of the batch. Vectors are rows, and a block of them is (items, width, dimension).
 """
 
 import math
@@ -15,31 +18,24 @@ from .. import steps
 from .._backends import Array, backend_of, to_host, tracing
 from .contract import FLOAT64
 
-SPARE_SHARE = 0.25  # of k: extra vectors, which widen the gap that sets the rate of convergence
-WIDTH_STEP = 16  # vectors, since BLAS takes about as long for any fewer
 # The most that one round may stretch one direction of the block against another. The least of
 # them then keeps four digits in float64.
 STRETCH = 1e12
-OVERSHOOT = 3  # times under the limit, since falling just short of it costs a whole round
-LEAST_RATE = 1e-9  # of convergence, which spares a division by zero
-ORTHONORMAL = 50 * FLOAT64.eps  # half of what the contract allows
-LOST = 2.0**-60  # a squared length below rounding, which spares a division by zero
-DEGREE = 16  # the highest in one round, after which a fresher estimate of the spectrum pays
 
 ArrayMap = Callable[[Array], Array]
 
 
 class Ritz(NamedTuple):
-    """All but the axes are on the host."""
+    """The Ritz pairs of each item. All but the axes are on the host."""
 
     squares: Array  # (items, width), descending
     residuals: Array  # (items, width); each bounds the error of its square
     converged: Array  # (items, 1)
-    axes: Array  # (items, width, side)
+    axes: Array  # (items, width, dimension)
 
 
 class Budget(NamedTuple):
-    """In products with the block."""
+    """The work that an iteration may do, counted in products with the block."""
 
     total: float  # to spend on an item before giving up
     round: float = 1  # what a round takes besides its filter
@@ -50,13 +46,14 @@ def _eigh(matrices: Array) -> tuple[Array, Array]:
 
 
 def _orthonormalize(block: Array) -> Array:
-    """By `eigh`, which a GPU runs for a whole batch, where QR takes one item at a time."""
+    """Make the rows orthonormal by `eigh`. A GPU runs that for a whole batch, but not QR."""
     xp = tracing.namespace(block)
     for _ in range(2):  # the second pass mends what the first lost by squaring
         lengths = _lengths(block)
         block = block / xp.where(lengths > 0, lengths, 1.0)
         sizes, turn = _eigh(steps.project(block, block))
-        block = (turn / xp.sqrt(xp.abs(sizes) + LOST)[..., None]) @ block
+        # The tiny term is below rounding, and spares a division by zero.
+        block = (turn / xp.sqrt(xp.abs(sizes) + 2.0**-60)[..., None]) @ block
     return block
 
 
@@ -69,13 +66,17 @@ def iterate(
     orthonormalize: ArrayMap = _orthonormalize,
     eigh: Callable[[Array], tuple[Array, Array]] = _eigh,
 ) -> Ritz:
-    """From a random (width, side) `start`, until k residuals are within what is `allowed`."""
+    """Iterate from a random (width, dimension) `start` until k residuals are `allowed`.
+
+    `allowed` maps the k leading Ritz values to the largest residual that each may have.
+    """
     xp, image = tracing.namespace(start), multiply(start)
     # A trace of the start keeps the block independent where an item's rank is below its width.
     size = xp.max(xp.abs(image), axis=(-2, -1), keepdims=True)
     block = image / xp.where(size > 0, size, 1.0) + start / STRETCH
 
-    kept, done, spent = None, np.zeros((block.shape[0], 1), bool), 0
+    kept, spent = None, 0
+    done = np.zeros((block.shape[0], 1), bool)
     while True:
         # Rayleigh-Ritz: the best squares and axes in the block's span.
         block = orthonormalize(block)
@@ -93,7 +94,7 @@ def iterate(
         kept = _either(done, kept, fresh) if kept and done.any() else fresh
 
         edge, degrees, needed = _plan(squares, residuals[:, :k], limits)
-        # The first estimates of the spectrum are too rough to give up on.
+        # The first round's estimate of the spectrum is too poor to give up on.
         remaining = np.where(spent > 0, needed * (1 + budget.round / degrees), 0.0)
         done = done | converged | (spent + remaining > budget.total)
         if done.all():
@@ -103,8 +104,9 @@ def iterate(
 
 
 def width_for(k: int, spare: int) -> int:
-    """Vectors in the block, of which at least `spare` are extra."""
-    return WIDTH_STEP * math.ceil((k + max(spare, SPARE_SHARE * k)) / WIDTH_STEP)
+    """The vectors in a block for k pairs, of which at least `spare` are extra."""
+    extra = max(spare, k / 4)  # These widen the gap that sets the rate of convergence.
+    return 16 * math.ceil((k + extra) / 16)  # BLAS works on about 16 vectors at a time.
 
 
 def _plan(squares: Array, residuals: Array, limits: Array) -> tuple[Array, Array, Array]:
@@ -113,20 +115,23 @@ def _plan(squares: Array, residuals: Array, limits: Array) -> tuple[Array, Array
     edge = np.maximum(squares[:, -1:], top / STRETCH)
     wanted = np.maximum(squares[:, : residuals.shape[1]], edge)
     # Each degree multiplies a direction by about exp(rate), against those below the edge.
-    rates = np.acosh(2 * wanted / edge - 1) + LEAST_RATE
-    misses = np.where(limits > 0, OVERSHOOT * residuals / limits, math.inf)
+    rates = np.acosh(2 * wanted / edge - 1) + 1e-9  # The last term spares a division by zero.
+    # Aim three times under the limit, since falling just short of it costs a whole round.
+    misses = np.where(limits > 0, 3 * residuals / limits, math.inf)
     needed = (np.log(misses) / rates).max(axis=1, keepdims=True)
     # The other vectors hold no more of a direction than its own vector lacks of it.
     traces = np.clip(residuals / wanted, FLOAT64.eps, 1.0)
     safe = (np.log(STRETCH / traces) / rates).min(axis=1, keepdims=True)
     degrees = np.fmin(np.ceil(needed), np.floor(safe))
-    return edge, np.fmin(np.fmax(degrees, 1), DEGREE), needed
+    # Past degree 16, it pays to stop for a fresh estimate of the spectrum.
+    return edge, np.fmin(np.fmax(degrees, 1), 16), needed
 
 
 def _filter(block: Array, image: Array, multiply: ArrayMap, edge: Array, degrees: Array) -> Array:
     """The block times the Chebyshev polynomial of each item's degree that is small on [0, edge]."""
     backend = backend_of(block)
     scale, ends = backend.xp.unstack(backend.asarray(np.stack([4 / edge, degrees])[..., None]))
+    # The recurrence is T[j + 1](x) = 2 x T[j](x) - T[j - 1](x), for x = 2 A / edge - 1.
     previous, current = block, image * (scale / 2) - block
     for step in range(1, int(degrees.max())):
         following = multiply(current) * scale - 2 * current - previous
@@ -148,7 +153,8 @@ def _are_orthonormal(axes: Array) -> Array:
     xp = tracing.namespace(axes)
     identity = xp.eye(axes.shape[-2], dtype=axes.dtype, device=backend_of(axes).device)
     errors = xp.abs(steps.project(axes, axes) - identity)
-    return to_host(xp.max(errors, axis=(-2, -1)))[:, None] <= ORTHONORMAL
+    # The contract allows 100 roundings, and half of them are left for the later steps.
+    return to_host(xp.max(errors, axis=(-2, -1)))[:, None] <= 50 * FLOAT64.eps
 
 
 def _lengths(rows: Array) -> Array:

@@ -14,7 +14,8 @@ from .contract import FLOAT64
 from .linalg import orthonormalize, svd
 from .spectrum import Spectrum
 
-BLOCK_ROWS = 8  # times the dimension: the rows in a block that outweigh merging its triangle
+# A block has this many times as many rows as columns, so merging its triangle adds little work.
+BLOCK_ROWS = 8
 
 
 def solve_by_svd(Z: Centered) -> Spectrum:
@@ -28,11 +29,12 @@ def solve_by_svd(Z: Centered) -> Spectrum:
         thread_rows=4 * height,
     )
     singular_values, vectors = svd(R, backend)
-    if R.shape[0] < R.shape[1]:  # then LAPACK's axes may be over 100 eps from orthonormal
+    if R.shape[0] < R.shape[1]:  # LAPACK's axes may then be over 100 eps from orthonormal.
         vectors = orthonormalize(vectors, backend_of(vectors)).vectors
     values = singular_values**2
     # The QR's rounding inflates a null value, so those near it are measured along their axes.
-    if (real := int((singular_values >= 1e-12 * singular_values[0]).sum())) < len(values):
+    real = int((singular_values >= 1e-12 * singular_values[0]).sum())
+    if real < len(values):
         measured, vectors = _measure_null_axes(Z, values[:real], vectors)
         values[real:] = np.minimum.accumulate(np.minimum(values[real:], measured))
     return Spectrum(np.pad(values, (0, Z.dimension - len(values))), vectors, "SVD", 0.0)

@@ -22,8 +22,6 @@ from .._data.moments import diagonal
 from .contract import EIGH_ROUNDING, FLOAT64, FLOOR, NOISE_RTOL
 from .request import Request
 
-PROBES = 8  # they cost a pass no more than one would
-
 
 class Tolerance(NamedTuple):
     """The matrix T. Any direction beyond its `vectors` has the last of its eigenvalues."""
@@ -37,16 +35,21 @@ class Tolerance(NamedTuple):
 
     @classmethod
     def of(cls, Z: Centered, request: Request, values: Array, vectors: Array = None) -> Self:
+        """The tolerance that the contract gives these eigenpairs of S."""
         rtol, eps, angle = request.contract
         k = min(request.needed(values, Z), len(values) if vectors is None else vectors.shape[1])
         wanted, shortest = abs(values[:k]), _shortest_column(Z)
         # Where the columns of the axes are not known, each is taken to lie in the shortest.
         axes_known = vectors is not None and not Z.transposed
-        own = _own_squares(Z, vectors[:, :k]) if axes_known else np.full(k, shortest)
+        if axes_known:
+            own = _own_squares(Z, vectors[:, :k])
+        else:
+            own = np.full(k, shortest)
 
         # The contract lets a singular value s move by rtol * s + 20 * eps * s[0]. Only float64's
         # eps is used here, and half of that term, so that an outlier loosens no other component.
-        finest = FLOOR / 2 * FLOAT64.eps * float(wanted[0]) ** 0.5 + 1e-150  # and never 0
+        # The last term keeps t positive, so that it can divide.
+        finest = FLOOR / 2 * FLOAT64.eps * float(wanted[0]) ** 0.5 + 1e-150
         t = 2 * rtol * wanted + finest * np.sqrt(wanted) + finest**2
         # A singular value under 20 roundings of its own columns is null, and it is enough to know
         # that it is under 16; the other 4 are left for storing its axis. Nearly null axes mix, so
@@ -69,6 +72,7 @@ class Tolerance(NamedTuple):
         if not own.all():
             t[:k][own == 0] = max(t[0], wanted[0])
 
+        # The discarded variance must be right to NOISE_RTOL, or else be shown to be null.
         noise = math.inf
         rest = discarded(Z, values, k)
         if rest or _leaves_noise(Z, k):
@@ -77,14 +81,18 @@ class Tolerance(NamedTuple):
         return cls(values, vectors, t, k, len(values) == Z.dimension, float(noise))
 
     def proved_error(self, error: Array) -> float:
-        """The a priori test, given that |E[i, j]| <= sqrt(error[i] error[j])."""
+        """The a priori test, given that |E[i, j]| <= sqrt(error[i] error[j]).
+
+        The norm of T^-1/2 E T^-1/2 has two bounds, and the smaller counts. One is ‖E‖ / min(t). The
+        other is the sum of v[i] @ E @ v[i] / t[i] over all directions, with E at its bound.
+        """
         norm, along = error_bounds(error, self.vectors)
         beyond = 0.0 if self.complete else norm / self.t[-1]
         pairs = min(norm / self.t.min(), (along / self.t).sum() + beyond)
         return max(float(pairs), self.noise_error(along, norm))
 
     def eigh_error(self) -> float:
-        """What `eigh` or Lanczos adds. They round every eigenvalue at the scale of the largest."""
+        """The bound on what `eigh` or Lanczos adds, as they round at the largest eigenvalue."""
         return float(EIGH_ROUNDING * abs(self.values[0]) / min(self.t.min(), self.noise / self.k))
 
     def measured_eigh_error(self, S: Array) -> float:
@@ -96,7 +104,7 @@ class Tolerance(NamedTuple):
         return max(norm, self.noise_error(abs(to_host(diagonal(D))), 0.0))
 
     def leading(self, m: int) -> Self:
-        """With only the first m eigenpairs, which are quicker to apply."""
+        """This tolerance with only its first m eigenpairs, which is quicker to apply."""
         if m >= len(self.t):
             return self
         values, vectors, t = self.values[:m], self.vectors[:, :m], self.t[:m]
@@ -116,8 +124,11 @@ class Tolerance(NamedTuple):
         k, values, t = self.k, self.values, self.t[: self.k]
         wanted, rounding = abs(values[:k]), rounding + np.zeros_like(values)
         beyond = np.minimum(np.arange(k) + max(1, len(values) - k - 1), len(values) - 1)
-        gaps = math.inf if self.complete else wanted - ((values + residuals)[beyond] + hidden)
-        if request.tol:  # which takes the place of the contract
+        if self.complete:
+            gaps = math.inf
+        else:
+            gaps = wanted - ((values + residuals)[beyond] + hidden)
+        if request.tol:  # The user's own bound on the residuals takes the place of the contract.
             allowed = np.maximum(request.tol * wanted, t)
             errors = np.maximum(residuals[:k], rounding[:k] + np.clip(-gaps, 0, hidden))
             return max(float((errors / allowed).max()), self.noise_error(rounding, 0.0))
@@ -138,9 +149,11 @@ class Tolerance(NamedTuple):
         )
 
     def noise_error(self, errors: Array, total_error: float) -> float:
-        """From the error in each eigenvalue, and in the trace from which the wanted are taken."""
-        error = errors[self.k :].sum() if self.complete else errors[: self.k].sum() + total_error
-        return float(error / self.noise)
+        """The test of the discarded variance, given the errors of the values and of the trace."""
+        if self.complete:  # The variance is the sum of the unwanted eigenvalues.
+            return float(errors[self.k :].sum() / self.noise)
+        # The variance is the trace less the wanted eigenvalues.
+        return float((errors[: self.k].sum() + total_error) / self.noise)
 
 
 class Probes(NamedTuple):
@@ -152,16 +165,20 @@ class Probes(NamedTuple):
     T: Tolerance
     vectors: Array  # T^-1/2 G, divided by `size` so that float32 holds it
     size: Array
-    roots: Array  # (m, 1), of T's eigenvalues, beside its vectors
+    roots: Array  # (m, 1), the square roots of T's eigenvalues, on the device of its vectors
     unwanted: Array  # T^1/2 G, without its part along the wanted eigenvectors
 
     @classmethod
     def of(cls, T: Tolerance, G: Array = None) -> Self:
         place, V = backend_of(T.vectors), T.vectors
-        G = np.random.default_rng(0).standard_normal((V.shape[0], PROBES)) if G is None else G
+        if G is None:
+            # A pass with eight vectors takes no longer than a pass with one.
+            G = np.random.default_rng(0).standard_normal((V.shape[0], 8))
         G, roots = place.asarray(G, V.dtype), place.asarray(T.t[:, None] ** 0.5, V.dtype)
-        probes, wanted = _scaled(G, T, 1 / roots), V[:, : T.k]
-        size, unwanted = place.xp.max(abs(probes)), _scaled(G - wanted @ (wanted.T @ G), T, roots)
+        probes = _scaled(G, T, 1 / roots)
+        size = place.xp.max(abs(probes))
+        wanted = V[:, : T.k]
+        unwanted = _scaled(G - wanted @ (wanted.T @ G), T, roots)
         return cls(T, probes / size, size, roots, unwanted)
 
     def following(self, image: Array) -> Self:
@@ -169,15 +186,17 @@ class Probes(NamedTuple):
         return self.of(self.T, _scaled(image * self.size, self.T, 1 / self.roots))
 
     def errors(self, image: Array) -> tuple[float, float]:
-        """That of the eigenpairs and that of the noise, given `E @ vectors`."""
+        """The error of the eigenpairs and that of the discarded variance, given `E @ vectors`."""
         xp, image = backend_of(image).xp, image * self.size
         whitened = _scaled(image, self.T, 1 / self.roots)
         # Each probe also samples the trace of E over the unwanted directions (Hutchinson).
         traces = xp.sum(self.unwanted * image, axis=0, keepdims=True)
-        found = to_host(xp.concat([whitened.T @ whitened, traces]))
+        found = to_host(xp.concat([whitened.T @ whitened, traces]))  # one synchronization
         if not np.isfinite(found).all():
             return math.inf, math.inf
-        norm, trace = np.linalg.norm(found[:-1], 2) ** 0.5 / 0.9, (found[-1] ** 2).mean() ** 0.5
+        gram, traces = found[:-1], found[-1]
+        norm = np.linalg.norm(gram, 2) ** 0.5 / 0.9
+        trace = (traces**2).mean() ** 0.5
         return float(norm), float(trace / self.T.noise)
 
 
@@ -201,12 +220,17 @@ def error_bounds(error: Array, vectors: Array) -> tuple[float, Array]:
 
 
 def discarded(Z: Centered, values: Array, k: int) -> float:
-    """The sum of the eigenvalues after the first k. Adding them up is better than subtracting."""
+    """The sum of the eigenvalues after the first k."""
     if k >= Z.most_components:
         return 0.0
-    complete = len(values) == Z.dimension
-    rest = sum(values[k:].tolist()) if complete else Z.total - sum(values[:k].tolist())
-    return max(0.0, rest) if rest > 1e-4 * Z.total or _leaves_noise(Z, k) else 0.0
+    if len(values) == Z.dimension:  # Adding them up is more accurate than subtracting.
+        rest = sum(values[k:].tolist())
+    else:
+        rest = Z.total - sum(values[:k].tolist())
+    # If no column that varies is left over, a small rest is only rounding.
+    if rest <= 1e-4 * Z.total and not _leaves_noise(Z, k):
+        return 0.0
+    return max(0.0, rest)
 
 
 def _leaves_noise(Z: Centered, k: int) -> bool:
@@ -221,5 +245,5 @@ def _shortest_column(Z: Centered) -> float:
 
 
 def _own_squares(Z: Centered, axes: Array) -> Array:
-    """(k,) The squares of the columns that each of the (d, k) axes involves."""
+    """For each of the k axes v, the size of the columns that it involves: `Z.squares @ v**2`."""
     return to_host(move(Z.squares, backend_of(axes), axes.dtype) @ (axes * axes))

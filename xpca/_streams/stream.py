@@ -25,7 +25,7 @@ from .._solvers import one_pass
 from .._solvers.choose import COVARIANCE, Precision, Problem, dtype_for, precisions
 from .._solvers.contract import FLOAT64
 from .._solvers.factor import Factor
-from .._solvers.one_pass import Gauge
+from .._solvers.one_pass import BatchTest
 from .._solvers.request import Request
 from .._solvers.solve import Solution, log_attempt
 from .._solvers.spectrum import SPARE
@@ -45,7 +45,7 @@ class Stream:
     buffer: tuple[Rows, ...] = ()
     buffered_count: int = 0  # of the rows in the buffer that have positive weight
     halflife: float | None = None  # by which the rows that wait will age the others
-    gauge: Gauge | None = None
+    batch_test: BatchTest | None = None
     # A precision that has failed is tried again at this count of rows.
     retry_at: dict[Precision, int] = field(default_factory=dict)
     start: Array = None  # the last components, from which Lanczos finds the next
@@ -117,7 +117,9 @@ class Stream:
         """With the weight of each row in its summary times `decay`."""
         decay = max(decay, least_decay(self.moments.backend))
         with self.moments.backend.exact():
-            return replace(self, summary=self.summary.aged(decay), gauge=self._aged_gauge(decay))
+            return replace(
+                self, summary=self.summary.aged(decay), batch_test=self._aged_gauge(decay)
+            )
 
     def factor(self) -> Factor:
         """The summary in that form."""
@@ -154,7 +156,7 @@ class Stream:
             self,
             summary=self._summary_on(backend, self.single),
             buffer=tuple(_rows_on(backend, batch) for batch in self.buffer),
-            gauge=None,
+            batch_test=None,
             start=None,
         )
 
@@ -190,17 +192,19 @@ class Stream:
             rows, decay = None, 1.0
             if self.buffer:
                 rows, decay = decayed(self._buffered_rows(), self.halflife)
-            found = one_pass.solve_beside(self.summary, rows, decay, request, start)
+            found = one_pass.solve_with_later_rows(self.summary, rows, decay, request, start)
         if found is None:
             stream = self.flushed(request)
-            found = one_pass.solve_afresh(stream.summary, stream.gauge, request)
+            found = one_pass.solve_summary(stream.summary, stream.batch_test, request)
 
         # A block of more vectors would take longer than a narrow one from a random start.
         (Z, spectrum), m = found, (request.k or self.width) + SPARE
         narrow = 16 * m <= self.width and not self.max_rank and Z.backend.has_float64
         stream = replace(stream, start=spectrum.vectors[:, :m] + 0 if narrow else None)
         solver = "sketch" if self.max_rank else COVARIANCE
-        return Solution.of(Z, request, one_pass.judged(Z, spectrum, request), solver), stream
+        return Solution.of(
+            Z, request, one_pass.with_stream_error(Z, spectrum, request), solver
+        ), stream
 
     def _start_for(self, request: Request) -> Array:
         suits = self.start is not None and request.k == self.start.shape[1] - SPARE
@@ -220,12 +224,14 @@ class Stream:
             require_float32_range(stream.moments)
         return stream
 
-    def _aged_gauge(self, decay: float) -> Gauge | None:
+    def _aged_gauge(self, decay: float) -> BatchTest | None:
         """Its tolerance shrinks with the rows that it stands for."""
-        gauge = self.gauge
-        if gauge is None or decay < 1e-6:
+        batch_test = self.batch_test
+        if batch_test is None or decay < 1e-6:
             return None
-        return gauge._replace(factor=gauge.factor / decay**0.5, unit_error=gauge.unit_error * decay)
+        return batch_test._replace(
+            factor=batch_test.factor / decay**0.5, unit_error=batch_test.unit_error * decay
+        )
 
     def _with_rows(self, request: Request, rows: Rows) -> Self:
         stream, moments, (count, weight) = self, self.moments, rows.counts()
@@ -234,17 +240,19 @@ class Stream:
         if enough and isinstance(self.summary, Moments):
             for precision in self._precisions(rows, request, count):
                 dtype, start = dtype_for(precision, rows), self._start_for(request)
-                if found := one_pass.with_product(moments, self.gauge, rows, request, dtype, start):
-                    return replace(stream, summary=found[0], gauge=found[1])
+                if found := one_pass.with_product(
+                    moments, self.batch_test, rows, request, dtype, start
+                ):
+                    return replace(stream, summary=found[0], batch_test=found[1])
                 stream = stream._failed(precision, count)
 
         factor = self.factor().with_rows(rows, request)
         highest: Precision = "double" if moments.backend.has_float64 else "single"
         if enough and count >= stream.retry_at.get(highest, 0):
             if found := one_pass.as_product(factor, request):
-                return replace(stream, summary=found[0], gauge=found[1])
+                return replace(stream, summary=found[0], batch_test=found[1])
             stream = stream._failed(highest, count)
-        return replace(stream, summary=factor, gauge=None)
+        return replace(stream, summary=factor, batch_test=None)
 
     def _precisions(self, rows: Rows, request: Request, count: int) -> list[Precision]:
         """Those in which to try a batch. Only one that came in half precision is exact in it."""
