@@ -1,4 +1,9 @@
-"""Finding the back end of an array. A library is imported only once its arrays turn up."""
+"""Finding the back end of an array, and moving arrays between back ends.
+
+The mathematics is written once, against the array API. A `Backend` adds what that standard lacks,
+such as the free memory of a device, and a few kernels that a library can do better. A library is
+imported only once its arrays turn up.
+"""
 
 import sys
 from functools import cache
@@ -57,7 +62,7 @@ def worker_for(backend: Backend) -> Backend:
 
 
 def to_host(x: Any) -> Array:
-    """`x` as a NumPy array. From a GPU this waits for the device, so keep it off hot loops."""
+    """`x` as a NumPy array. This synchronizes a GPU, so keep it out of inner loops."""
     return x if type(x) is np.ndarray else backend_of(x).to_numpy(x)
 
 
@@ -71,7 +76,7 @@ def move(x: Any, backend: Backend, dtype: DType = None) -> Array:
 
 
 def floats(backend: Backend, *scalars: Array) -> list[float]:
-    """The values of several 0-d arrays, for one wait on a GPU."""
+    """The values of several 0-d arrays. A GPU is synchronized once for all of them."""
     if not backend.gpu:
         return list(map(float, scalars))
     return to_host(backend.xp.stack([backend.cast(x, backend.double) for x in scalars])).tolist()

@@ -19,10 +19,7 @@ DType = Any
 # Rounding in a long sum grows with its length, and linearly when values repeat. So sums run
 # in the input's precision only this far, and the runs are added in double precision.
 SUM_RUN = 64
-PRODUCT_RUN = 384  # about what BLAS uses
-# The compute capabilities of NVIDIA's data centre cards. On the others, float64 takes 32 times as
-# long as float32, or more.
-FAST_IN_FLOAT64 = {(6, 0), (7, 0), (8, 0), (9, 0), (10, 0)}
+PRODUCT_RUN = 384  # This is about the length of BLAS's own runs.
 
 
 @dataclass(frozen=True)
@@ -65,7 +62,7 @@ class Backend:
         return self.xp.float32 if single else self.double
 
     def adding_type(self, dtype: DType) -> DType:
-        """That of the sums in a product of `dtype`. Tensor cores add in float32."""
+        """The type of the sums in a product of `dtype`. Tensor cores add in float32."""
         return self.double if dtype == self.double else self.xp.float32
 
     # Conversion
@@ -75,7 +72,7 @@ class Backend:
         return self.xp.asarray(x, dtype=dtype, device=self.device)
 
     def to_numpy(self, x: Array) -> Array:
-        if np.__version__.startswith("2.0."):  # which takes no device, and no read-only array
+        if np.__version__.startswith("2.0."):  # Its DLPack takes no device, and no read-only array.
             return np.from_dlpack(self.xp.asarray(x, copy=True))
         return np.from_dlpack(x, device="cpu")
 
@@ -123,10 +120,10 @@ class Backend:
 
     def exact(self) -> AbstractContextManager[Any]:
         """A context in which this device computes in full precision and reports failures."""
-        return np.errstate(all="ignore")  # results are checked for NaN, with better messages
+        return np.errstate(all="ignore")  # Results are checked for NaN, with better messages.
 
     def memory(self) -> float:
-        """Bytes that the device could provide."""
+        """The bytes of memory that the device could still provide."""
         return math.inf if self.gpu else host_memory()
 
     def capability(self) -> tuple[int, ...]:
@@ -139,10 +136,13 @@ class Backend:
 
     def has_fast_float64(self) -> bool:
         """Whether float64 takes at most twice as long as float32. An unknown GPU's does not."""
-        return self.has_float64 and (not self.gpu or self.capability() in FAST_IN_FLOAT64)
+        if not self.gpu:
+            return self.has_float64
+        # These are NVIDIA's data centre cards. On its others, float64 is 32 or 64 times slower.
+        return self.has_float64 and self.capability() in {(6, 0), (7, 0), (8, 0), (9, 0), (10, 0)}
 
     def threads(self) -> int:
-        """Blocks to work on at once. Most libraries spread each block over the device instead."""
+        """How many blocks to work on at once. Most libraries spread one block over the device."""
         return 1
 
     # Kernels
@@ -175,7 +175,8 @@ class Backend:
 
     def scatter(self, block: Array) -> Array:
         """`block.T @ block`, in double precision."""
-        run = max(PRODUCT_RUN, block.shape[1])  # so that the products take no more than the block
+        # With at least d rows in a run, the stack of d x d products is no larger than the block.
+        run = max(PRODUCT_RUN, block.shape[1])
         return self._add_runs(block, run, partial(steps.covariance, divisor=1))
 
     def shifted_sums(self, block: Array, shift: Array, dtype: DType) -> tuple[Array, Array, Array]:

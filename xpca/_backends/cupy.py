@@ -16,10 +16,10 @@ from .base import Array, Backend, DType
 from .numpy import eps_of
 from .triangle import by_panels
 
-COMPUTE_TYPE_DEFAULT = 1  # CuPy's name for full precision
-WORTH_IMPORTING_TORCH = 2**22  # elements; a smaller fit is all launches and eigh
-RUN = 2048  # terms that a product adds in one run
-ALL_BUT_SIGN, SMALLEST_NORMAL = 2**31 - 1, 2**23  # as the bits of a float32
+# With fewer entries, a fit's time goes to kernel launches and `eigh`, which PyTorch does no better.
+WORTH_IMPORTING_TORCH = 2**22
+# A product adds this many terms in one run, and the runs are added in float64.
+RUN = 2048
 
 
 class CuPyBackend(Backend):
@@ -62,7 +62,7 @@ class CuPyBackend(Backend):
             return (bits.astype(cupy.int32) << 16).view(cupy.float32)
 
     def view(self, x: Array) -> Array:
-        """CuPy has no half-precision product with float32 sums, and PyTorch has."""
+        """Lend a large array to PyTorch, which unlike CuPy can multiply on tensor cores."""
         shareable = x.dtype.name.startswith(("float", "bfloat")) and min(x.strides) > 0
         if x.size < WORTH_IMPORTING_TORCH or not shareable:
             return x
@@ -74,7 +74,7 @@ class CuPyBackend(Backend):
             try:
                 devices.backend_on(self.name, ("torch",))
                 tensor = import_module("torch").from_dlpack(x)  # it orders the two streams
-            except (ValueError, RuntimeError, BufferError):  # it takes no managed memory, for one
+            except (ValueError, RuntimeError, BufferError):  # PyTorch is absent, or refuses it.
                 return x
             # PyTorch cannot use the free blocks that CuPy's pool keeps. Taking them from the driver
             # again is slow, so they are given up only if they are a good share of what is free.
@@ -103,13 +103,14 @@ class CuPyBackend(Backend):
             return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
 
     def capability(self) -> tuple[int, ...]:
-        return (
-            (0, 0) if cupy.cuda.runtime.is_hip else divmod(int(self.device.compute_capability), 10)
-        )
+        if cupy.cuda.runtime.is_hip:
+            return 0, 0
+        return divmod(int(self.device.compute_capability), 10)
 
     def subnormals(self, x: Array) -> Array:
-        bits = x.view(cupy.int32) & ALL_BUT_SIGN  # integers are not flushed
-        return self.cast((bits > 0) & (bits < SMALLEST_NORMAL), cupy.float32)
+        # Integers are not flushed. Without its sign bit, a subnormal has only its 23 low bits.
+        bits = x.view(cupy.int32) & (2**31 - 1)
+        return self.cast((bits > 0) & (bits < 2**23), cupy.float32)
 
     def filled(self, block: Array, values: Array) -> Array:
         """float32 values are copied as integers, so that a fit can still count their subnormals."""
@@ -156,7 +157,7 @@ def _transpose_times(a: Array, b: Array) -> Array:
 def _ieee_products() -> Iterator[None]:
     # CUPY_TF32 is read once into this setting, for which there is no public switch.
     before = cupy._core.get_compute_type(cupy.float32)
-    cupy._core.set_compute_type(cupy.float32, COMPUTE_TYPE_DEFAULT)
+    cupy._core.set_compute_type(cupy.float32, 1)  # 1 is CuPy's code for full precision.
     try:
         yield
     finally:

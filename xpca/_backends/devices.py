@@ -1,4 +1,4 @@
-"""From a device's name, or a library's device object, to the back end that works there."""
+"""Finding the back end for a device's name, such as "cuda:1", or for a library's device object."""
 
 import textwrap
 from contextlib import suppress

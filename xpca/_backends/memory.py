@@ -9,26 +9,27 @@ from importlib import import_module
 from pathlib import Path
 
 CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-KILOBYTE = 1024  # bytes, as Linux counts them
 
-# Elements in a block.
-CPU_BLOCK = 2**18  # stays in cache between the steps that work on it
-GPU_BLOCKS = (2**22, 2**28)  # keeps a GPU busy; and past which nothing is gained
-MODEST_SIZE = 2**25  # within it, asking a GPU for its free memory takes longer than the work
-GPU_BYTES_PER_ELEMENT = 128  # of free memory, so that a block's copies take about an eighth
-EIGH_GROUP = 2**12  # matrices in one call to cuSOLVER, whose workspace is then about 1 GB
+# A block of this many entries takes 2 MB in float64, and stays in cache between the steps on it.
+CPU_BLOCK = 2**18
+# The least and the most entries in a GPU's block. Fewer would leave it idle, and more gain nothing.
+GPU_BLOCKS = (2**22, 2**28)
+# cuSOLVER takes this many matrices in one call, for which its workspace is about 1 GB.
+EIGH_GROUP = 2**12
 
 
 def gpu_block_size(size: int, free_bytes: Callable[[], float]) -> int:
-    """For an array of `size` elements."""
-    if size <= MODEST_SIZE:
-        return MODEST_SIZE
+    """The entries in a block of an array that has `size` entries."""
+    if size <= 2**25:  # Asking a GPU for its free memory would take longer than the work.
+        return 2**25
     return affordable_block(free_bytes(), *GPU_BLOCKS)
 
 
 def affordable_block(free_bytes: float, least: int, most: int) -> int:
-    affordable = min(max(least, free_bytes / GPU_BYTES_PER_ELEMENT), most)
-    # A power of two, so that small changes in free memory leave the rounding as it was.
+    """The entries in a block, from `least` to `most`, for a device with so much memory free."""
+    # A block's copies take about 16 bytes for each entry, and may fill an eighth of the memory.
+    affordable = min(max(least, free_bytes / 128), most)
+    # The size is a power of two, so that small changes in free memory leave the rounding as it was.
     return 1 << int(math.log2(affordable))
 
 
@@ -41,7 +42,7 @@ def host_memory() -> float:
         import resource
 
         status = re.findall(r"(\w+):\s+(\d+) kB", Path("/proc/self/status").read_text())
-        used = {name: KILOBYTE * int(kilobytes) for name, kilobytes in status}
+        used = {name: 1024 * int(kilobytes) for name, kilobytes in status}
         for kind, name in (resource.RLIMIT_AS, "VmSize"), (resource.RLIMIT_DATA, "VmData"):
             if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
                 room.append(limit - used[name])

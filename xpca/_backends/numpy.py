@@ -1,4 +1,7 @@
-"""NumPy: the symmetric BLAS product, and a thread for each core."""
+"""The back end for NumPy, which also does the arithmetic for other libraries' arrays on a CPU.
+
+It multiplies by BLAS's symmetric product, syrk, and gives each core a block of its own.
+"""
 
 import math
 from functools import cache, partial
@@ -17,7 +20,6 @@ NUMPY_TYPES = (np.ndarray, np.generic)
 TWO_FLOATS = np.dtype([("high", float), ("low", float)])
 # The bits of a bfloat16, which NumPy lacks. They are the upper half of a float32's.
 BFLOAT16 = np.dtype([("bits", np.uint16)])
-BLAS_RUN = 2**16  # beyond so many rows, the sum of BLAS's own runs rounds too much
 
 
 class NumPyBackend(Backend):
@@ -53,12 +55,14 @@ class NumPyBackend(Backend):
         return super().multiply(block, thin)
 
     def filled(self, block: Array, values: Array) -> Array:
-        lesser = np.fmin(block, values)  # these skip NaN, and unlike `where` they do not branch
+        # `fmin` and `fmax` skip NaN, and are quicker than `where` because they do not branch.
+        lesser = np.fmin(block, values)
         return np.fmax(block, lesser, out=lesser)
 
     def column_range(self, block: Array) -> tuple[Array, Array]:
         n, d = block.shape
-        runs = block[: n - n % SUM_RUN].reshape(-1, SUM_RUN * d)  # long rows reduce far quicker
+        # NumPy reduces long rows far more quickly than short ones, so rows are joined end to end.
+        runs = block[: n - n % SUM_RUN].reshape(-1, SUM_RUN * d)
 
         def extreme(pick: Any, start: float) -> Array:
             found = pick.reduce(runs, initial=start).reshape(-1, d) if len(runs) else block[:0]
@@ -71,15 +75,16 @@ class NumPyBackend(Backend):
         ones, whole = _ones(block.dtype), n - n % SUM_RUN
         if not block.flags.c_contiguous:
             return self._add_runs(block, SUM_RUN, lambda runs: ones[: runs.shape[-2]] @ runs)
-        # One call to BLAS, however narrow the rows: each run takes rows that lie far apart.
+        # This is one call to BLAS however narrow the rows are. Each run takes rows far apart.
         runs = (ones @ block[:whole].reshape(SUM_RUN, -1)).reshape(whole // SUM_RUN, d)
         return np.add.reduce(runs, 0, np.float64) + ones[: n - whole] @ block[whole:]
 
     def scatter(self, block: Array) -> Array:
-        # NumPy calls syrk for this product, which halves the work and sums in runs itself.
-        if len(block) <= BLAS_RUN:
+        # NumPy calls syrk for this product, which halves the work and sums in short runs itself.
+        # Beyond 2**16 rows, adding up those runs would round too much.
+        if len(block) <= 2**16:
             return steps.covariance(block, divisor=1).astype(np.float64, copy=False)
-        return self._add_runs(block, BLAS_RUN, partial(steps.covariance, divisor=1))
+        return self._add_runs(block, 2**16, partial(steps.covariance, divisor=1))
 
     def add_outer(self, scatter: Array, a: Array, b: Array, scale: float = 1.0) -> Array:
         if scatter.size <= CPU_BLOCK or scatter.ndim == 1 or scale != 1:

@@ -1,4 +1,8 @@
-"""PyTorch: CPU tensors borrow NumPy's path, and CUDA tensors get kernels that suit a GPU."""
+"""The back end for PyTorch. NumPy works on CPU tensors, and CUDA tensors get kernels of their own.
+
+A GPU's product adds thousands of terms in float32, which rounds too much. So each long product is
+taken as a batch of shorter runs, whose results are then added.
+"""
 
 import logging
 import math
@@ -18,16 +22,12 @@ from .memory import is_out_of_memory
 from .numpy import BFLOAT16, HOST
 from .triangle import by_panels
 
-OLDEST_VERSION = "2.9"
 HALF_DTYPES = (torch.float16, torch.bfloat16)
-# Terms that a GPU's product adds in one run. Tensor cores lose up to 4e-9 of a sum for each
+# A GPU's product adds this many terms in one run. Tensor cores lose up to 4e-9 of a sum for each
 # term, and shorter runs would spend more time on adding up the runs than on multiplying.
 RUN = 2048
-# A thin product on tensor cores checks a large one, so it must not lose as much as that did.
-CHECKING_RUN = RUN // 8
-REDUCTION_RUN = 1024  # a GPU adds these as a tree, so they may be longer than SUM_RUN
-PIECES = 3  # half-precision numbers that hold all the digits of a float32
-FLOAT16_TOP = 2.0**14  # a size that is safely within float16's narrow range
+# A GPU adds the terms of a plain sum as a tree, so its runs may be longer than SUM_RUN.
+REDUCTION_RUN = 1024
 _WITHOUT_TRITON: set[Backend] = set()  # the cards on which the fused kernels have failed
 
 
@@ -147,7 +147,7 @@ class CudaBackend(TorchBackend):
             return torch.linalg.vector_norm(runs, dim=-2, dtype=torch.float32) ** 2
 
         if block.dtype in HALF_DTYPES:  # `var_mean` would round its results to that type
-            # These squares gauge the tensor cores' loss, so their own must be far less.
+            # These squares measure what the tensor cores lose, so they must lose far less.
             return self.column_sums(block), self._add_runs(block, REDUCTION_RUN // 8, squares)
         return self._add_runs(block, REDUCTION_RUN, in_one_read).unbind()
 
@@ -183,8 +183,8 @@ def backend_for(x: Array) -> TorchBackend:
 
 def backend_on(device: Any) -> TorchBackend:
     """It raises if the device is not there, or if this build has no kernels for it."""
-    if torch.__version__ < OLDEST_VERSION:
-        raise RuntimeError(f"version {torch.__version__} is older than {OLDEST_VERSION}")
+    if torch.__version__ < "2.9":
+        raise RuntimeError(f"version {torch.__version__} is older than 2.9")
     kind = torch.device(device).type
     if kind == "meta" or not torch.get_device_module(kind).is_available():
         raise RuntimeError(f"it finds no {kind} device")
@@ -222,18 +222,21 @@ def _product(multiply: Any, a: Array, b: Array) -> Array:
 def _half_times(block: Array, thin: Array) -> Array:
     """`block @ thin` on tensor cores, which spares a float32 copy of the block."""
     if block.dtype == torch.float16:
-        unit = thin.abs().amax(dim=0) / FLOAT16_TOP + torch.finfo(thin.dtype).tiny
+        # Scale each column's largest entry to 2**14, near the top of float16's narrow range.
+        unit = thin.abs().amax(dim=0) / 2.0**14 + torch.finfo(thin.dtype).tiny
         return _in_pieces(block, thin / unit) * unit
     return _in_pieces(block, thin)
 
 
 def _in_pieces(block: Array, thin: Array) -> Array:
+    """Multiply by `thin` as three half-precision terms, which together hold all its digits."""
     pieces = [thin.to(block.dtype)]
-    for _ in range(PIECES - 1):
+    for _ in range(2):
         thin = thin - pieces[-1]
         pieces.append(thin.to(block.dtype))
-    products = _transpose_times(block.T, torch.cat(pieces, dim=1), CHECKING_RUN)
-    return products.unflatten(1, (PIECES, -1)).sum(dim=1)
+    # This product checks the large one, so its runs are shorter and it loses less.
+    products = _transpose_times(block.T, torch.cat(pieces, dim=1), RUN // 8)
+    return products.unflatten(1, (3, -1)).sum(dim=1)
 
 
 def _numpy_lacks(dtype: DType) -> bool:

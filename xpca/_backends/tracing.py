@@ -20,9 +20,8 @@ from .memory import EIGH_GROUP
 Array = Any
 P = ParamSpec("P")
 T = TypeVar("T")
-LOW_TYPES = {"e5m2": 2.0**-2, "float8": 2.0**-3, "bfloat16": 2.0**-7, "float16": 2.0**-10}
-BATCHED_SIDE = 32  # up to which cuSOLVER factors a whole batch of matrices in one kernel
-SINGLE_TYPES = ("float8", "float16", "float32", "complex32", "complex64")  # bfloat16 too
+# Up to this dimension, cuSOLVER factors a whole batch of matrices in one kernel.
+BATCHED_DIMENSION = 32
 
 
 def namespace(x: Array) -> Any:
@@ -78,7 +77,8 @@ def requires_grad(x: Any) -> bool:
 
 def paused(x: Any) -> AbstractContextManager[None]:
     """Record nothing about a tensor `x`, and on a GPU make tensors that a later graph may use."""
-    if not (torch := _torch_of(x)) or (x.is_cpu and not x.requires_grad):
+    torch = _torch_of(x)
+    if not torch or (x.is_cpu and not x.requires_grad):
         return nullcontext()
     return _without_graph(torch)
 
@@ -199,13 +199,16 @@ def is_complex(x: Array) -> bool:
 def eps(x: Array) -> float:
     """The machine epsilon of the type of `x`, if that is below single precision; otherwise 0."""
     name = str(x.dtype)
-    return next((eps for kind, eps in LOW_TYPES.items() if kind in name), 0.0)
+    # The first match counts, since one name may contain another.
+    types = {"e5m2": 2.0**-2, "float8": 2.0**-3, "bfloat16": 2.0**-7, "float16": 2.0**-10}
+    return next((eps for kind, eps in types.items() if kind in name), 0.0)
 
 
 def gives_single(x: Array) -> bool:
     """Whether results for `x` are in single precision."""
     name = str(getattr(x.dtype, "name", x.dtype))  # NumPy prints a foreign byte order as a code
-    return not has_float64(x) or any(kind in name for kind in SINGLE_TYPES)
+    kinds = ("float8", "float16", "float32", "complex32", "complex64")  # One matches bfloat16.
+    return not has_float64(x) or any(kind in name for kind in kinds)
 
 
 def exact(x: Array) -> AbstractContextManager[Any]:
@@ -224,7 +227,9 @@ def exact(x: Array) -> AbstractContextManager[Any]:
 
 def is_on_cuda(x: Array) -> bool:
     """Whether `x` is PyTorch's or CuPy's, and on a card."""
-    return x.is_cuda if _torch_of(x) else _is_imported("cupy") and compat.is_cupy_array(x)
+    if _torch_of(x):
+        return x.is_cuda
+    return _is_imported("cupy") and compat.is_cupy_array(x)
 
 
 def count_items(x: Array) -> float:
@@ -257,7 +262,7 @@ def eigh(x: Array) -> tuple[Array, Array]:
 def svd(x: Array) -> tuple[Array, Array, Array]:
     """The thin SVD, by a precise method."""
     # Jacobi's is the default on a card. It is batched for small matrices, but unstable for large.
-    if (torch := _torch_of(x)) and x.is_cuda and max(x.shape[-2:]) > BATCHED_SIDE:
+    if (torch := _torch_of(x)) and x.is_cuda and max(x.shape[-2:]) > BATCHED_DIMENSION:
         return torch.linalg.svd(x, full_matrices=False, driver="gesvd")
     return namespace(x).linalg.svd(x, full_matrices=False)
 

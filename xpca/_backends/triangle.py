@@ -1,21 +1,26 @@
-"""A symmetric product over one triangle, for libraries that do not call syrk."""
+"""The symmetric product `Z.T @ Z` over one triangle, for libraries that do not call syrk.
+
+The columns are cut into panels. Each panel is multiplied only by the columns from its own onwards,
+and the result is mirrored.
+"""
 
 import math
 from collections.abc import Callable
 
 from .base import Array, Backend
 
-MOST_PANELS = 8  # with so many, the triangle is 56% of the square
-NARROWEST_PANELS = (256, 512)  # in full and half precision; narrower ones wait for memory
-PANEL_WORK = 2**36  # half-precision products that take a GPU as long as launching a panel does
-FULL_PRECISION_WORK = 16  # half-precision products that take as long as one in full precision
-
 
 def by_panels(block: Array, product: Callable[[Array, Array], Array], backend: Backend) -> Array:
     """`block.T @ block` in double precision, given `product(a, b)` for `a.T @ b`."""
-    (n, d), half = block.shape, block.itemsize == 2
-    work, narrowest = n * d * d * (1 if half else FULL_PRECISION_WORK), NARROWEST_PANELS[half]
-    panels = min(MOST_PANELS, max(1, work // PANEL_WORK))
+    n, d = block.shape
+    # Work is counted in half-precision multiply-adds. A narrower panel would be bound by memory.
+    if block.itemsize == 2:
+        work, narrowest = n * d * d, 512
+    else:
+        work, narrowest = 16 * n * d * d, 256
+    # Launching a panel takes as long as 2**36 of that work. Eight panels cover 56% of the square,
+    # so more would gain little.
+    panels = min(8, max(1, work // 2**36))
     width = narrowest * math.ceil(d / panels / narrowest)
     if d <= width:
         return backend.cast(product(block, block), backend.double)

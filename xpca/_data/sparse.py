@@ -20,15 +20,7 @@ from .rows import Rows, total
 
 SPARSE_HEIGHT = 2**14  # rows that outweigh the dense vectors which go with a block
 DENSE_ROWS = 4  # times d: the rows, once made dense, that outweigh adding their d x d product
-GPU_DENSE_SIZE = 2**24  # elements to make dense at a time, which keep a GPU busy
 PANEL_WIDTH = 256  # columns of a dense panel that stays in cache
-
-
-def scatter_work(density: float, d: int, gpu: bool) -> dict[str, float]:
-    """The ways to form a sparse block's scatter, and the work of each beside a dense product's."""
-    work = {"dense": 1.3}  # which includes filling in the zeros
-    if gpu:  # cuSPARSE's sparse-by-sparse product fails, or gives zeros, past about 1e9 terms
-        return work
 
 
 # A block of this many rows outweighs the dense vectors that go with each block.
@@ -37,6 +29,23 @@ SPARSE_HEIGHT = 2**14
 DENSE_ROWS = 4
 # A dense panel of this many columns stays in cache while sparse columns are multiplied by it.
 PANEL_WIDTH = 256
+
+
+def quickest_scatter(density: float, d: int, gpu: bool) -> tuple[str, float]:
+    """The quickest way to form a sparse block's scatter, and its work beside a dense product's."""
+    dense = 1.3  # Filling in the zeros adds 30% to the product.
+    if gpu:
+        # cuSPARSE's sparse-by-sparse product fails, or gives zeros, past about 1e9 terms.
+        return "dense", dense
+    # That product multiplies only pairs of stored entries, and breaks even where 3% are stored.
+    sparse = dense * (density / 0.03) ** 2
+    # Sparse columns times dense panels form one triangle, which saves little with few panels.
+    panels = 0.2 + 12 * density
+    if d >= 4 * PANEL_WIDTH and panels < min(dense, sparse):
+        return "panels", panels
+    if sparse < dense:
+        return "sparse", sparse
+    return "dense", dense
 
 
 def quickest_scatter(density: float, d: int, gpu: bool) -> tuple[str, float]:

@@ -36,7 +36,7 @@ def is_quicker(A: Array) -> bool:
     if not tracing.is_on_cuda(A):
         return False
     items, d = tracing.count_items(A), A.shape[-1]
-    return items > 1 and d <= tracing.BATCHED_SIDE and items >= 4 * d
+    return items > 1 and d <= tracing.BATCHED_DIMENSION and items >= 4 * d
 
 
 def _triangularize(A: Array) -> tuple[list[Array], Array]:

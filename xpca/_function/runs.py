@@ -48,7 +48,7 @@ def left_svd(A: Array) -> tuple[Array, Array]:
 
 def _is_too_tall(A: Array) -> bool:
     """Whether a GPU would take the SVD of these items one at a time, but not of their triangles."""
-    return householder.is_quicker(A) and A.shape[-2] > tracing.BATCHED_SIDE
+    return householder.is_quicker(A) and A.shape[-2] > tracing.BATCHED_DIMENSION
 
 
 def _run_for(A: Array) -> int:

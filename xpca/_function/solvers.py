@@ -69,7 +69,7 @@ def checked(Z: Array, settings: Settings) -> Decomposition:
     def factor(Z: Array) -> tuple[Decomposition, Array]:
         return by_svd(Z, k), None
 
-    spares_a_loop = backend.gpu and width <= tracing.BATCHED_SIDE < Z.shape[-1]
+    spares_a_loop = backend.gpu and width <= tracing.BATCHED_DIMENSION < Z.shape[-1]
     iterating = [iterate] if spares_a_loop or short >= FEWEST_BLOCKS * width else []
     return _in_turn([*iterating, multiply, factor], Z)
 

@@ -34,7 +34,6 @@ LATER_FACTS: Header = {
     "unweighted": [],
     "residuals": None,
 }
-TAILS = ("t2_tail", "q_tail")
 
 
 def write(path: File, header: Header, arrays: Arrays) -> None:
@@ -72,7 +71,9 @@ def blaming(path: File) -> Iterator[None]:
 def model_entries(model: Fitted) -> tuple[Header, Arrays]:
     """The header's `model`, and the arrays that go with it."""
     facts = {name: getattr(model, name) for name in ("rows", "weight", "solver", *LATER_FACTS)}
-    facts |= {name: (tail := getattr(model, name)) and tail._asdict() for name in TAILS}
+    for name in "t2_tail", "q_tail":
+        tail = getattr(model, name)
+        facts[name] = None if tail is None else tail._asdict()
     facts["had_weights"] = model.had_weights
     facts["options"] = model.options._asdict() | {"missing": model.missing}
     return facts, host_arrays(model)

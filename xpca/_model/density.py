@@ -1,4 +1,12 @@
-"""The Gaussian of probabilistic PCA (Tipping and Bishop): components plus isotropic noise."""
+"""The Gaussian of probabilistic PCA (Tipping and Bishop, 1999).
+
+Its covariance has each component's variance along that component, and the noise variance along
+every other axis:
+
+    covariance = components.T @ diag(variances - noise) @ components + noise * I
+
+So its determinant and its inverse follow from those variances, with no d x d factorization.
+"""
 
 import math
 
@@ -7,8 +15,6 @@ from .._data.rows import Block, Rows
 from .._errors import TooLargeError, gigabytes
 from .fitted import Fitted
 from .projection import BlockMap, decompose, standardized
-
-MATRICES = 3  # in memory while one is built: both terms, and their sum
 
 
 def to_log_likelihood(model: Fitted, rows: Rows) -> BlockMap:
@@ -53,7 +59,7 @@ def _with_eigenvalues(model: Fitted, along: Array, elsewhere: Array) -> Array:
     """The d x d matrix with eigenvalues `along` the components, and one for every other axis."""
     backend, components = model.backend, model.components
     d = components.shape[1]
-    needed = MATRICES * d * d * (4 if model.single else 8)
+    needed = 3 * d * d * (4 if model.single else 8)  # Both terms and their sum are in memory.
     if needed > backend.memory():
         raise TooLargeError(
             f"A {d:,} x {d:,} matrix needs about {gigabytes(needed)} to build. "
@@ -65,8 +71,11 @@ def _with_eigenvalues(model: Fitted, along: Array, elsewhere: Array) -> Array:
 
 
 def _is_singular(model: Fitted) -> Array:
-    null = model.backend.xp.any(model.null | (_deviations(model) == 0))
-    return null | (model.noise == 0) if model.components.shape[0] < model.width else null
+    """Whether the variance along some axis is zero."""
+    singular = model.backend.xp.any(model.null | (_deviations(model) == 0))
+    if model.components.shape[0] < model.width:
+        return singular | (model.noise == 0)
+    return singular
 
 
 def _require_density(model: Fitted) -> None:

@@ -37,7 +37,7 @@ class Editable:
         return model
 
     def attribute(self, name: str) -> Array:
-        """Its value. If it is `WRITABLE`, every reading gives the same copy."""
+        """The attribute's value. If it is `WRITABLE`, every reading gives the same copy."""
         if name in self.copies:
             return self.copies[name]
         if not tracing.is_readable(self.fitted.components):  # a tracer's copy must not outlive it
@@ -50,7 +50,7 @@ class Editable:
             return self.copies.setdefault(name, model.backend.xp.astype(value, value.dtype))
 
     def after_assigning(self, name: str, value: Array) -> Self:
-        """Any write into that attribute is discarded, so an assignment can repair a bad one."""
+        """This with `value` assigned. An earlier write into that attribute is discarded."""
         others = replace(self, copies={x: copy for x, copy in self.copies.items() if x != name})
         try:
             return others.holding(assigned(others.current(), name, value))

@@ -1,4 +1,4 @@
-"""Fitted: everything that a fit leaves behind.
+"""The fitted model, which is everything that a fit leaves behind.
 
 A model never changes. Its arrays are never written into and never given to the user, so any number
 of estimators and threads can share them. An edit makes a new model, as edits.py describes.
@@ -21,7 +21,6 @@ from .._solvers.request import count_for_fraction
 from .._solvers.solve import Solution
 from .ignored import Columns, padded, used, without
 
-TRACE = 32  # roundings in a loading, which can go and leave the components orthonormal
 PER_COMPONENT = ("components", "deviations", "shares", "null")
 ARRAYS = (*PER_COMPONENT, "noise", "mean", "mean_low", "scale")
 
@@ -35,7 +34,7 @@ class Tail(NamedTuple):
 
 @dataclass(frozen=True)
 class Fitted:
-    """Spreads are kept as standard deviations, whose squares may be out of the type's range."""
+    """The model. It keeps standard deviations, since their squares may be out of the type's range."""
 
     components: Array  # (k, d)
     deviations: Array  # (k,)
@@ -43,18 +42,20 @@ class Fitted:
     null: Array  # (k,), true where a component is only rounding
     noise: Array  # (), the deviation along each discarded axis
     mean: Array  # (d,)
-    mean_low: Array  # (d,), what rounding took from `mean`
+    mean_low: Array  # (d,), the remainder that rounding left out of `mean`
     scale: Array  # (d,)
-    rows: int
-    weight: float
+    rows: int  # the number of rows of positive weight
+    weight: float  # their total weight
     solver: str
-    like: Array  # an empty array of the user's library and device; the above may be NumPy's
-    options: Options  # that it was fitted with, whatever the estimator's parameters are now
-    missing: str = "error"  # likewise
+    # An empty array of the user's library and device. The arrays above may be NumPy's all the same.
+    like: Array
+    # The model keeps what it was fitted with, since the estimator's parameters may change later.
+    options: Options
+    missing: str = "error"
     had_weights: bool = False  # whether `PCA.fit` was given any, even if they add up to `rows`
     rotated: bool = False  # whether the user has assigned axes that `deviations` do not describe
-    empty: Columns = ()  # those that had no values, whose `mean` is NaN
-    unweighted: Columns = ()  # those of weight zero
+    empty: Columns = ()  # the columns that had no values, whose `mean` is NaN
+    unweighted: Columns = ()  # the columns of weight zero
     column_means: Array = None  # (d,), if it is not centred, and so `mean` is zeros
     gap_noise: float | None = None  # the deviation by which a fit with gaps shrank its scores
     # Control limits come from the T² and the Q of ordinary new rows. T² has no tail if it follows
@@ -68,7 +69,10 @@ class Fitted:
 
     @classmethod
     def of(cls, solution: Solution, single: bool, input_eps: Array, like: Array) -> "Fitted":
-        """In the user's units and precision. `input_eps` is as for `Rows`."""
+        """The model of a solution, in the user's units and precision.
+
+        `input_eps` is the epsilon of the type that the data came in, as in `Rows`.
+        """
         Z, (values, vectors, _, _), discarded, solver = solution
         backend, moments, unweighted = Z.backend, Z.moments, Z.options.unweighted
         xp, dtype = backend.xp, backend.float_type(single)
@@ -80,16 +84,17 @@ class Fitted:
         d, k = vectors.shape[0] - len(unweighted), vectors.shape[1]
 
         values = np.maximum(values, 0.0)
-        null, noise = _rounding(Z, values, vectors, discarded, input_eps, backend.eps(dtype))
+        null, noise = _null_components(Z, values, vectors, discarded, input_eps, backend.eps(dtype))
         to_variance = 1 / (moments.weight - 1)
         axes_left = min(max(moments.weight, moments.rows), d) - k
         noise = noise / axes_left if axes_left > 0 else 0.0
         deviations = np.sqrt(values * to_variance)
         deviations = deviations if Z.unit == 1 else deviations * Z.unit
-        figures = deviations, values / (Z.total or 1.0), [math.sqrt(noise * to_variance) * Z.unit]
-        figures = backend.cast(
-            backend.asarray(np.concat(figures), backend.double), dtype
-        )  # one wait
+        shares = values / (Z.total or 1.0)
+        noise = math.sqrt(noise * to_variance) * Z.unit
+        # These three go to the device as one array, since each upload is a synchronization.
+        figures = backend.asarray(np.concat([deviations, shares, [noise]]), backend.double)
+        figures = backend.cast(figures, dtype)
 
         mean, mean_low = moments.mean_in(dtype)
         return cls(
@@ -152,7 +157,7 @@ class Fitted:
 
     @property
     def used(self) -> Array:
-        """(d,) False in the `ignored` columns."""
+        """A (d,) mask that is false in the `ignored` columns."""
         return self.backend.asarray(used(self.components.shape[1], self.ignored))
 
     def masked(self, x: Array) -> Array:
@@ -161,18 +166,18 @@ class Fitted:
 
     def blanked(self, x: Array, value: float = math.nan) -> Array:
         """(..., d) `x` with `value` in the `empty` columns."""
-        return (
-            self.backend.xp.where(self.backend.xp.isnan(self.mean), value, x) if self.empty else x
-        )
+        if not self.empty:
+            return x
+        return self.backend.xp.where(self.backend.xp.isnan(self.mean), value, x)
 
     def with_zero_means(self) -> "Fitted":
-        """In the `empty` columns, for products with their zero loadings."""
+        """This model with 0 for the NaN mean of each `empty` column, so that products work."""
         with self.backend.exact():
             return replace(self, mean=self.blanked(self.mean, 0.0)) if self.empty else self
 
     @property
     def loadings(self) -> Array:
-        """(d, k)"""
+        """The (d, k) components, each times its standard deviation."""
         self.require_variances()
         return self.components.T * self.deviations
 
@@ -185,12 +190,12 @@ class Fitted:
             )
 
     def detached(self) -> "Fitted":
-        """Out of any graph of gradients, which could not be copied."""
+        """This model outside any graph of gradients, since a graph cannot be copied."""
         tracked = {name: x for name, x in vars(self).items() if tracing.requires_grad(x)}
         return replace(self, **{name: x.detach() for name, x in tracked.items()})
 
     def finished(self, n_components: Any) -> "Fitted":
-        """Solvers find at least one component, and may work in another library or place."""
+        """The model as the user gets it: with no components if none were wanted, and in its place."""
         fitted = self.truncated(0) if n_components == 0 else self
         if self.backend is HOST and not backend_of(self.like).gpu:
             return fitted  # the model of any array on a CPU is kept in NumPy
@@ -206,13 +211,14 @@ class Fitted:
             unit = xp.where(unit > 0, unit, 1.0)
             dropped = xp.where(self.null[k:], 0.0, self.deviations[k:] / unit)
             discarded = (self.noise / unit) ** 2 * self.axes_left + dropped @ dropped
+            # Adding 0 makes a copy, which lets the larger array be freed.
             kept = {name: getattr(self, name)[:k, ...] + 0 for name in PER_COMPONENT[:-1]}
             noise = unit * tracing.safe_sqrt(discarded / (self.axes_left + found - k))
         smaller = replace(self, **kept, null=self.null[:k], noise=noise, gap_noise=None)
         return smaller.without_limits()
 
     def without_limits(self) -> "Fitted":
-        """For a change to the model after which ordinary rows would have another T² or Q."""
+        """This model without its control limits, after a change that would move T² or Q."""
         return replace(self, t2_tail=None, q_tail=None, residuals=None)
 
     def count_for(self, fraction: float) -> int | None:
@@ -220,7 +226,9 @@ class Fitted:
         self.require_variances()
         shares = to_host(self.shares).astype(float)
         count = count_for_fraction(shares, fraction, FLOAT32 if self.single else FLOAT64)
-        return min(count, len(shares)) if count <= len(shares) or not self.noise else None
+        if count > len(shares) and self.noise:
+            return None
+        return min(count, len(shares))
 
     @tracing.uncompiled
     def publish(self, derive: Callable[["Fitted"], Array]) -> Array:
@@ -233,7 +241,10 @@ class Fitted:
         return self.to(origin, origin.float_type(self.single))
 
     def placed_like(self, like: Array) -> "Fitted":
-        """For a user of the library and device of `like`, and kept where such arrays are worked."""
+        """This model for a user of the library and device of `like`.
+
+        Its arrays are kept in the library that does the arithmetic there.
+        """
         origin = backend_of(like)
         backend = worker_for(origin)
         with tracing.outside_inference():
@@ -244,7 +255,8 @@ class Fitted:
         if self.backend == backend and self.components.dtype == dtype:
             return self
         names = ["components", "deviations", "shares", "noise", "scale"]
-        names += ["column_means"] * (self.column_means is not None)
+        if self.column_means is not None:
+            names.append("column_means")
         arrays = {name: move(getattr(self, name), backend, dtype) for name in names}
         with self.backend.exact():
             mean, low = split_sum(self.mean, self.mean_low, backend, dtype)
@@ -257,10 +269,14 @@ class Fitted:
         return replace(self, **arrays, tracked_weight=weight)
 
 
-def _rounding(
+def _null_components(
     Z: Centered, values: Array, vectors: Array, discarded: float, input_eps: Array, eps: float
 ) -> tuple[Array, float]:
-    """The components that rounding could have made; and `discarded`, or 0 if it could make that."""
+    """Find the variance that rounding alone could have made.
+
+    It returns a (k,) mask of such components. It also returns `discarded`, or 0 if that is only
+    rounding too.
+    """
     backend, xp, moments = Z.backend, Z.backend.xp, Z.moments
     floor = null_floor(math.sqrt(values[0]), math.sqrt(moments.weight - 1) / Z.unit, eps) ** 2
     least = min(float(values[-1]), discarded or math.inf)
@@ -283,20 +299,24 @@ def _rounding(
 
 
 def _within_weighted(vectors: Array, unweighted: Columns, backend: Backend) -> Array:
-    """A solver takes the `unweighted` columns for constants, so its null axes may lie in them."""
+    """The axes, moved out of the `unweighted` columns.
+
+    A solver takes those columns for constants, so its null axes may lie in them.
+    """
     # Unlike Gram-Schmidt, Householder's QR completes a basis where an axis has vanished.
     return padded(backend.xp.linalg.qr(without(vectors.T, unweighted).T)[0].T, unweighted, 0.0).T
 
 
 def _finished_axes(axes: Array, squares: Array, dtype: DType, backend: Backend) -> Array:
-    """With standard signs, no trace of rounding on constant columns, and in C order."""
+    """The axes with standard signs, with no trace of rounding on constant columns, in C order."""
     xp = backend.xp
     axes = backend.cast(axes, dtype)
-    if backend.gpu or not xp.all(squares):  # asking a GPU would take longer than doing it
-        axes = xp.where((squares > 0) | (abs(axes) > TRACE * backend.eps(dtype)), axes, 0.0)
+    if backend.gpu or not xp.all(squares):  # On a GPU, the test would take longer than the work.
+        # Zeroing a loading of up to 32 roundings leaves the components orthonormal.
+        axes = xp.where((squares > 0) | (abs(axes) > 32 * backend.eps(dtype)), axes, 0.0)
     return in_c_order(steps._with_standard_signs(axes), backend)
 
 
 def in_c_order(x: Array, backend: Backend) -> Array:
-    """The array API has no word for a layout, but flattening copies any other into this one."""
+    """`x` in C order. The array API has no word for a layout, but flattening gives this one."""
     return backend.xp.reshape(backend.xp.reshape(x, (-1,)), x.shape)

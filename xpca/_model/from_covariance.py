@@ -1,4 +1,8 @@
-"""The model of a covariance matrix that the user gives, in place of rows."""
+"""The model of a covariance matrix that the user gives in place of rows.
+
+The matrix is checked to be symmetric and positive semidefinite, turned into `Moments`, and solved
+as a stream's matrix is.
+"""
 
 import math
 from dataclasses import replace
@@ -18,8 +22,6 @@ from .._solvers.request import Request
 from .._solvers.solve import Solution
 from .fitted import Fitted
 
-ENTRY_ROUNDINGS = 4  # that a covariance is taken to have in each entry, from being worked out
-
 
 def fit_matrix(rows: Rows, n: float, mean: Any, request: Request) -> Fitted:
     """`rows` are those of the covariance of `n` samples. Call it inside `rows.exact()`."""
@@ -34,7 +36,7 @@ def fit_matrix(rows: Rows, n: float, mean: Any, request: Request) -> Fitted:
     on_host, input_eps = to_host(C).astype(float), float(np.max(rows.input_eps))
     _require_covariance(on_host, request.contract.eps, input_eps)
     variances = xp.linalg.diagonal(C)
-    if request.options.standardize:  # which would blow a constant's rounding up to a variance of 1
+    if request.options.standardize:  # That would blow a constant's rounding up to a variance of 1.
         constant = _constant_columns(on_host, to_host(mean), n, request.contract.eps)
         variances = xp.where(backend.asarray(constant), 0.0, variances)
     unit = unit_for(xp.sqrt(abs(variances)), backend)  # keeps the scatter in range
@@ -46,9 +48,9 @@ def fit_matrix(rows: Rows, n: float, mean: Any, request: Request) -> Fitted:
     Z = Centered.of(moments, request.options)
     _, spectrum, discarded, _ = Solution.of(Z, request, solve_matrix(Z, request), COVARIANCE)
 
-    # The entries' own roundings add up to about sqrt(d) of them in an eigenvalue. What lies within
-    # that is null, and is no noise.
-    eps = max(ENTRY_ROUNDINGS * request.contract.eps, input_eps / 2)
+    # Each entry is taken to have four roundings from being worked out. They add up to about sqrt(d)
+    # times that in an eigenvalue. What lies within that is null, and is no noise.
+    eps = max(4 * request.contract.eps, input_eps / 2)
     floors = math.sqrt(d) * eps * to_host(Z.in_own_units(moments.squares))
     rounding = floors @ to_host(spectrum.vectors) ** 2
     null = spectrum.values <= rounding
@@ -91,17 +93,22 @@ def _constant_columns(C: Array, mean: Array, n: float, eps: float) -> Array:
 
 
 def _require_covariance(C: Array, eps: float, input_eps: float) -> None:
-    """It is judged by its correlations, so that a large column hides no fault in a small one."""
+    """Refuse a matrix that is not symmetric and positive semidefinite, to rounding.
+
+    The test is of the correlations, so that a large column hides no fault in a small one.
+    """
     if not np.isfinite(C).all():
         raise ValueError("C contains NaN or infinity.")
     # A variance that is not positive must be only rounding beside a typical one.
     variances, d = C.diagonal(), len(C)
-    typical = (
-        np.quantile(variances[variances > 0], 0.5, method="lower") if variances.max() > 0 else 0
-    )
-    deviations = np.sqrt(np.where(variances > 0, variances, typical or abs(C).max() or 1.0))
+    if variances.max() > 0:
+        typical = np.quantile(variances[variances > 0], 0.5, method="lower")
+    else:
+        typical = abs(C).max() or 1.0
+    deviations = np.sqrt(np.where(variances > 0, variances, typical))
     R = C / deviations / deviations[:, None]
-    if (skew := abs(R - R.T)).max() > max(eps, input_eps) ** 0.5:
+    skew = abs(R - R.T)
+    if skew.max() > max(eps, input_eps) ** 0.5:
         i, j = divmod(int(skew.argmax()), d)
         raise ValueError(
             f"C is not symmetric: C[{i}, {j}] is {C[i, j]:.9g}, but C[{j}, {i}] is {C[j, i]:.9g}."

@@ -8,14 +8,14 @@ Columns = tuple[int, ...]
 
 
 def used(d: int, ignored: Columns) -> Array:
-    """(d,) On the host, false in the `ignored` columns."""
+    """A (d,) mask on the host that is false in the `ignored` columns."""
     kept = np.ones(d, bool)
     kept[list(ignored)] = False
     return kept
 
 
 def nan_columns(mean: Array) -> Columns:
-    """Those that had no values, which a model marks by NaN in its mean."""
+    """The columns that had no values, which a model marks by NaN in its mean."""
     return tuple(np.flatnonzero(np.isnan(to_host(mean))).tolist())
 
 

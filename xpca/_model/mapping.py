@@ -21,7 +21,8 @@ from .._data.rows import Rows
 from .fitted import Fitted
 from .projection import Prepare
 
-LEAST_HEIGHT = 256  # rows in a block, so that its product outweighs reading the components
+# With this many rows in a block, its product outweighs reading the components.
+LEAST_HEIGHT = 256
 
 
 @tracing.uncompiled
@@ -56,7 +57,8 @@ def map_rows(
     recorded = () if model.backend is HOST else vars(model).values()  # NumPy's hold no graph
 
     table = frames.unwrap(X)
-    values, labels = table.values, table._replace(values=None)  # a lazy result holds the second
+    # A lazy result keeps `run` alive, so that must hold the labels without the values.
+    values, labels = table.values, table._replace(values=None)
 
     def run(values: Any, first_row: int = 0) -> Array:
         flows = tracing.flows(values, *recorded)
@@ -68,12 +70,14 @@ def map_rows(
         def apply(rows: Rows, into: Backend | None = None) -> Array:
             with _data.working_on(rows, shows_bar) as rows:
                 widened = rows.backend.flushes and rows.single and _has_huge_units(model)
-                rows = replace(rows, dtype=rows.backend.double) if widened else rows
+                if widened:
+                    rows = replace(rows, dtype=rows.backend.double)
                 function = prepare(model.to(rows.backend, rows.dtype), rows)
-                # A graph keeps every block anyway. Anything but scores takes d dense values a row.
-                least = 1 if rows.source == "sent" else LEAST_HEIGHT
-                least = max(1, rows.shape[0]) if flows else least
-                width = d if flows or gives != "k" else None
+                if flows:  # A graph keeps every block anyway, so there is just one.
+                    least, width = max(1, rows.shape[0]), d
+                else:
+                    least = 1 if rows.source == "sent" else LEAST_HEIGHT
+                    width = None if gives == "k" else d  # Only scores leave sparse rows sparse.
                 result = rows.map(function, trailing, into, least=least, width=width)
                 with (place := backend_of(result)).exact():
                     # A NaN or infinity in a row spreads to its results, which are fewer.

@@ -24,24 +24,22 @@ BlockMap = Callable[[Block], Array]
 Prepare = Callable[[Fitted, Rows], BlockMap]
 Whitening = float | None  # what is added to each variance, or None for no whitening
 
-WORTH_ASKING = 2**20  # elements; with fewer, a centred copy is quicker than that question
-
 
 def projection(model: Fitted, whiten_eps: Whitening) -> Array:
-    """(k, d) The axes that take centred rows to scores."""
+    """The (k, d) axes that take centred rows to scores."""
     axes = model.components / model.scale
     return axes if whiten_eps is None else axes * whitening(model, whiten_eps)[:, None]
 
 
 def whitening(model: Fitted, eps: float) -> Array:
-    """(k,) What whitening multiplies each score by: `1 / sqrt(variance + eps)`, or 0 if null."""
+    """What whitening multiplies each score by: `1 / sqrt(variance + eps)`, or 0 if it is null."""
     xp, divisors = model.backend.xp, _divisors(model, eps)
     flat = model.null | (divisors == 0)
     return xp.where(flat, 0.0, 1 / xp.where(flat, 1.0, divisors))
 
 
 def bias(model: Fitted, whiten_eps: Whitening) -> Array:
-    """(k,) The scores of the origin. A large mean cancels in them, so they need float64."""
+    """The (k,) scores of the origin. A large mean cancels in them, so they need float64."""
     backend = model.backend
     arrays = projection(model, whiten_eps), model.mean, model.mean_low
     axes, mean, low = (backend.cast(x, backend.double) for x in arrays)
@@ -58,7 +56,7 @@ def has_small_mean(model: Fitted) -> Array:
 
 
 def reconstruction(model: Fitted, whiten_eps: Whitening) -> Array:
-    """(k, d) The axes that take scores back to centred rows."""
+    """The (k, d) axes that take scores back to centred rows."""
     axes = model.components * model.scale
     return axes if whiten_eps is None else axes * _divisors(model, whiten_eps)[:, None]
 
@@ -139,14 +137,16 @@ def _divisors(model: Fitted, eps: float) -> Array:
 
 def _centering(model: Fitted, rows: Rows) -> Centering:
     """A large mean must go before the product, or it cancels the digits that matter."""
-    first = True
     if not model.deviations.shape[0]:
         first = False
-    elif rows.sparse:  # no column varies more than the first component
-        first = large_means(model.mean, model.deviations[0] * model.scale, each=True)
-        if isinstance(rows.input_eps, float) and not rows.input_eps:  # which are integers
-            eps, spreads = model.backend.eps(model.mean.dtype), model.deviations[0] * model.scale
+    elif rows.sparse:
+        spreads = model.deviations[0] * model.scale  # No column varies more than this.
+        first = large_means(model.mean, spreads, each=True)
+        if isinstance(rows.input_eps, float) and rows.input_eps == 0:  # The rows are integers.
+            eps = model.backend.eps(model.mean.dtype)
             refuse_rounded(model.mean, spreads, eps, eps**0.5, rows.names)
-    elif tracing.is_readable(rows.array) and math.prod(rows.shape) > WORTH_ASKING:
+    elif tracing.is_readable(rows.array) and math.prod(rows.shape) > 2**20:
         first = not has_small_mean(model)
+    else:
+        first = True  # For fewer entries, a centred copy is quicker than that test.
     return Centering.of(model.mean, model.mean_low, first)

@@ -72,6 +72,12 @@ class BatchTest(NamedTuple):
         place = backend_of(probes.vectors)
         return max(probes.errors(move(image, place, place.double))) * self.unit_error
 
+    def aged(self, decay: float) -> Self | None:
+        """The test once its rows weigh `decay` times as much, or None if they are all but gone."""
+        if decay < 1e-6:
+            return None
+        return self._replace(factor=self.factor / decay**0.5, unit_error=self.unit_error * decay)
+
     def used(self, moments: Moments) -> float:
         """The share of T that the error of these moments takes."""
         error = moments.error

@@ -40,9 +40,9 @@ from .choose import (
     matrix_memory,
 )
 from .direct import solve_in_float64, solve_in_low_precision
-from .lanczos import solve_by_iteration
 from .linalg import orthonormalize
 from .request import Request
+from .ritz import solve_by_iteration
 from .spectrum import Spectrum
 from .svd import solve_by_svd
 from .tolerance import discarded

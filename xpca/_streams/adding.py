@@ -47,6 +47,7 @@ def with_rows(
 def _added(
     stream: Stream | None, request: Request, retention: Retention, rows: Rows, follows: bool
 ) -> Stream:
+    """If the stream `follows` its batches, it moves to the device of these rows."""
     backend, (max_rank, halflife) = rows.backend, retention
     moves = stream and follows and backend.name != stream.moments.backend.name
     if max_rank is None and (stream is None or moves):
@@ -54,8 +55,9 @@ def _added(
     if stream is None:
         stream = Stream.before(rows, max_rank and int(max_rank))
     elif moves:
-        # Batches that wait may be in float64, and must be added where that exists.
-        stream = (stream if backend.has_float64 else stream.flushed(request)).worked_on(backend)
+        if not backend.has_float64:  # Buffered batches may need it, so they are added first.
+            stream = stream.flushed(request)
+        stream = stream.worked_on(backend)
 
     parts: Iterable[Rows] = [rows]
     if isinstance(rows, SentRows):
@@ -73,7 +75,7 @@ def _require_room(d: int, backend: Backend, request: Request) -> None:
     if needed > memory:
         cause = f"needs about {gigabytes(needed)}, but the device has {gigabytes(memory)}"
     elif not can_factor(d, backend):
-        cause = f"a GPU's eigendecomposition fails past a side of {LARGEST_GPU_EIGH:,}"
+        cause = f"a GPU's eigendecomposition fails past a dimension of {LARGEST_GPU_EIGH:,}"
     else:
         return
     raise TooLargeError(

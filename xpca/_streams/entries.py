@@ -67,10 +67,10 @@ def _part_entries(part: Part) -> tuple[Header, Arrays]:
 
 
 def _migrated(header: Header, arrays: Arrays) -> Arrays:
-    if header["version"] < 2:  # which took the input to be as precise as the results
+    if header["version"] < 2:  # That version took the input to be as precise as the results.
         eps = HOST.eps(np.float32 if header["stream"]["dtype"] == "float32" else np.float64)
         arrays = arrays | {"input_eps": np.full(arrays["shift"].shape, eps)}
-    if header["version"] < 4:  # whose error bounded a variance, which d entries of the matrix make
+    if header["version"] < 4:  # Its error bounded a variance, which d entries of the matrix make.
         arrays = arrays | {"error": arrays["error"] / max(1, arrays["error"].size)}
     return arrays
 

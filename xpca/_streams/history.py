@@ -1,4 +1,4 @@
-"""History: the streams of a model, and which batches are in them.
+"""Counting each row once when the streams of several processes are pooled again and again.
 
 After `all_reduce` every rank holds the rows of all the ranks, so adding up their streams a second
 time would count those rows again. Subtracting them is no way out, since a factor cannot be
@@ -50,7 +50,7 @@ class History:
 
     @property
     def latest(self) -> Stream:
-        """It has the width, type and place of the whole."""
+        """The newest stream, which has the width, the type and the device of the whole."""
         return self.parts[-1].stream
 
     @property
@@ -58,7 +58,7 @@ class History:
         return sum(part.stream.rows for part in self.parts)
 
     def map(self, change: Callable[[Stream], Stream]) -> Self:
-        """With each stream in another form, such as flushed or on another device."""
+        """This history with each stream changed, for example flushed or moved to another device."""
 
         def changed(part: Part | None) -> Part | None:
             return None if part is None else Part(change(part.stream), part.batches)
@@ -95,9 +95,8 @@ class History:
             own = Part(shared.stream.emptied(), {})
         number = max((x.batches[reader].stop for x in self.parts if reader in x.batches), default=0)
         batches = union(own.batches if own else {}, {reader: range(number, number + 1)})
-        own = Part(
-            with_rows(own.stream if own else None, rows, request, retention, device), batches
-        )
+        stream = with_rows(own.stream if own else None, rows, request, retention, device)
+        own = Part(stream, batches)
         age = self.age
         if shared and retention.halflife:
             age += rows.counts()[1] / retention.halflife

@@ -1,7 +1,8 @@
-"""Stream: what an IncrementalPCA remembers of the batches that it has seen.
+"""What an `IncrementalPCA` remembers of the batches that it has seen.
 
-That is their scatter matrix, to which each batch is added in the lowest precision that passes the
-test: on tensor cores, in float32 or in float64. If none does, the matrix gives way to a factor.
+That is their scatter matrix. Each batch is added to it in the lowest precision that passes
+Freivalds's test: on tensor cores, in float32 or in float64. If none does, the matrix gives way to a
+QR factor. Small batches are gathered in a buffer first, and are flushed from it together.
 """
 
 import math
@@ -44,8 +45,8 @@ class Stream:
     like: Array  # an empty array of the user's library and device
     buffer: tuple[Rows, ...] = ()
     buffered_count: int = 0  # of the rows in the buffer that have positive weight
-    halflife: float | None = None  # by which the rows that wait will age the others
-    batch_test: BatchTest | None = None
+    halflife: float | None = None  # the halflife by which the buffered rows will age the others
+    batch_test: BatchTest | None = None  # the test of the last batch, which may serve for the next
     # A precision that has failed is tried again at this count of rows.
     retry_at: dict[Precision, int] = field(default_factory=dict)
     start: Array = None  # the last components, from which Lanczos finds the next
@@ -114,15 +115,14 @@ class Stream:
             return replace(stream, summary=stream.factor().merge(other.factor(), request))
 
     def aged(self, decay: float) -> Self:
-        """With the weight of each row in its summary times `decay`."""
+        """This stream with the weight of each row in its summary times `decay`."""
         decay = max(decay, least_decay(self.moments.backend))
         with self.moments.backend.exact():
-            return replace(
-                self, summary=self.summary.aged(decay), batch_test=self._aged_gauge(decay)
-            )
+            test = self.batch_test and self.batch_test.aged(decay)
+            return replace(self, summary=self.summary.aged(decay), batch_test=test)
 
     def factor(self) -> Factor:
-        """The summary in that form."""
+        """The summary as a `Factor`."""
         if isinstance(self.summary, Factor):
             return self.summary
         with self.moments.backend.exact():
@@ -137,13 +137,13 @@ class Stream:
         return moments.covariance()
 
     def to(self, origin: Backend) -> Self:
-        """For a user of that library and device. This stream must be flushed."""
+        """This stream, which must be flushed, for a user of that library and device."""
         single = self.single or not origin.has_float64
         summary = self._summary_on(worker_for(origin), single)
         return type(self)(summary, single, self.input_eps, origin.empty)
 
     def at_home(self) -> Self:
-        """With its arrays back on the user's device, if an estimator's `device` has moved them."""
+        """This stream back on the user's device, if an estimator's `device` has moved it."""
         here, origin = self.moments.backend, backend_of(self.like)
         # Sparse data on Apple's GPUs is summarized on the host, and is at home there.
         if here.name == origin.name or not (here.gpu or origin.has_float64):
@@ -151,7 +151,7 @@ class Stream:
         return self.worked_on(worker_for(origin))
 
     def worked_on(self, backend: Backend) -> Self:
-        """With its arrays on that device. Unlike `to`, it leaves the results where they were."""
+        """This stream on that device. Unlike `to`, it leaves the results where they were."""
         return replace(
             self,
             summary=self._summary_on(backend, self.single),
@@ -197,21 +197,23 @@ class Stream:
             stream = self.flushed(request)
             found = one_pass.solve_summary(stream.summary, stream.batch_test, request)
 
-        # A block of more vectors would take longer than a narrow one from a random start.
-        (Z, spectrum), m = found, (request.k or self.width) + SPARE
+        Z, spectrum = found
+        # The vectors are kept to start the next solve only if they are few. A wide block would take
+        # longer than a narrow one from a random start.
+        m = (request.k or self.width) + SPARE
         narrow = 16 * m <= self.width and not self.max_rank and Z.backend.has_float64
-        stream = replace(stream, start=spectrum.vectors[:, :m] + 0 if narrow else None)
+        stream = replace(stream, start=spectrum.vectors[:, :m] + 0 if narrow else None)  # a copy
+        spectrum = one_pass.with_stream_error(Z, spectrum, request)
         solver = "sketch" if self.max_rank else COVARIANCE
-        return Solution.of(
-            Z, request, one_pass.with_stream_error(Z, spectrum, request), solver
-        ), stream
+        return Solution.of(Z, request, spectrum, solver), stream
 
     def _start_for(self, request: Request) -> Array:
+        """The last components, if they were found for as many as are wanted now."""
         suits = self.start is not None and request.k == self.start.shape[1] - SPARE
         return self.start if suits else None
 
     def _taking(self, rows: Rows, request: Request) -> Self:
-        """With those rows as the latest."""
+        """This stream with those rows added to its summary, after they have aged the others."""
         rows, decay = decayed(rows, self.halflife)
         stream = self if decay == 1 else self.aged(decay)
         if not self.single:
@@ -224,29 +226,22 @@ class Stream:
             require_float32_range(stream.moments)
         return stream
 
-    def _aged_gauge(self, decay: float) -> BatchTest | None:
-        """Its tolerance shrinks with the rows that it stands for."""
-        batch_test = self.batch_test
-        if batch_test is None or decay < 1e-6:
-            return None
-        return batch_test._replace(
-            factor=batch_test.factor / decay**0.5, unit_error=batch_test.unit_error * decay
-        )
-
     def _with_rows(self, request: Request, rows: Rows) -> Self:
-        stream, moments, (count, weight) = self, self.moments, rows.counts()
+        """Add the rows by the first rung of the ladder that is accepted."""
+        stream, moments = self, self.moments
+        count, weight = rows.counts()
         count, weight = count + moments.rows, weight + moments.weight
         enough = self.max_rank is None and one_pass.has_enough_rows(count, weight, moments, request)
         if enough and isinstance(self.summary, Moments):
             for precision in self._precisions(rows, request, count):
                 dtype, start = dtype_for(precision, rows), self._start_for(request)
-                if found := one_pass.with_product(
-                    moments, self.batch_test, rows, request, dtype, start
-                ):
+                found = one_pass.with_product(moments, self.batch_test, rows, request, dtype, start)
+                if found:
                     return replace(stream, summary=found[0], batch_test=found[1])
                 stream = stream._failed(precision, count)
 
         factor = self.factor().with_rows(rows, request)
+        # A matrix is quicker to add to, so the factor becomes one again as soon as that is safe.
         highest: Precision = "double" if moments.backend.has_float64 else "single"
         if enough and count >= stream.retry_at.get(highest, 0):
             if found := one_pass.as_product(factor, request):
@@ -255,7 +250,7 @@ class Stream:
         return replace(stream, summary=factor, batch_test=None)
 
     def _precisions(self, rows: Rows, request: Request, count: int) -> list[Precision]:
-        """Those in which to try a batch. Only one that came in half precision is exact in it."""
+        """The precisions in which to try a batch. Half precision is only for one that came in it."""
         problem = Problem.of(rows, request)._replace(
             k=request.k or self.width,
             source="memory",
@@ -265,9 +260,9 @@ class Stream:
         return [*(p for p in lower if count >= self.retry_at.get(p, 0)), highest]
 
     def _failed(self, precision: Precision, count: int) -> Self:
-        return replace(
-            self, retry_at=self.retry_at | {precision: (2 if precision == "double" else 8) * count}
-        )
+        """Put off that precision until the rows have grown, so that failures cost little in all."""
+        growth = 2 if precision == "double" else 8
+        return replace(self, retry_at=self.retry_at | {precision: growth * count})
 
     def _buffer_height(self, batch: Rows) -> float:
         """How many rows like these are gathered before they are added to the summary."""
@@ -316,7 +311,7 @@ class Stream:
 
 
 def _fewest_to_merge(d: int) -> float:
-    """Half as many rows as columns take less memory than a merge does."""
+    """The rows that are worth a merge. Fewer than d / 2 take less memory than a merge does."""
     return max(GATHERED_ROWS, d / 2)
 
 

@@ -20,7 +20,7 @@ Estimator: TypeAlias = PCA | IncrementalPCA
 
 
 def fitted(pca: Estimator) -> Fitted:
-    """What its fit left, without gradients."""
+    """The estimator's model, without gradients."""
     if not isinstance(pca, Estimator):
         raise TypeError(
             f"Expected a fitted xpca.PCA or xpca.IncrementalPCA first, not {type(pca).__name__}."
@@ -45,12 +45,12 @@ def read_for(pca: Estimator, X: Any, *, gaps: bool = False, sample_weight: Array
 
 
 def deviations(model: Fitted) -> Array:
-    """(k,) The standard deviation of each component in NumPy's float64, or 0 if it is null."""
+    """The standard deviation of each component in NumPy's float64, or 0 if it is null."""
     return np.where(to_host(model.null), 0.0, as_float64(model.deviations))
 
 
 def host_loadings(model: Fitted) -> Array:
-    """(d, k) In NumPy's float64."""
+    """The (d, k) loadings in NumPy's float64."""
     with model.backend.exact():
         return as_float64(model.loadings)
 

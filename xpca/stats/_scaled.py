@@ -1,4 +1,8 @@
-"""The data as the model decomposed it, a block at a time."""
+"""Reading rows as the statistics need them: centred, scaled and with their gaps filled.
+
+The model's own functions in `_model/projection.py` do the arithmetic. This module adds a common
+unit that keeps squares in range, and a floor under residuals that are only rounding.
+"""
 
 import math
 from collections.abc import Callable
@@ -84,11 +88,10 @@ class ScaledRows:
             # A null component's direction is arbitrary, so what lies along it is residual.
             axes = xp.where(backend.asarray(spreads[:, None] > 0), self.fitted.components, 0.0)
             relative = backend.asarray(self.spreads, self.rows.dtype)
-            self.model = replace(
-                self.fitted.with_zero_means(), components=axes, deviations=relative
-            )
-            discards = spreads[-1] and self.noise
-            self._rounding = None if discards else self._rounding_in(original)
+            zero_means = self.fitted.with_zero_means()
+            self.model = replace(zero_means, components=axes, deviations=relative)
+            discards_variance = spreads[-1] > 0 and self.noise > 0
+            self._rounding = None if discards_variance else self._rounding_in(original)
 
     def add_up(self, summarize: Callable[[ScaledBlock], tuple[Any, ...]]) -> Any:
         """One pass, to the sum of each field of the summaries. Lists join, in the rows' order."""
@@ -126,7 +129,7 @@ class ScaledRows:
         raise ValueError("X is too large in magnitude beside the model's variances.")
 
     def _reader(self) -> Callable[[slice, Block], ScaledBlock]:
-        """It goes to Dask's workers, and so must not hold `self` or the whole array."""
+        """The function that reads a block. It goes to Dask's workers, so it must not hold `self`."""
         xp, unit = self.xp, self.unit
         model, rounding = self.model, self._rounding
         imputation = (shrinkage(self.fitted), self.mean_q) if self.imputes else None
