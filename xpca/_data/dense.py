@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import HOST, Array, Backend, DType, backend_of
+from .._backends import HOST, Array, Backend, DType, backend_of, tracing
 from .arrays import refuse_dataset
 from .integers import is_integral, largest_exact, lost_in_cast, with_exact_integers
 from .rows import Block, Rows
@@ -30,8 +30,10 @@ class Dense:
         backend, difference = self.backend, self.values - term
         if self.integers is not None:
             # What the cast lost matters only if subtracting a huge term leaves a small difference.
+            # A tracer cannot ask that, so it always puts it back.
             dtype = self.values.dtype
-            if backend.xp.max(abs(term)) > largest_exact(backend.eps(dtype)) / 2:
+            limit = largest_exact(backend.eps(dtype)) / 2
+            if not tracing.is_readable(self.values) or backend.xp.max(abs(term)) > limit:
                 difference += lost_in_cast(self.integers, backend, dtype)
         return Dense(backend, difference)
 

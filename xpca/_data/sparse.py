@@ -48,23 +48,6 @@ def quickest_scatter(density: float, d: int, gpu: bool) -> tuple[str, float]:
     return "dense", dense
 
 
-def quickest_scatter(density: float, d: int, gpu: bool) -> tuple[str, float]:
-    """The quickest way to form a sparse block's scatter, and its work beside a dense product's."""
-    dense = 1.3  # Filling in the zeros adds 30% to the product.
-    if gpu:
-        # cuSPARSE's sparse-by-sparse product fails, or gives zeros, past about 1e9 terms.
-        return "dense", dense
-    # That product multiplies only pairs of stored entries, and breaks even where 3% are stored.
-    sparse = dense * (density / 0.03) ** 2
-    # Sparse columns times dense panels form one triangle, which saves little with few panels.
-    panels = 0.2 + 12 * density
-    if d >= 4 * PANEL_WIDTH and panels < min(dense, sparse):
-        return "panels", panels
-    if sparse < dense:
-        return "sparse", sparse
-    return "dense", dense
-
-
 class SparseRows(Rows):
     def longest_row(self) -> int:
         starts = self.array.starts

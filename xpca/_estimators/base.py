@@ -31,8 +31,6 @@ from .sklearn import Transformer, defaults_of
 if TYPE_CHECKING:
     from .._torch.module import PCAModule
 
-SHOWN_IN_NOTEBOOKS = 10  # components
-
 
 class BasePCA(Attributes, Transformer, ABC):
     """The base of both estimators. In shapes, d is features and k is components."""
@@ -88,6 +86,7 @@ class BasePCA(Attributes, Transformer, ABC):
     @tracing.uncompiled
     def impute(self, X: Array) -> Array:
         """`X` with its NaN and masked entries filled by the model, and the others untouched."""
+        _require_readable(X)
         model = self._model
         check = self._column_check(self.n_features_in_)
         prepare = partial(filling.to_imputed, missing=self._missing())
@@ -174,7 +173,6 @@ class BasePCA(Attributes, Transformer, ABC):
         params = {name: getattr(self, name) for name in defaults_of(kind.__init__)}  # type: ignore[misc]
         del params["device"]  # which belongs to this machine
         params["feature_weight"] = read_feature_weight(self.feature_weight)
-        state = self._saved_state()
         saving.write(
             path, saving.Contents(kind.__name__, params, self._names, self._output, *state)
         )
@@ -209,9 +207,7 @@ class BasePCA(Attributes, Transformer, ABC):
         except NotFittedError:
             return f"{title}<p>Not fitted yet.</p>"
         (k, d), shares = model.components.shape, to_host(model.shares).tolist()
-        table = summarize(
-            to_host(model.deviations).tolist()[:SHOWN_IN_NOTEBOOKS], shares[:SHOWN_IN_NOTEBOOKS]
-        )
+        table = summarize(to_host(model.deviations).tolist()[:10], shares[:10])  # the first ten
         facts = f"{model.rows:,} rows of {d:,} features; {k:,} components hold {sum(shares):.1%}"
         return f"{title}<p>{facts} of the variance.</p>{table._repr_html_()}"
 
@@ -238,7 +234,7 @@ class BasePCA(Attributes, Transformer, ABC):
         return read_eps("whiten_eps", self.whiten_eps) if self.whiten else None
 
     def _missing(self) -> str:
-        """The parameter of that name, checked."""
+        """The `missing` parameter, checked."""
         return "error"
 
     def _fills_gaps(self) -> bool:
@@ -249,10 +245,7 @@ class BasePCA(Attributes, Transformer, ABC):
         if tracing.is_readable(X):
             return self._model
         if self._expects_gaps():
-            raise TypeError(
-                "Filling gaps reads the values, which a tracer hides. Call impute outside it, and "
-                "use affine() or to_torch() inside."
-            )
+            _require_readable(X)
         return traced.beside(self._solved(), X)
 
     def _scores(self, X: Array, sample_weight: Array = None) -> Array:
@@ -262,7 +255,7 @@ class BasePCA(Attributes, Transformer, ABC):
         return self._map(self._model_for(X), X, prepare, "k", checked=checked)
 
     def _framed(self, scores: Array, X: Any) -> Any:
-        """As `set_output` has asked, unless a tracer holds them."""
+        """The scores as a frame, if `set_output` has asked for one and no tracer holds them."""
         return self._as_output(scores, X) if tracing.is_readable(X) else scores
 
     def _map(
@@ -280,28 +273,38 @@ class BasePCA(Attributes, Transformer, ABC):
         if isinstance(model, traced.TracedModel):
             check(X.shape[-1] if X.ndim else 0, None)
             return traced.map_rows(model, prepare, X)
-        if gaps := self._expects_gaps():  # so only infinity is refused
+        gaps = self._expects_gaps()
+        if gaps and takes == "d":
             fill = partial(filling.after_filling, gives=gives, missing=self._missing())
-            prepare = partial(fill if takes == "d" else filling.of_scores, prepare, checked=checked)
-        finite, progress, device = checked and not gaps, self.progress, read_device(self.device)
+            prepare = partial(fill, prepare, checked=checked)
+        elif gaps:
+            prepare = partial(filling.of_scores, prepare, checked=checked)
         return mapping.map_rows(
             model,
             X,
             prepare,
             gives,
             check,
-            finite=finite,
+            finite=checked and not gaps,  # With gaps, the filling itself refuses infinity.
             gaps=gaps,
-            progress=progress,
-            device=device,
+            progress=self.progress,
+            device=read_device(self.device),
         )
 
     def _expects_gaps(self) -> bool:
         return self._fills_gaps() or bool(self._unedited.empty)
 
     def _column_check(self, d: int) -> Callable[[int, Names], None]:
-        """It holds no reference to the model, which a lazy result may outlive."""
+        """A check of new rows' columns. It does not hold the model, which may be dropped first."""
         return partial(check_columns, d, self._names, type(self).__name__)
+
+
+def _require_readable(X: Array) -> None:
+    if not tracing.is_readable(X):
+        raise TypeError(
+            "Filling gaps reads the values, which a tracer hides. Call impute outside it, and "
+            "use affine() or to_torch() inside."
+        )
 
 
 def _report_reordering(has_labels: bool) -> None:

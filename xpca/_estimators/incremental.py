@@ -1,4 +1,7 @@
-"""IncrementalPCA: merge the moments of each batch, and solve when a result is needed."""
+"""`IncrementalPCA`, which adds up the moments of each batch and solves when a result is needed.
+
+This class has the parameters, the attributes and the locking. `_streams/` does the arithmetic.
+"""
 
 import os
 import uuid
@@ -31,7 +34,7 @@ class _Reader:
     """What belongs to one estimator in one process, and so passes to no copy and no fork."""
 
     lock: RLock = field(default_factory=RLock)
-    name: str = field(default_factory=lambda: uuid.uuid4().hex)  # that its batches go by
+    name: str = field(default_factory=lambda: uuid.uuid4().hex)  # Its batches are known by this.
 
 
 class IncrementalPCA(BasePCA):
@@ -44,7 +47,8 @@ class IncrementalPCA(BasePCA):
     Args:
         max_rank: Keep only so many directions, in place of that matrix. The result is then
             approximate: means and the total variance are exact, and each variance is a lower bound.
-        halflife: Halve a row's weight with every so many later rows, to follow drifting data.
+        halflife: A row's weight halves each time that so many more rows have arrived. This
+            follows data that drifts.
         batch_size: Accepted for scikit-learn's sake. The result does not depend on it.
 
     >>> pca = IncrementalPCA(n_components=1)

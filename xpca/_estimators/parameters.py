@@ -13,14 +13,13 @@ from .._solvers.request import Request
 Solver = Literal["auto", "covariance_eigh", "gram_eigh", "krylov", "full", "randomized", "arpack"]
 Missing = Literal["error", "mean", "impute"]
 
-SOLVER_ALIASES = {"randomized": "krylov", "arpack": "krylov"}
 SOLVER_NAMES, MISSING_NAMES = get_args(Solver), get_args(Missing)
-TO_ROUNDING = 1e-15  # the relative residual for "arpack", whose name promises no less
 
 
 def read_request(model: Any, tol: Any = None, random_state: Any = None) -> Request:
     for name in ("whiten", "standardize", "center", "copy", "progress"):
-        if (flag := getattr(model, name)) not in (True, False):
+        flag = getattr(model, name)
+        if flag not in (True, False):
             require(False, name, flag, "True or False")
     read_eps("whiten_eps", model.whiten_eps)
     read_device(model.device)
@@ -42,7 +41,7 @@ def read_request(model: Any, tol: Any = None, random_state: Any = None) -> Reque
 def read_solver(name: Any) -> str:
     if name not in SOLVER_NAMES:
         require(False, "svd_solver", name, f"one of {', '.join(map(repr, SOLVER_NAMES))}")
-    return SOLVER_ALIASES.get(name, name)
+    return "krylov" if name in ("randomized", "arpack") else name  # These are scikit-learn's names.
 
 
 def read_missing(name: Any) -> Missing:
@@ -68,9 +67,10 @@ def read_device(device: Any) -> Any:
 def read_feature_weight(given: Any) -> tuple[float, ...] | None:
     if given is None:
         return None
-    weights = to_host(
-        spelled_out(given, "feature_weight") if isinstance(given, list | tuple) else given
-    )
+    if isinstance(given, list | tuple):
+        weights = spelled_out(given, "feature_weight")
+    else:
+        weights = to_host(given)
     valid = weights.ndim == 1 and weights.size and weights.dtype.kind in "biuf"
     valid = valid and ((weights >= 0) & (weights < math.inf)).all() and weights.any()
     expected = "None or a finite number for each feature, with none negative and some positive"

@@ -1,4 +1,7 @@
-"""PCA: check the input, solve, and keep the model."""
+"""`PCA`, whose fit reads the input as rows, solves for the components and keeps the model.
+
+To follow a fit, read `PCA.fit`, then `_data.read`, `_solvers.solve.solve` and `Fitted.of`.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -21,7 +24,6 @@ from .._solvers.request import Request
 from .._solvers.solve import solve
 from .base import BasePCA
 from .parameters import (
-    TO_ROUNDING,
     Missing,
     Solver,
     is_number,
@@ -31,12 +33,6 @@ from .parameters import (
     read_solver,
 )
 from .sklearn import defaults_of, not_fitted
-
-OVERSAMPLES = 10  # scikit-learn's default
-NO_GRADIENTS = (
-    "Gradients do not flow through a fit with gaps. Detach X and sample_weight, or fit the table "
-    "that impute returns."
-)
 
 
 class PCA(BasePCA):
@@ -88,7 +84,7 @@ class PCA(BasePCA):
         copy: bool = True,
         progress: bool = False,
         iterated_power: int | str = "auto",
-        n_oversamples: int = OVERSAMPLES,
+        n_oversamples: int = 10,
         power_iteration_normalizer: str = "auto",
     ) -> None:
         self.n_components = n_components
@@ -125,7 +121,10 @@ class PCA(BasePCA):
             if missing == "error" or not has_gaps(rows):
                 return fit_rows(rows, request, solver)
             if flows:
-                raise ValueError(NO_GRADIENTS)
+                raise ValueError(
+                    "Gradients do not flow through a fit with gaps. Detach X and sample_weight, or "
+                    "fit the table that impute returns."
+                )
             return fit_with_gaps(rows, request, missing, partial(fit_rows, solver=solver))
 
         with tracing.paused(X):
@@ -206,11 +205,13 @@ class PCA(BasePCA):
     def _request(self) -> Request:
         self._missing()
         request = read_request(self, self.tol, self.random_state)
-        # Whoever raises scikit-learn's n_oversamples is asking for the most accurate axes.
-        raised = self.svd_solver == "randomized" and is_number(self.n_oversamples)
-        oversampled = raised and self.n_oversamples > OVERSAMPLES
-        exactly = (self.svd_solver == "arpack" or oversampled) and not self.tol
-        return request._replace(tol=TO_ROUNDING) if exactly else request
+        # "arpack" promises results that are exact to rounding. Whoever raises n_oversamples above
+        # scikit-learn's default of 10 is asking for the most accurate axes too.
+        is_randomized = self.svd_solver == "randomized" and is_number(self.n_oversamples)
+        oversampled = is_randomized and self.n_oversamples > 10
+        if (self.svd_solver == "arpack" or oversampled) and not self.tol:
+            return request._replace(tol=1e-15)
+        return request
 
 
 def fit_rows(rows: Rows, request: Request, solver: str) -> Fitted:

@@ -25,7 +25,9 @@ class Settings(NamedTuple):
     center: bool
     standardize: bool
     single: bool  # whether the results are in single precision
-    headroom: bool  # whether they are, while the work is in double precision
+    # Whether the work is in double precision for results in single. Then no square can overflow,
+    # and a product keeps enough digits.
+    headroom: bool
 
     @property
     def contract(self) -> Contract:
@@ -53,7 +55,8 @@ def read(
 
     traced = tracing.is_traced(X) or tracing.is_traced(weights)
     double, single = tracing.has_float64(X), tracing.gives_single(X)
-    headroom = single and (double or not traced)  # the host lends its float64 where it can
+    # If a device has no float64, the host does the work, unless a tracer forbids that.
+    headroom = single and (double or not traced)
     return X, weights, Settings(k, bool(center), bool(standardize), single, headroom)
 
 
@@ -83,7 +86,8 @@ def without_large_offset(X: Array, weights: Array, settings: Settings) -> tuple[
     counted = values if weights is None else xp.where(weights[..., None] > 0, values, 0.0)
     highest, lowest = (pick(counted, axis=-2, keepdims=True) for pick in (xp.max, xp.min))
     offset = xp.where(highest > -lowest, highest, lowest)
-    if not xp.any(large := abs(offset) > largest_exact(settings.contract.eps) / 2):
+    large = abs(offset) > largest_exact(settings.contract.eps) / 2
+    if not xp.any(large):
         return values, None
     offset = xp.where(large, offset, 0.0)
     return (values - offset) + lost_in_cast(X, backend, dtype), offset
@@ -156,7 +160,7 @@ def _beside(weights: Any, X: Array) -> Array:
 def _check_values(weights: Array) -> None:
     xp = tracing.namespace(weights)
     valid = xp.all(xp.isfinite(weights) & (weights >= 0))
-    if valid & xp.any(xp.sum(weights, axis=-1) > LEAST_WEIGHT):  # one wait for the device
+    if valid & xp.any(xp.sum(weights, axis=-1) > LEAST_WEIGHT):  # one synchronization for both
         return
     if not valid:
         raise ValueError("sample_weight must be finite and not negative.")

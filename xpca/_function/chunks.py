@@ -1,4 +1,8 @@
-"""Working through a batch a few items at a time, where that is quickest."""
+"""Working through a batch a chunk of items at a time, so that the copies of a chunk stay small.
+
+On a CPU each chunk goes to a thread, and fits in its cache. On a GPU a chunk is as large as the
+free memory allows.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -7,14 +11,6 @@ from typing import Any
 from .._backends import HOST, Array, Backend, backend_of, move, tracing, worker_for
 from .._data import shrinking
 from .._threads import fold_map
-
-# Elements in a chunk. With fewer, Python's own time dominates; with more, the cache overflows.
-CPU_ELEMENTS = 2**18, 2**20
-CPU_CHUNKS = 8  # aimed for within those limits, so that the threads share the work evenly
-GPU_ELEMENTS = 2**27  # plenty to fill a card
-GPU_BYTES = 128  # of free memory for each element: room for eight complex128 copies
-GPU_ITEM_BYTES = 2**19  # twice what cuSOLVER's eigh takes for each item, however small it is
-SHORT_ROW = 16  # NumPy loops slowly along shorter rows, so such items are stored by columns
 
 
 def map_items(
@@ -28,7 +24,8 @@ def map_items(
 
         def load(key: tuple[Any, ...]) -> tuple[Array, Any]:
             rows = xp.reshape(move(X[key], worker), (-1, n, d))
-            if worker is HOST and d < min(n, SHORT_ROW):
+            # NumPy loops slowly along rows of under 16 entries, so those are stored by columns.
+            if worker is HOST and d < min(n, 16):
                 rows = rows.mT.copy().mT
             if weights is None:
                 return rows, None
@@ -53,10 +50,13 @@ def map_items(
 def _chunk_size(worker: Backend, items: int, elements: int) -> int:
     """How many of the items, of so many elements each, to take at once."""
     if worker.gpu:
-        affordable = worker.memory() / (GPU_BYTES * elements + GPU_ITEM_BYTES)
-        return int(min(affordable, GPU_ELEMENTS // elements))
-    least, most = CPU_ELEMENTS
-    return min(max(math.ceil(items / CPU_CHUNKS), least // elements), most // elements)
+        # Leave room for eight complex128 copies, and for twice the 270 KB that cuSOLVER's `eigh`
+        # takes for each item. 2**27 entries are plenty to keep a card busy.
+        affordable = worker.memory() / (128 * elements + 2**19)
+        return int(min(affordable, 2**27 // elements))
+    # Eight chunks let the threads share the work evenly. But under 2**18 entries Python's own time
+    # dominates, and over 2**20 the cache overflows.
+    return min(max(math.ceil(items / 8), 2**18 // elements), 2**20 // elements)
 
 
 def _slices(batch: tuple[int, ...], items: int) -> Iterator[tuple[Any, ...]]:

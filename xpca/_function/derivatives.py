@@ -13,8 +13,6 @@ from .arguments import Settings
 from .prepare import squared
 from .solvers import Decomposition
 
-ORDER = 2  # each correction makes one more order of derivatives exact
-
 
 def attach(Z: Array, spectrum: Decomposition, settings: Settings) -> Decomposition:
     """The first k components of the whole, constant spectrum of Z, as functions of Z."""
@@ -25,7 +23,7 @@ def attach(Z: Array, spectrum: Decomposition, settings: Settings) -> Decompositi
     inverse_gaps = _inverse_gaps(kept_levels, levels, settings.contract.eps)
 
     kept = axes[..., :k, :]
-    for _ in range(ORDER):
+    for _ in range(2):  # Each correction makes one more order of derivatives exact.
         scores = steps.project(Z, kept)
         image = steps._adjoint(scores) @ Z
         residual = variation(image - _squared_lengths(scores)[..., None] * kept) / top

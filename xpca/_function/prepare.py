@@ -1,4 +1,8 @@
-"""From each item's rows and weights to the matrix that is decomposed."""
+"""From each item's rows and weights to the matrix that is decomposed.
+
+This is centring and scaling, written with no branch on a value so that any tracer can follow it.
+Bad values are therefore masked by `where`, and their items are marked as not valid.
+"""
 
 from typing import Any, NamedTuple
 
@@ -32,7 +36,8 @@ def prepare(X: Array, weights: Array, settings: Settings) -> Prepared:
     if weights is None:
         valid = finite = xp.all(xp.isfinite(X), axis=(-2, -1), keepdims=True)
         X = counted = where(finite, X, 0.0)
-        fractions, divisor = None if settings.headroom else 1 / n, max(1, n - 1)
+        fractions = None if settings.headroom else 1 / n
+        divisor = max(1, n - 1)
     else:
         finite = xp.all(xp.isfinite(X), axis=-1, keepdims=True)
         X = where(finite, X, 0.0)

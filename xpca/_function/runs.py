@@ -7,8 +7,8 @@ Work that is no more precise than its result cannot afford that.
 from .._backends import Array, tracing
 from . import householder
 
-RUN = 128  # terms, over which a sum of equal values loses 20 eps at worst
-SHRINKING = 4  # of the rows at each level of a QR, at least
+# A sum of this many equal values loses 20 roundings at worst, which the contract allows.
+RUN = 128
 
 
 def column_sums(A: Array) -> Array:
@@ -52,7 +52,8 @@ def _is_too_tall(A: Array) -> bool:
 
 
 def _run_for(A: Array) -> int:
-    return max(RUN, SHRINKING * A.shape[-1])
+    """The rows in a run. With 4 d of them, each level of a QR leaves at most a quarter."""
+    return max(RUN, 4 * A.shape[-1])
 
 
 def _split(A: Array, run: int) -> tuple[Array, Array]:

@@ -1,4 +1,8 @@
-"""The singular values and axes of each item of an (..., n, d) array."""
+"""The singular values and axes of each item of an (..., n, d) array.
+
+There are three methods, from the quickest: subspace iteration, `eigh` of the smaller product, and
+the SVD. Each item that one method does not solve to the contract passes to the next.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -12,17 +16,6 @@ from .._solvers.contract import FLOAT64, WORST_ROUNDINGS
 from . import householder, runs
 from .arguments import Settings
 
-# How far forming a product and solving it may move an eigenvalue, relative to the largest.
-ROUNDING = 4 * WORST_ROUNDINGS * FLOAT64.eps  # with a margin for the eigh
-RTOL_SHARE, FLOOR_SHARE = 0.1, 0.5  # of the contract's terms, that a method may use up
-
-# For subspace iteration.
-OVERSAMPLING = 8  # extra vectors, at least
-FEWEST_BLOCKS = 8  # in the shorter side; with fewer, a full eigh is quicker on a CPU
-FORMED_BLOCKS = 16  # in a side, up to which forming the matrix costs less than a few steps without
-CPU_BUDGET = 3  # products for each block in the side: about the cost of a full eigh
-GPU_BUDGET = 100  # products: enough for the nearly flat spectrum of noise
-
 
 class Decomposition(NamedTuple):
     squares: Array  # (..., k), the squared singular values, largest first
@@ -30,9 +23,8 @@ class Decomposition(NamedTuple):
     total: Array  # (...,), the sum of all the squares, kept or not
 
 
-Method = Callable[
-    [Array], tuple[Decomposition, Array]
-]  # which items it solved too, or None for all
+# A method returns a decomposition, and a mask of the items that it solved, or None for all.
+Method = Callable[[Array], tuple[Decomposition, Array]]
 
 
 def direct(Z: Array, settings: Settings) -> Decomposition:
@@ -46,17 +38,24 @@ def direct(Z: Array, settings: Settings) -> Decomposition:
 def checked(Z: Array, settings: Settings) -> Decomposition:
     """The leading k components of (items, n, d), each by the cheapest method that is accurate."""
     backend, xp, k = backend_of(Z), tracing.namespace(Z), settings.k
-    width, short = subspace.width_for(k, OVERSAMPLING), min(Z.shape[-2:])
+    width, short = subspace.width_for(k, spare=8), min(Z.shape[-2:])
 
     def allowed(squares: Array) -> Array:
+        """The error that an eigenvalue may have, beyond the rounding of the product."""
         contract = settings.contract
-        floor = contract.floor(FLOOR_SHARE) ** 2 - ROUNDING
-        return 2 * RTOL_SHARE * contract.rtol * squares + floor * squares[:, :1, ...]
+        # Forming the product and solving it may move an eigenvalue by this share of the largest.
+        rounding = 4 * WORST_ROUNDINGS * FLOAT64.eps
+        # A method may use a tenth of the contract's relative term, and half of its floor.
+        floor = contract.floor(1 / 2) ** 2 - rounding
+        return 2 * (contract.rtol / 10) * squares + floor * squares[:, :1, ...]
 
     def iterate(Z: Array) -> tuple[Decomposition, Array]:
         start = np.random.default_rng(0).standard_normal((width, Z.shape[-1]))
         start = xp.astype(backend.asarray(start), Z.dtype)
-        budget = subspace.Budget(GPU_BUDGET if backend.gpu else CPU_BUDGET * short // width)
+        if backend.gpu:
+            budget = subspace.Budget(100)  # This is enough for the nearly flat spectrum of noise.
+        else:
+            budget = subspace.Budget(3 * short // width)  # This is about the cost of a full `eigh`.
         ritz = subspace.iterate(_product_with(Z, width), start, k, allowed, budget)
         total = xp.sum(xp.real(xp.vecdot(Z, Z)), axis=-1)
         squares, converged = map(backend.asarray, (ritz.squares[:, :k], ritz.converged[:, 0]))
@@ -69,19 +68,26 @@ def checked(Z: Array, settings: Settings) -> Decomposition:
     def factor(Z: Array) -> tuple[Decomposition, Array]:
         return by_svd(Z, k), None
 
+    # A GPU may loop over the items of a large `eigh`, but not over the block's small ones.
     spares_a_loop = backend.gpu and width <= tracing.BATCHED_DIMENSION < Z.shape[-1]
-    iterating = [iterate] if spares_a_loop or short >= FEWEST_BLOCKS * width else []
-    return _in_turn([*iterating, multiply, factor], Z)
+    # Otherwise a full `eigh` is quicker, unless the block is under an eighth of the dimension.
+    if spares_a_loop or short >= 8 * width:
+        return _in_turn([iterate, multiply, factor], Z)
+    return _in_turn([multiply, factor], Z)
 
 
 def _in_turn(methods: Sequence[Method], Z: Array) -> Decomposition:
     """Try the first method, and pass the items that it did not solve to the rest."""
     found, solved = methods[0](Z)
-    if solved is None or (solved := to_host(solved)).all():
+    if solved is None:
+        return found
+    solved = to_host(solved)
+    if solved.all():
         return found
     backend, xp = backend_of(Z), tracing.namespace(Z)
     left = np.flatnonzero(~solved)
     again = _in_turn(methods[1:], xp.take(Z, backend.asarray(left), axis=0))
+    # Put the second method's results in the places of the items that were left.
     order = np.arange(len(solved))
     order[left] = len(solved) + np.arange(len(left))
     order, pairs = backend.asarray(order), zip(found, again, strict=True)
@@ -91,7 +97,7 @@ def _in_turn(methods: Sequence[Method], Z: Array) -> Decomposition:
 def _product_with(Z: Array, width: int) -> Callable[[Array], Array]:
     """The function that multiplies a block of rows by the product of Z with itself."""
     n, d = Z.shape[-2:]
-    if d <= min(n, FORMED_BLOCKS * width):
+    if d <= min(n, 16 * width):  # Forming the matrix then costs less than a few steps without it.
         scatter = steps.covariance(Z, divisor=1)
         return lambda block: block @ scatter
     adjoint = steps._adjoint(Z)

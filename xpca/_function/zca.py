@@ -16,21 +16,18 @@ from .derivatives import variation
 from .prepare import Prepared, squared, where, working_type
 from .solvers import by_svd
 
-# An axis is scaled just as a null one is, and so need not turn, if its deviation over sqrt(eps) is
-# under this power of the rounding. Turning it would add more rounding than it mends.
-NEGLIGIBLE = 1 / 3
-
 
 def whitened(data: Prepared, eps: float, input_eps: float, settings: Settings) -> Array:
+    """The whitened rows. `input_eps` is the epsilon of the type that they came in."""
     xp, traced = tracing.namespace(data.Z), tracing.is_traced(data.Z)
     Z, rows = data.Z / data.divisor**0.5, data.rows / data.unit  # so that C is Z's own product
     # Small variances come out as large as the others, so a product would not keep enough digits.
     squares, axes, _ = by_svd(tracing.stop_gradient(Z))
     squares = squares[..., None, :]
     finest = float(xp.finfo(squares.dtype).eps)
-    live = squares > (FLOOR * finest) ** 2 * squares[..., :1]
+    live = squares > (FLOOR * finest) ** 2 * squares[..., :1]  # These axes are not null.
     least = xp.ones_like(squares[..., :1]) * math.sqrt(eps) / data.unit  # a null axis's deviation
-    kept = least > 0
+    kept = least > 0  # With an eps, every axis is kept. Without one, only the live ones are.
     if not eps:
         kept = live = live & (squares > _rounding(data, squares, axes, input_eps, settings))
     axes = xp.where(kept.mT, axes, 0.0)
@@ -38,7 +35,9 @@ def whitened(data: Prepared, eps: float, input_eps: float, settings: Settings) -
 
     is_complete = bool(eps) and axes.shape[-2] == axes.shape[-1]
     if traced and not is_complete:
-        turns = live & (xp.sqrt(squares) > finest**NEGLIGIBLE * least)
+        # An axis whose deviation is far below sqrt(eps) is scaled just as a null one is. Turning it
+        # would add more rounding than it mends.
+        turns = live & (xp.sqrt(squares) > finest ** (1 / 3) * least)
         axes = _following_the_rows(Z, axes, xp.where(turns, 1 / xp.where(turns, squares, 1.0), 0.0))
     # What a fitted row has outside the live axes is rounding, which a small eps would magnify.
     fitted, scores = xp.any(Z != 0, axis=-1, keepdims=True), steps.project(rows, axes)
@@ -58,7 +57,7 @@ def whitened(data: Prepared, eps: float, input_eps: float, settings: Settings) -
 def _rounding(
     data: Prepared, squares: Array, axes: Array, input_eps: float, settings: Settings
 ) -> Any:
-    """(..., 1, k) The variance that rounding alone could put along each axis, as in `Fitted.of`."""
+    """The (..., 1, k) variance that rounding alone could put along each axis, as in `Fitted.of`."""
     xp, (n, d), eps = tracing.namespace(axes), data.Z.shape[-2:], settings.contract.eps
     variances = xp.sum(squared(data.Z), axis=-2, keepdims=True) / data.divisor
     means = xp.where(variances > 0, squared(data.mean / data.unit), 0.0)
@@ -81,7 +80,10 @@ def _following_the_rows(Z: Array, axes: Array, inverse_squares: Array) -> Array:
 
 
 def _change_of_inverse_root(deviations: Array, change: Array) -> Array:
-    """Of `diag(deviations**2) + change`. Its root S changes so that S dS + dS S = dC."""
+    """The change in the inverse square root of `diag(deviations**2) + change`, to second order.
+
+    The square root S changes so that `S dS + dS S = dC`.
+    """
     sums = deviations + deviations.mT
     first = change / sums
     root_change = first - first @ first / sums

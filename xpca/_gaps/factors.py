@@ -14,8 +14,8 @@ import numpy as np
 from .._backends import Array, Backend, backend_of, tracing
 from .._data.rows import slices
 
-MOST_ELEMENTS = 2**21  # in a temporary that grows with k squared
-FEW_FACTORS = 16  # up to which eliminating in all rows at once is quicker than LAPACK in each
+# A temporary array that grows with k squared is held to this many entries, or 16 MB.
+MOST_ELEMENTS = 2**21
 
 
 def shrinkage_noise(discarded: float, following: float, n: float, d: int, k: int) -> float:
@@ -26,7 +26,7 @@ def shrinkage_noise(discarded: float, following: float, n: float, d: int, k: int
 
 
 def shrinkage_factors(variances: Array, noise: Array) -> Array:
-    """(k,) The share of each variance that is not noise."""
+    """The share of each variance that is not noise: `max(0, 1 - noise / variance)`."""
     xp, kept = backend_of(variances).xp, variances > noise
     return xp.where(kept, 1 - noise / xp.where(kept, variances, 1.0), 0.0)
 
@@ -49,14 +49,22 @@ class Factors:
         return backend_of(self.loadings)
 
     def scores(self, centered: Array, known: Array) -> Array:
-        """(n, k) The expected scores. `known` is 1 at a value. It and `centered` are 0 in a gap."""
+        """The (n, k) expected scores. `known` is 1 at a value, and it and `centered` are 0 in a
+        gap.
+
+        With L for the loadings of a row's known columns and N for their noise variances, its scores
+        s solve `(I + L @ inv(N) @ L.T) s = L @ inv(N) @ row`.
+        """
         xp, n, (k, d) = self.backend.xp, centered.shape[0], self.loadings.shape
         right = centered @ self._weighted.T
         if not k:
             return right
-        few = k <= FEW_FACTORS and d * k * k <= MOST_ELEMENTS
-        solve = self._solve_together if few else self._solve_each
-        height = max(1, MOST_ELEMENTS // (k * (k if few else d)))
+        # Up to k = 16, eliminating in all the rows at once is quicker than LAPACK in each.
+        if k <= 16 and d * k * k <= MOST_ELEMENTS:
+            solve, entries_per_row = self._solve_together, k * k
+        else:
+            solve, entries_per_row = self._solve_each, k * d
+        height = max(1, MOST_ELEMENTS // entries_per_row)
         return xp.concat([solve(known[at, :], right[at, :]) for at in slices(n, height)], axis=0)
 
     def _solve_each(self, known: Array, right: Array) -> Array:
@@ -85,7 +93,7 @@ class Factors:
 
     @cached_property
     def _weighted(self) -> Array:
-        """(k, d) The loadings over the noise variance of their column."""
+        """The (k, d) loadings, each divided by the noise variance of its column."""
         xp = self.backend.xp
         # With no noise, a row of few values has a singular system. This floor balances the bias
         # that it brings against the rounding that it prevents, at half the digits each.

@@ -1,4 +1,8 @@
-"""What a fitted model does to rows that have gaps."""
+"""What a fitted model does to rows that have gaps.
+
+Each function here wraps one of `_model/projection.py`. It fills the gaps of a block first, with the
+column means or by factors.py, and then applies the model as it would to complete rows.
+"""
 
 import math
 from collections.abc import Callable
@@ -82,11 +86,12 @@ def to_imputed(model: Fitted, rows: Rows, missing: str) -> BlockMap:
 
 
 def known_entries(model: Fitted, values: Array) -> Array:
-    """(n, d) True where there is a value that the model uses."""
+    """An (n, d) mask that is true where there is a value that the model uses."""
     return ~model.backend.xp.isnan(values) & model.used
 
 
 def is_complete(block: Block, rows: Rows, checked: bool) -> bool:
+    """Whether the block has no gaps. If it is `checked`, an infinity in it is refused."""
     xp = rows.backend.xp
     if xp.all(xp.isfinite(block.values)):
         return True
@@ -124,7 +129,7 @@ def filler(fitted: Fitted, missing: str) -> BlockMap:
 
 
 def gap_means(model: Fitted) -> Array:
-    """(d,) What `missing="mean"` puts in a gap."""
+    """The (d,) values that `missing="mean"` puts in the gaps."""
     if model.options.center:
         return model.mean
     if model.column_means is None:  # which files of versions 1 and 2 did not hold
@@ -136,13 +141,13 @@ def gap_means(model: Fitted) -> Array:
 
 
 def shrinkage(model: Fitted) -> Array:
-    """(k,) An imputed gap is the reconstruction from its row's scores times these factors."""
+    """The (k,) factors by which a row's scores are multiplied before they reconstruct its gaps."""
     _, ratios, noise = _spectrum(model)
     return shrinkage_factors(ratios**2, noise)
 
 
 def _spectrum(model: Fitted) -> tuple[Array, Array, Array]:
-    """A unit that keeps squares in range. In it, the deviations and the variance that shrinks."""
+    """A unit that keeps squares in range, and in that unit the deviations and the noise variance."""
     model.require_variances()
     xp = model.backend.xp
     first = xp.max(xp.concat([model.deviations, model.noise[None]]))

@@ -17,7 +17,6 @@ from .lost_noise import with_lost_noise
 from .table import SPARSE_GAPS, completed, count_by_row, select_columns, summarize_columns
 
 Fit = Callable[[Rows, Request], Fitted]
-PLACEHOLDERS = {"components": 0.0, "mean_low": 0.0, "scale": 1.0}  # in a column that was set aside
 
 
 def fit_with_gaps(rows: Rows, request: Request, missing: str, fit: Fit) -> Fitted:
@@ -33,7 +32,8 @@ def fit_with_gaps(rows: Rows, request: Request, missing: str, fit: Fit) -> Fitte
     counts, means = to_host(found.counts), found.means()
     empty = tuple(np.flatnonzero(counts == 0).tolist())
     ignored = tuple(sorted({*empty, *options.unweighted}))
-    if not len(kept := np.flatnonzero(used(len(counts), ignored))):
+    kept = np.flatnonzero(used(len(counts), ignored))
+    if not len(kept):
         raise ValueError("X has no values to fit: every entry is a gap, or has no weight.")
 
     rows = select_columns(rows, kept)
@@ -52,10 +52,11 @@ def fit_with_gaps(rows: Rows, request: Request, missing: str, fit: Fit) -> Fitte
 def _fit_imputed(
     rows: Rows, request: Request, fit: Fit, counts: Array, means: Array, varying: Array
 ) -> Fitted:
-    """The last three describe the values of each column."""
+    """Fit by iterative PCA. For each column, `counts`, `means` and `varying` describe its values."""
     backend, xp = rows.backend, rows.backend.xp
     occupied = count_by_row(rows) > 0
-    if (n := int(xp.count_nonzero(occupied))) < rows.shape[0]:
+    n = int(xp.count_nonzero(occupied))
+    if n < rows.shape[0]:  # A row with no values gets the weight zero.
         weights = backend.cast(occupied, backend.double)
         rows = with_weights(rows, weights if rows.weights is None else weights * rows.weights)
     if (counts == n).all():
@@ -73,10 +74,10 @@ def _fit_imputed(
 
 
 def _widened(model: Fitted, ignored: Columns, means: Array) -> Fitted:
-    """With the `ignored` columns put back. They take their entries of (d,) `means`."""
+    """The model with the `ignored` columns put back. They take their entries of (d,) `means`."""
     means = move(means, model.backend, model.mean.dtype)
     with model.backend.exact():
-        values = PLACEHOLDERS | {"mean": means}
+        values = {"components": 0.0, "mean_low": 0.0, "scale": 1.0, "mean": means}
         if model.column_means is not None:
             values |= {"mean": means * 0, "column_means": means}  # NaN stays, and marks a column
         arrays = {name: padded(getattr(model, name), ignored, x) for name, x in values.items()}

@@ -1,7 +1,8 @@
-"""The fixed point of: fill the gaps from the model, and fit the completed table.
+"""Iterative PCA: fill the gaps from the model, fit the completed table, and repeat until they
+agree.
 
-A round is one pass over the rows. It fills them, and takes one step of subspace iteration from
-the last round's components. Only the model is carried between rounds, never the table.
+A round is one pass over the rows. It fills them, and takes one step of subspace iteration from the
+last round's components. Only the model is carried between rounds, never the table.
 """
 
 from dataclasses import dataclass
@@ -21,8 +22,8 @@ from .anderson import Anderson
 from .factors import Factors, shrinkage_noise
 
 MOST_ROUNDS = 500
-OVERSAMPLING = 16  # axes beyond the components, which speed up the subspace iteration
-LOST_ROUNDINGS = 100  # of a sum of squares, below which what a subtraction leaves is not real
+# What a subtraction leaves of a sum of squares is not real if it is under this many roundings.
+LOST_ROUNDINGS = 100
 
 
 class Fills(NamedTuple):
@@ -50,13 +51,15 @@ def converge(rows: Rows, request: Request, means: Array, start: Fitted) -> Fills
     first = 1.0 if request.options.standardize else float(start.deviations[0]) or 1.0
     table = _IncompleteRows(rows, request, means, start.scale * first, start.weight, start.rows)
 
-    # Rows of the state: k of loadings, then the noise and the mean.
+    # The state is one array, for Anderson's method. Its rows are the k loadings, the noise and the
+    # mean.
     ratios, scale = start.deviations / first, xp.ones_like(means)
     discarded = (float(start.noise) / first) ** 2 * start.axes_left
     noise = shrinkage_noise(discarded, discarded, table.n, d, k)
     factors = Factors.of(start.components * ratios[:, None], ratios**2, noise, scale)
     state = _packed(factors, (start.mean - means + start.mean_low) / table.unit)
-    spare = request.generator().standard_normal((d, min(OVERSAMPLING, d - k)))
+    # Sixteen axes beyond the components speed up the subspace iteration.
+    spare = request.generator().standard_normal((d, min(16, d - k)))
     spare = backend.asarray(spare, backend.double)
 
     anderson = Anderson()
@@ -71,12 +74,12 @@ def converge(rows: Rows, request: Request, means: Array, start: Fitted) -> Fills
         spare, scale = found.spare, found.scale
         spread = found.spread if spread is None else spread
 
-        # Measured in each column's own spread, so that the small ones converge too.
+        # Each column is measured in its own spread, so that the small ones converge too.
         loadings = _aligned(found.factors.loadings / spread, factors.loadings / spread, backend)
         image = _packed(Factors(loadings, found.factors.noise / spread), found.mean / spread)
         point = state / spread
         following = anderson.next(point, image)
-        # A slow iteration is further from its end than its step says. The extrapolation tells.
+        # A slow iteration is further from its end than its step says, so the extrapolation counts.
         change = float(xp.max(xp.maximum(abs(image - point), abs(following - point))))
         if change <= tolerance:
             break
@@ -131,7 +134,9 @@ class _IncompleteRows:
             centered = xp.where(gaps, 0.0, centered)
             known = xp.astype(~gaps, dtype)
             scores = factors.scores(centered, known)
-            known -= 1  # in place, since a fresh block costs more than the arithmetic
+            # Put the reconstruction in the gaps, where `known - 1` is -1. This reuses `known`,
+            # since a fresh block costs more than the arithmetic.
+            known -= 1
             known *= scores @ factors.loadings
             centered -= known
             if roots is None:
@@ -167,7 +172,7 @@ class _IncompleteRows:
         deviations, rotation = linalg.svd(root, backend)
         loadings = root @ move(rotation, backend, backend.double)
 
-        # Column by column, so that the rounding of a large one does not swamp the others.
+        # The discarded variance is taken column by column, so that no large one swamps the others.
         whole = squares / scale**2
         left = whole - xp.sum(loadings[:, :k] ** 2, axis=1)
         real = left > LOST_ROUNDINGS * backend.eps(backend.double) * whole

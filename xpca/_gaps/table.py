@@ -13,7 +13,6 @@ from .._data.labels import Names, column_label
 from .._data.rows import Block, Rows, cut
 from .._data.stored import Sliced, StoredRows
 
-LEAST_HEIGHT = 16  # rows in a block, so that they outweigh adding up its column sums
 SPARSE_GAPS = (
     "Sparse input cannot have gaps: an entry that is not stored is a zero, and filling needs "
     "dense rows. Make it dense, with NaN for the gaps, or drop its NaN entries."
@@ -36,7 +35,7 @@ class ColumnSummary(NamedTuple):
         return added._replace(lowest=lowest, highest=highest)
 
     def means(self) -> Array:
-        """(d,) Exact in a constant column, where standardizing would magnify a rounding."""
+        """The mean of each column. It is exact for a constant one, which standardizing needs."""
         xp = backend_of(self.sums).xp
         return xp.minimum(xp.maximum(self.sums / self.weights, self.lowest), self.highest)
 
@@ -66,15 +65,14 @@ def summarize_columns(rows: Rows) -> ColumnSummary:
         lowest, highest = (backend.cast(x, backend.double) for x in backend.column_range(values))
         return ColumnSummary(counts, weights, backend.column_sums(zeroed), lowest, highest)
 
-    found = rows.reduce_blocks(
-        one_block, dtype, partial(reduce, ColumnSummary.merge), least=LEAST_HEIGHT
-    )
+    # A block of 16 rows outweighs merging its summary, however wide the rows are.
+    found = rows.reduce_blocks(one_block, dtype, partial(reduce, ColumnSummary.merge), least=16)
     refuse_infinity((found.lowest == -math.inf) | (found.highest == math.inf), rows.names)
     return found
 
 
 def count_by_row(rows: Rows) -> Array:
-    """(n,) The values in each row; 0 if its weight is zero."""
+    """The number of values in each row, or 0 if its weight is zero."""
     xp = rows.backend.xp
     pieces = rows.reduce_blocks(
         lambda _, block: [xp.count_nonzero(~xp.isnan(block.values), axis=1)], rows.dtype

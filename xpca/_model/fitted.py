@@ -34,7 +34,7 @@ class Tail(NamedTuple):
 
 @dataclass(frozen=True)
 class Fitted:
-    """The model. It keeps standard deviations, since their squares may be out of the type's range."""
+    """The model. It keeps standard deviations, whose squares may be out of the type's range."""
 
     components: Array  # (k, d)
     deviations: Array  # (k,)
@@ -171,7 +171,7 @@ class Fitted:
         return self.backend.xp.where(self.backend.xp.isnan(self.mean), value, x)
 
     def with_zero_means(self) -> "Fitted":
-        """This model with 0 for the NaN mean of each `empty` column, so that products work."""
+        """This model with a mean of 0 in each `empty` column, so that products are not NaN."""
         with self.backend.exact():
             return replace(self, mean=self.blanked(self.mean, 0.0)) if self.empty else self
 

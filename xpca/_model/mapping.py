@@ -97,10 +97,13 @@ def map_rows(
     return dask.map_rows(run, values, trailing) if is_dask(values) else run(values)
 
 
-def map_block(model: Fitted, prepare: Prepare, X: Array) -> Array:
-    """Map `X` as one block, with no check. It must have the model's library, device and type."""
+def map_block(model: Fitted, prepare: Prepare, X: Array, integers: Array = None) -> Array:
+    """Map `X` as one block, with no check. It must have the model's library, device and type.
+
+    `integers` are those that `X` was cast from, if the cast may have rounded them.
+    """
     backend = model.backend
-    return prepare(model, DenseRows(X, backend, origin=backend))(Dense(backend, X))
+    return prepare(model, DenseRows(X, backend, origin=backend))(Dense(backend, X, integers))
 
 
 def _has_huge_units(model: Fitted) -> bool:

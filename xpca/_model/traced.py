@@ -64,5 +64,6 @@ def map_rows(model: TracedModel, prepare: Prepare, X: Array) -> Array:
     """Map (..., d) rows, or the single (d,) row that `vmap` makes of a table."""
     if X.ndim == 1:
         return map_rows(model, prepare, X[None, :])[0, ...]
+    integers = X if X.dtype in (model.backend.xp.int32, model.backend.xp.int64) else None
     with tracing.exact(X):
-        return map_block(model, prepare, model.backend.cast(X, model.components.dtype))
+        return map_block(model, prepare, model.backend.cast(X, model.components.dtype), integers)

@@ -260,7 +260,7 @@ class Stream:
         return [*(p for p in lower if count >= self.retry_at.get(p, 0)), highest]
 
     def _failed(self, precision: Precision, count: int) -> Self:
-        """Put off that precision until the rows have grown, so that failures cost little in all."""
+        """Put off that precision until the rows have grown, so that failures cost little."""
         growth = 2 if precision == "double" else 8
         return replace(self, retry_at=self.retry_at | {precision: growth * count})
 

@@ -1,4 +1,9 @@
-"""Merging the streams of all the ranks of a `torch.distributed` group."""
+"""Merging the streams of all the ranks of a `torch.distributed` group.
+
+The ranks first exchange their means, which are small. Each then moves its scatter matrix to the
+common mean, so that one all-reduce of d x d numbers adds them up. Factors cannot be added, so they
+are gathered and stacked instead.
+"""
 
 from dataclasses import replace
 from functools import reduce
@@ -32,7 +37,8 @@ def merge_ranks(mine: Rank, request: Request, group: Any, owner: str) -> tuple[H
     history = mine.history.flushed(request)
     ranks = _gathered(mine._replace(history=history.map(_outline)), group)
     require_mergeable([rank.retention for rank in ranks])
-    if not (holders := [rank for rank in ranks if rank.history]):
+    holders = [rank for rank in ranks if rank.history]
+    if not holders:
         return History(), None
     names, width = reduce(more_telling, (x.names for x in ranks)), holders[0].history.latest.width
     for rank in holders:
@@ -48,11 +54,12 @@ def merge_ranks(mine: Rank, request: Request, group: Any, owner: str) -> tuple[H
 
 def _merged(own: Stream | None, request: Request, group: Any, origin: Backend | None) -> Stream:
     """The sum of the ranks' streams, for a user of `origin`."""
-    # First all but the d x d matrices. That is small, and gives the mean to meet at.
+    # The outlines go first. They are small, and give the common mean.
     streams = list(filter(None, _gathered(_outline(own) if own else None, group)))
 
     # A group that was made with no backend named is called "undefined", and may still be NCCL's.
     on_gpu = "cuda:nccl" in dist.get_backend_config(group)
+    # `wire` is the back end of the tensors that the group can send.
     wire = backend_of(torch.empty(0, device="cuda" if on_gpu else "cpu"))
     if own and on_gpu and own.moments.backend.xp is wire.xp and own.moments.backend.gpu:
         wire = own.moments.backend
@@ -62,7 +69,7 @@ def _merged(own: Stream | None, request: Request, group: Any, origin: Backend | 
         errors = wire.asarray(sum(stream.moments.error for stream in streams))
         with wire.exact():
             survives = survives_merge(whole.moments, errors, request.for_results(whole.single))
-        if all(_gathered(survives, group)):  # other cards might not round alike
+        if all(_gathered(survives, group)):  # Other cards might not round alike.
             return whole.to(origin)
 
     # Factors cannot be summed, so each rank stacks them all.
@@ -77,7 +84,7 @@ def _gathered(mine: Any, group: Any) -> list[Any]:
 
 
 def _outline(stream: Stream) -> Stream:
-    """Without its matrix or the rows of its factor."""
+    """The stream without its matrix or the rows of its factor, which is small enough to gather."""
     summary = stream.summary
     with stream.moments.backend.exact():
         outline = summary.columns() if isinstance(summary, Moments) else summary._replace(pieces=())

@@ -20,7 +20,6 @@ SHAPES = {
     "bias_low": (0,),  # (k,), the scores of `mean`
     "small_mean": (),  # whether adding `bias` is as accurate as centring first
 }
-FIRST_BUFFERS = list(SHAPES)[:4]  # all that the first release saved
 
 
 class PCAModule(torch.nn.Module):
@@ -29,7 +28,8 @@ class PCAModule(torch.nn.Module):
     A new one is empty, and takes its shapes and type from the first state that it loads.
     """
 
-    _is_linear = False  # `small_mean`, where reading it needs no wait and breaks no graph
+    # This copy of `small_mean` can be read without synchronizing a GPU or breaking a graph.
+    _is_linear = False
 
     def __init__(self) -> None:
         super().__init__()
@@ -41,7 +41,13 @@ class PCAModule(torch.nn.Module):
             if isinstance(x, torch.Tensor) and x.dtype == self._buffers["mean"].dtype:
                 return self._in_one_product(x)
         self._require_state()
-        centered = x - self.mean - self.mean_low
+        if x.is_floating_point() or x.is_complex() or x.element_size() < 4:
+            centered = x - self.mean - self.mean_low
+        else:
+            # A float may not hold a large integer, but it holds its last 11 bits and the rest
+            # apart.
+            last_bits = x & 2047
+            centered = ((x ^ last_bits) - self.mean) + last_bits - self.mean_low
         return centered @ self.projection.to(centered.dtype)
 
     def inverse_transform(self, scores: torch.Tensor) -> torch.Tensor:
@@ -73,7 +79,7 @@ class PCAModule(torch.nn.Module):
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
         given = {name: state[prefix + name] for name in SHAPES if prefix + name in state}
-        if list(given) == FIRST_BUFFERS:
+        if list(given) == list(SHAPES)[:4]:  # The first release saved only these four buffers.
             given["bias_low"] = -given["mean_low"] @ given["projection"]
             given["bias"] = given["bias_low"] - given["mean"] @ given["projection"]
             given["small_mean"] = torch.zeros(())

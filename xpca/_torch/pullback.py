@@ -25,12 +25,9 @@ from .._model.fitted import Fitted
 from .._solvers.contract import TIE
 from . import resolvent
 
-RESIDUALS = (1e-11, 1e-5)  # relative, for float64 and float32 results: near their own rounding
-STEEP = 1e-3  # of the first deviation; float32 products resolve a smaller one to under 4 digits
-
 
 class Gradients(NamedTuple):
-    """Of the loss, in the arrays of `Fitted` that have these names."""
+    """The gradients of the loss in the arrays of `Fitted` that have these names."""
 
     components: Array
     deviations: Array
@@ -51,6 +48,7 @@ def pull_back(rows: Rows, model: Fitted, given: Gradients) -> tuple[Array, Array
     dtype = _working_type(rows, model, Z)
 
     # An eigenvalue is stationary in its eigenvector, so these terms hold the components fixed.
+    # A name such as `to_total` is the gradient of the loss with respect to that quantity.
     to_total = -float(given.shares @ model.shares)
     flat = model.null | (model.deviations == 0)
     to_variances = xp.where(flat, 0.0, given.deviations * (unit / model.deviations) * unit / 2)
@@ -64,14 +62,15 @@ def pull_back(rows: Rows, model: Fitted, given: Gradients) -> tuple[Array, Array
 
 
 def _working_type(rows: Rows, model: Fitted, Z: Centered) -> DType:
-    """The input's own, unless its range or its precision would not do."""
+    """The input's own type, unless its range or its precision would not do."""
     deviations = to_host(model.deviations)[~to_host(model.null)]
-    steep = len(deviations) and deviations[-1] < STEEP * deviations[0]
+    # float32 products resolve a deviation under a thousandth of the first to less than 4 digits.
+    steep = len(deviations) > 0 and deviations[-1] < 1e-3 * deviations[0]
     return rows.backend.double if steep or Z.unit != 1 else rows.dtype
 
 
 def _through_gaps(rows: Rows, Z: Centered, dtype: DType, model: Fitted, gradient: Array) -> Array:
-    """(k, d) Solve `(variance_i - C) u_i = gradient_i`, orthogonally to component i.
+    """Solve `(variance_i - C) u_i = gradient_i` for the (k, d) u, orthogonally to component i.
 
     The loss then changes by `sum(u_i @ dC @ v_i)`.
     """
@@ -85,16 +84,19 @@ def _through_gaps(rows: Rows, Z: Centered, dtype: DType, model: Fitted, gradient
     margins = TIE * eps * np.sqrt(variances * largest) + eps**2 * largest
     size = float(xp.max(abs(gradient))) or 1.0
 
+    # Among the kept components, C is diagonal. Turning axis i towards axis j changes the loss by
+    # twists[i, j], and a change in C turns it in proportion to 1 / gaps[i, j].
     along = gradient @ V.T
     twists, gaps = to_host(along - along.T), variances[:, None] - variances
     tied = (abs(gaps) <= np.maximum(margins[:, None], margins)) | (null[:, None] & null)
-    left_out = abs(twists * tied).max()  # turning within a tie is free if the loss does not care
-    pull = move(np.where(tied, 0.0, twists / gaps / 2), backend, V.dtype) @ V
+    left_out = abs(twists * tied).max()  # It is zero if the loss depends only on a tie's span.
+    u = move(np.where(tied, 0.0, twists / gaps / 2), backend, V.dtype) @ V
 
-    if k < model.width:
+    if k < model.width:  # Outside them, the systems are solved by iteration.
         outside = (gradient - along @ V) / size
         part, whole = to_host(xp.linalg.vector_norm(xp.stack([outside, gradient / size]), axis=-1))
-        allowed = RESIDUALS[rows.single] * part + eps * whole
+        rtol = 1e-5 if rows.single else 1e-11  # This is near the rounding of the results.
+        allowed = rtol * part + eps * whole
 
         def times(block: Array) -> Array:
             return Z.times(block) / trace
@@ -104,7 +106,7 @@ def _through_gaps(rows: Rows, Z: Centered, dtype: DType, model: Fitted, gradient
 
         with rows.between_passes():
             found = resolvent.solve(times, dtype, V.T, variances, outside.T, allowed, ties_with)
-        pull = pull + found.vectors.T * size
+        u = u + found.vectors.T * size
         left_out = max(left_out, found.left_out * size)
         if not found.converged:
             warn(
@@ -118,7 +120,7 @@ def _through_gaps(rows: Rows, Z: Centered, dtype: DType, model: Fitted, gradient
             "has no derivative. That part of the gradient is left out.",
             AccuracyWarning,
         )
-    return pull
+    return u
 
 
 def _to_rows(
@@ -140,16 +142,12 @@ def _to_rows(
     to_rows = xp.empty((n, d), dtype=rows.dtype, device=backend.device)
     to_weights = xp.empty(n, dtype=backend.double, device=backend.device)
     weights = xp.ones_like(to_weights) if rows.weights is None else rows.weights
-    factor, there, back, to_mean, shares = (
-        backend.cast(x, dtype)
-        for x in (
-            model.masked(1 / (model.scale * unit)),
-            xp.concat([V, A]).T,
-            xp.concat([A, V]),
-            given.mean * (options.center * divisor / model.weight),
-            weights[:, None] / divisor,
-        )
-    )
+    factor = backend.cast(model.masked(1 / (model.scale * unit)), dtype)
+    # With these two, `z @ there @ back` is `z @ (V.T @ A + A.T @ V)`.
+    there = backend.cast(xp.concat([V, A]).T, dtype)
+    back = backend.cast(xp.concat([A, V]), dtype)
+    to_mean = backend.cast(given.mean * (options.center * divisor / model.weight), dtype)
+    shares = backend.cast(weights[:, None] / divisor, dtype)
 
     def through_covariance(at: slice, block: Block) -> Array:
         """Fill in the gradients, and sum what the loss gains from stretching each column of z."""

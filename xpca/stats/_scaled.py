@@ -129,7 +129,7 @@ class ScaledRows:
         raise ValueError("X is too large in magnitude beside the model's variances.")
 
     def _reader(self) -> Callable[[slice, Block], ScaledBlock]:
-        """The function that reads a block. It goes to Dask's workers, so it must not hold `self`."""
+        """The function that reads a block. It goes to Dask's workers, so holds no `self`."""
         xp, unit = self.xp, self.unit
         model, rounding = self.model, self._rounding
         imputation = (shrinkage(self.fitted), self.mean_q) if self.imputes else None
