@@ -138,3 +138,21 @@ def test_what_cannot_keep_them_exact_is_refused():
         PCA(1).fit(times(NOW)).transform(scipy.sparse.csr_array(times(NOW)))
     found = PCA(1).fit(scipy.sparse.csr_array(times(NOW, 10**12)))
     assert_allclose(found.explained_variance_, expected(10**12)[0][:1], rtol=1e-8)
+
+
+@pytest.mark.parametrize("way", ["module", "script", "vmap", "jit"])
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_modules_and_tracers_keep_huge_integers(way):
+    torch, X = pytest.importorskip("torch"), times(2**60)
+    pca = PCA(2).fit(X)
+    if way == "jit":
+        jax = pytest.importorskip("jax")
+        with jax.enable_x64():
+            scores = np.asarray(jax.jit(pca.transform)(X))
+    elif way == "vmap":
+        scores = torch.vmap(pca.transform)(torch.from_numpy(X))
+    else:
+        module = torch.jit.script(pca.to_torch()) if way == "script" else pca.to_torch()
+        scores = module(torch.from_numpy(X))
+        assert torch.equal(module(torch.from_numpy(X.astype("uint64"))), scores)
+    np.testing.assert_allclose(abs(scores), expected()[1], atol=1e-9)

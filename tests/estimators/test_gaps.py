@@ -335,3 +335,17 @@ def test_new_rows_are_checked(rng):
             method(X - np.inf)
     with pytest.raises(ValueError, match="infinity"):
         pca.inverse_transform([[np.inf, 0]])
+
+
+def test_impute_under_vmap_names_the_cause(rng):
+    torch, X = pytest.importorskip("torch"), rng.normal(size=(20, 3))
+    with pytest.raises(TypeError, match="Call impute outside"):
+        torch.vmap(PCA(1).fit(X).impute)(torch.from_numpy(X))
+
+
+def test_a_model_truncated_after_imputing_says_why_it_misses_its_rows(rng):
+    X = rng.normal(size=(200, 4)) @ rng.normal(size=(4, 8)) + rng.normal(size=(200, 8)) / 10
+    X[rng.random(X.shape) < 0.2] = np.nan
+    truncated = PCA(4, missing="impute").fit(X).truncate(1)
+    with pytest.raises(ValueError, match="truncated after imputing"):
+        xpca.stats.control_limits(truncated, X, rows="fitted")

@@ -18,11 +18,6 @@ from .._backends.memory import CPU_BLOCK
 from .._threads import fold_map
 from .rows import Rows, total
 
-SPARSE_HEIGHT = 2**14  # rows that outweigh the dense vectors which go with a block
-DENSE_ROWS = 4  # times d: the rows, once made dense, that outweigh adding their d x d product
-PANEL_WIDTH = 256  # columns of a dense panel that stays in cache
-
-
 # A block of this many rows outweighs the dense vectors that go with each block.
 SPARSE_HEIGHT = 2**14
 # The product of 4 d dense rows outweighs adding its d x d result to the sum.

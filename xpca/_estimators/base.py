@@ -26,6 +26,7 @@ from .._streams.history import History
 from . import saving
 from .attributes import Attributes
 from .parameters import is_fraction, is_integer, read_device, read_eps, read_feature_weight, require
+from .saving import Contents
 from .sklearn import Transformer, defaults_of
 
 if TYPE_CHECKING:
@@ -171,11 +172,11 @@ class BasePCA(Attributes, Transformer, ABC):
         # A subclass is saved as the estimator that it extends, since `load` knows no other.
         kind = next(x for x in type(self).__mro__ if BasePCA in x.__bases__)
         params = {name: getattr(self, name) for name in defaults_of(kind.__init__)}  # type: ignore[misc]
-        del params["device"]  # which belongs to this machine
+        del params["device"]  # A device belongs to this machine, and not to the model.
         params["feature_weight"] = read_feature_weight(self.feature_weight)
-        saving.write(
-            path, saving.Contents(kind.__name__, params, self._names, self._output, *state)
-        )
+        fitted, history = self._saved_state()
+        contents = Contents(kind.__name__, params, self._names, self._output, fitted, history)
+        saving.write(path, contents)
 
     @tracing.uncompiled
     def to_torch(self) -> "PCAModule":

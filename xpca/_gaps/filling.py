@@ -147,7 +147,7 @@ def shrinkage(model: Fitted) -> Array:
 
 
 def _spectrum(model: Fitted) -> tuple[Array, Array, Array]:
-    """A unit that keeps squares in range, and in that unit the deviations and the noise variance."""
+    """A unit that keeps squares in range, and the deviations and the noise variance in it."""
     model.require_variances()
     xp = model.backend.xp
     first = xp.max(xp.concat([model.deviations, model.noise[None]]))

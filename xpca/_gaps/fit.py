@@ -52,7 +52,7 @@ def fit_with_gaps(rows: Rows, request: Request, missing: str, fit: Fit) -> Fitte
 def _fit_imputed(
     rows: Rows, request: Request, fit: Fit, counts: Array, means: Array, varying: Array
 ) -> Fitted:
-    """Fit by iterative PCA. For each column, `counts`, `means` and `varying` describe its values."""
+    """Fit by iterative PCA. `counts`, `means` and `varying` describe each column's values."""
     backend, xp = rows.backend, rows.backend.xp
     occupied = count_by_row(rows) > 0
     n = int(xp.count_nonzero(occupied))

@@ -11,17 +11,16 @@ from ._legend import add_legend
 from ._points import COLORS
 from ._text import SMALLEST, add_notes, lay_out, write
 
-MAX_BARS = 30  # features that have room for their names
-TOP = 20  # of more features than that, by default
-HATCHES = ["", "////", "....", "xxxx", "\\\\\\\\"]  # these survive printing in grey
-TEXT_HEIGHT = 0.9  # of a feature's row, at most
+# A figure of the default size has room for the names of this many features.
+MAX_BARS = 30
 
 
 def draw_bars(ax: Any, values: Array, series: list[str], names: list[str], top: int | None) -> None:
     """Draw (m, d) `values`: all of a few features in their order, or else the `top` by strength."""
     d, shown = len(names), np.arange(len(names))
     if top or d > MAX_BARS:
-        shown = strongest(np.nan_to_num(values.T), top or TOP)
+        shown = strongest(np.nan_to_num(values.T), top or 20)
+    hatches = ["", "////", "....", "xxxx", "\\\\\\\\"]  # These survive printing in grey.
     places, height = np.arange(len(shown)), 0.8 / len(values)
     bars = [
         ax.barh(
@@ -33,7 +32,7 @@ def draw_bars(ax: Any, values: Array, series: list[str], names: list[str], top: 
             edgecolor="white",
             linewidth=0,
         )
-        for i, (row, color, hatch) in enumerate(zip(values, COLORS, cycle(HATCHES)))
+        for i, (row, color, hatch) in enumerate(zip(values, COLORS, cycle(hatches)))
     ]
     ax.axvline(0, color="0.3", linewidth=0.8)
     ax.use_sticky_edges = False
@@ -41,10 +40,12 @@ def draw_bars(ax: Any, values: Array, series: list[str], names: list[str], top: 
     ax.set_ylim(len(shown) - 0.5, -0.5)
     _name_ticks(ax.yaxis, places, [names[j] for j in shown])
     add_legend(ax, bars, series)
-    add_notes(ax, [f"The {len(shown)} strongest of {d:,} features"] * (len(shown) < d))
+    if len(shown) < d:
+        add_notes(ax, [f"The {len(shown)} strongest of {d:,} features"])
 
     lay_out(ax)
-    room = TEXT_HEIGHT * ax.bbox.height * 72 / ax.figure.dpi / abs(np.ptp(ax.get_ylim()))
+    # A name may fill nine tenths of its feature's row. There are 72 points in an inch.
+    room = 0.9 * ax.bbox.height * 72 / ax.figure.dpi / abs(np.ptp(ax.get_ylim()))
     ax.tick_params(axis="y", labelsize=min(max(room, SMALLEST), ax.get_yticklabels()[0].get_size()))
 
 

@@ -10,9 +10,8 @@ import numpy as np
 from .._backends import Array
 from .._data.labels import is_missing
 
-MAX_CLASSES = 20  # as many as a legend can list and a reader can tell apart
-MAX_FRACTIONS = 6  # a few fractions are settings, such as doses; more are measurements
-MAX_SORTED = 10_000  # more names than this are identifiers, and slow to put in order
+# A legend can list this many classes, and a reader can still tell them apart.
+MAX_CLASSES = 20
 
 
 @dataclass(frozen=True)
@@ -26,11 +25,15 @@ class Labels:
 
 def code_labels(given: Array, categorical: bool, title: str) -> Labels:
     """`given` is (n,). Numbers that are `categorical` are classes, however many there are."""
-    values, codes = (_code_numbers if given.dtype.kind in "biufM" else _code_objects)(given)
+    if given.dtype.kind in "biufM":
+        values, codes = _code_numbers(given)
+    else:
+        values, codes = _code_objects(given)
     numeric = values.dtype.kind in "iufM" and not categorical
     fractions = values.dtype.kind == "f" and bool(np.any(values % 1))
-    continuous = numeric and len(values) > (MAX_FRACTIONS if fractions else MAX_CLASSES)
-    return Labels(values, codes, continuous, not (continuous and fractions), title)
+    # Up to six fractions are settings, such as doses. More of them are measurements.
+    continuous = numeric and len(values) > (6 if fractions else MAX_CLASSES)
+    return Labels(values, codes, continuous, discrete=not (continuous and fractions), title=title)
 
 
 def class_name(value: Any) -> str:
@@ -59,7 +62,7 @@ def _code_objects(given: Array) -> tuple[Array, Array]:
     numeric = all(isinstance(item, Real) for item in distinct)
     if numeric:
         distinct.sort()
-    elif len(distinct) <= MAX_SORTED:
+    elif len(distinct) <= 10_000:  # More names than that are identifiers, and slow to sort.
         distinct.sort(key=_natural_order)
     places = {item: place for place, item in enumerate(distinct)}
     codes = np.array([places.get(item, len(places)) for item in items])

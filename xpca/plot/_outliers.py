@@ -20,10 +20,6 @@ from ._points import add_key, draw_points
 from ._rows import features_of, read_row, read_rows
 from ._text import add_notes
 
-MAX_NAMES = 10
-MAX_WORST = 1_000  # rows beyond the limits that a sample is sure to hold
-LIMIT = {"color": "tab:red", "linewidth": 1, "linestyle": "--", "zorder": 2.5}
-
 
 def outliers(
     pca: Estimator,
@@ -63,28 +59,29 @@ def outliers(
     values[:, 1] *= distances.unit * distances.unit  # in place, since the rows may be many
     t2, q = values.T
 
-    # Every row is judged, so no outlier is lost to the sampling.
+    # Every row is tested, and the worst thousand join the sample, so that it loses no outlier.
     beyond = np.flatnonzero((t2 > t2_limit) | (q > q_limit))
     with np.errstate(divide="ignore", invalid="ignore"):  # any Q is infinitely far beyond 0
         excess = np.fmax(t2[beyond] / t2_limit, q[beyond] / q_limit)
-    worst = beyond[np.lexsort([-q[beyond], -excess])[:MAX_WORST]]
+    worst = beyond[np.lexsort([-q[beyond], -excess])[:1_000]]
     rows = np.union1d(_sample.choose_rows(data.count, _sample.MAX_POINTS, data.labels), worst)
     notes = [f"{note}, with the worst" for note in _sample.sample_note(len(rows), data.count)]
-    rows, named = rows[~np.isnan(t2[rows])], worst[:MAX_NAMES]
+    rows, named = rows[~np.isnan(t2[rows])], worst[:10]
+    limit_style = {"color": "tab:red", "linewidth": 1, "linestyle": "--", "zorder": 2.5}
 
     ax, t2_name = open_axes(ax), "Hotelling's T² (within the components)"
     if np.any(q > 0):
         points, anchors = values[rows], values[named]
         key = draw_points(ax, points, data.labels, rows)
-        ax.axvline(t2_limit, **LIMIT)
-        ax.axhline(q_limit, **LIMIT)
+        ax.axvline(t2_limit, **limit_style)
+        ax.axhline(q_limit, **limit_style)
         ax.set_xlabel(t2_name, usetex=False)
         ax.set_ylabel("Q (squared residual)")
         notes.append(f"Beyond the {level}limits: {len(beyond):,} of {count:,} rows")
     else:
         points, anchors = np.column_stack([rows, t2[rows]]), np.column_stack([named, t2[named]])
         key = draw_points(ax, points, data.labels, rows)
-        ax.axhline(t2_limit, **LIMIT)
+        ax.axhline(t2_limit, **limit_style)
         ax.locator_params(axis="x", integer=True)
         ax.set_xlabel("Row")
         ax.set_ylabel(t2_name, usetex=False)

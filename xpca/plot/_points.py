@@ -12,13 +12,8 @@ from ._text import write
 
 Key = list[tuple[Any, str]]  # the clouds that a legend should list, and their names
 
-# Not the style's own cycle, which may be too short to keep the classes apart.
+# The style's own cycle is not used, since it may be too short to keep the classes apart.
 COLORS = ["blue", "orange", "green", "red", "purple", "brown", "pink", "gray", "olive", "cyan"]
-# Shapes tell classes apart in grey. Eleven of them and ten colours give every class its own pair.
-MARKERS = "o^sDvP*<>pd"
-# Factors on the size of a marker, which give each shape about as much ink as a circle.
-INK = {"s": 0.85, "D": 0.75, "P": 1.3, "*": 2.4} | dict.fromkeys("^v<>", 1.25)
-RARE = 100
 
 
 def draw_points(
@@ -56,13 +51,15 @@ def marker_area(count: int) -> float:
 def _scatter(ax: Any, points: Array, crowd: int, **style: Any) -> Any:
     """Draw `points` at the size that suits a plot of `crowd` points."""
     count = len(points)
-    if count <= RARE:  # a handful of specks would be lost in the crowd
+    if count <= 100:  # A handful of specks would be lost in the crowd.
         crowd = min(crowd, 1_000)
     if points.shape[1] == 3:
         style["depthshade"] = False  # faded colours would not match the legend
+    # These factors on a marker's size give each shape about as much ink as a circle.
+    ink = {"s": 0.85, "D": 0.75, "P": 1.3, "*": 2.4} | dict.fromkeys("^v<>", 1.25)
     return ax.scatter(
         *points.T,
-        s=marker_area(crowd) * INK.get(style.get("marker", "o"), 1),
+        s=marker_area(crowd) * ink.get(style.get("marker", "o"), 1),
         alpha=np.interp(count, [300, 10_000], [0.85, 0.4]),
         linewidths=0,
         rasterized=count > 2_000,  # keeps PDF and SVG files small
@@ -93,9 +90,12 @@ def _draw_classes(
     count = len(labels.values)
     sizes = np.bincount(labels.codes, minlength=count)[:count]
     named = np.sort(np.argsort(-sizes, kind="stable")[:MAX_CLASSES])
+    # Shapes tell classes apart in grey. Eleven of them and ten colours give each class its own
+    # pair.
+    markers = "o^sDvP*<>pd"
     groups = [
         (class_name(labels.values[code]), codes == code, f"tab:{color}", marker)
-        for code, color, marker in zip(named, cycle(COLORS), cycle(MARKERS))
+        for code, color, marker in zip(named, cycle(COLORS), cycle(markers))
     ]
     for _, inside, color, _ in groups:
         _draw_ellipse(ax, points[inside], ellipses, color)

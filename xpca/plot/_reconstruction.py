@@ -13,9 +13,6 @@ from ._points import add_key, draw_points, marker_area
 from ._rows import read_rows
 from ._text import add_notes, percent, write
 
-MAX_PAIRS = 2_000  # of a point and its reconstruction, whose markers are larger
-MAX_VALUES = 20_000_000  # reconstructed at once; sparse rows come back dense
-
 
 def reconstruction(pca: Estimator, X: Array, ax: Any = None, *, labels: Array = None) -> Any:
     """Draw the rows of `X` as red triangles, and their reconstructions as green plus signs.
@@ -30,8 +27,13 @@ def reconstruction(pca: Estimator, X: Array, ax: Any = None, *, labels: Array = 
     data = read_rows(pca, X, labels)
     deviations = np.hypot.reduce(host_loadings(model), axis=1)
     features = sorted(np.argsort(-deviations, kind="stable")[:2].tolist())
-    rows = _sample.choose_rows(data.count, min(MAX_PAIRS, max(100, MAX_VALUES // d)), data.labels)
-    notes = _sample.sample_note(len(rows), data.count) + [f"2 of {d:,} features"] * (d > 2)
+    # These markers are large, so 2,000 rows fill the plot. Of a very wide table fewer are taken,
+    # since even sparse rows are reconstructed as dense ones.
+    limit = min(2_000, max(100, 20_000_000 // d))
+    rows = _sample.choose_rows(data.count, limit, data.labels)
+    notes = _sample.sample_note(len(rows), data.count)
+    if d > 2:
+        notes.append(f"2 of {d:,} features")
     table = _sample.take_rows(pca, data.X, rows)
     restored = _sample.host_columns(_sample.apply(pca.reconstruct, table, data.X), features)
     found = _sample.drawable(restored)
@@ -44,7 +46,8 @@ def reconstruction(pca: Estimator, X: Array, ax: Any = None, *, labels: Array = 
     write(ax.yaxis.label, names[features[1]])
     ax.grid(True)
     ax.set_axisbelow(True)
-    name = f"Reconstructed ({k:,} PC{'s' * (k != 1)}, {percent(as_float64(model.shares).sum())})"
+    count = "1 PC" if k == 1 else f"{k:,} PCs"
+    name = f"Reconstructed ({count}, {percent(as_float64(model.shares).sum())})"
     if data.labels:
         key = draw_points(ax, original, data.labels, rows[found])
         pluses = ax.scatter(*restored.T, s=area, color="black", marker="+", lw=0.6, zorder=2)
@@ -53,7 +56,7 @@ def reconstruction(pca: Estimator, X: Array, ax: Any = None, *, labels: Array = 
         triangles = ax.scatter(*original.T, s=area, color="red", marker="^", lw=0)
         pluses = ax.scatter(*restored.T, s=2 * area, color="green", marker="+", lw=area / 25)
         entries = [triangles, pluses], ["Original", name]
-        if notes:  # which take the bottom of the axes
+        if notes:  # They take the bottom of the axes.
             add_legend(ax, *entries)
         else:
             add_legend_in_corner(ax, *entries, np.concatenate([original, restored]))

@@ -12,8 +12,8 @@ from .._data.rows import Block, Rows
 from ..stats._model import Estimator, as_float64
 from ._labels import Labels
 
+# More points than this would hide each other, and would be slow to draw.
 MAX_POINTS = 20_000
-ROWS_PER_CLASS = 100  # a sample keeps this many of each class, if there is room
 
 
 def choose_rows(n: int, limit: int, labels: Labels | None) -> Array:
@@ -31,7 +31,8 @@ def choose_rows(n: int, limit: int, labels: Labels | None) -> Array:
     rank = np.empty(n, int)  # of each shuffled row within its class
     first = np.cumsum(sizes) - sizes
     rank[np.argsort(labels.codes[shuffled], kind="stable")] = np.arange(n) - np.repeat(first, sizes)
-    quota = min(ROWS_PER_CLASS, limit // 2 // len(sizes))  # at least half is drawn evenly
+    # Each class keeps 100 rows, as long as at least half of the sample is drawn evenly.
+    quota = min(100, limit // 2 // len(sizes))
     return np.sort(np.concatenate([shuffled[rank < quota], shuffled[rank >= quota]])[:limit])
 
 
@@ -52,7 +53,7 @@ def apply(method: Callable[[Rows], Array], sample: Rows, X: Rows) -> Array:
         return method(sample)
     except ValueError as error:
         failure = error
-    if "row" in str(failure):
+    if "row" in str(failure):  # The same call on all of X raises it with the right row number.
         method(X)
     raise failure
 
@@ -71,7 +72,8 @@ def host_columns(table: Any, columns: list[int]) -> Array:
 
 def drawable(points: Array) -> Array:
     """Which `points` have a position. A row that is all gaps has none."""
-    if not (found := ~np.isnan(points).any(axis=1)).any():
+    found = ~np.isnan(points).any(axis=1)
+    if not found.any():
         raise ValueError("X has no rows to draw: every value is missing.")
     return found
 

@@ -15,10 +15,6 @@ from ._points import add_key, draw_points
 from ._rows import PlotData, read_rows
 from ._text import add_notes
 
-MAX_ARROWS = 12
-MAX_NAMES = 60  # about as many as fit on a figure of the default size
-CROWD_NAMES = 20  # of more points than that, since the others take up room too
-
 
 def scores(
     pca: Estimator,
@@ -73,7 +69,7 @@ def biplot(
     anchors, words, more = _outermost(data, points, rows)
 
     loadings = host_loadings(fitted(pca))[:, chosen]
-    shown = strongest(loadings, MAX_ARROWS)
+    shown = strongest(loadings, 12)  # More arrows would leave no room for the points.
     factor = stretch(loadings[shown], points)
     tips = factor * loadings[shown]
     obstacles = np.concatenate([points, draw_arrows(ax, tips)])
@@ -116,7 +112,8 @@ def _outermost(data: PlotData, points: Array, rows: Array) -> tuple[Array, list[
     if data.names is None:
         return points[:0], [], []
     spread = points.std(axis=0)
-    limit = MAX_NAMES if len(points) <= MAX_NAMES else CROWD_NAMES
+    # About 60 names fit on a figure of the default size, but only 20 among a crowd of other points.
+    limit = 60 if len(points) <= 60 else 20
     named = strongest(points / np.where(spread > 0, spread, 1), limit)
-    note = [f"Names: the {len(named)} outermost points"] * (len(named) < len(points))
-    return points[named], data.names_of(rows[named]), note
+    notes = [f"Names: the {len(named)} outermost points"] if len(named) < len(points) else []
+    return points[named], data.names_of(rows[named]), notes

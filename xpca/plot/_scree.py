@@ -13,13 +13,13 @@ from ._axes import open_axes
 from ._legend import add_legend
 from ._text import BACKING, lay_out, percent
 
-MAX_BARS = 10  # more are drawn as one staircase
-NAME_WIDTH = 3  # in font sizes, of a bar that has room for its name and its share
-UNLIKE = 2  # the factor from which two total variances are taken to be in different units
+# More components than this are drawn as one staircase.
+MAX_BARS = 10
+# Two total variances that differ by this factor are taken to be in different units.
+UNLIKE = 2
 ADVICE = (
     "Give parallel_analysis the model's data, with any weights applied, and the same standardize."
 )
-THRESHOLD = {"color": "tab:red", "linestyle": "--", "linewidth": 1.2}
 
 
 def scree(
@@ -47,12 +47,14 @@ def scree(
     if count <= MAX_BARS:
         bars = [ax.bar(numbers[a:b], shares[a:b], color=color) for a, b, color in groups]
         lay_out(ax)
-        roomy = ax.bbox.width * 72 / ax.figure.dpi > count * NAME_WIDTH * ax.xaxis.label.get_size()
+        # A bar needs the width of three letters for its name and its share.
+        roomy = ax.bbox.width * 72 / ax.figure.dpi > count * 3 * ax.xaxis.label.get_size()
         ax.set_xticks(numbers, [f"PC{number}" if roomy else number for number in numbers])
         # A threshold, or a total on another scale, would run through the bars' labels.
-        for group in bars if roomy and chance is None and not two_scales else []:
-            names = [percent(share / 100) for share in group.datavalues]
-            ax.bar_label(group, names, padding=5, fontsize="small", usetex=False, bbox=BACKING)
+        if roomy and chance is None and not two_scales:
+            for group in bars:
+                names = [percent(share / 100) for share in group.datavalues]
+                ax.bar_label(group, names, padding=5, fontsize="small", usetex=False, bbox=BACKING)
     else:
         bars = [
             ax.stairs(shares[a:b], np.arange(a, b + 1) + 0.5, color=color, fill=True, lw=1)
@@ -78,9 +80,10 @@ def scree(
     lines = [line]
     if chance is not None:
         marker = "_" if count <= MAX_BARS else ""
-        lines += ax.plot(numbers[: len(chance)], chance, marker=marker, **THRESHOLD)
+        style = {"color": "tab:red", "linestyle": "--", "linewidth": 1.2, "marker": marker}
+        lines += ax.plot(numbers[: len(chance)], chance, **style)
         names.append("Threshold")
-    add_legend(right, [*bars, *lines], names)
+    add_legend(right, [*bars, *lines], names, beside=not two_scales)
     return ax
 
 

@@ -1,4 +1,8 @@
-"""Drawing the user's words as they were written, in a font that has them."""
+"""Drawing the user's words as they were written, in a font that has them.
+
+matplotlib falls back on the next font in a text's list of families for any glyph that the first
+lacks. Its default list has no font for Chinese, Japanese or Korean, so those are appended.
+"""
 
 import textwrap
 from contextlib import suppress
@@ -7,10 +11,7 @@ from typing import Any
 
 BACKING = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
 MARGIN = 4  # points between a caption and the frame
-MAX_LENGTH = 40
-SMALLEST = 5  # points, the least that journals print
-SHORTEST_LINE = 12  # characters
-FIRST_CJK = "\u2e80"
+SMALLEST = 5  # Journals print no smaller text than this, in points.
 CJK_FAMILIES = (
     "Noto Sans CJK SC",
     "Noto Sans CJK JP",  # the first face of Noto's collection, and all that older matplotlib sees
@@ -30,13 +31,12 @@ CJK_FAMILIES = (
 
 def write(artist: Any, words: str) -> None:
     """Have a matplotlib `Text` show `words` literally, cut short if they would crowd the plot."""
-    if len(words) > MAX_LENGTH:
-        half = MAX_LENGTH // 2  # names often differ only at the end, so the middle goes
-        words = f"{words[:half]}…{words[1 - half :]}"
+    if len(words) > 40:  # Names often differ only at the end, so the middle is cut out.
+        words = f"{words[:20]}…{words[-19:]}"
     artist.set(text=words, usetex=False)
     if "$" in words:  # only then, so that an axis can still be given a formula later
         artist.set_parse_math(False)
-    if max(words, default="") >= FIRST_CJK:
+    if max(words, default="") >= "\u2e80":  # Unicode's CJK blocks begin here.
         artist.set_fontfamily([*artist.get_fontfamily(), *cjk_families()])
 
 
@@ -69,7 +69,7 @@ def add_notes(ax: Any, notes: list[str]) -> None:
 
 def _wrapped(artist: Any, words: str, room: float) -> str:
     """In lines that `artist` would draw within so many pixels."""
-    for length in range(len(words), SHORTEST_LINE, -2):
+    for length in range(len(words), 12, -2):  # Lines of under 12 characters are not worth reading.
         artist.set_text(textwrap.fill(words, length))
         if artist.get_window_extent().width <= room:
             return artist.get_text()

@@ -26,10 +26,6 @@ from ._names import add_names
 from ._points import COLORS, marker_area
 from ._text import add_notes
 
-MAX_ARROWS = 15  # more than in a biplot, which needs room for its points
-DASHES = ["-", "--", "-.", ":"]  # these survive printing in grey
-UNIT = re.compile(r"(?<=\d) ?(?!e[-+]?\d)[^\W\d_].*$")  # the end of "900 nm" or "400cm-1"
-
 
 def correlation_circle(
     pca: Estimator,
@@ -47,14 +43,15 @@ def correlation_circle(
     chosen, rows = read_components(components, model, range(2, 3)), read_for(pca, X)
     names = read_feature_names(pca, rows.names, feature_names)
     tips = as_float64(stats.variables(pca, rows).correlations)[:, chosen]
-    shown = strongest(tips, MAX_ARROWS)
+    shown = strongest(tips, 15)  # More arrows would leave no room for their names.
 
     ax, angles = open_component_axes(ax, model, chosen), np.linspace(0, 2 * np.pi, 200)
     ax.plot(np.cos(angles), np.sin(angles), color="0.4", linewidth=1)
     ax.set(xlim=(-1.4, 1.4), ylim=(-1.15, 1.15), aspect="equal")
     ax.set(xticks=np.linspace(-1, 1, 5), yticks=np.linspace(-1, 1, 5))
     shafts = draw_arrows(ax, tips[shown], "C0")
-    if len(rest := np.delete(tips, shown, axis=0)):
+    rest = np.delete(tips, shown, axis=0)
+    if len(rest):
         ax.scatter(*rest.T, s=marker_area(len(rest)) / 2, color="0.6", lw=0, rasterized=True)
         add_notes(ax, [f"Arrows: the {len(shown)} strongest of {len(tips):,} features"])
     add_names(ax, tips[shown], [names[i] for i in shown], shafts)
@@ -85,7 +82,8 @@ def loadings(
     values[:, list(model.empty)] = np.nan
     nameless = feature_names is None and not named(pca._names)
     places = _ordered_numbers(list(pca._names or names) if nameless else names)
-    if counted := nameless and places is None:
+    counted = nameless and places is None
+    if counted:
         places = np.arange(len(names))
 
     ax = open_axes(ax)
@@ -93,15 +91,16 @@ def loadings(
         ax.set_xlabel("Loading")
         draw_bars(ax, values, series, names, top)
     else:
-        ax.set(xlabel="Feature" * counted, ylabel="Loading")
+        ax.set(xlabel="Feature" if counted else "", ylabel="Loading")
         add_legend(ax, _draw_curves(ax, values, places), series)
     return ax
 
 
 def _draw_curves(ax: Any, values: Array, places: Array) -> list[Any]:
+    styles = ["-", "--", "-.", ":"]  # These survive printing in grey.
     curves = [
         ax.plot(places, row, color=f"tab:{color}", linestyle=dashes, linewidth=1.2)[0]
-        for row, color, dashes in zip(values, COLORS, cycle(DASHES))
+        for row, color, dashes in zip(values, COLORS, cycle(styles))
     ]
     ax.axhline(0, **GUIDE | {"linestyle": "-"})
     ax.set_xlim(places[0], places[-1])  # wavenumbers fall from left to right
@@ -110,7 +109,9 @@ def _draw_curves(ax: Any, values: Array, places: Array) -> list[Any]:
 
 def _ordered_numbers(names: list[str]) -> Array:
     """The names less any common unit, if those are numbers that all rise or all fall; else None."""
-    unit = found[0] if (found := UNIT.search(names[0])) else ""
+    # A unit follows a digit and is no exponent, as in "900 nm" or "400cm-1".
+    found = re.search(r"(?<=\d) ?(?!e[-+]?\d)[^\W\d_].*$", names[0])
+    unit = found[0] if found else ""
     try:
         numbers = np.array([name.removesuffix(unit) for name in names], float)
     except ValueError:

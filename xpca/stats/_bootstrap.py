@@ -1,4 +1,8 @@
-"""Percentile intervals for the variances and loadings, from rows drawn with replacement."""
+"""Percentile intervals for the variances and loadings, by Efron's bootstrap.
+
+The model is fitted again to rows drawn with replacement. A resample's axes may come in another
+order and with other signs, so each is first paired with the model's axis that it is nearest to.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -66,9 +70,9 @@ def bootstrap(
         with rows.exact():
             resample = joining.taken(rows, indices)
         # The total weight is the divisor of the variances, so every resample keeps it.
-        drawn = (
-            None if weights is None else weights[indices] * weights.sum() / weights[indices].sum()
-        )
+        drawn = None
+        if weights is not None:
+            drawn = weights[indices] * weights.sum() / weights[indices].sum()
         try:
             return fitted(refit.fit(resample, sample_weight=drawn))
         except ValueError as error:
@@ -131,7 +135,7 @@ def _fitted_rows(pca: Estimator, X: Array, sample_weight: Array) -> tuple[Rows, 
 
 
 def _bias(model: Fitted, drawn: Array) -> Array:
-    """(k,) The bias of each variance over its standard error, given the resamples' variances."""
+    """The bias of each variance over its standard error, given the resamples' variances."""
     own, n, draws = deviations(model) ** 2, model.rows, len(drawn)
     divisors = np.where(own > 0, own, np.inf)  # a null component has no bias
 

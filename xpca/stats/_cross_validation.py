@@ -25,8 +25,8 @@ from ._model import as_float64, fitted, generator, host_loadings, require_count
 from ._resampling import sampled
 from ._scaled import ScaledBlock, ScaledRows
 
-MOST_BY_DEFAULT = 50  # components; the work grows with their square, and with gaps their cube
-LOOK_AHEAD = 5  # components, which must gain nothing for the search to end
+# The search ends once this many further components have gained nothing.
+LOOK_AHEAD = 5
 
 
 class CrossValidation(NamedTuple):
@@ -62,14 +62,16 @@ def cross_validate(
     # The errors divide by what the components leave of each column, which needs all the digits.
     rows = replace(sampled(given), dtype=given.backend.double)
     n = rows.shape[0]
-    if n < folds or (fewest_rows := n * (folds - 1) // folds) < 2:
+    fewest_rows = n * (folds - 1) // folds  # in any one fit
+    if n < folds or fewest_rows < 2:
         raise ValueError(f"X has {n} rows, which are too few for {folds} folds. Give fewer folds.")
     dealt = rng.permutation(n) % folds
     counts = _counts_by_fold(rows, dealt, folds)
     totals = counts.sum(axis=0)
     width = int(np.count_nonzero(totals - counts, axis=1).min())  # the fewest columns of any fit
     limit = max(0, min(fewest_rows, width) - 1)
-    most = min(limit, MOST_BY_DEFAULT) if max_components is None else int(max_components)
+    # The default stops at 50, since the work grows with the square of k, and with gaps its cube.
+    most = min(limit, 50) if max_components is None else int(max_components)
     require(most <= limit, "max_components", most, f"at most {limit} for these rows and folds")
 
     # The factors are sought among the leading components. Twenty more than are needed gave the
@@ -91,7 +93,8 @@ def cross_validate(
     has_gaps = bool(np.any((totals > 0) & (totals < n)))
     # Means in gaps that fall together add factors of their own, so that choice may be too high. It
     # is enough to impute the gaps with, and the search is then made again.
-    if has_gaps and (k := min(curve.choice, fewest_rows - 2)) > 0:
+    k = min(curve.choice, fewest_rows - 2)
+    if has_gaps and k > 0:
         curve = search([_Fold(rows, dealt == fold, size, impute=k) for fold in range(folds)])
 
     # With d - 1 components the model is the whole covariance, so no more could do better.
@@ -121,7 +124,7 @@ class _Fold:
         self.largest_deviation = float(deviations.max())
 
     def squares(self, counts: range, standardize: bool, unit: float) -> tuple[Array, Array]:
-        """(m,) Each held-out row's number of values, and (m, counts) its sum of squared errors.
+        """Each held-out row's number of values, and its sum of squared errors for each count.
 
         The errors are standardized, or else in the data's own units divided by `unit`.
         """
@@ -130,7 +133,8 @@ class _Fold:
         factors_by_count, found = [self._factors(k) for k in counts], []
 
         def add_rows(block: ScaledBlock) -> None:
-            if not len(chosen := np.flatnonzero(self.held_out[block.where])):
+            chosen = np.flatnonzero(self.held_out[block.where])
+            if not len(chosen):
                 return
             index = backend.asarray(chosen)
             rows = xp.take(block.rows, index, axis=0) * data.unit
@@ -148,7 +152,7 @@ class _Fold:
         return table[:, 0], table[:, 1:]
 
     def _factors(self, k: int) -> Factors | None:
-        """On the rows' device. With no factors there is nothing to predict from."""
+        """The model with k factors on the rows' device, or None if k is 0."""
         if not k:
             return None
         backend, dtype = self.data.backend, self.data.rows.dtype
@@ -227,7 +231,7 @@ def _imputed(rows: Rows, weights: Array, k: int) -> Rows:
 
 
 def _counts_by_fold(rows: Rows, dealt: Array, folds: int) -> Array:
-    """(folds, d) How many values each column has in each fold."""
+    """A (folds, d) table of how many values each column has in each fold."""
     if rows.sparse:  # which has no gaps
         return np.broadcast_to(np.bincount(dealt)[:, None], (folds, rows.shape[1]))
     backend = rows.backend

@@ -9,11 +9,9 @@ from ._model import generator
 from ._resampling import sampled, split_weights, unfitted_like
 from ._scaled import ScaledRows
 
-FOLDS = 20  # with ten, T² of 100 x 100 rows and 25 components raised only half its false alarms
-
 
 def as_if_new(data: ScaledRows) -> Array:
-    """(m, 2) For the fitted rows or a sample of them, in the form of `Distances.sample`."""
+    """The (m, 2) T² and Q of the fitted rows or a sample of them, as in `Distances.sample`."""
     pca, model = data.pca, data.model
     if data.rows.weights is None:
         rows = sampled(data.rows)
@@ -28,7 +26,8 @@ def as_if_new(data: ScaledRows) -> Array:
     if len(present) < 3:
         raise ValueError(f"Limits for new rows need a fit of at least 3 rows, not {len(present)}.")
 
-    folds, held_out = min(FOLDS, len(present)), own.copy()
+    # With only ten folds, T² of 100 x 100 rows and 25 components raised half its due false alarms.
+    folds, held_out = min(20, len(present)), own.copy()
     dealt = generator(None).permutation(len(present)) % folds
     with progress_bar(pca.progress) as bar:
         for fold in range(folds):

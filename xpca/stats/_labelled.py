@@ -10,8 +10,6 @@ from .._data import frames
 from .._data.labels import FrameNames, Names, named
 from .._model.summary import pc_names
 
-BOUNDS = ["lower", "upper"]
-
 
 def by_row(values: Array, X: Any, name: str = "") -> Any:
     """(n,) or (n, k) `values`, with the index of `X`."""
@@ -48,14 +46,14 @@ def by_bound(values: Array, X: Any) -> Any:
     """(2, k) or (2, d, k) `values`. A frame has the rows of the lower bounds, then the upper."""
     if not (library := frames.library_of(X)):
         return values
-    keys = {"bound": BOUNDS}
+    keys = {"bound": ["lower", "upper"]}
     if values.ndim == 3:
         keys["variable"] = _columns(X, values.shape[1])
     return _keyed(values.reshape(-1, values.shape[-1]), library, keys)
 
 
 def by_component(values: Array, X: Any, name: str) -> Any:
-    """(k,) `values`."""
+    """(k,) `values`, labelled PC1, PC2 and so on."""
     library = frames.library_of(X)
     return _labelled(values, library, pc_names(values.shape[0]), name) if library else values
 

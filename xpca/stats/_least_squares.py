@@ -1,4 +1,7 @@
-"""The scores that fit the observed entries of each row best."""
+"""The scores that fit the observed entries of each row best, by the normal equations.
+
+With V for the components in a row's observed columns, its scores solve `(V @ V.T) s = V @ row`.
+"""
 
 import numpy as np
 
@@ -8,9 +11,6 @@ from .._model.projection import whitening
 from ._labelled import by_row
 from ._model import Estimator
 from ._scaled import ScaledBlock, ScaledRows
-
-# The observed columns must hold more of each direction than so many roundings of its length.
-_ROUNDINGS = 100
 
 
 def least_squares_scores(pca: Estimator, X: Array) -> Array:
@@ -34,7 +34,8 @@ def least_squares_scores(pca: Estimator, X: Array) -> Array:
         whole = axes @ axes.T + backend.asarray(np.diag(data.spreads == 0), axes.dtype)
         eps, unit = pca._whitening(), data.unit
         factor = unit if eps is None else whitening(model, eps / unit / unit)
-    least = _ROUNDINGS * max(backend.eps(axes.dtype), backend.eps(data.rows.dtype) ** 2)
+    # The observed columns must hold more of each direction than 100 roundings of its length.
+    least = 100 * max(backend.eps(axes.dtype), backend.eps(data.rows.dtype) ** 2)
 
     def scores_of(block: ScaledBlock) -> tuple[list[Array]]:
         products, found = backend.cast(block.rows, axes.dtype) @ axes.T, []

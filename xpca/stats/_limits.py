@@ -62,21 +62,27 @@ def control_limits(
         argument = 'rows="fitted"' if sample_weight is None else "sample_weight"
         raise ValueError(
             f"{argument} is for the rows that the model was fitted on, but X has another number of "
-            f"rows, mean or variance. {advice_on_weights(model)}".strip()
+            f"rows, mean or variance. {advice_on_fitted_rows(model)}".strip()
         )
     if rows == "fitted":
         return limits_for_fitted_rows(model, distances, float(alpha))
     return limits_for_new_rows(calibrated(data, distances), float(alpha))
 
 
-def advice_on_weights(model: Fitted) -> str:
-    """For a message about rows that were not recognized as the fitted ones."""
-    if not model.weighted:
-        return ""
-    return (
-        "The fit weighted its rows, by sample_weight or a halflife. If these are its rows, give "
-        "control_limits those weights as sample_weight."
-    )
+def advice_on_fitted_rows(model: Fitted) -> str:
+    """Why a model may fail to recognize its own rows, as the end of a message."""
+    advice = []
+    if model.weighted:
+        advice.append(
+            "The fit weighted its rows, by sample_weight or a halflife. If these are its rows, "
+            "give control_limits those weights as sample_weight."
+        )
+    if model.missing == "impute" and model.gap_noise is None:
+        advice.append(
+            "A model that was truncated after imputing no longer fills the gaps as its fit did. "
+            "If this one was, fit it again with the smaller n_components."
+        )
+    return " ".join(advice)
 
 
 def limits_for_fitted_rows(model: Fitted, ordinary: Distances, alpha: float) -> Limits:
@@ -156,7 +162,7 @@ def require_ordinary(data: ScaledRows, values: Array) -> None:
 def _refuse(model: Fitted, cause: str) -> NoReturn:
     raise ValueError(
         f"These rows cannot set the limits. {cause} Give all the rows that the model was fitted "
-        f"on, or ordinary rows that it has not seen. {advice_on_weights(model)}".strip()
+        f"on, or ordinary rows that it has not seen. {advice_on_fitted_rows(model)}".strip()
     )
 
 

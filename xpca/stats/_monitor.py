@@ -8,7 +8,7 @@ from .._backends import Array
 from ._distances import Distances, measure_sample
 from ._limits import (
     Limits,
-    advice_on_weights,
+    advice_on_fitted_rows,
     calibrated,
     limits_for_fitted_rows,
     limits_for_new_rows,
@@ -57,7 +57,7 @@ def limits_for(pca: Estimator, judged: Distances, alpha: float, reference: Any =
             "X has another number of rows, mean or variance than the model was fitted on, so its "
             "faults could raise its own limits and hide. Give ordinary rows as reference=, such "
             "as those that were fitted, or give limits= from stats.control_limits. "
-            f"{advice_on_weights(model)}".strip()
+            f"{advice_on_fitted_rows(model)}".strip()
         )
     return limits_for_new_rows(model, alpha)
 

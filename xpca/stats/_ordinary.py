@@ -9,7 +9,8 @@ from .._backends import Array
 from ._quantiles import distributions
 from ._scaled import ScaledRows
 
-LEEWAY = 1.25  # real rows are seldom quite like those of another day
+# Real rows are seldom quite like those of another day, so a mean may be this many times too high.
+LEEWAY = 1.25
 
 
 def why_not_ordinary(data: ScaledRows, values: Array) -> str | None:
@@ -63,7 +64,10 @@ def _margin(values: Array, n: float) -> float:
 
 
 def _upper_bound(q: Array, n: float) -> float:
-    """On the true mean. Values that are low by chance also vary little, so it is a ratio."""
+    """An upper bound on the true mean of Q.
+
+    Values that are low by chance also vary little, so the margin is applied as a ratio.
+    """
     if not q.any():
         return 0.0
     return float(q.mean() * math.exp(min(_margin(q, n) / q.mean(), 100)))  # 100 keeps it in range

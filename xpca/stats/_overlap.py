@@ -80,7 +80,7 @@ class MomentSums:
         return np.allclose(found, expected, rtol=tolerance, atol=1e-6 * expected[0])
 
     def _mean_offset(self) -> Array:
-        """(d,) The mean of the rows less that of the fit, in the model's units."""
+        """The mean of the rows less that of the fit, in the model's units."""
         data, model, offset = self.data, self.data.model, self.rows / self.weight
         if not model.options.center:
             if model.column_means is None:  # which files of versions 1 and 2 did not hold
@@ -96,7 +96,10 @@ class MomentSums:
         of squares is x, which is then at least a chi-square over its degrees of freedom f. By
         Chernoff's bound, that is under x with a probability of at most (x e^(1 - x))^(f / 2).
         """
-        if not self.terms or (x := np.sum(self.products**2) / self.terms) >= 1:
+        if not self.terms:
+            return 1.0
+        x = np.sum(self.products**2) / self.terms
+        if x >= 1:
             return 1.0
         # Q is like a chi-square with 2 mean² / variance degrees of freedom, and so is each product.
         data, mean_q = self.data, self.squares[-1] / self.weight

@@ -48,7 +48,8 @@ def upper_quantile(tail: Tail, alpha: float, power: float) -> float:
     if rank >= 1:
         return float(np.interp(rank, tail.ranks, tail.values))
     top = np.array(tail.values[: 1 + min(10, tail.ranks[-1] // 2)])
-    if len(top := top[top > 0]) < 2:
+    top = top[top > 0]
+    if len(top) < 2:
         return tail.values[0]
     top = top**power
     scale = np.mean(top[:-1] - top[-1])
@@ -66,7 +67,8 @@ def box_quantile(values: Array, alpha: float) -> float:
     median, upper = np.quantile(roots, [0.5, 0.8])
     deviation = (upper - median) / distributions().norm.ppf(0.8)
     values = values[roots <= median + 5 * deviation]
-    if not (mean := values.mean()):
+    mean = values.mean()
+    if not mean:
         return 0.0
     # Values that are equal but for rounding must stay within the limit.
     relative_variance = max(np.var(values / mean), 1e-8)

@@ -1,4 +1,4 @@
-"""Kaiser's varimax rotation."""
+"""Kaiser's varimax rotation, which maximizes the variance of the squared loadings in each column."""
 
 from typing import Any, NamedTuple
 
@@ -9,8 +9,8 @@ from .._errors import AccuracyWarning, warn
 from ._labelled import by_feature
 from ._model import Estimator, deviations, fitted
 
-_MAX_SWEEPS = 2_000  # loadings with a simple structure take about ten, and noise a few hundred
-_DIGITS = 2 / 3  # of the type's: well clear of rounding, at which the angles would never settle
+# Loadings with a simple structure take about ten sweeps, and noise takes a few hundred.
+_MAX_SWEEPS = 2_000
 
 
 class Varimax(NamedTuple):
@@ -58,11 +58,11 @@ def _maximize(backend: Any, loadings: Array, live: Array) -> Array:
     xp, k = backend.xp, len(live)
     rotation, own = backend.asarray(np.eye(k), loadings.dtype), np.arange(k)
     # In round r, column i meets column r - i. So pairs are disjoint, and k rounds meet them all.
-    rounds = [
-        (backend.asarray(partner), backend.asarray(leads))
-        for partner in (own[:, None] - own) % k
-        if (leads := (own < partner) & live & live[partner]).any()
-    ]
+    rounds = []
+    for partner in (own[:, None] - own) % k:
+        leads = (own < partner) & live & live[partner]  # One column of each pair finds the angle.
+        if leads.any():
+            rounds.append((backend.asarray(partner), backend.asarray(leads)))
     for _ in range(_MAX_SWEEPS):
         before = rotation
         for partner, leads in rounds:
@@ -84,8 +84,9 @@ def _maximize(backend: Any, loadings: Array, live: Array) -> Array:
 def _best_angles(xp: Any, x: Array, y: Array) -> Array:
     """Kaiser's angle for each column of `x` with that of `y`, or 0 if it would gain nothing."""
     u, v = x**2 - y**2, 2 * x * y
-    negligible = float(xp.finfo(x.dtype).eps) ** _DIGITS * xp.sum(u**2 + v**2, axis=0)
+    # Two thirds of the digits are well clear of rounding, at which the angles would never converge.
+    negligible = float(xp.finfo(x.dtype).eps) ** (2 / 3) * xp.sum(u**2 + v**2, axis=0)
     u, v = u - xp.mean(u, axis=0), v - xp.mean(v, axis=0)
     sine, cosine = xp.sum(2 * u * v, axis=0), xp.sum(u**2 - v**2, axis=0)
-    settled = (abs(sine) <= negligible) & (cosine >= -negligible)
-    return xp.where(settled, 0.0, xp.atan2(sine, cosine) / 4)
+    at_maximum = (abs(sine) <= negligible) & (cosine >= -negligible)
+    return xp.where(at_maximum, 0.0, xp.atan2(sine, cosine) / 4)
