@@ -1,4 +1,9 @@
-"""The `xpca` command. docs/cli.md is its manual."""
+"""The `xpca` command. docs/cli.md is its manual.
+
+A run goes through these modules in turn. inputs.py opens the file as a `Source`, and columns.py
+chooses the columns. loading.py checks every row on its way into a `Spool` on disk. model.py fits
+the spool, and outputs.py and report.py write the results. commands.py ties those steps together.
+"""
 
 import io
 import os
@@ -13,21 +18,13 @@ from importlib.util import find_spec
 
 from .arguments import parse
 
-EXTRA = (
-    "pyarrow",
-    "chardetng_py",
-    "webencodings",
-    "xopen",
-    "python_calamine",
-    "tqdm",
-    "matplotlib",
-)
-
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
     options = parse(argv)
-    if absent := [name for name in EXTRA if not find_spec(name)]:
+    extra = ("pyarrow", "chardetng_py", "webencodings", "xopen", "python_calamine", "tqdm")
+    absent = [name for name in (*extra, "matplotlib") if not find_spec(name)]
+    if absent:
         say(f'this needs {", ".join(absent)}. In the xpca checkout, run: pip install ".[cli]"')
         return 1
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -43,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             report.warnings = list(dict.fromkeys(str(x.message) for x in caught))
             for message in report.warnings:
                 say(f"warning: {message}")
-            if options.json:  # its reader may never look at the notes
+            if options.json:  # A program that reads the JSON may never look at its notes.
                 for repair in report.repairs:
                     say(repair)
             stream = sys.stderr if "-" in map(str, commands.targets(options)) else sys.stdout

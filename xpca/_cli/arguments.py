@@ -11,8 +11,6 @@ from typing import NoReturn
 
 from .. import __version__
 
-ALPHA = 0.05  # the share of ordinary rows that each control limit flags
-
 
 class Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -20,7 +18,7 @@ class Parser(ArgumentParser):
 
 
 def parse(argv: Sequence[str] | None) -> Namespace:
-    # No abbreviations: a new option would break the scripts that use them.
+    # Options cannot be abbreviated, since a new one would break the scripts that did so.
     parser = Parser("xpca", description="PCA of a data file.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"xpca {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -29,7 +27,7 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     options = parser.parse_args(argv)
     if options.alpha and not options.diagnostics:
         parser.error("--alpha needs --diagnostics")
-    options.alpha = options.alpha or ALPHA
+    options.alpha = options.alpha or 0.05
     if options.command == "fit":
         tables = options.scores, options.reconstructed, options.loadings, options.variables
         if options.missing == "impute" and not (isinstance(options.k, int) or options.k == "cv"):

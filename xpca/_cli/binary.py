@@ -22,7 +22,8 @@ def open_npy(path: Path) -> Source:
     header = dtype.names
     if len(shape) != (1 if header else 2) or not (header or dtype.kind in "biuf"):
         raise ValueError(f"It must hold a 2-D array of real numbers, not {shape} of {dtype}.")
-    check_shape(rows := shape[0], width := len(header) if header else shape[1])
+    rows, width = shape[0], len(header) if header else shape[1]
+    check_shape(rows, width)
 
     def parts() -> Iterator[tuple[list[Any], Any]]:
         for at in slices(rows, batch_height(width)):

@@ -1,4 +1,7 @@
-"""What cells hold: a number, nothing, or text. All are judged at once, as tables can be wide."""
+"""Telling whether a cell holds a number, nothing or text, and reading the numbers.
+
+A table may have millions of columns, so each test is one regular expression over all the cells.
+"""
 
 import re
 from contextlib import suppress
@@ -13,7 +16,8 @@ _ABSENT = ["", *"NA N/A #N/A <NA> NaN -NaN Null None ? - -- . .. ... :".split()]
 MISSING = sorted({form for word in _ABSENT for form in (word, word.lower(), word.upper())})
 _MISSING = f"^({'|'.join(map(re.escape, MISSING))})$"
 
-# Wider than what can be read, so that a column of "$1,200" or "5%" is refused, not taken for text.
+# NUMBER matches more than can be read, so that a column of "$1,200" or "5%" is refused rather than
+# taken for text.
 _MINUS = "\u2212"
 _GAPS = " '\u00a0\u202f\u2019"
 _DIGITS = rf"(?:\d+|\d{{1,3}}(?:[.,{_GAPS}]\d{{3}})+)(?:\.\d*|,\d+)?|[.,]\d+"
@@ -47,7 +51,7 @@ class Cells:
         return np.asarray(pc.is_in(self.strings, pa.array(words, pa.string())))[self.at]
 
     def without(self, words: list[str]) -> "Cells":
-        """With the usual mark of a gap in their place."""
+        """These cells with the usual mark of a gap in place of those words."""
         if not words:  # new strings would have to be matched afresh
             return self
         marked = pc.is_in(self.strings, pa.array(words, pa.string()))
@@ -100,8 +104,8 @@ class Cells:
         integer = self.matching(r"^-?\d{1,40}([.,]0*)?$")
         return (integer | self.missing).all(axis=0) & integer.any(axis=0)
 
-    def rough_values(self) -> Any:
-        """Values to judge by while the decimal mark is unknown, with NaN where there are none."""
+    def approximate_values(self) -> Any:
+        """The values with any comma taken for a decimal mark, and NaN where there is no number."""
         values = to_numbers(pc.replace_substring(self.flat(), ",", "."))
         return np.where(np.isfinite(values), values, np.nan).reshape(self.at.shape)
 

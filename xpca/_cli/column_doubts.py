@@ -8,22 +8,13 @@ from typing import Any
 import numpy as np
 
 from .cells import Cells
-from .columns import as_option, listed
+from .columns import as_option, listed, plural
 from .headings import FEWEST_ROWS
 from .source import Source
 from .spool import Spool
 
-MOST_CLASSES = 10  # that a column can show by its values alone
-OUTER_COLUMNS = 5  # at each side; among all of a wide table's, some would fit a pattern by luck
-
-_LAST_WORD = r"(?:.*[\W_]|.*[a-z](?=[A-Z]))?(?i:{})"
-_NAMES_DATE = re.compile(_LAST_WORD.format("date|datetime|timestamp|yyyymm(dd)?"))
-_NAMES_YEAR = re.compile(_LAST_WORD.format("year"))
-_NAMES_CLASS = re.compile(
-    _LAST_WORD.format("class|label|target|group|category|type|species|cluster|batch|outcome|code")
-)
-_DATE_DIGITS = r"^(19|20)\d\d(0[1-9]|1[0-2])([0-3]\d(\d\d){0,3})?$"  # 202001, 20200131 and so on
-_UNIX_TIME = r"^1[4-9]\d{8}((\d{3}){1,3}|[.,]\d+)?$"  # from 2014, in seconds or smaller units
+# Its values alone mark a column as classes only if it has at most this many.
+MOST_CLASSES = 10
 
 
 def about_text(source: Source, names: list[str]) -> Iterator[str]:
@@ -45,9 +36,12 @@ def about_columns(source: Source, spool: Spool, stop_counting: list[str]) -> Ite
     features = spool.plan.features
     cells = source.sample[:, source.find(features)]
     whole = cells.whole
+    # Only five columns at each side are tested by their values. Among all the columns of a wide
+    # table, some would fit a pattern by luck.
     outer = np.ones(len(features), bool)
-    outer[OUTER_COLUMNS:-OUTER_COLUMNS] = False
-    dated = whole & (cells.matching(_DATE_DIGITS) | cells.missing).all(axis=0)
+    outer[5:-5] = False
+    date_digits = r"^(19|20)\d\d(0[1-9]|1[0-2])([0-3]\d(\d\d){0,3})?$"  # such as 202001 or 20200131
+    dated = whole & (cells.matching(date_digits) | cells.missing).all(axis=0)
 
     dates, classes, counters = [], [], stop_counting.copy()
     for j in np.flatnonzero(whole | outer).tolist():
@@ -72,11 +66,12 @@ def about_columns(source: Source, spool: Spool, stop_counting: list[str]) -> Ite
 
 def _are_dates(name: str, column: Cells, whole: bool, outer: bool) -> bool:
     """Whether a column is named as dates are, or holds years, days or Unix times in order."""
-    named_date, named_year = _NAMES_DATE.fullmatch(name), _NAMES_YEAR.fullmatch(name)
+    named_date = _ends_in_word(name, "date|datetime|timestamp|yyyymm(dd)?")
+    named_year = _ends_in_word(name, "year")
     if not (named_date or named_year or outer):
         return False
     column = column[~column.missing]
-    values = column.rough_values()
+    values = column.approximate_values()
     steps = np.diff(values)
     in_order = False
     if len(steps) >= FEWEST_ROWS and steps.any():
@@ -91,7 +86,14 @@ def _are_dates(name: str, column: Cells, whole: bool, outer: bool) -> bool:
     # A spreadsheet counts days from 1900. These are the weeks or the months of 1968 to 2050.
     days = _lie_within(values, 25_000, 55_000) and np.isin(abs(steps), [7, 28, 29, 30, 31]).all()
     years = whole and _lie_within(values, 1800, 2100)
-    return bool(days or years or column.matching(_UNIX_TIME).all())
+    # These are Unix times from 2014 on, in seconds or smaller units.
+    times = column.matching(r"^1[4-9]\d{8}((\d{3}){1,3}|[.,]\d+)?$").all()
+    return bool(days or years or times)
+
+
+def _ends_in_word(name: str, words: str) -> bool:
+    """Whether its last word is one of these, as in "start_date" or "StartDate"."""
+    return bool(re.fullmatch(rf"(?:.*[\W_]|.*[a-z](?=[A-Z]))?(?i:{words})", name))
 
 
 def _lie_within(values: Any, low: int, high: int) -> bool:
@@ -105,7 +107,8 @@ def _are_classes(source: Source, spool: Spool, cells: Cells, j: int) -> bool:
     the rows must also be sorted by the column, unless there are no names to go by.
     """
     d = len(spool.plan.features)
-    named_so = _NAMES_CLASS.fullmatch(spool.plan.features[j])
+    words = "class|label|target|group|category|type|species|cluster|batch|outcome|code"
+    named_so = _ends_in_word(spool.plan.features[j], words)
     if not (named_so or (j in (0, d - 1) and d > 1)):
         return False
     distinct = len(set(cells[:, j].tolist()))
@@ -132,7 +135,7 @@ def _is_sorted_into_classes(spool: Spool, j: int) -> bool:
 
 def _mostly_count(column: Cells) -> bool:
     """Whether it counts up or down by 1, from any start, but for rows that were taken out."""
-    steps = np.diff(column[~column.missing].rough_values())
+    steps = np.diff(column[~column.missing].approximate_values())
     if len(steps) < 2 * FEWEST_ROWS:
         return False
     steps *= np.sign(steps[0])
@@ -140,7 +143,7 @@ def _mostly_count(column: Cells) -> bool:
 
 
 def _columns(names: list[str]) -> str:
-    return f"Column{'s' * (len(names) > 1)} {listed(names)}"
+    return f"{plural('Column', len(names))} {listed(names)}"
 
 
 def _leaving_out(names: list[str]) -> str:

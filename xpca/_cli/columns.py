@@ -15,7 +15,6 @@ from .source import Source
 
 TEXT, EMPTY, COUNTER, IDENTIFIER, LABEL = "text", "empty", "row numbers", "identifier", "label"
 SPREAD = "spread out"  # a column of vectors, whose entries have columns of their own
-FEWEST_COUNTED = 5  # rows; fewer values can be 1, 2, 3 by luck
 
 # "id", "patient_id", "PatientID", and what pandas calls an index that it has saved.
 _IDENTIFIER = re.compile(
@@ -85,11 +84,11 @@ def row_counters(
     They count from 0 or from 1, in the first rows at least, and may have any heading.
     """
     rest = [name for name in source.names if name not in reasons and name not in labels]
-    if len(source.sample) < FEWEST_COUNTED:
+    if len(source.sample) < 5:  # Fewer values can be 1, 2, 3 by luck.
         return []
     found = []
     for name in dict.fromkeys(rest[:1] + rest[-1:]):
-        values = source.sample[:, source.positions[name]].rough_values()
+        values = source.sample[:, source.positions[name]].approximate_values()
         if values[0] in (0, 1) and (np.diff(values) == 1).all():
             found.append(name)
     return found
@@ -106,10 +105,15 @@ def as_option(option: str, names: Sequence[str]) -> str:
     return f"{option}{'=' if value.startswith('-') else ' '}{quote(value)}"
 
 
+def plural(noun: str, count: int) -> str:
+    return noun if count == 1 else f"{noun}s"
+
+
 def listed(names: Iterable[str], most: int = 12) -> str:
     names = iter(names)
     shown = ", ".join(name if name.isprintable() else repr(name) for name in islice(names, most))
-    return f"{shown} and {more:,} more" if (more := sum(1 for _ in names)) else shown
+    more = sum(1 for _ in names)
+    return f"{shown} and {more:,} more" if more else shown
 
 
 def make_plan(
@@ -151,22 +155,25 @@ def not_features(source: Source) -> dict[str, str]:
     """The columns that are no measurements, to judge by their first cells, and why."""
     sample, found = source.sample, {}
     filled, numeric, whole = ~sample.missing, sample.numeric, sample.whole
-    count, counts = filled.sum(axis=0), np.zeros_like(whole)
-    offsets = sample[:, whole].rough_values() - filled[:, whole].cumsum(axis=0)
-    counts[whole] = np.fmin.reduce(offsets) == np.fmax.reduce(offsets)  # each is the last plus 1
+    count = filled.sum(axis=0)
+    counts = np.zeros_like(whole)  # whether each value of a column is the last one plus 1
+    offsets = sample[:, whole].approximate_values() - filled[:, whole].cumsum(axis=0)
+    counts[whole] = np.fmin.reduce(offsets) == np.fmax.reduce(offsets)
     padded = whole & sample.matching(r"^0\d{3,}$").any(axis=0)  # such as postal codes
     fractions = numeric & sample.matching(r"[.,]\d*[1-9]").any(axis=0)
 
     for j in np.flatnonzero(~fractions).tolist():
         name, heading = source.names[j], source.header[j] if source.header else None
         named_so = bool(heading and _IDENTIFIER.fullmatch(heading))
+        if heading:  # Counting values need the heading of a counter too.
+            is_counter = counts[j] and count[j] > 1 and (named_so or _COUNTER.fullmatch(heading))
+        else:
+            is_counter = counts[j] and count[j] > 2
         if not count[j]:
             found[name] = EMPTY
         elif not numeric[j]:
             found[name] = IDENTIFIER if named_so else TEXT
-        elif counts[j] and (
-            count[j] > 1 and (named_so or _COUNTER.fullmatch(heading)) if heading else count[j] > 2
-        ):
+        elif is_counter:
             found[name] = COUNTER
         elif named_so or padded[j]:
             found[name] = IDENTIFIER

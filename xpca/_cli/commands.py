@@ -17,7 +17,7 @@ from .. import PCA, stats
 from .. import load as load_model
 from .._model.summary import pc_names
 from ..stats._monitor import has_limits, keep_limits, top_contributors
-from .columns import choose, listed
+from .columns import choose, listed, plural
 from .diagnostics import Diagnostics, diagnose
 from .inputs import open_table
 from .loading import load
@@ -31,7 +31,6 @@ from .transpose import transposed
 from .vectors import spread_for_fit, spread_for_model
 
 TABLES = ("scores", "reconstructed", "loadings", "variables")
-FOLDS = 5
 
 
 def targets(options: Namespace, kinds: tuple[str, ...] = (*TABLES, "plot", "save")) -> list[Path]:
@@ -57,7 +56,7 @@ def fit(options: Namespace, stack: ExitStack) -> Report:
             with in_our_words():
                 keep_limits(pca, spool)
     except ValueError as error:
-        causes = [f"{repair}." for repair in report.repairs[:1] if spool.dropped]
+        causes = [f"{report.repairs[0]}."] if spool.dropped else []
         if left_out := [*source.rows_left_out, *spool.plan.counters]:
             causes.append(f"Give --as-is to keep {listed(left_out)}.")
         raise ValueError(" ".join([str(error), *causes])) from error
@@ -149,11 +148,11 @@ def _read_for_model(pca: Any, options: Namespace, stack: ExitStack) -> tuple[Sou
 
 def _cross_validated(report: Report) -> int:
     spool, standardize = report.spool, report.options.standardize
-    folds = max(2, min(FOLDS, spool.rows))
+    folds = max(2, min(5, spool.rows))
     with in_our_words():
         best, errors = stats.cross_validate(spool, standardize=standardize, folds=folds)
     report.results["cross_validation_errors"] = errors.tolist()
-    report.findings.append(f"Cross-validation chooses {best} component{'s' * (best != 1)}")
+    report.findings.append(f"Cross-validation chooses {best} {plural('component', best)}")
     if not best:
         report.findings.append("No column helps to predict another. PC1 is kept all the same.")
     return max(1, best)

@@ -1,4 +1,8 @@
-"""Delimited text: judged by its first lines, then parsed in chunks on several threads."""
+"""Delimited text, such as CSV. Its first lines give the layout, and threads parse it in chunks.
+
+Arrow converts a chunk of regular numbers in one step. Any other chunk is split into cells first,
+which are then read as numbers.
+"""
 
 import os
 import re
@@ -17,15 +21,11 @@ from .columns import IDENTIFIER
 from .layout import find_decimal, find_separator, find_table, misfit
 from .lines import Chunk, chunks, detect_encoding, head
 from .parser import Records, convert, split
-from .quotes import settle_quotes
+from .quotes import resolve_quotes
 from .source import FileBatch, Source, batch_height
 
-# Characters in a chunk for each cell of a batch. Converting pays for every column of every chunk,
-# so it takes long ones. Splitting needs several times the text's memory, so it takes short ones.
-LONG_CHUNK, SHORT_CHUNK = 12, 4
-NARROW = 2000  # columns, up to which a chunk has enough rows to repay Arrow's cost for each
-_QUOTED_LINES = rb'(?:[^"\n]*+\n)?(?:"(?:[^"\n]|"")*+"[,;]*\n+)++'  # perhaps below a header
-THREADS = min(os.cpu_count() or 1, 6)  # more would wait for the one that reads the file
+# Up to this many columns, a chunk has enough rows to repay Arrow's cost for each column.
+NARROW = 2000
 
 
 def open_delimited(path: Path, options: Namespace) -> Source:
@@ -33,9 +33,10 @@ def open_delimited(path: Path, options: Namespace) -> Source:
     start = head(path, encoding, options.skip_lines)
     if not start.strip():
         raise ValueError("The file has no rows of data.")
-    split_at = cache(lambda sep: split(settle_quotes(start, sep, at_end=True, as_is=True)[0], sep))
+    split_at = cache(lambda sep: split(resolve_quotes(start, sep, at_end=True, as_is=True)[0], sep))
     sep = options.sep or find_separator(start, split_at)
-    if re.fullmatch(_QUOTED_LINES, start) and not split_at(sep).cells.number.any():
+    quoted_lines = rb'(?:[^"\n]*+\n)?(?:"(?:[^"\n]|"")*+"[,;]*\n+)++'  # perhaps below a header
+    if re.fullmatch(quoted_lines, start) and not split_at(sep).cells.number.any():
         raise ValueError("Each line is one quoted cell. Remove the quotation marks around them.")
     layout = find_table(split_at(sep), sep, options)
     decimal = options.decimal or find_decimal(layout.sample, sep)
@@ -71,18 +72,24 @@ def open_delimited(path: Path, options: Namespace) -> Source:
 
     def read(features: list[int], others: list[int]) -> Iterator[FileBatch]:
         skip = [range(1, layout.first), *options.skip_lines]
-        size = (LONG_CHUNK if width <= NARROW else SHORT_CHUNK) * width * batch_height(width)
+        # Converting pays for every column of every chunk, so it takes long chunks. Splitting needs
+        # several times the text's memory, so it takes short ones.
+        characters_per_cell = 12 if width <= NARROW else 4
+        size = characters_per_cell * width * batch_height(width)
         parts = chunks(path, encoding, skip, sep, size, options.as_is)
-        return map_ahead(partial(parse, features, others), parts, THREADS)
+        threads = min(os.cpu_count() or 1, 6)  # More would wait for the one that reads the file.
+        return map_ahead(partial(parse, features, others), parts, threads)
 
-    guessed = not options.encoding and not encoding.startswith("utf")
-    notes = [f"Read as {encoding}; if names look garbled, give --encoding"] * guessed
+    notes = []
+    if not options.encoding and not encoding.startswith("utf"):
+        notes.append(f"Read as {encoding}; if names look garbled, give --encoding")
     left_out = {"column1": IDENTIFIER} if layout.has_words else {}
     return Source(layout.header, layout.sample, read, notes + layout.notes, left_out)
 
 
 def _rows(chunk: Chunk, sep: str, width: int, labelled: bool) -> Records:
     rows = split(chunk.data, sep, chunk.line).without_comments(width, labelled)
-    for row in rows[~rows.fitting(width)]:
-        raise misfit(row, width)
+    misfits = list(rows[~rows.fitting(width)][:1])
+    if misfits:
+        raise misfit(misfits[0], width)
     return rows

@@ -17,8 +17,7 @@ from .matches import SUBTOTALS
 from .spool import Spool
 from .totals import Totals
 
-MOST_DOUBTS = 5  # in one message
-_NAMES_TOTAL = re.compile(r"(?i)((\w+ )?(sub-?)?totals?( \(.*\))?|sum|mean|average):?")
+MOST_DOUBTS = 5  # A message names at most this many, so that it can still be read.
 
 
 def stop_at(doubts: list[str], left_out: Sequence[str]) -> None:
@@ -55,10 +54,11 @@ def about_totals(totals: Totals | None, edges: Edges) -> Iterator[str]:
             cause += f" So all of {', '.join(places)} may be statistics."
         yield f"{cause} {if_not_data(*places)}"
         return
+    names_a_total = r"(?i)((\w+ )?(sub-?)?totals?( \(.*\))?|sum|mean|average):?"
     for row, *others in edges.first, edges.last:
         for j, label in enumerate(row.labels):
             names_a_group = any(other.labels[j] == label for other in others)
-            if others and _NAMES_TOTAL.fullmatch(label) and not names_a_group:
+            if others and re.fullmatch(names_a_total, label) and not names_a_group:
                 yield f"{row.place} is labelled {label!r}. {if_not_data(row.place)}"
 
 

@@ -20,8 +20,8 @@ from .cells import trimmed
 from .headings import ENOUGH_COLUMNS
 from .source import FileBatch
 
-HEIGHT = 50  # rows at each end, which show what an ordinary row looks like
-MOST_LABELS = 8  # columns
+# This many rows are kept at each end, which are enough to show what an ordinary row looks like.
+HEIGHT = 50
 
 
 @dataclass(eq=False)
@@ -88,13 +88,13 @@ class Edges:
         self.sums, self.counts = self.sums + sums, self.counts + counts
 
         def edge_row(i: int) -> EdgeRow:
-            labels = [
-                trimmed(column[i : i + 1])[0].as_py() for column in batch.others[:MOST_LABELS]
-            ]
+            # The first eight columns of text are enough to find a label such as "Total".
+            labels = [trimmed(column[i : i + 1])[0].as_py() for column in batch.others[:8]]
             numbers = np.where(np.isfinite(values[i]), values[i], np.nan)
             if n >= HEIGHT:
                 return EdgeRow(self.rows + i, numbers, labels, partial(batch.place, i))
-            place = batch.place(i)  # now, or each row of a wide table would keep its batch alive
+            # The place is found now, or each row of a wide table would keep its batch alive.
+            place = batch.place(i)
             return EdgeRow(self.rows + i, numbers, labels, lambda: place)
 
         self.first += map(edge_row, range(min(n, HEIGHT - len(self.first))))
@@ -112,11 +112,11 @@ def has_odd_label(row: EdgeRow, others: Sequence[EdgeRow]) -> bool:
 
     Dates and groups have few forms apart from their digits, and names apart from their words.
     """
-    return any(
-        form not in forms and 3 * len(forms) <= len(others)
-        for varying in (r"\d+", r"[\w\s]+")
-        for form, forms in _forms(row, others, varying)
-    )
+    for varying in r"\d+", r"[\w\s]+":
+        for form, forms in _forms(row, others, varying):
+            if form not in forms and len(forms) <= len(others) / 3:
+                return True
+    return False
 
 
 def continues_a_series(row: EdgeRow, others: Sequence[EdgeRow]) -> bool:

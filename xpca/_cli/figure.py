@@ -19,11 +19,6 @@ from .cells import trimmed
 from .columns import LABEL, TEXT
 from .spool import Spool
 
-MAX_POINTS, MAX_CELLS = 20_000, 2**24  # more would hide each other, or fill memory
-MAX_GROUPS = 10  # that colours tell apart
-MAX_NUMBERED = 100  # points; the numbers of more show better on a colour scale
-SCREE, BEYOND = 10, 5  # the least components in a scree plot, and beyond k, to show the elbow
-
 
 class Column(list[Any]):
     """Labels with a name, which becomes the title of their legend."""
@@ -41,7 +36,8 @@ def draw(pca: Any, refit: Callable[..., Any], spool: Spool, options: Namespace, 
     names, k = spool.plan.features, pca.n_components_
     X, labels, row_names = _points(spool)
     axes = [number - 1 for number in options.components or (1, 2)]
-    if options.components and max(axes) >= (most := min(spool.shape)):
+    most = min(spool.shape)
+    if options.components and max(axes) >= most:
         raise ValueError(f"--components must be at most {most}, which is all that the table has.")
     with rc_context({"text.parse_math": False}), warnings.catch_warnings(record=True) as caught:
         figure = Figure((6.4, 5.2), layout="constrained")
@@ -51,7 +47,8 @@ def draw(pca: Any, refit: Callable[..., Any], spool: Spool, options: Namespace, 
         elif len(names) == 1:
             plot.scree(pca, ax=figure.subplots())
         else:
-            shown = min(max(SCREE, k + BEYOND, max(axes) + 1), *spool.shape)
+            # To show its elbow, the scree plot has at least ten components, and five beyond k.
+            shown = min(max(10, k + 5, max(axes) + 1), *spool.shape)
             fuller = refit(shown) if shown > k else pca
             if spool.gaps and fuller is not pca:
                 fuller.explained_variance_ratio_ = _shares_beyond(pca, fuller)
@@ -81,7 +78,8 @@ def _shares_beyond(pca: Any, fuller: Any) -> Any:
 def _points(spool: Spool) -> tuple[Any, Any, list[str] | None]:
     """A repeatable random sample of the rows, with any labels to colour them by and any names."""
     plan, rng = spool.plan, np.random.default_rng(0)
-    share = min(MAX_POINTS, MAX_CELLS / len(plan.features)) / spool.rows
+    # More than 20,000 points would hide each other, and 2**24 cells take 128 MB.
+    share = min(20_000, 2**24 / len(plan.features)) / spool.rows
     blocks, tables = [], []
     for block, kept in zip(spool.blocks(), spool.kept(), strict=True):
         chosen = rng.random(len(block)) < share
@@ -92,12 +90,13 @@ def _points(spool: Spool) -> tuple[Any, Any, list[str] | None]:
     for column in plan.ignored_as(LABEL) + plan.ignored_as(TEXT):
         labels = Column(trimmed(pa.concat_tables(tables)[column]).to_pylist())
         labels.name, count = column, len(set(labels))
-        if count <= min(MAX_GROUPS, len(X) - 1):
+        if count <= min(10, len(X) - 1):  # Colours tell ten groups apart.
             return X, labels, names
         if plan.ignored[column] == LABEL:
             with suppress(ValueError):
                 numbers = np.array(labels, float)
-                if count < len(X) or count > MAX_NUMBERED or np.any(numbers % 1):
+                # Up to 100 distinct integers name their points. Other numbers get a colour scale.
+                if count < len(X) or count > 100 or np.any(numbers % 1):
                     labels[:] = numbers.tolist()
                     return X, labels, None
             if count < len(X):

@@ -6,11 +6,12 @@ import numpy as np
 
 from .cells import Cells
 
-MOST_HEADINGS = 3  # rows, such as a spectrum's channel, wavelength and wavenumber
-ENOUGH_ROWS, ENOUGH_COLUMNS = 100, 1000  # to compare a row of numbers with those below
-FEWEST_ROWS = 4  # that give a column a range
-FAR = 3  # lengths of that range beyond its ends, which a measurement hardly ever is
-AXIS = 10  # values; fewer may be in order by chance
+# A row is compared with the others in at most this many columns, which are enough to tell.
+ENOUGH_COLUMNS = 1000
+# It takes this many rows to give a column a range.
+FEWEST_ROWS = 4
+# A measurement is hardly ever beyond the range of the others by this many times its length.
+FAR = 3
 
 
 def is_header(first: Cells, below: Cells, lines: list[int], as_is: bool) -> bool:
@@ -25,14 +26,15 @@ def is_header(first: Cells, below: Cells, lines: list[int], as_is: bool) -> bool
     words, numbers = np.flatnonzero(first.text & numeric), np.flatnonzero(first.number & numeric)
     if len(words) > len(numbers):
         return True
-    corner = len(below) and not first[0].written and names_rows(below[:, 0])  # as pandas and R do
-    if corner and below[:2, 0].rough_values().tolist() in ([0, 1], [1, 2]):
+    # pandas and R leave the heading of their row names empty.
+    corner = len(below) and not first[0].written and names_rows(below[:, 0])
+    if corner and below[:2, 0].approximate_values().tolist() in ([0, 1], [1, 2]):
         return True
     if as_is:
         return False
 
     numbers = numbers[:ENOUGH_COLUMNS]
-    count = _count_headings(first[numbers], below[:ENOUGH_ROWS, numbers])
+    count = _count_headings(first[numbers], below[:100, numbers])
     if count > 1 and not len(words):
         extra = ",".join(map(str, lines[1:count]))
         raise ValueError(
@@ -55,12 +57,14 @@ def is_header(first: Cells, below: Cells, lines: list[int], as_is: bool) -> bool
 
 
 def names_rows(column: Cells) -> bool:
+    """Whether the column could name the rows: its cells are distinct words or integers."""
     return (column.whole or not column.numeric) and len(set(column.tolist())) == len(column)
 
 
 def _count_headings(first: Cells, below: Cells) -> int:
     """How many rows, from `first` on, are all unlike the rows that follow them."""
-    rows = [first, *(below[i] for i in range(min(len(below), MOST_HEADINGS - 1)))]
+    # There may be three, such as a spectrum's channel, wavelength and wavenumber.
+    rows = [first, *(below[i] for i in range(min(len(below), 2)))]
     for count in range(len(rows), 0, -1):
         if all(_like_heading(row, below[count - 1 :]) for row in rows[:count]):
             return count
@@ -69,7 +73,7 @@ def _count_headings(first: Cells, below: Cells) -> int:
 
 def _like_heading(cells: Cells, below: Cells) -> bool:
     """Whether a row of numbers could be years, wavelengths or pandas' 0, 1, 2."""
-    row, rest = cells.rough_values(), below.rough_values()
+    row, rest = cells.approximate_values(), below.approximate_values()
     if _stands_apart(row, rest):
         return True
     if len(rest) < FEWEST_ROWS or len(row) < 2:
@@ -101,7 +105,8 @@ def is_axis_of(row: Any, rest: Any) -> bool:
 def is_axis(values: Any) -> Any:
     """Whether each row rises or falls all the way, as wavelengths do."""
     steps = np.diff(values)
-    return (values.shape[-1] >= AXIS) & ((steps > 0).all(axis=-1) | (steps < 0).all(axis=-1))
+    is_long = values.shape[-1] >= 10  # Fewer values may be in order by chance.
+    return is_long & ((steps > 0).all(axis=-1) | (steps < 0).all(axis=-1))
 
 
 def _is_even(values: Any) -> bool:

@@ -23,9 +23,7 @@ from .sheet import open_sheet
 from .source import Source, check_size
 from .spool import scratch_space
 
-BINARY = {b"PAR1\x15": open_parquet, b"\x93NUMPY": open_npy}
-OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
-ZIP = b"PK\x03\x04"
+ZIP = b"PK\x03\x04"  # Every zip archive begins with these bytes, and so does an .xlsx workbook.
 
 
 def open_table(options: Namespace, scratch: Path) -> Source:
@@ -45,9 +43,9 @@ def open_table(options: Namespace, scratch: Path) -> Source:
         path = _unpacked(path, scratch / "unpacked")
         if not path.stat().st_size:
             raise ValueError("It is empty.")
-        if _starts_with(path, OLD_WORKBOOK):
+        if _starts_with(path, b"\xd0\xcf\x11\xe0"):
             raise ValueError("It is an .xls or encrypted workbook. Save it as plain .xlsx or CSV.")
-        for magic, opener in BINARY.items():
+        for magic, opener in (b"PAR1\x15", open_parquet), (b"\x93NUMPY", open_npy):
             if _starts_with(path, magic):
                 if options.skip_lines:
                     raise ValueError("It is not text, so it has no lines for --skip-lines.")
@@ -108,5 +106,6 @@ def _only_member(path: Path) -> Any:
 def _within_limit(parts: Iterable[bytes]) -> Iterator[bytes]:
     size = 0
     for part in parts:
-        check_size(size := size + len(part))
+        size += len(part)
+        check_size(size)
         yield part

@@ -12,13 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .cells import Cells
+from .columns import plural
 from .headings import is_header, names_rows
 from .parser import Record, Records
 from .quotes import UNQUOTED
 from .source import check_width
 
-ALIKE = 0.7  # of the most rows that any separator cuts alike; the rest may be titles or faults
-DETAILS = 30  # lines above a table that may hold details such as "Year,2020"
+# This many lines above a table may hold details, such as "Year,2020".
+DETAILS = 30
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,12 @@ class Layout:
 
     @property
     def notes(self) -> list[str]:
-        late = [f"The table starts on line {self.top}"] * (self.top > 1)
-        return late + ["No header: the first row is data"] * (not self.header)
+        notes = []
+        if self.top > 1:
+            notes.append(f"The table starts on line {self.top}")
+        if not self.header:
+            notes.append("No header: the first row is data")
+        return notes
 
 
 def find_separator(text: bytes, split: Callable[[str], Records]) -> str:
@@ -41,7 +46,9 @@ def find_separator(text: bytes, split: Callable[[str], Records]) -> str:
     check_width(max(line.count(sep) for line in text.split(b"\n") for sep in b",;\t|") + 1)
     digits = {sep: _digits_by_row(split(sep), sep) for sep in "\t;|, " if sep.encode() in text}
     most = max(map(len, digits.values()), default=0)
-    fitting = [sep for sep, rows in digits.items() if len(rows) >= ALIKE * most > 0]
+    # A separator fits if it cuts 70% as many rows alike as the best. The rest may be titles or
+    # faults.
+    fitting = [sep for sep, rows in digits.items() if rows and len(rows) >= 0.7 * most]
     marks = [sep for sep in fitting if sep != " "] or fitting  # labels have spaces in them too
     return max(marks, key=lambda sep: sum(digits[sep]), default=",")
 
@@ -66,7 +73,8 @@ def find_table(found: Records, sep: str, options: Namespace) -> Layout:
     def data(some: Records) -> Records:
         return some[some.fitting(width)].without_comments(width, labelled)
 
-    if sep in UNQUOTED and _counts_vectors(rows[0], body := data(found[1:]), width):
+    body = data(found[1:])
+    if sep in UNQUOTED and _counts_vectors(rows[0], body, width):
         return Layout(None, body.grid(width), rows[1].line, rows[1].line, labelled, has_words=True)
 
     start = _header_after_gap(rows, marked, width) or _first_row(found, width, used, labelled)
@@ -75,7 +83,8 @@ def find_table(found: Records, sep: str, options: Namespace) -> Layout:
     names = _as_names(head, below, width)
     if len(names) != width:
         raise misfit(rows[start], width)
-    if (header := options.header) is None:
+    header = options.header
+    if header is None:
         given = Cells.of(pa.array(options.na, pa.string()))
         words = given[given.text].tolist()  # a mark that is a number may be a heading too
         first = Cells.of(pa.array(names)).without(words)
@@ -92,7 +101,7 @@ def find_table(found: Records, sep: str, options: Namespace) -> Layout:
 def misfit(row: Record, width: int) -> ValueError:
     line, cells = row
     return ValueError(
-        f"line {line} has {len(cells)} cell{'s' * (len(cells) > 1)}, but the table has {width}. "
+        f"line {line} has {len(cells)} {plural('cell', len(cells))}, but the table has {width}. "
         f"Fix the line, or give --skip-lines {line} or --sep."
     )
 
@@ -191,9 +200,10 @@ def find_decimal(sample: Cells, sep: str) -> str:
     if ((comma | point) & ~doubtful).any():
         return "," if (comma & ~doubtful).sum() > (point & ~doubtful).sum() else "."
     # Semicolons come from the countries where 1.234 is a thousand and more.
-    for cell in cells[doubtful & (comma | (sep == ";"))][:1].tolist():
+    ambiguous = cells[doubtful & (comma | (sep == ";"))][:1].tolist()
+    if ambiguous:
         raise ValueError(
-            f"{cell!r} may have a decimal mark or a thousands mark. "
+            f"{ambiguous[0]!r} may have a decimal mark or a thousands mark. "
             "Give --decimal . or --decimal , to say which mark is the decimal one."
         )
     return "."

@@ -1,4 +1,7 @@
-"""Text as runs of whole records that know their line numbers."""
+"""Reading text in chunks of whole records, each of which knows its first line's number.
+
+The text is decoded and turned into UTF-8, which is all that Arrow's parser takes.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -12,11 +15,10 @@ import webencodings
 from chardetng_py import EncodingDetector
 
 from .parser import COMMENT_MARK
-from .quotes import check_quote, settle_quotes
+from .quotes import check_quote, resolve_quotes
 from .source import SAMPLE_ROWS
 
 MAX_LINE = 2**26  # characters
-_NOT_A_COMMENT = re.compile(f"(?m)^(?!{COMMENT_MARK}).".encode())
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Chunk:
 
 
 def detect_encoding(path: Path) -> str:
-    """The one that a browser would take: that of the byte order mark, or else Firefox's guess."""
+    """The encoding that a browser would take: that of the byte order mark, or Firefox's guess."""
     with open(path, "rb") as file:
         start = file.read(2**18)
     detector = EncodingDetector()
@@ -40,13 +42,14 @@ def detect_encoding(path: Path) -> str:
 
 
 def head(path: Path, encoding: str, skip: Sequence[range]) -> bytes:
-    """Enough lines to judge by: up to SAMPLE_ROWS short ones, 40 long ones or 10 very long ones."""
+    """Enough lines to find the layout: SAMPLE_ROWS short ones, 40 long or 10 very long."""
     data, count, plain = b"", 0, 0
     for chunk in _whole_lines(path, encoding, skip, 2**16):
         ends = [line.end() for line in islice(re.finditer(rb".+\n", chunk.data), SAMPLE_ROWS)]
         data += chunk.data[: ends[-1]] if len(ends) == SAMPLE_ROWS else chunk.data
         count += len(ends)
-        plain += len(_NOT_A_COMMENT.findall(chunk.data))  # comments say nothing of the table
+        # Comments say nothing of the table, so only the other lines count here.
+        plain += len(re.findall(f"(?m)^(?!{COMMENT_MARK}).".encode(), chunk.data))
         enough = plain >= (40 if len(data) < 2**20 else 10) or count >= SAMPLE_ROWS
         if enough or len(data) > 2 * MAX_LINE:
             break
@@ -61,7 +64,7 @@ def chunks(
     for run in runs:
         data, at, at_end = run.data, 0, False
         while True:
-            data, at = settle_quotes(data, sep, at, at_end=at_end, as_is=as_is)
+            data, at = resolve_quotes(data, sep, at, at_end=at_end, as_is=as_is)
             if at == len(data):
                 break
             check_quote(data, sep, at, run.line + data.count(b"\n", 0, at), at_end=at_end)

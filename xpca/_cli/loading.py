@@ -1,9 +1,10 @@
 """Checking every row of a source on its way to the spool, and then the table as a whole."""
 
 from argparse import Namespace
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack
 from shlex import quote
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from .edges import Edges
 from .others import OtherColumns
 from .source import FileBatch, Source
 from .spool import Spool, progress
-from .totals import Totals, take_out_totals, with_notes, without_totals
+from .totals import MOST_TOTALS, Totals, take_out_totals, with_notes, without_totals
 
 # Chooses the columns of a source, given the names of those that have proved to be numeric.
 Planner = Callable[[Source, Collection[str]], Plan]
@@ -35,19 +36,32 @@ def load(
     spool, others = Spool.open(plan, stack), OtherColumns(source, plan, options.na)
     totals: list[Totals] = []
     likely_totals = None
-    batches = source.read(source.find(plan.features), source.find(others.names))
+
+    def load_without(totals: list[Totals]) -> tuple[Source, Spool]:
+        spool.close()
+        return load(without_totals(source, totals), planner, options, stack, numeric)
+
+    batches = edges.watch(source.read(source.find(plan.features), source.find(others.names)))
     with progress("Reading", 1.0) as bar:
-        for batch, is_last in edges.watch(batches):
+        for batch, is_last in batches:
             if is_last:
                 totals, likely_totals = take_out_totals(edges)
             if totals and not options.as_is:
                 start = edges.rows - len(batch.values)
                 first = min(block.rows[0].position for block in totals)
-                if first < max(start, len(source.sample)):  # it is spooled, or it swayed the plan
-                    spool.close()
-                    return load(without_totals(source, totals), planner, options, stack, numeric)
-                batch = batch.take(np.arange(first - start))  # which spares a second reading
-            _append(batch, spool, source, options)
+                # If a row of totals is spooled already, or swayed the plan, the table is read
+                # again.
+                if first < max(start, len(source.sample)):
+                    return load_without(totals)
+                batch = batch.take(np.arange(first - start))
+            try:
+                _append(batch, spool, source, options)
+            except ValueError:
+                # The bad cell may be in a row of totals at the top, as only the other rows can
+                # show.
+                if not options.as_is and (totals := _totals_with_gaps(edges, batches)):
+                    return load_without(totals)
+                raise
             others.add(batch)
             bar.update(batch.done - bar.n)
     if not spool.rows:
@@ -57,7 +71,7 @@ def load(
     if chooses_columns and others.numeric:
         spool.close()
         return load(source, planner, options, stack, {*numeric, *others.numeric})
-    if options.as_is:  # which the user may have given for another reason
+    if options.as_is:  # It may have been given for another reason, so the totals get a note.
         return with_notes(source, totals, "Taken as data"), spool
 
     source = without_totals(source, totals)
@@ -65,13 +79,26 @@ def load(
     found = list(doubts.about_totals(likely_totals, edges))
     if not found:
         found += doubts.about_values(spool)
-        found += doubts.about_first_rows(edges) if options.command == "fit" else []
+        if options.command == "fit":
+            found += doubts.about_first_rows(edges)
     found += doubts.about_comments(others.commented_out)
     if chooses_columns:
         found += column_doubts.about_text(source, others.text_with_numbers)
         found += column_doubts.about_columns(source, spool, others.stop_counting)
     doubts.stop_at(found, [*source.rows_left_out, *plan.counters])
     return source, spool
+
+
+def _totals_with_gaps(edges: Edges, rest: Iterator[Any]) -> list[Totals]:
+    """If one of the top rows lacks a number, read the `rest` and give the totals that it shows."""
+    if not any(np.isnan(row.values).any() for row in edges.first[:MOST_TOTALS]):
+        return []
+    try:
+        for _ in rest:
+            pass
+    except ValueError:  # The earlier fault is the one to report.
+        return []
+    return take_out_totals(edges)[0]
 
 
 def _append(batch: FileBatch, spool: Spool, source: Source, options: Namespace) -> None:

@@ -16,12 +16,10 @@ from .headings import FAR, FEWEST_ROWS
 from .source import batch_height
 from .spool import Spool
 
-MOST_MARKS = 4  # at each end of a column, as with 66, 77, 88 and 99
-LEAST_POSITIVE = 99  # a smaller mark, such as 9, cannot be told from a count
-NINES = [10**digits - last for digits in range(1, 10) for last in (1, 0.1, 0.01)]
-NINES += [10**digits - last for digits in range(3, 10) for last in (2, 3)]  # such as 998 and 997
-# What well logs, and files of 16-bit or 32-bit integers, put in a gap.
-FILL_VALUES = [-999.25, -(2**15), 2**15 - 1, 2**16 - 1, -(2**31), 2**31 - 1]
+# One end of a column may have this many marks, as with 66, 77, 88 and 99.
+MOST_MARKS = 4
+# A smaller positive mark, such as 9, cannot be told from a count.
+LEAST_POSITIVE = 99
 
 
 class FarValues(NamedTuple):
@@ -33,7 +31,7 @@ class FarValues(NamedTuple):
 @np.errstate(all="ignore")
 def find_marks(spool: Spool) -> list[FarValues]:
     columns, least, greatest = _candidates(spool)
-    below, above = _count_far(least, greatest, settled=True)
+    below, above = _count_far(least, greatest, all_rows_seen=True)
     left = below + above > 0
     columns, below, above = columns[left], below[left], above[left]
     least, greatest = least[:, left], greatest[:, left]
@@ -74,13 +72,18 @@ def _beyond_chance(found: list[FarValues]) -> list[FarValues]:
 
 def _is_usual_mark(values: Any) -> Any:
     """Whether each value is like 999 or -99.9, or like -200, or is a fill value such as 1e20."""
-    is_fill_value = np.isin(values, FILL_VALUES) | (abs(values) >= 1e20)
+    # Well logs, and files of 16-bit or 32-bit integers, put these in a gap.
+    fill_values = [-999.25, -(2**15), 2**15 - 1, 2**16 - 1, -(2**31), 2**31 - 1]
+    is_fill_value = np.isin(values, fill_values) | (abs(values) >= 1e20)
     return _is_nines(values) | ((values < 0) & (values % 100 == 0)) | is_fill_value
 
 
 def _is_nines(values: Any) -> Any:
+    """Whether each value is like 99, 99.9 or 99.99, or like 998 or 997, with either sign."""
+    nines = [10**digits - last for digits in range(1, 10) for last in (1, 0.1, 0.01)]
+    nines += [10**digits - last for digits in range(3, 10) for last in (2, 3)]
     # They are compared in float32, in which they may have been stored.
-    return np.isin(abs(values).astype(np.float32), np.array(NINES, np.float32))
+    return np.isin(abs(values).astype(np.float32), np.array(nines, np.float32))
 
 
 def _candidates(spool: Spool) -> tuple[Any, Any, Any]:
@@ -93,7 +96,7 @@ def _candidates(spool: Spool) -> tuple[Any, Any, Any]:
     for i in np.random.default_rng(0).permutation(len(blocks)):
         values = np.vstack([least, greatest, spool[blocks[i]][:, columns]])
         least, greatest = _least(values), -_least(-values)
-        left = sum(_count_far(least, greatest, settled=False)) > 0
+        left = sum(_count_far(least, greatest, all_rows_seen=False)) > 0
         columns, least, greatest = columns[left], least[:, left], greatest[:, left]
         if not len(columns):
             break
@@ -111,11 +114,11 @@ def _least(values: Any) -> Any:
     return found
 
 
-def _count_far(least: Any, greatest: Any, settled: bool) -> tuple[Any, Any]:
+def _count_far(least: Any, greatest: Any, all_rows_seen: bool) -> tuple[Any, Any]:
     """For each column, how many values at each end are far from the rest.
 
     For -999, -998, 1, ..., 5 they are a = 2 below and b = 0 above, and the rest spans least[a] to
-    greatest[b]. It must vary, but that may show only when all rows are in, and so `settled`.
+    greatest[b]. The rest must vary, but that can be required only once `all_rows_seen`.
     """
     below, above = np.zeros((2, least.shape[1]), int)
     starts_with_nines = _is_nines(least[0])
@@ -123,7 +126,7 @@ def _count_far(least: Any, greatest: Any, settled: bool) -> tuple[Any, Any]:
     # The first pair that fits is taken: one for both ends if there is any, and the fewest values.
     for a, b in sorted(counts, key=lambda pair: (not all(pair), sum(pair))):
         width = greatest[b] - least[a]
-        far = (width > 0 if settled else width >= 0) & (below + above == 0)
+        far = (width > 0 if all_rows_seen else width >= 0) & (below + above == 0)
         if a:
             gap = least[a] - least[a - 1]
             # Among values that are never negative, -999 is out of place however wide they range.
@@ -140,7 +143,9 @@ def _count_far(least: Any, greatest: Any, settled: bool) -> tuple[Any, Any]:
 def _count_cells(spool: Spool, columns: Any, values: Any) -> tuple[Any, Any]:
     """How often each of `values` occurs in its column, and how many values each column has."""
     times, present = np.zeros(values.shape, int), np.zeros(len(columns), int)
-    for block in spool.blocks() if len(columns) else []:
+    if not len(columns):
+        return times, present
+    for block in spool.blocks():
         cells = block[:, columns]
         present += np.isfinite(cells).sum(axis=0)
         for place in np.ndindex(values.shape[:-1]):

@@ -30,7 +30,7 @@ def match_row(row: EdgeRow, nearby: Sequence[EdgeRow], sums: Any, counts: Any) -
     match = _match_totals(Comparison(row, nearby, sums, counts))
     if match.chance == 1:
         match = _match_subtotal(row, nearby)
-    if match.chance < 1 and has_odd_label(row, nearby):  # as few ordinary rows have
+    if match.chance < 1 and has_odd_label(row, nearby):  # Perhaps 1 ordinary row in 100 has one.
         return match._replace(chance=match.chance / 100)
     return match
 
@@ -43,12 +43,14 @@ def _match_totals(row: "Comparison") -> Match:
     if np.isfinite(as_sums).all():
         return Match(as_sums.prod(), ["sums"], exact=True)
     as_means[np.isfinite(as_means) & row.is_centre_point()] = 1
-    if np.isfinite(as_either := np.minimum(as_sums, as_means)).all():
+    as_either = np.minimum(as_sums, as_means)
+    if np.isfinite(as_either).all():
         statistics = ["means"] if np.isfinite(as_means).all() else ["sums", "means"]
         return Match(row.chance_of_all(as_either), statistics, exact=True)
 
     # A grand total is half the sum of a table that has subtotals, as they count each value again.
-    if np.isfinite(as_half := row.chances(row.sums / 2, root)).all():
+    as_half = row.chances(row.sums / 2, root)
+    if np.isfinite(as_half).all():
         return Match(row.chance_of_all(as_half), [SUBTOTALS], exact=False)
     return Match(row.chance_of_near_sums(), ["sums"], exact=False)
 

@@ -12,6 +12,7 @@ from .columns import (
     make_plan,
     measurements,
     not_features,
+    plural,
     row_counters,
 )
 from .source import Source
@@ -27,7 +28,7 @@ def match(source: Source, names: Sequence[str], count: int, options: Namespace) 
         return make_plan(source, list(names), options.label, reasons, "not in the model")
     if names and source.header and not positions:
         raise ValueError(
-            f"The file lacks the model's column{'s' * (len(absent) > 1)} {listed(absent)}. "
+            f"The file lacks the model's {plural('column', len(absent))} {listed(absent)}. "
             f"It has {listed(source.names)}."
         )
 

@@ -17,8 +17,6 @@ from .._data.device import require_present
 from .._errors import import_extra, warn
 from .spool import Spool
 
-LARGE = 2**30  # bytes of float64, from which a fit shows its progress
-
 
 def chosen_device(library: str | None, name: str | None) -> Any:
     """The estimator's `device` for --backend and --device. It is refused if it is not there."""
@@ -66,11 +64,12 @@ def fit_model(spool: Spool, k: Any, options: Namespace, device: Any) -> PCA:
         whiten=options.whiten,
         missing=options.missing if spool.gaps and not spool.filled else "error",
         device=device,
-        progress=n * d * 8 > LARGE and sys.stderr.isatty(),
+        progress=n * d * 8 > 2**30 and sys.stderr.isatty(),  # Under 1 GB, a fit takes seconds.
     )
     with in_our_words():
         pca.fit(spool)
-    if (empty := np.isnan(pca.mean_)).any():
+    empty = np.isnan(pca.mean_)
+    if empty.any():
         raise ValueError(f"Column {spool.plan.features[empty.argmax()]} has no values.")
     return pca.set_params(device=None)  # the scores are written in blocks too small to send
 

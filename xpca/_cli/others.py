@@ -1,4 +1,4 @@
-"""The columns that are not analysed. They were judged by their first rows, which can mislead."""
+"""Watching the columns that are not analysed. Only their first rows chose them, and can mislead."""
 
 import numpy as np
 import pyarrow as pa
@@ -7,8 +7,6 @@ import pyarrow.compute as pc
 from .cells import Cells, as_numbers, mostly_numbers
 from .columns import EMPTY, TEXT, Plan
 from .source import FileBatch, Source
-
-MOST_PLACES = 20  # in a message
 
 
 class OtherColumns:
@@ -28,7 +26,8 @@ class OtherColumns:
         first = source.names[0]
         self._label = self.names.index(first) if first in self.names else None
         self._starts = {
-            name: source.sample[:1, source.positions[name]].rough_values() for name in plan.counters
+            name: source.sample[:1, source.positions[name]].approximate_values()
+            for name in plan.counters
         }
 
     def add(self, batch: FileBatch) -> None:
@@ -36,7 +35,7 @@ class OtherColumns:
             cells = Cells.of_columns([batch.others[j] for j in self._wordy]).without(self._marks)
             if (number := cells.number).any():
                 values = np.full(number.shape, np.nan)
-                values[number] = cells[number].rough_values()
+                values[number] = cells[number].approximate_values()
                 self._least = np.fmin(self._least, np.fmin.reduce(values))
                 self._greatest = np.fmax(self._greatest, np.fmax.reduce(values))
                 self._numbers += number.sum(axis=0)
@@ -50,7 +49,7 @@ class OtherColumns:
             column = batch.others[self.names.index(name)]
             values = as_numbers(column)
             if np.isinf(values).any():  # they may have a decimal comma
-                values = Cells.of(column).rough_values()
+                values = Cells.of(column).approximate_values()
             if (values != start + self._rows + np.arange(len(values))).any():
                 self.stop_counting.append(name)
                 del self._starts[name]
@@ -59,7 +58,8 @@ class OtherColumns:
         if self._label is not None and batch.others[self._label].type == pa.string():
             marked = pc.indices_nonzero(pc.starts_with(batch.others[self._label], "# "))
             self._marked_count += len(marked)
-            self._marked += map(batch.place, marked[: MOST_PLACES - len(self._marked)].to_pylist())
+            shown = marked[: 20 - len(self._marked)]  # A message lists at most 20 places.
+            self._marked += map(batch.place, shown.to_pylist())
 
     @property
     def commented_out(self) -> list[str]:
@@ -69,11 +69,11 @@ class OtherColumns:
 
     @property
     def numeric(self) -> list[str]:
-        """Those that began as text or as empty, but are mostly numbers."""
+        """The columns that began as text or as empty, but are mostly numbers."""
         mostly = mostly_numbers(self._numbers, self._values)
         return [self.names[j] for j, is_so in zip(self._wordy, mostly, strict=True) if is_so]
 
     @property
     def text_with_numbers(self) -> list[str]:
-        """Those that have at least two different numbers."""
+        """The columns of text that also have at least two different numbers."""
         return [self.names[self._wordy[i]] for i in np.flatnonzero(self._greatest > self._least)]

@@ -16,7 +16,8 @@ from .binary import check_shape, of_columns
 from .columns import IDENTIFIER, SPREAD, listed
 from .source import Source, Vectors, batch_height, distinct, entry_names
 
-SHORTEST_BATCH = 64  # rows, to repay the cost of each column
+# Arrow pays for each column of each batch, so even a wide table is read this many rows at a time.
+SHORTEST_BATCH = 64
 
 
 def open_parquet(path: Path) -> Source:
@@ -81,7 +82,8 @@ def _vector_length(path: Path, field: Any) -> int:
         return 0
     for batch in _batches(path, [field.name], SHORTEST_BATCH):
         lengths = vectors.lengths(batch.column(0))
-        if len(lengths := lengths[lengths > 0]):
+        lengths = lengths[lengths > 0]
+        if len(lengths):
             usual = mode(lengths.tolist())
             return usual if (lengths == usual).mean() > 0.5 else 0
     return 0
@@ -91,7 +93,9 @@ def _stacked(column: Any, name: str, length: int, start: int) -> Any:
     """The (rows, length) table of a part of the column, which begins at row `start`."""
     lengths = vectors.lengths(column)
     present = lengths != vectors.NO_VECTOR
-    for i in np.flatnonzero(present & (lengths != length)):
+    differs = present & (lengths != length)
+    if differs.any():
+        i = int(differs.argmax())
         raise ValueError(
             f"row {start + i + 1}, column {listed([name])}: the vector has {lengths[i]} values, "
             f"but the others have {length}. Drop or pad the rows that differ."

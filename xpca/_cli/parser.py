@@ -12,9 +12,10 @@ from pyarrow import csv
 
 from .cells import MISSING, Cells
 
-_END = "$\ufeff"  # marks the end of a row; byte order marks are gone from the text by now
-COMMENT_MARK = r"#$|#\D|!|```|sep="  # but "#12" is a label
-_SPREADSHEET_ERROR = r"^#[^\s\p{Ll}]+$"  # such as #N/A, #DIV/0! and ####, in any language
+# This marks the end of a row. No cell can hold it, since byte order marks are gone by now.
+_END = "$\ufeff"
+# A comment begins with one of these. "#12" does not, since it is a label.
+COMMENT_MARK = r"#$|#\D|!|```|sep="
 
 
 class Record(NamedTuple):
@@ -62,7 +63,9 @@ class Records:
         comments = self.marked()
         for i in np.flatnonzero(comments & self.fitting(width)):
             cells = self.cells[self.starts[i] : self.starts[i] + width]
-            is_row = (labelled and cells.number.any()) or cells[0].matching(_SPREADSHEET_ERROR)
+            # A spreadsheet's error has no small letters in any language, as in #N/A and #DIV/0!.
+            is_error = cells[0].matching(r"^#[^\s\p{Ll}]+$")
+            is_row = (labelled and cells.number.any()) or is_error
             comments[i] = not is_row
         return comments
 

@@ -13,19 +13,19 @@ _LINE = re.compile(rb".+")
 _NUMBER = re.compile(rb" *[-+]?[.,]?\d[-+.,\deE]* *")
 
 
-def settle_quotes(
+def resolve_quotes(
     data: bytes, sep: str, at: int = 0, *, at_end: bool, as_is: bool
 ) -> tuple[bytes, int]:
     """Go through `data` from `at`, and quote each word that starts with a stray mark.
 
-    Returns the new text, and the position of the first mark that is still unsettled, or else the
+    Returns the new text, and the position of the first mark that is still unresolved, or else the
     text's length. `at_end` says that no lines follow. With commas and the like, a cell that takes
-    in rows is valid CSV, but it may be a slip. It stays unsettled, unless `as_is`.
+    in rows is valid CSV, but it may be a slip. It stays unresolved, unless `as_is`.
     """
     if b'"' not in data:
         return data, len(data)
     beyond_doubt, quoted_cell, plain_cell = _patterns(sep)
-    settled, copied = bytearray(), 0
+    resolved, copied = bytearray(), 0
     while (at := _end_of(beyond_doubt, data, at)) < len(data):
         line, following = _line_and_next(data, at)
         if not (following or at_end):
@@ -33,7 +33,7 @@ def settle_quotes(
         before_row = not following or _are_alike(line, following, sep)
         if before_row and sep in UNQUOTED:
             end = _end_of(plain_cell, data, at)
-            settled += data[copied:at] + b'"' + data[at:end].replace(b'"', b'""') + b'"'
+            resolved += data[copied:at] + b'"' + data[at:end].replace(b'"', b'""') + b'"'
             at = copied = end
             continue
         cell = data[at : _end_of(quoted_cell, data, at)]
@@ -42,11 +42,11 @@ def settle_quotes(
         if not cell or (takes_in_rows and not as_is):
             break
         at += len(cell)
-    return b"".join([settled, data[copied:]]), len(settled) + at - copied
+    return b"".join([resolved, data[copied:]]), len(resolved) + at - copied
 
 
 def check_quote(data: bytes, sep: str, at: int, line: int, *, at_end: bool) -> None:
-    """Refuse the unsettled mark at `at`, on that `line`, unless later lines could close it."""
+    """Refuse the unresolved mark at `at`, on that `line`, unless later lines could close it."""
     _, quoted_cell, _ = _patterns(sep)
     if lines := data.count(b"\n", at, _end_of(quoted_cell, data, at)):
         raise ValueError(

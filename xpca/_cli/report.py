@@ -18,12 +18,10 @@ from .columns import COUNTER, listed
 from .source import Source
 from .spool import Spool
 
-SHOWN_ROWS, SHOWN_COMPONENTS = 20, 6  # loadings that fit on a screen
-LISTED = 50  # names in a line
-FEWEST_ROWS, MOST_ROWS = 5, 100_000  # among which one row can stand out, and is sought
-MOST = 50  # percent of a component
-NEARLY_ALL = 0.9  # of PC1's squared length
-UNLIKE = 25  # times the typical variance: five times the deviation suggests other units
+# A table of loadings with this many rows and components fits on a screen.
+SHOWN_ROWS, SHOWN_COMPONENTS = 20, 6
+# A line of the report lists at most this many names.
+LISTED = 50
 
 
 @dataclass
@@ -38,12 +36,15 @@ class Report:
 
     @property
     def repairs(self) -> list[str]:
-        spool = self.spool
-        dropped = f"Rows dropped for missing values: {spool.dropped:,}, leaving {spool.rows:,}"
-        by_mean = self.options.missing == "mean"
-        how = "replaced by their column's mean" if by_mean else "imputed by the model"
-        filled = f"Missing values {how}: {spool.gaps:,}"
-        return [dropped] * bool(spool.dropped) + [filled] * bool(spool.gaps)
+        spool, repairs = self.spool, []
+        if spool.dropped:
+            counts = f"{spool.dropped:,}, leaving {spool.rows:,}"
+            repairs.append(f"Rows dropped for missing values: {counts}")
+        if spool.gaps:
+            by_mean = self.options.missing == "mean"
+            how = "replaced by their column's mean" if by_mean else "imputed by the model"
+            repairs.append(f"Missing values {how}: {spool.gaps:,}")
+        return repairs
 
     def text(self) -> Iterator[str]:
         plan = self.spool.plan
@@ -63,7 +64,8 @@ class Report:
                 values = self.pca.loadings_[:, :SHOWN_COMPONENTS]
                 headings = ["Loadings", *pc_names(values.shape[1])]
                 lines += ["", _table(headings, plan.features, values)]
-        lines += [""] * bool(self.findings) + self.findings
+        if self.findings:
+            lines += ["", *self.findings]
         return (f"{line}\n" for line in lines)
 
     def json(self) -> Iterator[str]:
@@ -86,11 +88,11 @@ class Report:
         else:
             places = merge(self.spool.dropped_places(), sorted(totals, key=int), key=int)
         for i, place in enumerate(places):
-            yield ", " * bool(i) + (json.dumps(place) if self.options.transpose else place)
+            yield (", " if i else "") + (json.dumps(place) if self.options.transpose else place)
         yield '], "components": ['
         for i, component in enumerate(pca.components_):  # long ones would take `json` seconds
             numbers = pa.array(component).cast(pa.string()).to_pylist()
-            yield f"{', ' * bool(i)}[{', '.join(numbers)}]"
+            yield f"{', ' if i else ''}[{', '.join(numbers)}]"
         yield "]}\n"
 
 
@@ -98,10 +100,11 @@ def advice_on_units(pca: Any, spool: Spool) -> list[str]:
     """Suggest --standardize if PC1 is one column, whose spread dwarfs that of the others."""
     weights, mean = pca.components_[0] ** 2, pca.mean_
     j = int(weights.argmax())
-    if pca.standardize or len(weights) == 1 or weights[j] < NEARLY_ALL:
+    if pca.standardize or len(weights) == 1 or weights[j] < 0.9:
         return []
     squares = np.asarray(sum(((block - mean) ** 2).sum(axis=0) for block in spool.blocks()))
-    if squares[j] <= UNLIKE * np.median(np.delete(squares, j)):
+    # Five times the typical deviation, or 25 times its square, suggests other units.
+    if squares[j] <= 25 * np.median(np.delete(squares, j)):
         return []
     return [
         f"{listed([spool.plan.features[j]])} makes up {weights[j]:.1%} of PC1, as its values vary "
@@ -112,10 +115,11 @@ def advice_on_units(pca: Any, spool: Spool) -> list[str]:
 def dominant_parts(pca: Any, spool: Spool) -> list[str]:
     """Name any one column or row that makes up most of a component, in a table too wide to show."""
     (n, d), parts = spool.shape, []
-    if d > SHOWN_ROWS or d > n >= FEWEST_ROWS:
+    enough_rows = n >= 5  # Among fewer, one row makes up most of a component by chance.
+    if d > SHOWN_ROWS or (d > n and enough_rows):
         pca = pca.truncate(min(pca.n_components_, SHOWN_COMPONENTS))
         parts.append(("Column", spool.plan.features, stats.variables(pca, spool[:2]).contributions))
-    if parts and FEWEST_ROWS <= n <= MOST_ROWS:
+    if parts and enough_rows and n <= 100_000:  # More rows would take too much memory here.
         along = (trimmed(column).to_pylist() for column in pa.concat_tables(spool.kept()).columns)
         counted = [f"{i + 1} of those analysed" for i in range(n)]
         names = next((column for column in along if len(set(column)) == n), counted)
@@ -123,7 +127,7 @@ def dominant_parts(pca: Any, spool: Spool) -> list[str]:
     return [
         f"{kind} {listed([names[i]])} makes up {shares[i, j]:.1f}% of PC{j + 1}"
         for kind, names, shares in parts
-        for j, i in np.argwhere(shares.T > MOST).tolist()
+        for j, i in np.argwhere(shares.T > 50).tolist()  # The shares are in percent.
     ]
 
 

@@ -19,7 +19,7 @@ from .source import FileBatch, Source, check_size, in_batches, sample_height
 
 
 def open_sheet(path: Path, options: Namespace) -> Source:
-    """The one that `options` names, or else the first visible one."""
+    """The sheet that `options` names, or else the first visible one."""
     with open(path, "rb") as file, CalamineWorkbook.from_filelike(file) as book:
         sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
         names = [sheet.name for sheet in sheets]
@@ -30,7 +30,7 @@ def open_sheet(path: Path, options: Namespace) -> Source:
             raise ValueError(f"There is no sheet {wanted!r}. It has {listed(names)}.")
         sheet = book.get_sheet_by_name(choices[wanted], load_merged_cells=False)
     others = [name for name in names if name != sheet.name]
-    title = sheet.name + f" (--sheet can choose {listed(others)})" * bool(others)
+    title = f"{sheet.name} (--sheet can choose {listed(others)})" if others else sheet.name
     margin = [""] * sheet.start[1] if sheet.start else []  # so that column A is the first
     values = (margin + row for row in sheet.iter_rows(preserve_errors=True))
     rows, numbers = _read(values, options.skip_lines)
@@ -50,7 +50,8 @@ def _read(values: Iterable[list[Any]], skip: list[range]) -> tuple[Records, Any]
             places.append((len(numbers), used, line))
             strings.append(pa.array(shown[:used]))
             numbers.extend(x if type(x) in (int, float, bool) else np.nan for x in row[:used])
-            check_size(size := size + strings[-1].nbytes)
+            size += strings[-1].nbytes
+            check_size(size)
     starts, used, lines = np.array(places, int).reshape(-1, 3).T
     cells = Cells.of(pa.concat_arrays(strings))
     return Records(cells, starts, used, used, lines), np.asarray(numbers)
@@ -82,12 +83,12 @@ def _table(rows: Records, numbers: Any, note: str, options: Namespace) -> Source
 
     def batch_at(features: list[int], others: list[int], where: slice) -> FileBatch:
         some, typed = padded(body[where])
-        cells = (some := some.without_comments(width, layout.labelled)).grid(width)
-        chosen, decimal = (
-            cells[:, features],
-            options.decimal or find_decimal(text[:, features], ","),
-        )
-        parsed = np.isnan(values := typed[chosen.at])
+        some = some.without_comments(width, layout.labelled)
+        cells = some.grid(width)
+        chosen = cells[:, features]
+        decimal = options.decimal or find_decimal(text[:, features], ",")
+        values = typed[chosen.at]
+        parsed = np.isnan(values)  # These cells are stored as text.
         values[parsed] = to_numbers(chosen[parsed].flat(), decimal, bool(options.decimal))
         along, done = [cells[:, j].flat() for j in others], where.stop / len(body.lines)
         return FileBatch(values, along, lambda: chosen, lambda i: f"line {some.lines[i]}", done)

@@ -1,4 +1,8 @@
-"""Source: a table in a file, whatever its format."""
+"""A table in a file, behind one interface for every format.
+
+A `Source` has the header, a sample of the first rows by which the columns are chosen, and a
+function that reads all the rows in batches.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,9 +16,12 @@ from .._data.rows import slices
 from .cells import Cells, to_numbers
 
 MAX_COLUMNS = 2_000_000
-MAX_UNPACKED = 2**30  # bytes; without a limit, a small file could fill the disk
-BATCH_CELLS = 2**18  # repays the cost of a batch, and several fit in memory at once
-SAMPLE_ROWS = 1000  # by which a table and its columns are judged
+# Without a limit on its unpacked bytes, a small compressed file could fill the disk.
+MAX_UNPACKED = 2**30
+# A batch of this many cells takes 2 MB. That repays the cost of a call, and several fit in memory.
+BATCH_CELLS = 2**18
+# The layout of a table and the kinds of its columns are decided from this many rows.
+SAMPLE_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -96,7 +103,8 @@ class Source:
 
         def marked(batch: FileBatch) -> FileBatch:
             gaps = np.isin(batch.values, numbers[np.isfinite(numbers)])
-            gaps |= batch.written().among(words) if words else False
+            if words:
+                gaps |= batch.written().among(words)
             return replace(batch, values=np.where(gaps, np.nan, batch.values))
 
         sample = self.sample.without(words)
@@ -133,12 +141,12 @@ def batch_height(columns: int) -> int:
 def in_batches(
     batch_at: Callable[[list[int], list[int], slice], FileBatch], n: int, d: int
 ) -> Read:
-    """For a table whose rows can be sliced."""
+    """The `read` function of an n x d table, given the function that reads a slice of its rows."""
     return lambda *columns: map(partial(batch_at, *columns), slices(n, batch_height(d)))
 
 
 def sample_height(columns: int) -> int:
-    """Fewer rows of a wide table, but enough to tell what a column holds."""
+    """The rows in a sample. A wide table gives fewer, but enough to tell what a column holds."""
     return min(SAMPLE_ROWS, max(2**17 // columns, 10))
 
 

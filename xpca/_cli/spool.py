@@ -1,4 +1,4 @@
-"""Spool: the checked table in temporary files, so text is parsed once and memory stays flat."""
+"""The checked table in temporary files, so that text is parsed once and memory does not grow."""
 
 import errno
 from collections.abc import Callable, Iterable, Iterator

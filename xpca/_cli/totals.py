@@ -15,9 +15,10 @@ from .edges import EdgeRow, Edges
 from .matches import match_row
 from .source import Source
 
-MOST_TOTALS = 8  # rows at one end, which is as many as pandas' `describe` gives
-FEWEST_OTHERS = 3  # of two rows, a third is too often the sum, as with 10, 20 and 30
-CERTAIN, SUSPECT = 1e-5, 1e-3  # the chances below which a row is left out, and is asked about
+# One end may have this many rows of statistics, which is as many as pandas' `describe` gives.
+MOST_TOTALS = 8
+# A row is left out if the chance of its match is under CERTAIN, and asked about if under SUSPECT.
+CERTAIN, SUSPECT = 1e-5, 1e-3
 
 
 class Totals(NamedTuple):
@@ -60,7 +61,9 @@ def _blocks(edges: Edges) -> Iterator[list[EdgeRow]]:
     """The rows that might be totals, the fewest first: at either end, or one at each."""
     first, last = edges.first, list(edges.last)
     for height in range(1, MOST_TOTALS + 1):
-        if len(first) - height < max(FEWEST_OTHERS, 2 * height):  # most of a table is data
+        # Most of a table is data. And beside only two rows, a third is too often their sum by luck,
+        # as with 10, 20 and 30.
+        if len(first) - height < max(3, 2 * height):
             return
         yield last[:height]
         yield first[:height]
@@ -70,7 +73,7 @@ def _blocks(edges: Edges) -> Iterator[list[EdgeRow]]:
 
 @np.errstate(all="ignore")
 def _judge(block: list[EdgeRow], edges: Edges) -> Totals | None:
-    """Whether the block summarizes the rest of the table."""
+    """The block as `Totals` if it seems to summarize the rest of the table, and otherwise None."""
     sums, counts = edges.sums_without(block)
     positions = {row.position for row in block}
     same_end = edges.first if block[0].position == edges.first[0].position else edges.last

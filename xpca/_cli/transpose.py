@@ -90,7 +90,7 @@ def _not_samples(source: Source, as_is: bool) -> dict[str, str]:
             del reasons[name]  # a sample of counts that is called ID_7
     if not as_is:
         reasons |= dict.fromkeys(row_counters(source, reasons), COUNTER)
-    ordered = is_axis(source.sample[:, :2].rough_values().T)
+    ordered = is_axis(source.sample[:, :2].approximate_values().T)
     if ordered.tolist() == [True, False]:  # wavelengths beside spectra
         reasons.setdefault(first, IDENTIFIER)
     return reasons

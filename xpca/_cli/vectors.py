@@ -32,7 +32,8 @@ def spread_for_fit(source: Source, options: Namespace) -> tuple[Source, list[str
     if not vectors:
         return source, None
     numbers = [name for name in measurements(source, options.as_is) if name not in unwanted]
-    if (others := [*vectors[1:], *numbers]) and not options.as_is:
+    others = [*vectors[1:], *numbers]
+    if others and not options.as_is:
         raise ValueError(
             f"Column {listed(vectors[:1])} holds vectors, but the file has other numbers too: "
             f"{listed(others)}. Give {as_option('--columns', vectors[:1])} to analyse its vectors, "

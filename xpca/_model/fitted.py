@@ -195,7 +195,7 @@ class Fitted:
         return replace(self, **{name: x.detach() for name, x in tracked.items()})
 
     def finished(self, n_components: Any) -> "Fitted":
-        """The model as the user gets it: with no components if none were wanted, and in its place."""
+        """The model in the user's place, and with no components if none were wanted."""
         fitted = self.truncated(0) if n_components == 0 else self
         if self.backend is HOST and not backend_of(self.like).gpu:
             return fitted  # the model of any array on a CPU is kept in NumPy

@@ -250,7 +250,7 @@ class Stream:
         return replace(stream, summary=factor, batch_test=None)
 
     def _precisions(self, rows: Rows, request: Request, count: int) -> list[Precision]:
-        """The precisions in which to try a batch. Half precision is only for one that came in it."""
+        """The precisions in which to try a batch. Half is only for one that came in half."""
         problem = Problem.of(rows, request)._replace(
             k=request.k or self.width,
             source="memory",

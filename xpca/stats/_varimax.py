@@ -1,4 +1,4 @@
-"""Kaiser's varimax rotation, which maximizes the variance of the squared loadings in each column."""
+"""Kaiser's varimax rotation, which maximizes the variance of each column's squared loadings."""
 
 from typing import Any, NamedTuple
 
