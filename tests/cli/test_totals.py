@@ -43,7 +43,10 @@ def test_totals_are_left_out(cli, chunking, extra, statistics, at_top):
 
 
 def test_totals_need_not_fill_every_column(cli, chunking):
-    assert_fits(cli.fit(text([*rows(), row([SUMS[0], "", SUMS[2]])])))
+    totals = row([SUMS[0], "", SUMS[2]])
+    assert_fits(cli.fit(text([*rows(), totals])))
+    assert_fits(cli.fit(text([totals, *rows()])))
+    assert "line 2, column" in cli.refusal(text([row([1.5, "", 2.5], "oak"), *rows()]))
 
 
 @pytest.mark.parametrize("position", [0, len(LONG)])

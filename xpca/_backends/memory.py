@@ -8,8 +8,6 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
-CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-
 # A block of this many entries takes 2 MB in float64, and stays in cache between the steps on it.
 CPU_BLOCK = 2**18
 # The least and the most entries in a GPU's block. Fewer would leave it idle, and more gain nothing.
@@ -31,6 +29,9 @@ def affordable_block(free_bytes: float, least: int, most: int) -> int:
     affordable = min(max(least, free_bytes / 128), most)
     # The size is a power of two, so that small changes in free memory leave the rounding as it was.
     return 1 << int(math.log2(affordable))
+
+
+CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def host_memory() -> float:

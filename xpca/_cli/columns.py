@@ -16,17 +16,6 @@ from .source import Source
 TEXT, EMPTY, COUNTER, IDENTIFIER, LABEL = "text", "empty", "row numbers", "identifier", "label"
 SPREAD = "spread out"  # a column of vectors, whose entries have columns of their own
 
-# "id", "patient_id", "PatientID", and what pandas calls an index that it has saved.
-_IDENTIFIER = re.compile(
-    r"(?i:(.*[\W_])?id|id[\W_].*|unnamed: \d+|__index_level_\d+__)|.*[a-z]I[Dd]"
-)
-# These may also name a measurement, as in "body mass index", so the values must count the rows.
-_COUNTER = re.compile(
-    r"(?i)(.*[\W_])?(row|row_?(name|num|number|id)s?|index|idx|no|nr|num|number|obs|observation|"
-    r"case|sample|subject|record|serial|seq|key|(user|sample|patient|subject|object)id|sno|i|n|(?-i:X)|"
-    r"\.\.\.1|#|№|序号|编号)\.?"
-)
-
 
 @dataclass(frozen=True)
 class Plan:
@@ -149,6 +138,20 @@ def find(source: Source, wanted: Iterable[str]) -> list[str]:
             raise ValueError(f"The range {word} runs backwards. Give {ends[1]}-{ends[0]}.")
         found += names[places[0] : places[-1] + 1]
     return list(dict.fromkeys(found))
+
+
+# "id", "patient_id", "PatientID", and what pandas calls an index that it has saved.
+_IDENTIFIER = re.compile(
+    r"(?i:(.*[\W_])?id|id[\W_].*|unnamed: \d+|__index_level_\d+__)|.*[a-z]I[Dd]"
+)
+
+
+# These may also name a measurement, as in "body mass index", so the values must count the rows.
+_COUNTER = re.compile(
+    r"(?i)(.*[\W_])?(row|row_?(name|num|number|id)s?|index|idx|no|nr|num|number|obs|observation|"
+    r"case|sample|subject|record|serial|seq|key|(user|sample|patient|subject|object)id|sno|i|n|(?-i:X)|"
+    r"\.\.\.1|#|№|序号|编号)\.?"
+)
 
 
 def not_features(source: Source) -> dict[str, str]:

@@ -9,8 +9,6 @@ import re
 from functools import cache
 
 UNQUOTED = " \t"  # the separators of formats that often have no quoting at all
-_LINE = re.compile(rb".+")
-_NUMBER = re.compile(rb" *[-+]?[.,]?\d[-+.,\deE]* *")
 
 
 def resolve_quotes(
@@ -78,11 +76,17 @@ def _end_of(pattern: re.Pattern[bytes], data: bytes, at: int) -> int:
     return found.end() if found else at
 
 
+_LINE = re.compile(rb".+")
+
+
 def _line_and_next(data: bytes, at: int) -> tuple[bytes, bytes]:
     """The line that holds position `at`, and the next one that is not blank, if there is one."""
     start, end = data.rfind(b"\n", 0, at) + 1, data.index(b"\n", at)
     following = _LINE.search(data, end)
     return data[start:end], following[0] if following else b""
+
+
+_NUMBER = re.compile(rb" *[-+]?[.,]?\d[-+.,\deE]* *")
 
 
 def _are_alike(line: bytes, other: bytes, sep: str) -> bool:

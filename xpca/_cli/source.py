@@ -18,8 +18,6 @@ from .cells import Cells, to_numbers
 MAX_COLUMNS = 2_000_000
 # Without a limit on its unpacked bytes, a small compressed file could fill the disk.
 MAX_UNPACKED = 2**30
-# A batch of this many cells takes 2 MB. That repays the cost of a call, and several fit in memory.
-BATCH_CELLS = 2**18
 # The layout of a table and the kinds of its columns are decided from this many rows.
 SAMPLE_ROWS = 1000
 
@@ -132,6 +130,10 @@ def entry_names(column: str, length: int) -> list[str]:
 def check_width(columns: int) -> None:
     if columns > MAX_COLUMNS:
         raise ValueError(f"The table has {columns:,} columns, and the limit is {MAX_COLUMNS:,}.")
+
+
+# A batch of this many cells takes 2 MB. That repays the cost of a call, and several fit in memory.
+BATCH_CELLS = 2**18
 
 
 def batch_height(columns: int) -> int:

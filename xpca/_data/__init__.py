@@ -27,14 +27,6 @@ from .rows import Rows
 from .sent import can_stay, uploaded
 from .weights import with_weights
 
-# Each returns the `Rows` of an array, or None if that is not its kind. The first to answer wins.
-CONTAINERS: list[Callable[[Any], Rows | None]] = [
-    dask.open_rows,
-    sparse_formats.open_rows,
-    anndata.open_rows,
-    stored.open_rows,
-    dense.open_rows,
-]
 T = TypeVar("T")
 
 
@@ -191,6 +183,16 @@ def _read_table(table: frames.Table, gaps: bool, natively: bool, allow_empty: bo
 def _block_size(rows: Rows) -> int:
     backend = rows.backend
     return gpu_block_size(math.prod(rows.shape), backend.memory) if backend.gpu else CPU_BLOCK
+
+
+# Each returns the `Rows` of an array, or None if that is not its kind. The first to answer wins.
+CONTAINERS: list[Callable[[Any], Rows | None]] = [
+    dask.open_rows,
+    sparse_formats.open_rows,
+    anndata.open_rows,
+    stored.open_rows,
+    dense.open_rows,
+]
 
 
 def _open(array: Any) -> Rows:

@@ -9,11 +9,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .._backends import Array
-from .._data.centered import Centering
 from .._data.dense import holding
 from .._data.rows import Block, Rows
 from .._model.fitted import Fitted
-from .._model.projection import BlockMap, Prepare
+from .._model.projection import BlockMap, Prepare, centered
 from .factors import Factors, shrinkage_factors, shrinkage_noise
 from .table import SPARSE_GAPS, refuse_infinity
 
@@ -111,7 +110,7 @@ def filler(fitted: Fitted, missing: str) -> BlockMap:
     first, ratios, noise = _spectrum(model)
     unit = model.scale * first
     factors = Factors.of(model.components * ratios[:, None], ratios**2, noise, xp.ones_like(unit))
-    centering = Centering.of(model.with_zero_means().mean, model.mean_low)
+    zero_means = model.with_zero_means()
 
     def fill(block: Block) -> Array:
         values = block.values
@@ -120,8 +119,8 @@ def filler(fitted: Fitted, missing: str) -> BlockMap:
             return values
         known = known_entries(model, values)
         zeroed = backend.cast(xp.where(known, values, 0.0), backend.double)  # no NaN in a gradient
-        centered = xp.where(known, centering.dense(holding(block, zeroed)) / unit, 0.0)
-        scores = factors.scores(centered, xp.astype(known, backend.double))
+        rows = xp.where(known, centered(zero_means, holding(block, zeroed)) / unit, 0.0)
+        scores = factors.scores(rows, xp.astype(known, backend.double))
         fills = scores @ factors.loadings * unit + model.mean_low + model.mean
         return xp.where(gaps, backend.cast(fills, values.dtype), values)
 

@@ -118,8 +118,13 @@ def to_reconstruction_error(model: Fitted, rows: Rows) -> BlockMap:
     return error
 
 
+def centered(model: Fitted, block: Block) -> Array:
+    """`rows - mean`, as a dense copy."""
+    return Centering.of(model.mean, model.mean_low).dense(block)
+
+
 def standardized(model: Fitted, block: Block) -> Array:
-    return Centering.of(model.mean, model.mean_low).dense(block) / model.scale
+    return centered(model, block) / model.scale
 
 
 def decompose(model: Fitted, rows: Array) -> tuple[Array, Array]:

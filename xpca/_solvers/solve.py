@@ -48,9 +48,6 @@ from .svd import solve_by_svd
 from .tolerance import discarded
 
 LOGGER = logging.getLogger("xpca")
-# A loader's matrix is formed in the pass that counts its rows if it has at most so many columns, on
-# a CPU and on a GPU. The float64 matrix then takes 128 MB or 2 GB.
-WIDEST_UNSEEN = (4096, 16_384)
 
 
 class Solution(NamedTuple):
@@ -195,6 +192,11 @@ def _with_axes(found: Solution, dtype: DType) -> Solution:
     """
     axes = orthonormalize(found.Z.scores(found.spectrum.vectors, dtype), found.Z.backend).vectors
     return found._replace(spectrum=found.spectrum._replace(vectors=axes))
+
+
+# A loader's matrix is formed in the pass that counts its rows if it has at most so many columns, on
+# a CPU and on a GPU. The float64 matrix then takes 128 MB or 2 GB.
+WIDEST_UNSEEN = (4096, 16_384)
 
 
 def _first_pass(loader: Rows, request: Request, solver: str, scans: _Scans) -> Rows:

@@ -12,21 +12,6 @@ from typing import Any
 BACKING = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
 MARGIN = 4  # points between a caption and the frame
 SMALLEST = 5  # Journals print no smaller text than this, in points.
-CJK_FAMILIES = (
-    "Noto Sans CJK SC",
-    "Noto Sans CJK JP",  # the first face of Noto's collection, and all that older matplotlib sees
-    "Noto Sans SC",
-    "Source Han Sans SC",
-    "PingFang SC",
-    "Hiragino Sans GB",
-    "Microsoft YaHei",
-    "WenQuanYi Micro Hei",
-    "WenQuanYi Zen Hei",
-    "SimHei",
-    "Malgun Gothic",
-    "Arial Unicode MS",
-    "Droid Sans Fallback",
-)
 
 
 def write(artist: Any, words: str) -> None:
@@ -87,6 +72,23 @@ def lay_out(ax: Any) -> None:
 
 def percent(share: float) -> str:
     return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
+
+
+CJK_FAMILIES = (
+    "Noto Sans CJK SC",
+    "Noto Sans CJK JP",  # the first face of Noto's collection, and all that older matplotlib sees
+    "Noto Sans SC",
+    "Source Han Sans SC",
+    "PingFang SC",
+    "Hiragino Sans GB",
+    "Microsoft YaHei",
+    "WenQuanYi Micro Hei",
+    "WenQuanYi Zen Hei",
+    "SimHei",
+    "Malgun Gothic",
+    "Arial Unicode MS",
+    "Droid Sans Fallback",
+)
 
 
 @cache

@@ -9,9 +9,9 @@ import numpy as np
 
 from .._backends import Array, backend_of, move, to_host
 from .._data import joining, read_detached
-from .._data.centered import Centering
 from .._estimators.pca import PCA
 from .._model.ignored import without
+from .._model.projection import centered
 from ._labelled import by_component
 from ._model import as_float64, fitted, generator, require_count, require_probability
 
@@ -58,8 +58,8 @@ def parallel_analysis(
     with table.exact():
         # Centring changes no variance, and lets floats hold integers that are huge.
         model = fitted(pca).with_zero_means().to(table.backend, table.dtype)
-        d, centering = table.shape[1], Centering.of(model.mean, model.mean_low)
-        rows = table.map(centering.dense, (d,), width=d)
+        d = table.shape[1]
+        rows = table.map(lambda block: centered(model, block), (d,), width=d)
     with backend.exact():
         rows = without(move(rows, backend), model.empty)
         gaps = xp.isnan(rows)
