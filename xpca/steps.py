@@ -70,7 +70,10 @@ def _adjoint(matrix: _Array) -> _Array:
 
 
 def _with_standard_signs(axes: _Array) -> _Array:
-    """Make each row's largest loading positive. Of near ties the first, which rounding spares."""
+    """Make each row's largest loading positive.
+
+    Among nearly equal loadings the first is used, so that rounding cannot flip the sign.
+    """
     xp = array_namespace(axes)
     sizes = xp.abs(axes)
     tie = 1 - float(xp.finfo(axes.dtype).eps) ** 0.5

@@ -151,8 +151,17 @@ def test_modules_and_tracers_keep_huge_integers(way):
             scores = np.asarray(jax.jit(pca.transform)(X))
     elif way == "vmap":
         scores = torch.vmap(pca.transform)(torch.from_numpy(X))
+        assert torch.equal(torch.vmap(pca.transform)(torch.from_numpy(X.astype("uint64"))), scores)
     else:
         module = torch.jit.script(pca.to_torch()) if way == "script" else pca.to_torch()
         scores = module(torch.from_numpy(X))
         assert torch.equal(module(torch.from_numpy(X.astype("uint64"))), scores)
     np.testing.assert_allclose(abs(scores), expected()[1], atol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_a_module_takes_small_integers_as_it_does_their_floats(dtype, rng):
+    torch, X = pytest.importorskip("torch"), rng.integers(-30, 30, (50, 3))
+    module, X = PCA(2).fit(X).to_torch().to(getattr(torch, dtype)), torch.from_numpy(X)
+    floats = X.to(module.mean.dtype)
+    assert torch.equal(module(X), (floats - module.mean - module.mean_low) @ module.projection)

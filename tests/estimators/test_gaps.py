@@ -347,5 +347,5 @@ def test_a_model_truncated_after_imputing_says_why_it_misses_its_rows(rng):
     X = rng.normal(size=(200, 4)) @ rng.normal(size=(4, 8)) + rng.normal(size=(200, 8)) / 10
     X[rng.random(X.shape) < 0.2] = np.nan
     truncated = PCA(4, missing="impute").fit(X).truncate(1)
-    with pytest.raises(ValueError, match="truncated after imputing"):
+    with pytest.raises(ValueError, match="truncated after imputing gaps"):
         xpca.stats.control_limits(truncated, X, rows="fitted")

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from xpca import PCA, plot
@@ -71,3 +72,10 @@ def test_three_components_share_a_scale_too(pca, iris):
     ax = render(plot.scores(pca, iris, components=(0, 1, 2)))
     scales = np.ptp([ax.get_xlim(), ax.get_ylim(), ax.get_zlim()], axis=1) / ax.get_box_aspect()
     assert np.ptp(scales) < 0.01 * scales[0]
+
+
+@pytest.mark.parametrize("style", [{"axes.labelsize": 7}, {"xtick.labelsize": 16}])
+def test_the_legend_clears_labels_of_any_size(style, pca, iris):
+    with rc_context(style):
+        ax = render(plot.scores(pca, iris, LONG, ax=Figure((3.3, 3.3), layout="constrained").gca()))
+        assert ax.get_legend().get_window_extent().y1 < ax.xaxis.label.get_window_extent().y0

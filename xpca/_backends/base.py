@@ -179,17 +179,6 @@ class Backend:
         run = max(PRODUCT_RUN, block.shape[1])
         return self._add_runs(block, run, partial(steps.covariance, divisor=1))
 
-    def shifted_sums(self, block: Array, shift: Array, dtype: DType) -> tuple[Array, Array, Array]:
-        """For `Z = block - shift`: its column sums, its column squares, and `Z.T @ Z` in `dtype`.
-
-        The (d,) shift may be None. These are one kernel so that a GPU can do them in one read.
-        """
-        if shift is not None:
-            block = block - shift
-        elif block.dtype != dtype:
-            block = self.cast(block, self.adding_type(dtype))
-        return *self.column_moments(block), self.scatter(self.cast(block, dtype))
-
     def add_outer(self, scatter: Array, a: Array, b: Array, scale: float = 1.0) -> Array:
         """`scale * scatter + outer(a, b)`. It may overwrite `scatter`, which may be a diagonal."""
         if scale != 1:

@@ -4,12 +4,10 @@ A GPU's product adds thousands of terms in float32, which rounds too much. So ea
 taken as a batch of shorter runs, whose results are then added.
 """
 
-import logging
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
-from importlib import import_module
 from typing import Any
 
 import array_api_compat.torch as xp
@@ -18,7 +16,6 @@ import torch
 
 from .._threads import SharedSetting, after_fork
 from .base import Array, Backend, DType
-from .memory import is_out_of_memory
 from .numpy import BFLOAT16, HOST
 from .triangle import by_panels
 
@@ -28,7 +25,6 @@ HALF_DTYPES = (torch.float16, torch.bfloat16)
 RUN = 2048
 # A GPU adds the terms of a plain sum as a tree, so its runs may be longer than SUM_RUN.
 REDUCTION_RUN = 1024
-_WITHOUT_TRITON: set[Backend] = set()  # the cards on which the fused kernels have failed
 
 
 class TorchBackend(Backend):
@@ -154,22 +150,6 @@ class CudaBackend(TorchBackend):
     def scatter(self, block: Array) -> Array:
         """A block in half precision goes to the tensor cores."""
         return by_panels(block, _transpose_times, self)
-
-    def shifted_sums(self, block: Array, shift: Array, dtype: DType) -> tuple[Array, Array, Array]:
-        # Compiling a kernel takes about a second, once on each machine, and a small block would
-        # never repay that.
-        large = block.numel() >= 2**24
-        if large and block.stride(1) == 1 and self not in _WITHOUT_TRITON:
-            try:
-                fused = import_module(".fused", __package__)
-                with torch.cuda.device(self.device):
-                    return fused.shifted_sums(block, shift, dtype, self.scatter)
-            except Exception as error:  # Triton is absent, or lacks a compiler or this card
-                if is_out_of_memory(error):
-                    raise
-                logging.getLogger("xpca").info("The fused kernels cannot run: %r", error)
-                _WITHOUT_TRITON.add(self)
-        return super().shifted_sums(block, shift, dtype)
 
     def add_outer(self, scatter: Array, a: Array, b: Array, scale: float = 1.0) -> Array:
         if scatter.ndim == 1:

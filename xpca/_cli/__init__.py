@@ -22,8 +22,8 @@ from .arguments import parse
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
     options = parse(argv)
-    extra = ("pyarrow", "chardetng_py", "webencodings", "xopen", "python_calamine", "tqdm")
-    absent = [name for name in (*extra, "matplotlib") if not find_spec(name)]
+    readers = ("pyarrow", "chardetng_py", "webencodings", "xopen", "python_calamine")
+    absent = [name for name in (*readers, "tqdm", "matplotlib") if not find_spec(name)]
     if absent:
         say(f'this needs {", ".join(absent)}. In the xpca checkout, run: pip install ".[cli]"')
         return 1

@@ -36,8 +36,8 @@ def about_columns(source: Source, spool: Spool, stop_counting: list[str]) -> Ite
     features = spool.plan.features
     cells = source.sample[:, source.find(features)]
     whole = cells.whole
-    # Only five columns at each side are tested by their values. Among all the columns of a wide
-    # table, some would fit a pattern by luck.
+    # Only the five columns at each side are tested for values in order, or that count. Among all
+    # the columns of a wide table, some would fit such a pattern by luck.
     outer = np.ones(len(features), bool)
     outer[5:-5] = False
     date_digits = r"^(19|20)\d\d(0[1-9]|1[0-2])([0-3]\d(\d\d){0,3})?$"  # such as 202001 or 20200131

@@ -159,19 +159,20 @@ def not_features(source: Source) -> dict[str, str]:
     sample, found = source.sample, {}
     filled, numeric, whole = ~sample.missing, sample.numeric, sample.whole
     count = filled.sum(axis=0)
-    counts = np.zeros_like(whole)  # whether each value of a column is the last one plus 1
+    consecutive = np.zeros_like(whole)  # whether each value of a column is the previous one plus 1
     offsets = sample[:, whole].approximate_values() - filled[:, whole].cumsum(axis=0)
-    counts[whole] = np.fmin.reduce(offsets) == np.fmax.reduce(offsets)
+    consecutive[whole] = np.fmin.reduce(offsets) == np.fmax.reduce(offsets)
     padded = whole & sample.matching(r"^0\d{3,}$").any(axis=0)  # such as postal codes
     fractions = numeric & sample.matching(r"[.,]\d*[1-9]").any(axis=0)
 
     for j in np.flatnonzero(~fractions).tolist():
         name, heading = source.names[j], source.header[j] if source.header else None
         named_so = bool(heading and _IDENTIFIER.fullmatch(heading))
-        if heading:  # Counting values need the heading of a counter too.
-            is_counter = counts[j] and count[j] > 1 and (named_so or _COUNTER.fullmatch(heading))
+        if heading:  # Then it must be one such as "id" or "row".
+            has_its_name = named_so or _COUNTER.fullmatch(heading)
+            is_counter = consecutive[j] and count[j] > 1 and has_its_name
         else:
-            is_counter = counts[j] and count[j] > 2
+            is_counter = consecutive[j] and count[j] > 2
         if not count[j]:
             found[name] = EMPTY
         elif not numeric[j]:

@@ -72,8 +72,9 @@ def open_delimited(path: Path, options: Namespace) -> Source:
 
     def read(features: list[int], others: list[int]) -> Iterator[FileBatch]:
         skip = [range(1, layout.first), *options.skip_lines]
-        # Converting pays for every column of every chunk, so it takes long chunks. Splitting needs
-        # several times the text's memory, so it takes short ones.
+        # Arrow has a fixed cost for each column of a chunk, so a narrow table gets long chunks. A
+        # wide one is split into cells, which takes several times the text's memory, so gets short
+        # ones.
         characters_per_cell = 12 if width <= NARROW else 4
         size = characters_per_cell * width * batch_height(width)
         parts = chunks(path, encoding, skip, sep, size, options.as_is)

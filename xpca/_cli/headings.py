@@ -10,7 +10,7 @@ from .cells import Cells
 ENOUGH_COLUMNS = 1000
 # It takes this many rows to give a column a range.
 FEWEST_ROWS = 4
-# A measurement is hardly ever beyond the range of the others by this many times its length.
+# A value is far if it lies over FAR * (max - min) outside the range of the others.
 FAR = 3
 
 

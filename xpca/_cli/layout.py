@@ -46,8 +46,8 @@ def find_separator(text: bytes, split: Callable[[str], Records]) -> str:
     check_width(max(line.count(sep) for line in text.split(b"\n") for sep in b",;\t|") + 1)
     digits = {sep: _digits_by_row(split(sep), sep) for sep in "\t;|, " if sep.encode() in text}
     most = max(map(len, digits.values()), default=0)
-    # A separator fits if it cuts 70% as many rows alike as the best. The rest may be titles or
-    # faults.
+    # Count the rows that each separator splits into equally many cells, and keep the separators
+    # that reach 70% of the best count. The other rows may be titles or faults.
     fitting = [sep for sep, rows in digits.items() if rows and len(rows) >= 0.7 * most]
     marks = [sep for sep in fitting if sep != " "] or fitting  # labels have spaces in them too
     return max(marks, key=lambda sep: sum(digits[sep]), default=",")

@@ -57,8 +57,8 @@ def load(
             try:
                 _append(batch, spool, source, options)
             except ValueError:
-                # The bad cell may be in a row of totals at the top, as only the other rows can
-                # show.
+                # The bad cell may be in a row of totals at the top. That shows only once all the
+                # other rows have been added up.
                 if not options.as_is and (totals := _totals_with_gaps(edges, batches)):
                     return load_without(totals)
                 raise
@@ -71,7 +71,7 @@ def load(
     if chooses_columns and others.numeric:
         spool.close()
         return load(source, planner, options, stack, {*numeric, *others.numeric})
-    if options.as_is:  # It may have been given for another reason, so the totals get a note.
+    if options.as_is:  # It may be meant for something else, so the notes say that totals were kept.
         return with_notes(source, totals, "Taken as data"), spool
 
     source = without_totals(source, totals)
@@ -90,7 +90,7 @@ def load(
 
 
 def _totals_with_gaps(edges: Edges, rest: Iterator[Any]) -> list[Totals]:
-    """If one of the top rows lacks a number, read the `rest` and give the totals that it shows."""
+    """If a top row has a gap, read the remaining batches into `edges`, and return any totals."""
     if not any(np.isnan(row.values).any() for row in edges.first[:MOST_TOTALS]):
         return []
     try:

@@ -1,4 +1,7 @@
-"""Watching the columns that are not analysed. Only their first rows chose them, and can mislead."""
+"""Watching the columns that are not analysed.
+
+They were left out because of their first rows, and later rows may show that this was wrong.
+"""
 
 import numpy as np
 import pyarrow as pa

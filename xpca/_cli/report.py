@@ -100,6 +100,7 @@ def advice_on_units(pca: Any, spool: Spool) -> list[str]:
     """Suggest --standardize if PC1 is one column, whose spread dwarfs that of the others."""
     weights, mean = pca.components_[0] ** 2, pca.mean_
     j = int(weights.argmax())
+    # The column must make up 90% of PC1's squared length.
     if pca.standardize or len(weights) == 1 or weights[j] < 0.9:
         return []
     squares = np.asarray(sum(((block - mean) ** 2).sum(axis=0) for block in spool.blocks()))

@@ -29,10 +29,12 @@ class Centered:
     rows: Rows | None
     moments: Moments  # of X: about its mean, or about zero if it is not centred
     options: Options
-    spread: Moments  # of X about its mean, even if it is not centred
-    scale: Array  # (d,), or None unless standardizing or weighting the features
+    spread: Moments  # of X about its mean even if it is not centred, for the scale and the means
+    scale: Array  # (d,), from standardizing and the feature weights; it may be None for ones
     unit: float  # a power of two that keeps Z's squares in range
-    factor: Array  # (d,), 1 / (scale * unit), and 0 for a column of weight zero; None for ones
+    # This is all that a column is multiplied by: 1 / (scale * unit), or 0 if its weight is zero. It
+    # is None for ones. `moments.unit` is a separate matter, which `in_own_units` undoes.
+    factor: Array
     squares: Array  # (d,), the sum of squares in each column of Z
     total: float  # the sum of those
     backend: Backend
@@ -126,7 +128,7 @@ class Centered:
             return self.in_own_units(self.moments.scatter), self.in_own_units(self.moments.error)
         backend, xp, n = self.backend, self.backend.xp, self.dimension
         if dtype != backend.adding_type(dtype) and dtype == xp.float16:
-            # No entry is longer than its column.
+            # No entry exceeds its column's norm, so this rules out overflow in float16.
             fits = float(xp.max(self.squares)) < float(xp.finfo(dtype).max) ** 2
             fits = fits and float16_holds(self.total / n / self.squares.shape[0])
             dtype = dtype if fits else xp.bfloat16
@@ -153,8 +155,9 @@ class Centered:
         adding = backend.adding_type(dtype)
         vectors = move(vectors, backend, adding)
 
-        # Probes measure an error that is as small as rounding, so their sums are in float64.
-        # A GPU does that in every pass, since it costs nothing there and any pass may have probes.
+        # A pass with no `gram` is one of probes. They measure an error that is as small as
+        # rounding, so their sums are in float64. A GPU always sums so, since it costs nothing
+        # there.
         summing = adding if gram and not backend.gpu else backend.double
 
         def one_tile(centering: Centering, tile: Block) -> tuple[Array, Array, Array]:
@@ -306,10 +309,10 @@ class Centering(NamedTuple):
 
     @classmethod
     def of(cls, mean: Array, low: Array, first: Array | bool = True) -> "Centering":
-        """The centering that subtracts `mean + low`, where `low` is the mean's rounding error.
+        """The centering that subtracts the mean. `low` is the remainder of rounding it.
 
         `first` says where the mean is subtracted before a product: in all columns, in none, or in
-        those that it marks.
+        those that it marks. Elsewhere the mean is small, so `low` is negligible and is dropped.
         """
         mean, low = mean[None, :], low[None, :]
         if isinstance(first, bool):

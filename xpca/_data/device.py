@@ -1,7 +1,7 @@
 """Deciding where an estimator's rows are worked on, from its `device` parameter.
 
-There are three ways, from the quickest: upload the rows once, upload them again in each pass, or
-leave them where they are. Each is tried if the last runs out of memory. sent.py does the uploading.
+The rows are uploaded once if they fit, and otherwise again in each pass. If even that runs out of
+memory, the device "auto" leaves them where they are. sent.py does the uploading.
 """
 
 from collections.abc import Callable

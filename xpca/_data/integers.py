@@ -32,8 +32,9 @@ def lost_in_cast(x: Array, backend: Backend, dtype: DType) -> Array:
     """`x - cast(x)`, exactly."""
     if getattr(x.dtype, "names", None):
         return x["low"]
-    remainder = x % MODULUS
-    multiple = backend.cast(x - remainder, dtype)
+    # These are `x % MODULUS` and `x - remainder`, which PyTorch lacks for unsigned integers.
+    remainder = x & (MODULUS - 1)
+    multiple = backend.cast(x ^ remainder, dtype)
     return (multiple - backend.cast(x, dtype)) + backend.cast(remainder, dtype)
 
 

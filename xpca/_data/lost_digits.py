@@ -47,15 +47,17 @@ def require_normal(deviations: Array, subnormals: Array, each_column: bool) -> N
         )
 
 
-def count_subnormals(rows: Rows, deviations: Array) -> Array:
+def count_subnormals(rows: Rows, deviations: Array, each_column: bool) -> Array:
     """How many values the rows' own library would flush in each column, on the host.
 
-    Counting takes a pass, so the answer is 0 if the columns' `deviations` are all safely large.
+    Counting takes a pass, so the answer is 0 if `require_normal` would accept these `deviations`
+    whatever the count.
     """
-    backend = rows.backend
+    backend, xp = rows.backend, rows.backend.xp
     if not (backend.flushes and rows.single and rows.shape[0]):
         return 0
-    if backend.xp.all(deviations >= SMALLEST_SAFE):
+    safe = deviations >= SMALLEST_SAFE
+    if xp.all(safe) if each_column else xp.any(safe):
         return 0
 
     def count(_: slice, block: Block) -> Array:

@@ -103,7 +103,9 @@ class Moments:
         heavy, light = (self, other) if self.weight >= other.weight else (other, self)
         offset = heavy.offset + heavy._distance(light) * (light.weight / weight)
         shift, offset = split_sum(heavy.shift, offset, backend, offset.dtype)
-        # Each merge rounds the sum once, and m such roundings add up to about sqrt(m) of them.
+        # The outer product brings one rounding of its own size, and adding rounds the sum. Over m
+        # merges those last roundings have random signs, and so grow as sqrt(m). Weighting each by
+        # the root of the lighter side's share makes them add up to that.
         share = math.sqrt(min(a.weight, b.weight) / weight)
         rounded = 4 * between * between + share * diagonal(scatter)
         error = a.error + b.error + backend.eps(scatter.dtype) / 4 * rounded
@@ -132,7 +134,9 @@ class Moments:
 
     def about(self, shift: Array, offset: Array) -> "Moments":
         """The moments about the point `shift + offset`, in place of the rows' own mean."""
-        # Two equal weights, one at the mean and one at its mirror image, have that scatter.
+        # The new scatter is `scatter + weight * outer(mean - point, mean - point)`. Merging half
+        # the weight at the mean with half at its mirror image gives that, and `merge` keeps it in
+        # range.
         half = replace(self, weight=self.weight / 2, shift=self.shift - shift)
         half = replace(half, offset=self.offset - offset)
         mirror = replace(half, rows=0, shift=-half.shift, offset=-half.offset)

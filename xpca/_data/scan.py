@@ -38,7 +38,7 @@ def scan(rows: Rows, dtype: DType, *, products: bool, every_column: bool) -> Mom
     """
     moments = _scan_in_range(rows, dtype, products, every_column)
     if rows.backend.flushes:
-        moments.subnormals = count_subnormals(rows, moments.deviations)
+        moments.subnormals = count_subnormals(rows, moments.deviations, every_column)
     return moments
 
 
@@ -96,9 +96,8 @@ def _unchecked_scan(rows: Rows, dtype: DType, products: bool, unit: Array = None
 def _moments_of(part: Rows, dtype: DType, products: bool, unit: Array) -> Moments:
     """The moments of one part, which is in memory.
 
-    For `Z = sqrt(weights) * (rows - shift) / unit`, let s be the weighted column sums of the
-    shifted rows. Then the mean is `shift + s / weight`, and the scatter is
-    `Z.T @ Z - outer(s, s) / weight`.
+    Let `Y = (rows - shift) / unit`, with weights w, and let `s = w @ Y`. Then the mean is
+    `shift + unit * s / sum(w)`, and the scatter is `Y.T @ diag(w) @ Y - outer(s, s) / sum(w)`.
     """
     backend, (n, d) = part.backend, part.shape
     is_plain = part.weights is None and unit is None and not part.sparse
@@ -115,12 +114,8 @@ def _moments_of(part: Rows, dtype: DType, products: bool, unit: Array) -> Moment
         factor=None if unit is None else backend.cast(1 / unit, adding)[None, :],
     )
     rest = _rest_of_shift(part, centering, adding) if part.may_hold_integers else None
-    # A GPU can shift, cast and sum plain floats in one read.
-    fused = backend.gpu and products and is_plain and not is_integral(part.array.dtype, backend)
 
     def one_block(where: slice, block: Block) -> tuple[Array, Array, Array]:
-        if fused:
-            return backend.shifted_sums(block.values, shift, dtype)
         block = centering.shifted(block)
         block = _weighted(block if rest is None else block.minus(rest), roots, where)
         sums, squares, scatter = None, 0, 0
@@ -140,7 +135,7 @@ def _moments_of(part: Rows, dtype: DType, products: bool, unit: Array) -> Moment
     height = _product_height(part, needs_copy) if products else part.block_height(SAMPLE_ROWS)
     # Subtracting a float64 shift widens a float32 block too, which saves a copy.
     widened = shift is not None and part.array.dtype == backend.xp.float32 and not part.sparse
-    read_as = adding if needs_copy and not (widened or fused) else part.array.dtype
+    read_as = adding if needs_copy and not widened else part.array.dtype
     sums, squares, scatter = totals(starmap(one_block, part.blocks(height, read_as)))
 
     scale = 1.0
@@ -186,7 +181,11 @@ def _make_up_for_truncation(scatter: Array, squares: Array, backend: Backend) ->
 
 
 def _shift(part: Rows, dtype: DType) -> Array:
-    """The provisional mean, from a sample of the rows. It is None if it is too small to matter."""
+    """The provisional mean, from a sample of the rows, or None if there is no need for one.
+
+    Dense rows are shifted in every column or, if they are many and their means are small, in none.
+    Sparse rows and tensor cores' input are shifted only in the columns whose means are large.
+    """
     backend, xp = part.backend, part.backend.xp
     adding = backend.adding_type(dtype)
     sample = sample_rows(part, adding)
@@ -196,20 +195,19 @@ def _shift(part: Rows, dtype: DType) -> Array:
     mean = first + offset
 
     # Subtracting would round a block in half precision, or fill in a sparse one.
-    harmless = dtype == adding and not part.sparse
+    can_shift_all = dtype == adding and not part.sparse
     # Under a quarter of a block, subtracting is quicker than testing whether it is needed.
-    large = 4 * part.shape[0] * part.shape[1] >= part.block_size
-    worth_testing = large and sample.shape[0] >= FEWEST_SAMPLE_ROWS
-    if harmless and not worth_testing:
+    has_many_rows = 4 * part.shape[0] * part.shape[1] >= part.block_size
+    worth_testing = has_many_rows and sample.shape[0] >= FEWEST_SAMPLE_ROWS
+    if can_shift_all and not worth_testing:
         return mean
     # A Gaussian's mean deviation is 0.8 of its standard one, and needs no squares that overflow.
     deviations = xp.mean(abs(centered), axis=0) / 0.8
     if worth_testing and not xp.any(large_means(mean, deviations, each=part.sparse)):
         return None
-    if harmless:
+    if can_shift_all:
         return mean
 
-    # Only the columns that need it are shifted.
     shift = xp.where(large_means(mean, deviations, each=True), mean, 0.0)
     if dtype != adding and backend.eps(part.array.dtype) > backend.eps(adding):
         # Rows in half precision lose nothing to a shift of their own type.
@@ -226,6 +224,9 @@ def _rest_of_shift(part: Rows, centering: Centering, dtype: DType) -> Array:
         return None
     xp, first = part.backend.xp, part.block(slice(0, 1), dtype)
     huge = abs(centering.before) > largest_exact(part.backend.eps(dtype))
+    # In a constant column the first row is within one rounding of the shift, which is under
+    # MODULUS, and their exact difference is the remainder. Any other column varies too much to need
+    # it.
     near = huge & (abs(first.values - centering.before) < MODULUS)
     return xp.where(near, centering.shifted(first).dense(), 0.0) if xp.any(near) else None
 

@@ -52,7 +52,7 @@ class SparseRows(Rows):
         n, d = self.shape
         if width:
             return super().block_height(least, width)
-        if self.backend.gpu:  # With one block, its transpose is formed once for all passes.
+        if self.backend.gpu:  # One block keeps its transpose, unless a pass must change its values.
             return max(n, 1)
         return max(SPARSE_HEIGHT, d, DENSE_ROWS * min(least, DENSE_ROWS * d))
 

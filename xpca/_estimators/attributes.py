@@ -91,7 +91,7 @@ class Attributes:
 
     @property
     def _unedited(self) -> Fitted:
-        """The model without a check for such writes. It serves facts that they cannot change."""
+        """The model with no check for edited attributes. Use it for what no edit can change."""
         return self._solved().fitted
 
     def _solved(self) -> Editable:

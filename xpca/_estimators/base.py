@@ -245,7 +245,7 @@ class BasePCA(Attributes, Transformer, ABC):
         """The model, in a form that can meet `X`."""
         if tracing.is_readable(X):
             return self._model
-        if self._expects_gaps():
+        if self._expects_gaps():  # Such a model cannot meet a tracer, so this raises.
             _require_readable(X)
         return traced.beside(self._solved(), X)
 

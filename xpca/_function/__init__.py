@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._backends import Array, backend_of, to_host, tracing
-from .._data.lost_digits import require_normal
+from .._data.lost_digits import SMALLEST_SAFE, require_normal
 from .._estimators.parameters import read_eps
 from . import arguments, chunks, derivatives, solvers, truncated_svd
 from .prepare import Prepared, prepare
@@ -127,6 +127,8 @@ def _require_normal(X: Array, data: Prepared, settings: arguments.Settings) -> N
     backend, xp = backend_of(X), tracing.namespace(X)
     lengths = xp.linalg.vector_norm(data.Z, axis=-2, keepdims=True)
     deviations = lengths * data.unit * data.scale / data.divisor**0.5
+    if xp.all(deviations >= SMALLEST_SAFE):
+        return
 
     parts = (xp.real(X), xp.imag(X)) if tracing.is_complex(X) else (X,)
     flags = sum(backend.subnormals(backend.cast(part, xp.float32)) for part in parts)

@@ -1,7 +1,7 @@
 """Working through a batch a chunk of items at a time, so that the copies of a chunk stay small.
 
-On a CPU each chunk goes to a thread, and fits in its cache. On a GPU a chunk is as large as the
-free memory allows.
+On a CPU each chunk goes to a thread, and fits in its cache. On a GPU a chunk is large enough to
+keep the card busy, if the free memory allows.
 """
 
 import math

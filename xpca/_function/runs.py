@@ -52,7 +52,7 @@ def _is_too_tall(A: Array) -> bool:
 
 
 def _run_for(A: Array) -> int:
-    """The rows in a run. With 4 d of them, each level of a QR leaves at most a quarter."""
+    """The rows in a run. QR reduces each run to d rows, so runs of 4 d shrink A fourfold."""
     return max(RUN, 4 * A.shape[-1])
 
 

@@ -68,7 +68,7 @@ def checked(Z: Array, settings: Settings) -> Decomposition:
     def factor(Z: Array) -> tuple[Decomposition, Array]:
         return by_svd(Z, k), None
 
-    # A GPU may loop over the items of a large `eigh`, but not over the block's small ones.
+    # A GPU batches `eigh` only for small matrices, and the iteration needs only width x width ones.
     spares_a_loop = backend.gpu and width <= tracing.BATCHED_DIMENSION < Z.shape[-1]
     # Otherwise a full `eigh` is quicker, unless the block is under an eighth of the dimension.
     if spares_a_loop or short >= 8 * width:

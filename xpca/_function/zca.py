@@ -35,8 +35,8 @@ def whitened(data: Prepared, eps: float, input_eps: float, settings: Settings) -
 
     is_complete = bool(eps) and axes.shape[-2] == axes.shape[-1]
     if traced and not is_complete:
-        # An axis whose deviation is far below sqrt(eps) is scaled just as a null one is. Turning it
-        # would add more rounding than it mends.
+        # An axis whose deviation is far below sqrt(eps) is scaled just as a null one is. The
+        # derivative of its direction is left out, since it would add more rounding than accuracy.
         turns = live & (xp.sqrt(squares) > finest ** (1 / 3) * least)
         axes = _following_the_rows(Z, axes, xp.where(turns, 1 / xp.where(turns, squares, 1.0), 0.0))
     # What a fitted row has outside the live axes is rounding, which a small eps would magnify.

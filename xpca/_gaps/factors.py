@@ -49,11 +49,12 @@ class Factors:
         return backend_of(self.loadings)
 
     def scores(self, centered: Array, known: Array) -> Array:
-        """The (n, k) expected scores. `known` is 1 at a value, and it and `centered` are 0 in a
-        gap.
+        """The (n, k) expected scores of the rows.
 
-        With L for the loadings of a row's known columns and N for their noise variances, its scores
-        s solve `(I + L @ inv(N) @ L.T) s = L @ inv(N) @ row`.
+        `known` is 1 where there is a value and 0 in a gap, and `centered` is 0 in a gap. With L for
+        the loadings of a row's known columns and N for their noise variances, its scores s solve
+
+            (I + L @ inv(N) @ L.T) s = L @ inv(N) @ row
         """
         xp, n, (k, d) = self.backend.xp, centered.shape[0], self.loadings.shape
         right = centered @ self._weighted.T

@@ -1,7 +1,7 @@
 """What a fitted model does to rows that have gaps.
 
-Each function here wraps one of `_model/projection.py`. It fills the gaps of a block first, with the
-column means or by factors.py, and then applies the model as it would to complete rows.
+The gaps of a block are filled first, with the column means or by factors.py. The functions of
+`_model/projection.py` then apply the model as they would to complete rows.
 """
 
 import math
@@ -146,7 +146,7 @@ def shrinkage(model: Fitted) -> Array:
 
 
 def _spectrum(model: Fitted) -> tuple[Array, Array, Array]:
-    """A unit that keeps squares in range, and the deviations and the noise variance in it."""
+    """Return `(unit, deviations / unit, noise variance / unit**2)`. The unit prevents overflow."""
     model.require_variances()
     xp = model.backend.xp
     first = xp.max(xp.concat([model.deviations, model.noise[None]]))

@@ -22,7 +22,7 @@ from .anderson import Anderson
 from .factors import Factors, shrinkage_noise
 
 MOST_ROUNDS = 500
-# What a subtraction leaves of a sum of squares is not real if it is under this many roundings.
+# A difference of sums of squares is only rounding if it is under this many roundings of them.
 LOST_ROUNDINGS = 100
 
 
@@ -79,7 +79,7 @@ def converge(rows: Rows, request: Request, means: Array, start: Fitted) -> Fills
         image = _packed(Factors(loadings, found.factors.noise / spread), found.mean / spread)
         point = state / spread
         following = anderson.next(point, image)
-        # A slow iteration is further from its end than its step says, so the extrapolation counts.
+        # A slow iteration takes small steps far from its end, so Anderson's must be small too.
         change = float(xp.max(xp.maximum(abs(image - point), abs(following - point))))
         if change <= tolerance:
             break

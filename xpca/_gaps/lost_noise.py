@@ -47,9 +47,9 @@ def with_lost_noise(model: Fitted, rows: Rows) -> Fitted:
 def kept_share(model: Fitted, factors: Array, gaps: Array) -> Array:
     """Each row's expected squared residual once it is imputed, over that of a complete row.
 
-    `factors` is the model's `shrinkage` S. In units of the noise variance, a complete row leaves d
-    - k. Imputing takes away the conditional variance of the gaps that lies outside the components.
-    With B for the row's `gap_products`, that is
+    `factors` is the model's `shrinkage` S. In units of the noise variance, a complete row leaves
+    `d - k`. Imputing takes away the conditional variance of the gaps that lies outside the
+    components. With B for the row's `gap_products`, that is
 
         count(gaps) - trace(B) + trace((I - S B)^-1 S (B - B B))
     """

@@ -65,7 +65,7 @@ def summarize_columns(rows: Rows) -> ColumnSummary:
         lowest, highest = (backend.cast(x, backend.double) for x in backend.column_range(values))
         return ColumnSummary(counts, weights, backend.column_sums(zeroed), lowest, highest)
 
-    # A block of 16 rows outweighs merging its summary, however wide the rows are.
+    # With at least 16 rows in a block, merging the summaries costs less than computing them.
     found = rows.reduce_blocks(one_block, dtype, partial(reduce, ColumnSummary.merge), least=16)
     refuse_infinity((found.lowest == -math.inf) | (found.highest == math.inf), rows.names)
     return found

@@ -1,7 +1,7 @@
 """The Gaussian of probabilistic PCA (Tipping and Bishop, 1999).
 
 Its covariance has each component's variance along that component, and the noise variance along
-every other axis:
+every other axis. No variance is taken to be less than the noise. For the rows divided by `scale`,
 
     covariance = components.T @ diag(variances - noise) @ components + noise * I
 

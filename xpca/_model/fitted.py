@@ -280,7 +280,7 @@ def _null_components(
     backend, xp, moments = Z.backend, Z.backend.xp, Z.moments
     floor = null_floor(math.sqrt(values[0]), math.sqrt(moments.weight - 1) / Z.unit, eps) ** 2
     least = min(float(values[-1]), discarded or math.inf)
-    # The largest singular value of noise is this many times its average one.
+    # Noise's largest singular value is this many times its average (the Marchenko-Pastur edge).
     aspect = 1 + math.sqrt(vectors.shape[0] / moments.rows)
 
     # Usually all are far above the rounding of all the columns together.
@@ -294,6 +294,8 @@ def _null_components(
     floors = rounding_floor(Z.squares, Z.mean_squares(), input_eps, eps)
     along = floors @ (vectors * vectors)
     null = backend.asarray(values - floor, backend.double) <= aspect**2 * along
+    # What is discarded is real only if it and the last component are above the floor, and if it
+    # exceeds the rounding that the components leave in the columns.
     is_noise = discarded and least > floor and discarded > float(xp.sum(floors) - xp.sum(along))
     return null, discarded if is_noise else 0.0
 

@@ -34,8 +34,9 @@ def beside(editable: Editable, X: Array) -> Fitted:
     xp = tracing.namespace(X)
     if tracing.is_complex(X):
         raise ValueError("Complex data not supported by the estimators. Use xpca.pca(X).")
-    # If the tracer hides the model's values too, what the user may have written into its arrays
-    # cannot be looked at. Those arrays then enter the trace, so a compiled call follows them.
+    # The user may have written into the `copies` of the model's arrays, as edits.py describes. If
+    # the tracer hides their values, they enter the trace unchecked, so a compiled call follows
+    # them.
     if tracing.is_compiling() or not tracing.is_readable(editable.fitted.components):
         model, copies = editable.fitted, editable.copies
     else:
@@ -64,6 +65,7 @@ def map_rows(model: TracedModel, prepare: Prepare, X: Array) -> Array:
     """Map (..., d) rows, or the single (d,) row that `vmap` makes of a table."""
     if X.ndim == 1:
         return map_rows(model, prepare, X[None, :])[0, ...]
-    integers = X if X.dtype in (model.backend.xp.int32, model.backend.xp.int64) else None
+    is_wide_integer = "int32" in str(X.dtype) or "int64" in str(X.dtype)  # signed or unsigned
+    integers = X if is_wide_integer else None
     with tracing.exact(X):
         return map_block(model, prepare, model.backend.cast(X, model.components.dtype), integers)

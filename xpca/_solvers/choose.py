@@ -3,9 +3,8 @@
 There are three kinds of route. A direct one forms `Z.T @ Z` or `Z @ Z.T` and finds its eigenpairs.
 Block Lanczos forms no matrix, but reads the rows once in each step. QR and SVD are slow and sure.
 
-The choice compares counts of operations, and never seconds. It knows only two things of a device:
-whether it has tensor cores, and whether its float64 is fast. docs/method.md has the rules as a
-table.
+The choice compares counts of operations, and never seconds. Of a device it knows only whether it is
+a GPU, has tensor cores and has fast float64. docs/method.md has the rules as a table.
 """
 
 from functools import lru_cache
@@ -42,7 +41,8 @@ class Problem(NamedTuple):
     @classmethod
     def of(cls, rows: Rows, request: Request) -> Self:
         backend, (n, d) = rows.backend, rows.shape
-        # The last variance that a fraction f keeps may be as small as 1 - f of the mean one.
+        # A fraction f may keep a variance as small as 1 - f times the mean one. Above f = 0.95, a
+        # float32 product is unlikely to resolve that.
         fraction = request.n_components if isinstance(request.n_components, float) else 0
         float64: Float64 = "fast" if backend.has_fast_float64() else "slow"
         return cls(
@@ -96,8 +96,8 @@ def choose(problem: Problem, solver: str = "auto") -> tuple[Route, ...]:
         # QR then runs on the host, which for a small table is quicker than testing a product.
         return (full,)
     if n < d and direct == COVARIANCE:
-        # The matrix of a wide loader would be larger than its rows, and QR holds those. So no other
-        # route saves memory, and Lanczos may take as many steps as it needs.
+        # This is a wide loader. Its d x d matrix would be larger than the data, and QR stores all
+        # the data. Only Lanczos saves memory, so it may take as many steps as it needs.
         return *(route._replace(most_steps=None) for route in iterations), full, *products
     if iterations and (solver == KRYLOV or _iteration_may_win(problem, iterations[0])):
         return *iterations, *products, full
@@ -110,8 +110,8 @@ def precisions(problem: Problem, dimension: int) -> list[Precision]:
         return ["single"]
     if not (problem.single and _low_precision_pays(problem, dimension)):
         return ["double"]
-    # Tensor cores outrun the card's memory until the matrix has some hundreds of columns, and they
-    # outrun an upload until it has some thousands.
+    # Under 512 columns the product is bound by the card's memory, so half precision gains nothing.
+    # If the rows are uploaded in each pass, it is bound by the upload until 4,096.
     least = 4096 if problem.source == "sent" else 512
     if problem.tensor_cores and problem.density is None and dimension >= least:
         return ["half", "single", "double"]
@@ -131,8 +131,8 @@ def _low_precision_pays(problem: Problem, dimension: int) -> bool:
 
     size = problem.n * problem.d
     if problem.gpu and problem.float64 == "fast":
-        # Such a GPU multiplies narrow rows in float64 as quickly as it reads them.
-        return dimension > 128 and (size > 2**22 or size * dimension > 2**30)
+        # A float64 copy of the rows costs more than the test, once the work outweighs its launches.
+        return size > 2**22 or size * dimension > 2**30
     if problem.gpu:
         return size > 2**18
     # The product's work for each entry grows with the dimension, and that of a pass does not.
@@ -179,6 +179,7 @@ def _iterations(problem: Problem, products: list[Route]) -> list[Route]:
     transposed = n < d and problem.source not in ("list", "sent", "loader")
     dimension = n if transposed else d
     width = _block_width(problem)
+    # The basis needs room for the pairs and three blocks, and takes about 3 k vectors to converge.
     if k + SPARE + 3 * width > dimension or 3 * k > min(n, d) + SPARE:
         return []
     basis = min(dimension, basis_limit(k, width))
@@ -222,6 +223,8 @@ def _direct_work(problem: Problem, route: Route) -> float:
     product = n * d * dimension / 2 * _relative_cost(problem, route.precision)
     if problem.density is not None and not route.transposed:
         product *= quickest_scatter(problem.density, d, problem.gpu)[1]
+    # Solving costs about as much as multiplying the matrix by so many vectors: those of Lanczos for
+    # a few pairs, or the equal of `eigh` for many.
     vectors = min(4 * (problem.k or dimension) + 128, 4 * dimension)
     passes = 1
     if route.transposed:
@@ -245,6 +248,7 @@ def _step_work(problem: Problem, width: int, precision: Precision) -> float:
 
 def _read_work(problem: Problem) -> float:
     """A pass reads each stored entry and has a fixed cost, which on a GPU is synchronization."""
+    # Fetching one entry from each source takes about as long as so many multiply-adds.
     each = {"memory": 25, "list": 25, "filled": 75, "file": 200, "loader": 2500, "sent": 5000}
     entries = problem.n * problem.d * (problem.density or 1)
     return entries * each[problem.source] + (2e10 if problem.gpu else 1e7)

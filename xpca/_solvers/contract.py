@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from .._backends import Array
 
-# A singular value under this many roundings of the largest one counts as zero.
+# The contract's second term lets a singular value be off by this many roundings of the largest.
 FLOOR = 20
 # Two singular values within this many roundings of the largest one count as equal.
 TIE = 8
@@ -52,10 +52,12 @@ def rounding_floor(squares: Array, mean_squares: Array, input_eps: Array, eps: f
 def null_floor(first: float, one: float, eps: float) -> float:
     """The singular value under which a component is null, whichever columns it involves.
 
-    `first` is the largest singular value, and `one` is that of a standard deviation of 1. There are
-    two floors. Even float64 cannot resolve less than `20 * eps64 * first`. And a network that
-    computes with precision `eps` leaves a deviation of up to `eps * min(1, the largest deviation)`
-    in a direction that it does not use. The 1 keeps a large column, such as prices, from raising
-    that floor.
+    `first` is the largest singular value. `one` is the singular value that a component would have
+    if its standard deviation were 1.
+
+    There are two floors. Even float64 cannot resolve less than `20 * eps64 * first`. The other is
+    for a neural network's activations. Layer normalization removes a direction from them, but
+    leaves a rounding of up to `eps * min(1, the largest deviation)` there, which must not be
+    whitened. The 1 keeps a large column, such as prices, from raising that floor.
     """
     return max(FLOAT64.floor(first), eps * min(one, first))

@@ -57,12 +57,13 @@ def solve_by_deflation(
         if (share := of_product + of_eigh / least) <= 1:
             return sorted_spectrum(values, V, "proved", share)
 
-        # The vectors are turned to first order, so a large pair must be known to half its digits.
+        # Turning the vectors by first-order angles errs by the angles' squares. So a pair counts as
+        # large only if its relative error is under sqrt(eps), and is within the contract too.
         digits = min(2 * rtol, eps**0.5)
         limits = np.minimum(t, digits * abs(values[solved:]))
         solved += _covered(limits[:-1], norm, along[:-1], of_eigh)
         large, small = V[:, :solved], V[:, solved:]
-        # Turning S to the small vectors may round as much again as the product did.
+        # Forming `small.T @ S @ small` may double the product's error, so over 1/2 needs the rows.
         from_rows = from_rows or of_product > 1 / 2
         if from_rows:
             H, C, error, in_small_basis = _from_rows(Z, large, small, exactly=eps == FLOAT64.eps)
@@ -79,8 +80,8 @@ def solve_by_deflation(
         rotation = move(rotation, place)
         large, small = large + small @ angles.T, (small - large @ angles) @ rotation
         values, V = np.concat([values[:solved], inner]), place.xp.concat([large, small], axis=1)
-        # If no value has moved by a tenth, T stands. The error is then that of the product, as much
-        # again for turning S, and that of the new `eigh`.
+        # `of_eigh` bounds how far the values have moved. If that is under a tenth of the least, T
+        # still holds. The error is then twice the product's, plus that of the new `eigh`.
         share = 2 * of_product + EIGH_ROUNDING * float(inner[0]) / least
         if not from_rows and of_eigh < inner[-1] / 10 and share <= 1:
             return sorted_spectrum(values, V, "proved", share)

@@ -1,7 +1,10 @@
 """The direct route: form `S = Z.T @ Z`, find its eigenpairs, and bound what rounding did.
 
-Two things round: the product, and the eigensolver. Each takes a share of the tolerance, and the
-pairs are accepted if the shares add up to at most 1.
+Two things round: the product, and the eigensolver. Each takes a share of the tolerance T, named
+`of_product` and `of_solver`, and the pairs are accepted if the shares add up to at most 1.
+
+A stream's Z has no `rows`, so nothing can be measured against them. Its products were tested as
+they came, and it passes an `error` of zero.
 """
 
 from .._backends import Array, DType, backend_of
@@ -48,9 +51,9 @@ def solve_in_float64(
     # If `eigh` fell short, deflation can still start from S, provided that the product takes at
     # most half of the tolerance.
     enough = 1 - of_solver if of_solver < 1 else 1 / 2
-    # The product's bound lets every rounding go one way, and is usually a thousandfold too high.
-    # Probes measure the real error in a pass that is far thinner than deflation's. That saves
-    # nothing if each pass uploads the rows.
+    # The product's bound lets every rounding go one way, and is usually about a thousandfold too
+    # high. So up to a few times that, probes may accept it, in a pass that is far thinner than
+    # deflation's. That saves nothing if each pass uploads the rows.
     can_probe = Z.rows is not None and not _uploads_again(Z)
     if can_probe and enough < of_product < 3000:
         measured = max(probed_errors(Z, S, T.leading(T.k + SPARE), Z.backend.double, enough))
@@ -84,7 +87,7 @@ def solve_in_low_precision(Z: Centered, request: Request, dtype: DType) -> Spect
         return Spectrum(values, V, "probed", share)
 
     # The vectors may be good although the values are not, as their error enters only squared.
-    # The test has shown how far the product may have ranked some other direction too low.
+    # By the test's result, an eigenvalue outside V may exceed its computed value by `hidden`.
     hidden = of_pairs * T.t[-1] + EIGH_ROUNDING * values[0]
     return rayleigh_ritz(Z, request, T.vectors, adding, hidden, projected)
 
@@ -100,8 +103,9 @@ def probed_errors(
     probes = Probes.of(T)
     image = product_error(Z, S, probes.vectors, dtype)
     error, of_noise = probes.errors(image)
-    # ‖F G‖ overstates ‖F‖ where F has many eigenvalues of one size. The root of ‖F F G‖ is up to
-    # three times nearer, for one more pass, which is thinner than any other remedy for many pairs.
+    # The probes' estimate of the norm is high where the error is spread over many directions. One
+    # step of power iteration brings it up to three times nearer. That takes another thin pass,
+    # which for many pairs is less than any other remedy.
     if enough < error < 3 and of_noise <= 1 and T.k > 2 * SPARE:
         again = probes.following(image)
         error = again.errors(product_error(Z, S, again.vectors, dtype))[0] ** 0.5

@@ -1,8 +1,8 @@
 """The leading eigenpairs of a matrix that has been formed.
 
 `eigh` finds every pair, in about 10 m**3 operations for dimension m. If few pairs are wanted, an
-iteration is quicker: block Lanczos on a CPU, and filtered subspace iteration on a GPU. Either one
-gives way to `eigh` if it converges too slowly.
+iteration is quicker. A GPU tries filtered subspace iteration first, and any device tries block
+Lanczos if the matrix is large. `eigh` takes over if they converge too slowly.
 """
 
 from collections.abc import Callable
@@ -93,7 +93,7 @@ def _by_filtering(S: Array, Z: Centered, request: Request, k: int) -> Spectrum |
         place.asarray(random_block(request, subspace.width_for(k, 2 * SPARE), dimension)),
         k,
         lambda values: AIM_ON_A_MATRIX * request.contract.angle * values,
-        # A GPU's `eigh` takes as long as a product for each two columns, and a round as 20.
+        # A GPU's `eigh` costs as much as dimension / 2 products, and a round's overhead as 20.
         subspace.Budget(total=min(dimension / 2, 400), round=20),
         orthonormal_rows,
         small_eigh,

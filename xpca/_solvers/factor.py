@@ -192,8 +192,8 @@ class Factor(NamedTuple):
             rows = replace(
                 rows, weights=backend.asarray(weights, backend.double) * (2 / max(weights))
             )
-        # Each row of R mixes all the features, so its length does not show which values are only
-        # rounding. With float64's eps, the solver passes none over as null.
+        # This has float64's eps, so that the solver takes no value for null. Its test for that goes
+        # by the columns' lengths, which here are mixtures of all the features and say nothing.
         loose = Contract(rtol=share / 2, eps=FLOAT64.eps, angle=0.1)
         count = min(rank, d - len(options.unweighted))
         plain = Request(count, Options(center=False), contract=loose)

@@ -18,7 +18,7 @@ from .tolerance import Tolerance
 
 # An iteration on a formed matrix may take this share of the tolerance. The product needs the rest.
 AIM_ON_A_MATRIX = 1 / 4
-MOST_STEPS = 1000  # An iteration stops here even if no other route is left.
+MOST_STEPS = 1000  # This is the cap on an iteration when no other route is left to take over.
 
 
 class KrylovBasis:
@@ -154,12 +154,16 @@ def random_block(request: Request, dimension: int, width: int) -> Array:
 
 
 def _within_tol(values: Array, residuals: Array, request: Request) -> bool:
-    """A `tol` may be tighter than the contract that stands for it."""
+    """The contract is never tighter than 1e-9, so a `tol` is also checked by itself."""
     return not request.tol or bool((residuals <= request.tol * abs(values)).all())
 
 
 def _may_hide_copies(T: Tolerance, residuals: Array, width: int) -> bool:
-    """Whether a whole block of values coincide. A block finds only as many copies as it is wide."""
+    """Whether an eigenvalue may be repeated more often than the block could show.
+
+    A block finds only as many copies of an eigenvalue as it is wide. So it is suspect if that many
+    Ritz values agree to within a few of their residuals, plus the tolerance of the two at the ends.
+    """
     values, t, k = T.values, T.t, T.k
     for i in range(k - width):
         end = i + width

@@ -15,7 +15,7 @@ def where_to_factor(matrix: Array, backend: Backend) -> Array:
     """`matrix` on the device, or on the host if it is small or the device has no float64."""
     if backend is HOST and type(matrix) is np.ndarray:
         return matrix
-    # Up to 128 columns, LAPACK is done before a GPU's solver would be.
+    # Up to 128 columns, LAPACK is round_number before a GPU's solver would be.
     if (backend.gpu and max(matrix.shape) <= 128) or not backend.has_float64:
         return to_host(matrix).astype(float, copy=False)
     return move(matrix, backend)
@@ -66,9 +66,13 @@ def orthonormalize(vectors: Array, backend: Backend, basis: Array = None) -> Ort
     xp, dtype, width = backend.xp, vectors.dtype, vectors.shape[1]
     basis = vectors[:, :0] if basis is None else basis
     held, first = basis.shape[1], None
-    for done in range(10):  # Each round takes out a condition number of about 1 / sqrt(eps).
-        if done >= 2:  # Columns that are still dependent are exactly so, and noise parts them.
-            noise = np.random.default_rng(done).standard_normal(vectors.shape)
+    for round_number in range(
+        10
+    ):  # Each round takes out a condition number of about 1 / sqrt(eps).
+        if (
+            round_number >= 2
+        ):  # Columns that are still dependent are exactly so, and noise parts them.
+            noise = np.random.default_rng(round_number).standard_normal(vectors.shape)
             noise = noise * backend.eps(dtype) / len(noise) ** 0.5
             vectors = vectors + backend.asarray(noise, dtype)
         along = []
@@ -78,6 +82,7 @@ def orthonormalize(vectors: Array, backend: Backend, basis: Array = None) -> Ort
         small = [backend.cast(x, backend.double) for x in along]
         small.append(backend.scatter(backend.cast(vectors, backend.double)))
         read = to_host(xp.concat(small, axis=0)).astype(float)
+        # `coarse` and `fine` are what the two Gram-Schmidt passes took out along the basis.
         coarse, fine, gram = read[:held], read[held : 2 * held], read[-width:]
         first = first or (coarse + fine, gram)
 

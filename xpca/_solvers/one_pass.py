@@ -3,7 +3,7 @@
 Each batch is tested while it is at hand, by Freivalds's test, with the tolerance T of the rows so
 far. More rows only add to the matrix, so T only grows, and an earlier T serves until the batches
 have used it up. What they have used is kept in `Moments.error`, so that it is saved and merged with
-them, and can be with_stream_error again if the parameters change.
+them, and can be judged again if the parameters change.
 """
 
 from dataclasses import replace
@@ -14,6 +14,7 @@ import numpy as np
 from .. import _data
 from .._backends import Array, DType, backend_of, move
 from .._data.centered import Centered
+from .._data.lost_digits import count_subnormals
 from .._data.moments import Moments
 from .._data.rows import Rows, total
 from .._data.scan import scan
@@ -29,9 +30,9 @@ from .tolerance import Probes, Tolerance, error_bounds
 class BatchTest(NamedTuple):
     """The tolerance T of the rows so far, with the probes by which later batches are tested.
 
-    Probes measure one number, the share of T that a batch's error takes. Rounding is in proportion
-    to the columns, so that share is recorded as the same multiple of `unit_error`. A stream's
-    `Moments.error` is therefore an estimate, where a fit's is a bound.
+    The probes give one number, the share q of T that a batch's error takes. That is stored in
+    `Moments.error` as `q * unit_error`, so that `used` gives q back. A stream's error is therefore
+    an estimate, where a fit's is a bound.
     """
 
     request: Request
@@ -48,8 +49,8 @@ class BatchTest(NamedTuple):
         spectrum = solve_matrix(Z, request, start)
         T, backend, xp = leading_tolerance(Z, request, spectrum), Z.backend, Z.backend.xp
         if request.contract.eps == FLOAT64.eps:
-            # Later rows may make an unwanted axis a wanted one, so it is held to the same limit.
-            # Products in float32 could not pass that test. `with_stream_error` reports on those.
+            # Later rows may make an unwanted axis a wanted one, so it is held to the same limit. A
+            # float32 stream could never meet that limit, so it is only judged when it is read.
             T = T._replace(t=np.concat([T.t[: T.k], T.t[T.k :].clip(max=T.t[: T.k].min())]))
         # A column that has been constant so far has no factor, but a later batch may vary in it.
         counted = backend.asarray(request.options.feature_weight or 1.0, backend.double)
@@ -99,6 +100,8 @@ def with_product(
     It returns the new moments with the test for the next batch, or None if the product is rejected.
     """
     batch = scan(rows, dtype, products=True, every_column=request.options.rescales)
+    if not request.options.rescales:  # A later `standardize` would need each column's count.
+        batch.subnormals = count_subnormals(rows, batch.deviations, each_column=True)
     if not batch.weight and batch_test:
         return moments, batch_test
     if batch.unit is not None or moments.unit is not None or _has_faint_column(batch, rows):
@@ -209,8 +212,8 @@ def with_stream_error(Z: Centered, spectrum: Spectrum, request: Request) -> Spec
     It is judged afresh because the parameters may have changed since the batches were accepted.
     """
     error = Z.in_own_units(Z.moments.error)
-    # Probes overstate a norm about threefold, so half of what they found is still cautious.
     T = Tolerance.of(Z, request, spectrum.values, spectrum.vectors)
+    # Probes overstate a norm about threefold, so half of what they found is still cautious.
     share = T.leading(spectrum.vectors.shape[1]).proved_error(error) / 2
     if share > 1:
         # A value that cannot be told from that error becomes zero, so that it is not whitened.
@@ -236,7 +239,8 @@ def _if_accepted(
         return None
     merged = replace(merged, error=merged.error + batch_test.measured_error(batch, dtype))
     before = batch_test.used(earlier)
-    # Taking only half of what is left lets this test serve until the rows have doubled.
+    # The batch may use what the earlier rows have left of T, and at least its own share by weight.
+    # It must take only half of that, so that this test serves until the rows have doubled.
     left = max(1 - before, 1 - earlier.weight / merged.weight)
     if batch_test.used(merged) - before > left / 2:
         return None

@@ -43,13 +43,14 @@ def rayleigh_ritz(
     hidden: float,
     projected: tuple[Array, Array] | None = None,
 ) -> Spectrum:
-    """The best pairs in the span of V, with_stream_error by their true residuals, in one pass.
+    """The best pairs in the span of V, judged by their true residuals, in one pass.
 
     `hidden` is as for `Tolerance.ritz_error`. `projected` is that pass, if it has been made.
     """
     assert Z.rows is not None
     place, xp = backend_of(V), backend_of(V).xp
-    # The values come from the scores alone, and a score adds up the entries of one row.
+    # The Ritz values come from the scores, each of which adds up one row's entries. A sparse kernel
+    # adds those one by one, so long sparse rows need float64.
     if Z.transposed or Z.rows.longest_row() > PRODUCT_RUN:
         dtype = Z.rows.product_type(dtype)
     H, W = projected or Z.project(V, dtype)
@@ -58,7 +59,9 @@ def rayleigh_ritz(
     residuals = xp.linalg.vector_norm((W - V @ (V.T @ W)) @ rotation, axis=0)
     V = V @ rotation
 
-    # A score is rounded at the size of its own columns, and a sum of squares at its own size.
+    # Each score is rounded at the size of the columns that its axis involves, whose squares are
+    # `own`. That moves a singular value s by up to `blur`, and so its square by
+    # `blur * (2 s + blur)`. Adding up the scores' squares, which come to `sums`, rounds them again.
     if Z.transposed:
         own = xp.full_like(residuals, Z.total / Z.dimension)
     else:

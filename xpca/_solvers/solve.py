@@ -218,7 +218,7 @@ def _first_pass(loader: Rows, request: Request, solver: str, scans: _Scans) -> R
     if products and (wide := loader.if_fewer_than(d)):
         return wide  # Holding these few rows takes less memory than the matrix would.
     if solver == COVARIANCE:
-        # If the matrix has no room, this raises an error before any row is read.
+        # If the matrix has no room, this raises an error before the pass begins.
         square = Problem.of(loader, request)._replace(n=d)
         _possible(choose(square, solver), loader, solver)
         products = True
@@ -231,7 +231,10 @@ def _first_pass(loader: Rows, request: Request, solver: str, scans: _Scans) -> R
 
 
 def _possible(routes: tuple[Route, ...], rows: Rows, solver: str) -> list[Route]:
-    """The routes that the device has room for. It is an error if `solver` is not among them."""
+    """The routes that the device has room for.
+
+    It is an error if none has room, or if the user named a solver and none of its routes has.
+    """
     # For 16 MB, asking about the free memory would take longer than the work.
     if max(map(attrgetter("memory"), routes)) <= 2**24:
         return list(routes)

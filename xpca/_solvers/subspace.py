@@ -119,7 +119,9 @@ def _plan(squares: Array, residuals: Array, limits: Array) -> tuple[Array, Array
     # Aim three times under the limit, since falling just short of it costs a whole round.
     misses = np.where(limits > 0, 3 * residuals / limits, math.inf)
     needed = (np.log(misses) / rates).max(axis=1, keepdims=True)
-    # The other vectors hold no more of a direction than its own vector lacks of it.
+    # The filter stretches a leading eigenvector in every vector of the block. If that goes past
+    # STRETCH, they all become that one. But the others hold only a trace of it, which its own
+    # relative residual bounds, so a pair that has nearly converged allows a higher degree.
     traces = np.clip(residuals / wanted, FLOAT64.eps, 1.0)
     safe = (np.log(STRETCH / traces) / rates).min(axis=1, keepdims=True)
     degrees = np.fmin(np.ceil(needed), np.floor(safe))

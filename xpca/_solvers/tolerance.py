@@ -51,13 +51,15 @@ class Tolerance(NamedTuple):
         # The last term keeps t positive, so that it can divide.
         finest = FLOOR / 2 * FLOAT64.eps * float(wanted[0]) ** 0.5 + 1e-150
         t = 2 * rtol * wanted + finest * np.sqrt(wanted) + finest**2
-        # A singular value under 20 roundings of its own columns is null, and it is enough to know
-        # that it is under 16; the other 4 are left for storing its axis. Nearly null axes mix, so
-        # any of them may hide one that lies in the shortest column, and that sets the floor.
+        # A singular value under 20 roundings of its own columns is null, so its size does not
+        # matter. It is enough to show that it is under 16, which leaves 4 for rounding its axis. So
+        # t[i] may rise to `(16 eps)**2 * shortest - value[i]`. The shortest column counts because
+        # nearly null axes mix, and any of them may hide one that lies in that column.
         floor = (0.8 * FLOOR * eps) ** 2
         below_floor = floor * shortest - wanted
         if (below_floor > t).any():
-            # An error there also turns each other axis j, so t[i] <= (angle * value[j])**2 / t[j].
+            # A raised t[i] also lets each real axis j turn further towards axis i. That needs
+            # sqrt(t[i] t[j]) <= angle * value[j], and so t[i] <= (angle * value[j])**2 / t[j].
             limits = angle**2 * wanted * (wanted / t)
             limit = np.min(limits, where=below_floor < 0, initial=math.inf)
             t = np.maximum(t, np.minimum(below_floor, limit))
@@ -68,7 +70,8 @@ class Tolerance(NamedTuple):
             least = t.min()
             highest = max(least, (angle * wanted[-1]) ** 2 / least)
             t = np.concat([t, np.minimum(least + values[k - 1] - values[k:], highest)])
-        # An axis in constant columns alone has the value 0 exactly, so its limit need never bind.
+        # An axis in constant columns alone has the value 0 exactly. It gets a tolerance so large
+        # that it is never the smallest.
         if not own.all():
             t[:k][own == 0] = max(t[0], wanted[0])
 
@@ -83,8 +86,9 @@ class Tolerance(NamedTuple):
     def proved_error(self, error: Array) -> float:
         """The a priori test, given that |E[i, j]| <= sqrt(error[i] error[j]).
 
-        The norm of T^-1/2 E T^-1/2 has two bounds, and the smaller counts. One is ‖E‖ / min(t). The
-        other is the sum of v[i] @ E @ v[i] / t[i] over all directions, with E at its bound.
+        The norm of T^-1/2 E T^-1/2 has two bounds, and the smaller counts. One is
+        `sum(error) / min(t)`. The other is the sum of `(sqrt(error) @ abs(v[i]))**2 / t[i]` over
+        the eigenvectors v[i].
         """
         norm, along = error_bounds(error, self.vectors)
         beyond = 0.0 if self.complete else norm / self.t[-1]
@@ -116,10 +120,13 @@ class Tolerance(NamedTuple):
         """The test of Ritz pairs, by the lengths of their residuals.
 
         A pair's angle to the true invariant subspace is residual / gap, and its value is off by
-        residual**2 / gap (Kato and Temple), besides its `rounding`. The gap is to the spectrum that
-        the subspace leaves out. A block finds only as many pairs of a cluster as it is wide, and
-        there are at most that many spare pairs, say s. So for each pair, that spectrum is taken to
-        end s - 1 pairs later, or `hidden` above that.
+        residual**2 / gap (Kato and Temple), besides its `rounding`. The gap is to the eigenvalues
+        that the subspace leaves out. With s spare pairs, we take it to be
+
+            gap[i] = value[i] - (value[i + s - 1] + residual[i + s - 1] + hidden)
+
+        because a block resolves a cluster only as far as it is wide, and it is at least s wide.
+        `hidden` is how far an eigenvalue outside the subspace may lie above where it was found.
         """
         k, values, t = self.k, self.values, self.t[: self.k]
         wanted, rounding = abs(values[:k]), rounding + np.zeros_like(values)
@@ -133,7 +140,9 @@ class Tolerance(NamedTuple):
             errors = np.maximum(residuals[:k], rounding[:k] + np.clip(-gaps, 0, hidden))
             return max(float((errors / allowed).max()), self.noise_error(rounding, 0.0))
 
-        # Values that nearly tie can pool their residuals in one direction.
+        # Vectors whose values nearly tie can mix, so their residuals may add up in one direction.
+        # The weights are a heuristic: they are 1 for a tie, and fall as the values part by more
+        # than t.
         closeness = t[:, None] / (t[:, None] + abs(values[:k, None] - values[:k]))
         pooled = np.sqrt(closeness**2 @ residuals[:k] ** 2)
         sines = np.where(gaps > pooled, pooled / gaps, 1.0)

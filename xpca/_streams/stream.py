@@ -269,7 +269,7 @@ class Stream:
         if not self.moments.backend.gpu:
             return _fewest_to_merge(self.width)
         # On a GPU, a test and a merge take some 150 launches, so 256 MB of rows are gathered. A
-        # block has one element for each 128 free bytes, so 16 bytes for each is an eighth of them.
+        # batch whose blocks were made small for lack of memory gathers only four float32 blocks.
         size = min(2**28, 16 * batch.block_size) if batch.backend.gpu else 2**28
         itemsize = 2 if self._keeps_half(batch) else 4 if batch.single else 8
         return size / (itemsize * self.width)
@@ -290,7 +290,8 @@ class Stream:
     def _copy_to_buffer(self, batch: Rows) -> Rows | None:
         """A copy beside the summary, since the caller may fill the same array with its next batch.
 
-        It is None if the values are so large that they might be refused. That must happen at once.
+        It is None if the values are so large that they might be refused. Such a batch skips the
+        buffer, so that any error is raised by the call that gave it.
         """
         source, xp, n = batch.backend, batch.backend.xp, batch.shape[0]
         dtype = batch.stored_type if self._keeps_half(batch) else batch.dtype

@@ -97,9 +97,9 @@ def _pull_back(X: Array, weights: Array, model: Fitted, *gradients: Array) -> tu
     return to_rows.reshape(X.shape), to_weights
 
 
-# The backward pass reads values, which a batch of gradients hides, as in a vectorized Jacobian.
-# PyTorch runs an operator once for each of them instead. An operator takes nothing but tensors, so
-# the rest of its arguments wait here.
+# The backward pass reads values, which `vmap` hides, as in a vectorized Jacobian. But under `vmap`
+# a custom operator is called once for each item, with plain tensors. An operator takes nothing but
+# tensors, so the rest of its arguments are kept here.
 _AT_HAND: ContextVar[Callable[..., tuple[Array, Array]]] = ContextVar("pull_back")
 _SCHEMA = f"({', '.join(f'Tensor {name}' for name in Gradients._fields)}) -> (Tensor, Tensor)"
 torch.library.define("xpca::pull_back", _SCHEMA)

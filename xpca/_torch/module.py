@@ -41,13 +41,15 @@ class PCAModule(torch.nn.Module):
             if isinstance(x, torch.Tensor) and x.dtype == self._buffers["mean"].dtype:
                 return self._in_one_product(x)
         self._require_state()
-        if x.is_floating_point() or x.is_complex() or x.element_size() < 4:
-            centered = x - self.mean - self.mean_low
-        else:
-            # A float may not hold a large integer, but it holds its last 11 bits and the rest
-            # apart.
-            last_bits = x & 2047
-            centered = ((x ^ last_bits) - self.mean) + last_bits - self.mean_low
+        centered = x - self.mean
+        # Under `torch.fx`, x is no tensor and has no type to ask about.
+        if isinstance(x, torch.Tensor):  # noqa: SIM102 (TorchScript needs this test by itself)
+            if x.element_size() >= 4 and not (x.is_floating_point() or x.is_complex()):
+                # Put back what the cast of large integers lost, as `lost_in_cast` does.
+                dtype, last_bits = centered.dtype, x & 2047
+                lost = ((x ^ last_bits).to(dtype) - x.to(dtype)) + last_bits.to(dtype)
+                centered = centered + lost
+        centered = centered - self.mean_low
         return centered @ self.projection.to(centered.dtype)
 
     def inverse_transform(self, scores: torch.Tensor) -> torch.Tensor:

@@ -95,7 +95,7 @@ def _through_gaps(rows: Rows, Z: Centered, dtype: DType, model: Fitted, gradient
     if k < model.width:  # Outside them, the systems are solved by iteration.
         outside = (gradient - along @ V) / size
         part, whole = to_host(xp.linalg.vector_norm(xp.stack([outside, gradient / size]), axis=-1))
-        rtol = 1e-5 if rows.single else 1e-11  # This is near the rounding of the results.
+        rtol = 1e-5 if rows.single else 1e-11  # This is well within the contract of the fit itself.
         allowed = rtol * part + eps * whole
 
         def times(block: Array) -> Array:
@@ -133,7 +133,11 @@ def _to_rows(
     unit: float,
     dtype: DType,
 ) -> tuple[Array, Array]:
-    """The chain rule through C, the mean and the scale, each of which is a sum over the rows."""
+    """The chain rule through C, the mean and the scale, each of which is a sum over the rows.
+
+    C is `sum(w * outer(z, z)) / divisor`. So the gradient in a row z is `2 G z * w / divisor`, and
+    in its weight it is `z G z / divisor`, less what the weight adds to the divisor.
+    """
     backend, xp, (n, d), k = rows.backend, rows.backend.xp, rows.shape, A.shape[0]
     options, divisor = model.options, model.weight - 1
     V = model.components
@@ -147,7 +151,7 @@ def _to_rows(
     there = backend.cast(xp.concat([V, A]).T, dtype)
     back = backend.cast(xp.concat([A, V]), dtype)
     to_mean = backend.cast(given.mean * (options.center * divisor / model.weight), dtype)
-    shares = backend.cast(weights[:, None] / divisor, dtype)
+    row_shares = backend.cast(weights[:, None] / divisor, dtype)
 
     def through_covariance(at: slice, block: Block) -> Array:
         """Fill in the gradients, and sum what the loss gains from stretching each column of z."""
@@ -161,12 +165,12 @@ def _to_rows(
             to_z += 2 * b * residual
             forms += b * xp.vecdot(residual, residual)
         to_weights[at] = forms + centered @ to_mean
-        to_z *= shares[at]
+        to_z *= row_shares[at]
         gains = 0
         if options.standardize:
-            gains = backend.column_sums(xp.where(shares[at] > 0, to_z * z, 0.0))
+            gains = backend.column_sums(xp.where(row_shares[at] > 0, to_z * z, 0.0))
         to_z *= factor
-        to_z += shares[at] * to_mean
+        to_z += row_shares[at] * to_mean
         to_rows[at] = to_z
         return gains
 
@@ -178,7 +182,7 @@ def _to_rows(
 
         def through_scale(at: slice, block: Block) -> int:
             standard = centering.dense(block) * inverse
-            to_rows[at] += standard * (to_log_scale * inverse) * shares[at]
+            to_rows[at] += standard * (to_log_scale * inverse) * row_shares[at]
             to_weights[at] += (standard * standard) @ to_log_scale / 2
             return 0
 

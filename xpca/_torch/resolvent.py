@@ -55,8 +55,8 @@ def solve(
             rotation.T @ to_host(krylov.vectors.T @ move(x, backend, dtype))
             for x in (targets, solution)
         )
-        # Along each Ritz vector the solution is `target / (shift - value)`. A tie may have passed
-        # for a small gap before the last restart, and what it added then is taken back.
+        # Along each Ritz vector the solution is `target / (shift - value)`. If a Ritz value turns
+        # out to tie, whatever earlier restarts added along its vector is removed.
         ties = tied(values)
         update = rotation @ np.where(ties, -so_far, along / (shifts - values[:, None]))
         # Only the newest block's image leaves the basis, so the residuals lie in the next block.

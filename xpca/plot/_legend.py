@@ -1,6 +1,6 @@
-"""A legend outside the axes, where it covers no data: beside them, or below if they are narrow.
+"""A legend outside the axes, where it covers no data: beside them if there is room, or below.
 
-matplotlib places it at that edge, and the figure's layout engine makes room for it.
+matplotlib anchors it to that edge, and the figure's layout engine makes room for it.
 """
 
 import math
@@ -15,14 +15,23 @@ def add_legend(
     ax: Any, handles: list[Any], names: list[str], title: str = "", *, beside: bool = True
 ) -> Any:
     """Call it once the axes have their labels. `beside` says whether the right side is free."""
+    from matplotlib.transforms import Bbox
+
     lay_out(ax)
+    # The legend must clear the ticks and labels of these axes, and of any twin of theirs.
+    twins = [other for other in ax.figure.axes if other.bbox.bounds == ax.bbox.bounds]
+    outer = Bbox.union([other.get_tightbbox() for other in twins])
     draw = partial(_legend, ax, handles, names, title, frameon=False)
-    width, height = draw(loc="upper left").get_window_extent().size
+    trial = draw(loc="upper left")
+    width, height = trial.get_window_extent().size
     columns = math.ceil(height / ax.bbox.height)
-    if beside and columns * width <= 0.3 * ax.bbox.width:
-        legend = draw(loc="upper left", bbox_to_anchor=(1, 1), ncols=columns)
+    if not beside or columns * width > 0.3 * ax.bbox.width:  # More would squeeze the plot.
+        legend = _below(ax, outer, draw)
+    elif len(twins) > 1:
+        pad = _in_font_sizes(outer.x1 - ax.bbox.x1, trial)
+        legend = draw(loc="center left", bbox_to_anchor=(1, 0.5), borderaxespad=pad, ncols=columns)
     else:
-        legend = _below(ax, draw)
+        legend = draw(loc="upper left", bbox_to_anchor=(1, 1), ncols=columns)
 
     figure = ax.figure.figure  # This is the whole figure, even if `ax` is in a subfigure.
     has_no_layout = not figure.get_layout_engine()
@@ -39,22 +48,32 @@ def add_legend_in_corner(ax: Any, handles: list[Any], names: list[str], points: 
         add_legend(ax, handles, names)
 
 
-def _below(ax: Any, draw: Any) -> Any:
-    """In as many columns as fit, and in smaller text if it would take a third of the height."""
-    points = 3.2 * ax.xaxis.label.get_size()  # This leaves room for the ticks and the axis label.
+def _below(ax: Any, outer: Any, draw: Any) -> Any:
+    """Draw the legend under the box `outer`, in as many columns as fit.
+
+    Its text shrinks until it takes at most 35% of that box's height.
+    """
+    middle = (outer.intervalx.mean() - ax.bbox.x0) / ax.bbox.width
+    depth = ax.bbox.y0 - outer.y0
+    if not ax.get_xlabel() and ax.axison and ax.xaxis.get_visible():
+        depth += 1.5 * ax.xaxis.label.get_size() * ax.figure.dpi / 72  # The user may add a label.
     for size in "small", "x-small", "xx-small":
         trial = draw(loc="upper left", fontsize=size)
-        columns = max(1, int(1.1 * ax.bbox.width // trial.get_window_extent().width))
         legend = draw(
             loc="upper center",
-            bbox_to_anchor=(0.5, 0),
-            borderaxespad=points / trial.prop.get_size_in_points(),
-            ncols=columns,
+            bbox_to_anchor=(middle, 0),
+            borderaxespad=_in_font_sizes(depth, trial),
+            ncols=max(1, int(outer.width // trial.get_window_extent().width)),
             fontsize=size,
         )
-        if legend.get_window_extent().height <= ax.bbox.height / 3:
+        if legend.get_window_extent().height <= 0.35 * outer.height:
             break
     return legend
+
+
+def _in_font_sizes(pixels: float, legend: Any) -> float:
+    """A legend's `borderaxespad` for that distance, plus matplotlib's usual half a font size."""
+    return pixels * 72 / legend.axes.figure.dpi / legend.prop.get_size_in_points() + 0.5
 
 
 def _make_room(figure: Any, ax: Any, legend: Any) -> None:

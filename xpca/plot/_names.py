@@ -37,7 +37,7 @@ def add_names(ax: Any, anchors: Array, names: list[str], obstacles: Array, **sty
         ax.bbox.extents,
         [a.get_window_extent().extents for a in (*ax.texts, ax.get_legend()) if _shows(a)],
         to_pixels(anchors),
-        to_pixels(obstacles[:: 1 + len(obstacles) // 2_000]),  # So many show where the crowds are.
+        to_pixels(obstacles[:: 1 + len(obstacles) // 2_000]),  # 2,000 show the crowded areas.
     )
     backing = BACKING | {"alpha": 0.6, "pad": 0}
     style = {"ha": "center", "va": "center", "color": COLOR, "fontsize": "small", **style}

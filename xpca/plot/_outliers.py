@@ -59,7 +59,7 @@ def outliers(
     values[:, 1] *= distances.unit * distances.unit  # in place, since the rows may be many
     t2, q = values.T
 
-    # Every row is tested, and the worst thousand join the sample, so that it loses no outlier.
+    # Every row is tested, and the worst thousand are drawn whether or not the sample has them.
     beyond = np.flatnonzero((t2 > t2_limit) | (q > q_limit))
     with np.errstate(divide="ignore", invalid="ignore"):  # any Q is infinitely far beyond 0
         excess = np.fmax(t2[beyond] / t2_limit, q[beyond] / q_limit)

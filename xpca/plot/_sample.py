@@ -31,7 +31,7 @@ def choose_rows(n: int, limit: int, labels: Labels | None) -> Array:
     rank = np.empty(n, int)  # of each shuffled row within its class
     first = np.cumsum(sizes) - sizes
     rank[np.argsort(labels.codes[shuffled], kind="stable")] = np.arange(n) - np.repeat(first, sizes)
-    # Each class keeps 100 rows, as long as at least half of the sample is drawn evenly.
+    # Reserve up to 100 rows for each class, but at most half of the sample in all.
     quota = min(100, limit // 2 // len(sizes))
     return np.sort(np.concatenate([shuffled[rank < quota], shuffled[rank >= quota]])[:limit])
 

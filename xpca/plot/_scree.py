@@ -47,7 +47,7 @@ def scree(
     if count <= MAX_BARS:
         bars = [ax.bar(numbers[a:b], shares[a:b], color=color) for a, b, color in groups]
         lay_out(ax)
-        # A bar needs the width of three letters for its name and its share.
+        # A bar needs a width of three font sizes for its name and its share.
         roomy = ax.bbox.width * 72 / ax.figure.dpi > count * 3 * ax.xaxis.label.get_size()
         ax.set_xticks(numbers, [f"PC{number}" if roomy else number for number in numbers])
         # A threshold, or a total on another scale, would run through the bars' labels.
@@ -83,7 +83,7 @@ def scree(
         style = {"color": "tab:red", "linestyle": "--", "linewidth": 1.2, "marker": marker}
         lines += ax.plot(numbers[: len(chance)], chance, **style)
         names.append("Threshold")
-    add_legend(right, [*bars, *lines], names, beside=not two_scales)
+    add_legend(right, [*bars, *lines], names)
     return ax
 
 

@@ -1,7 +1,8 @@
 """Percentile intervals for the variances and loadings, by Efron's bootstrap.
 
 The model is fitted again to rows drawn with replacement. A resample's axes may come in another
-order and with other signs, so each is first paired with the model's axis that it is nearest to.
+order and with other signs. So they are paired one to one with the model's, in the way that
+maximizes the sum of the absolute cosines.
 """
 
 import math

@@ -26,7 +26,7 @@ def as_if_new(data: ScaledRows) -> Array:
     if len(present) < 3:
         raise ValueError(f"Limits for new rows need a fit of at least 3 rows, not {len(present)}.")
 
-    # With only ten folds, T² of 100 x 100 rows and 25 components raised half its due false alarms.
+    # With ten folds the T² limit was too high. For 100 x 100 and k = 25, it flagged alpha / 2.
     folds, held_out = min(20, len(present)), own.copy()
     dealt = generator(None).permutation(len(present)) % folds
     with progress_bar(pca.progress) as bar:

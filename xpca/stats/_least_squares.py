@@ -34,7 +34,7 @@ def least_squares_scores(pca: Estimator, X: Array) -> Array:
         whole = axes @ axes.T + backend.asarray(np.diag(data.spreads == 0), axes.dtype)
         eps, unit = pca._whitening(), data.unit
         factor = unit if eps is None else whitening(model, eps / unit / unit)
-    # The observed columns must hold more of each direction than 100 roundings of its length.
+    # The scores are determined only if every eigenvalue of `V @ V.T` exceeds 100 roundings.
     least = 100 * max(backend.eps(axes.dtype), backend.eps(data.rows.dtype) ** 2)
 
     def scores_of(block: ScaledBlock) -> tuple[list[Array]]:

@@ -79,8 +79,8 @@ def advice_on_fitted_rows(model: Fitted) -> str:
         )
     if model.missing == "impute" and model.gap_noise is None:
         advice.append(
-            "A model that was truncated after imputing no longer fills the gaps as its fit did. "
-            "If this one was, fit it again with the smaller n_components."
+            "If this model was truncated after imputing gaps, it no longer fills them as its fit "
+            "did, so fit it again with the smaller n_components."
         )
     return " ".join(advice)
 

@@ -66,7 +66,8 @@ def _margin(values: Array, n: float) -> float:
 def _upper_bound(q: Array, n: float) -> float:
     """An upper bound on the true mean of Q.
 
-    Values that are low by chance also vary little, so the margin is applied as a ratio.
+    A sample with a low mean also underestimates the spread, so the bound is
+    `mean * exp(margin / mean)`.
     """
     if not q.any():
         return 0.0

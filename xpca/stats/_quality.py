@@ -121,7 +121,7 @@ def outlier_contributions(pca: Estimator, X: Array) -> OutlierContributions:
 
 
 def _correlations(data: ScaledRows) -> Array:
-    """The (d, k) correlations. They are summed in float64, since float32 would lose digits."""
+    """The (d, k) correlations, summed in float64 where there is one, as float32 loses digits."""
     backend, xp, origin = data.backend, data.xp, 0.0
     if data.model.options.center:  # X need not be what was fitted, so it has a mean of its own
         (sums,) = data.add_up(lambda block: (backend.column_sums(block.rows),))
@@ -144,7 +144,7 @@ def _correlations(data: ScaledRows) -> Array:
 
 
 def _lost_squares(data: ScaledRows) -> Array:
-    """The squares that each column's imputed values lack: its mean squared residual for each."""
+    """Imputed values lack noise. This is each column's gaps times its mean squared residual."""
     backend, xp = data.backend, data.xp
 
     def sums_of(block: ScaledBlock) -> tuple[Array, ...]:

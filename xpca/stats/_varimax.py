@@ -84,7 +84,7 @@ def _maximize(backend: Any, loadings: Array, live: Array) -> Array:
 def _best_angles(xp: Any, x: Array, y: Array) -> Array:
     """Kaiser's angle for each column of `x` with that of `y`, or 0 if it would gain nothing."""
     u, v = x**2 - y**2, 2 * x * y
-    # Two thirds of the digits are well clear of rounding, at which the angles would never converge.
+    # The tolerance is eps**(2/3). Nearer to eps, rounding would keep the angles from converging.
     negligible = float(xp.finfo(x.dtype).eps) ** (2 / 3) * xp.sum(u**2 + v**2, axis=0)
     u, v = u - xp.mean(u, axis=0), v - xp.mean(v, axis=0)
     sine, cosine = xp.sum(2 * u * v, axis=0), xp.sum(u**2 - v**2, axis=0)
