@@ -165,3 +165,10 @@ def test_a_module_takes_small_integers_as_it_does_their_floats(dtype, rng):
     module, X = PCA(2).fit(X).to_torch().to(getattr(torch, dtype)), torch.from_numpy(X)
     floats = X.to(module.mean.dtype)
     assert torch.equal(module(X), (floats - module.mean - module.mean_low) @ module.projection)
+
+
+def test_the_function_keeps_huge_integers_under_a_tracer():
+    torch, X = pytest.importorskip("torch"), times(2**60)[None]
+    for trace in torch.vmap, lambda f: torch.compile(f, backend="eager", fullgraph=True):
+        scores = trace(lambda item: xpca.pca(item).scores)(torch.from_numpy(X))
+        np.testing.assert_allclose(abs(scores[0]), expected()[1], atol=1e-9)

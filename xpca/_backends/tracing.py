@@ -196,6 +196,11 @@ def is_complex(x: Array) -> bool:
     return "complex" in str(x.dtype)
 
 
+def is_wide_integer(x: Array) -> bool:
+    """Whether `x` has 32-bit or 64-bit integers, which a float of the same size may round."""
+    return "int32" in str(x.dtype) or "int64" in str(x.dtype)
+
+
 def eps(x: Array) -> float:
     """The machine epsilon of the type of `x`, if that is below single precision; otherwise 0."""
     name = str(x.dtype)

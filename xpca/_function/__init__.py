@@ -109,17 +109,18 @@ def _for_each_item(
     weights: Array,
     settings: arguments.Settings,
 ) -> Sequence[Array]:
-    if tracing.is_traced(X) or tracing.is_traced(weights):
-        with tracing.exact(X):
-            return finish(prepare(X, weights, settings))
+    traced = tracing.is_traced(X) or tracing.is_traced(weights)
 
     def one_chunk(X: Array, weights: Array) -> list[Array]:
         X, offset = arguments.without_large_offset(X, weights, settings)
         data = prepare(X, weights, settings)
-        if backend_of(X).flushes and settings.single:
+        if not traced and backend_of(X).flushes and settings.single:
             _require_normal(X, data, settings)
         return list(finish(data if offset is None else data._replace(mean=data.mean + offset)))
 
+    if traced:
+        with tracing.exact(X):
+            return one_chunk(X, weights)
     return chunks.map_items(one_chunk, X, weights)
 
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import HOST, Array, backend_of, move, tracing
+from .._backends import HOST, Array, Backend, backend_of, move, tracing
 from .._backends.numpy import TWO_FLOATS
 from .._data import frames, vectors
 from .._data.arrays import refuse_dataset, spelled_out
@@ -78,8 +78,15 @@ def looks_sparse(x: Any) -> bool:
 
 def without_large_offset(X: Array, weights: Array, settings: Settings) -> tuple[Array, Array]:
     """Huge integers less an (..., 1, d) offset, so that floats hold them; or else `X` and None."""
-    backend = backend_of(X)
-    if not (settings.center and is_integral(X.dtype, backend) and 0 not in X.shape):
+    readable = tracing.is_readable(X)
+    if readable:
+        backend = backend_of(X)
+        has_integers = is_integral(X.dtype, backend)
+    else:  # A tracer's array has no device to ask about.
+        xp = tracing.namespace(X)
+        backend = Backend(xp, None, xp.float64 if tracing.has_float64(X) else xp.float32)
+        has_integers = tracing.is_wide_integer(X)
+    if not (settings.center and has_integers and 0 not in X.shape):
         return X, None
     xp, dtype = backend.xp, backend.double
     values = backend.cast(X, dtype)
@@ -87,7 +94,7 @@ def without_large_offset(X: Array, weights: Array, settings: Settings) -> tuple[
     highest, lowest = (pick(counted, axis=-2, keepdims=True) for pick in (xp.max, xp.min))
     offset = xp.where(highest > -lowest, highest, lowest)
     large = abs(offset) > largest_exact(settings.contract.eps) / 2
-    if not xp.any(large):
+    if readable and not xp.any(large):
         return values, None
     offset = xp.where(large, offset, 0.0)
     return (values - offset) + lost_in_cast(X, backend, dtype), offset

@@ -65,7 +65,6 @@ def map_rows(model: TracedModel, prepare: Prepare, X: Array) -> Array:
     """Map (..., d) rows, or the single (d,) row that `vmap` makes of a table."""
     if X.ndim == 1:
         return map_rows(model, prepare, X[None, :])[0, ...]
-    is_wide_integer = "int32" in str(X.dtype) or "int64" in str(X.dtype)  # signed or unsigned
-    integers = X if is_wide_integer else None
+    integers = X if tracing.is_wide_integer(X) else None
     with tracing.exact(X):
         return map_block(model, prepare, model.backend.cast(X, model.components.dtype), integers)
