@@ -32,6 +32,10 @@ class Place:
     def is_pretend(self):
         return self.context is not nullcontext
 
+    @property
+    def is_real_gpu(self):
+        return self.name in ("cuda", "cupy", "mps")
+
     def __call__(self, x):
         x = np.array(x)
         if x.dtype == np.float64 and not self.has_float64:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from . import backends, optional
+from . import backends, covering, optional
 
 ROOT = Path(__file__).parent.parent
 
@@ -31,7 +31,9 @@ if find_spec("hypothesis"):
 
 
 def pytest_configure(config):
+    gc.set_threshold(100_000)  # at the usual 700, the search for cycles takes a tenth of the time
     config.pluginmanager.register(optional)
+    config.pluginmanager.register(covering)
 
 
 def pytest_collection_finish():
