@@ -2,6 +2,8 @@
 
 import hashlib
 import tracemalloc
+from collections import Counter
+from functools import cached_property
 
 import array_api_compat as compat
 import numpy as np
@@ -9,7 +11,7 @@ import numpy as np
 from .backends import to_numpy
 
 EPS = np.finfo(float).eps
-KNOWN = {}  # the latest decompositions, since each solver and back end meets the same matrices
+KNOWN, KNOWN_BYTES = {}, 2**27  # the latest references, and the size of their matrices in all
 
 
 def prepared(X, weights=None, center=True, standardize=False):
@@ -50,51 +52,74 @@ def singular_values(Z):
 def _merged(Z):
     if 2 * len({row.tobytes() for row in Z[:2000]}) > len(Z[:2000]):
         return Z
-    rows, counts = np.unique(Z, axis=0, return_counts=True)
-    return rows * np.sqrt(counts)[:, None]
+    counts = Counter(row.tobytes() for row in np.add(Z, 0.0, order="C"))  # -0.0 + 0.0 is 0.0
+    rows = np.frombuffer(b"".join(counts), Z.dtype).reshape(len(counts), -1)
+    return rows * np.sqrt(list(counts.values()))[:, None]
 
 
-def _decomposed(pca, X, weights):
-    """The matrix of that fit, scaled to a largest entry of 1, and the scale."""
-    Z = prepared(X, weights, pca.center, pca.standardize)
-    if pca.feature_weight is not None:
-        Z = Z * np.sqrt(to_numpy(pca.feature_weight))
-    unit = max(Z.max(), -Z.min()) or 1.0
-    return Z / unit, unit
+class Reference:
+    """The matrix of a fit, scaled to a largest entry of 1, and its decompositions."""
+
+    def __init__(self, X, weights, center, standardize, feature_weight):
+        Z = prepared(X, weights, center, standardize)
+        if feature_weight is not None:
+            Z = Z * np.sqrt(feature_weight)
+        self.unit = max(Z.max(), -Z.min()) or 1.0
+        self.Z = Z / self.unit
+        self.column_squares = np.einsum("ij,ij->j", self.Z, self.Z)
+
+    @cached_property
+    def values(self):
+        return singular_values(self.Z)
+
+    @cached_property
+    def axes(self):
+        rows = _merged(self.Z)
+        if len(rows) < rows.shape[1]:  # LAPACK is quicker on the transpose of a wide matrix
+            return np.linalg.svd(rows.T, full_matrices=False).U.T
+        return np.linalg.svd(np.linalg.qr(rows, mode="r")).Vh
+
+    @cached_property
+    def by_product(self):
+        """The singular values, and the singular vectors of the shorter side as columns."""
+        tall = self.Z if len(self.Z) >= self.Z.shape[1] else self.Z.T
+        squares, vectors = np.linalg.eigh(tall.T @ tall)
+        return np.sqrt(np.maximum(squares[::-1], 0)), vectors[:, ::-1]
+
+    def decomposition(self, dtype, k):
+        """All the singular values, and at least the first k axes that are not null."""
+        if dtype == np.float32:  # the product is quicker, and will do unless the spectrum is steep
+            values, vectors = self.by_product
+            if values[k - 1] > 1e-4 * values[0]:
+                wide, vectors = len(self.Z) < self.Z.shape[1], vectors[:, :k]
+                return values, (self.Z.T @ vectors / values[:k] if wide else vectors).T
+        return self.values, self.axes[:k]
 
 
-def _reference(Z, dtype, k):
-    """All the singular values, and at least the first k axes that are not null."""
-    key = Z.shape, dtype, k, hashlib.sha256(np.ascontiguousarray(Z)).digest()
+def _reference(pca, X, weights, feature_weight=None):
+    """The latest are kept, since each solver and back end meets the same matrices."""
+    feature_weight = None if feature_weight is None else to_numpy(feature_weight)
+    key = pca.center, pca.standardize, *map(_digest, (X, weights, feature_weight))
     if key not in KNOWN:
-        if len(KNOWN) > 20:
+        while sum(known.Z.nbytes for known in KNOWN.values()) > KNOWN_BYTES:
             del KNOWN[next(iter(KNOWN))]
-        KNOWN[key] = (dtype == np.float32 and _by_product(Z, k)) or _by_svd(Z, k)
+        KNOWN[key] = Reference(X, weights, pca.center, pca.standardize, feature_weight)
     return KNOWN[key]
 
 
-def _by_product(Z, k):
-    """This is quicker, and good enough for float32 unless the spectrum is steep."""
-    tall = Z if len(Z) >= Z.shape[1] else Z.T
-    squares, vectors = np.linalg.eigh(tall.T @ tall)
-    values, vectors = np.sqrt(np.maximum(squares[::-1], 0)), vectors[:, ::-1][:, :k]
-    if not values[k - 1] > 1e-4 * values[0]:
+def _digest(x):
+    if x is None:
         return None
-    return values, (vectors if tall is Z else tall @ vectors / values[:k]).T
+    x = np.asarray(x)
+    return x.shape, x.dtype, hashlib.sha256(x.tobytes()).digest()
 
 
-def _by_svd(Z, k):
-    rows = _merged(Z)
-    rows = np.linalg.qr(rows, mode="r") if len(rows) > Z.shape[1] else rows
-    return singular_values(Z), np.linalg.svd(rows, full_matrices=False).Vh[:k]
-
-
-def _turns(components, axes, values, Z, dtype, roundings=20):
+def _turns(components, axes, values, column_squares, dtype, roundings):
     """For each axis above its columns' rounding, sin(angle) * gap as a multiple of its bound."""
-    k = len(axes)
-    own = np.sqrt(axes**2 @ np.square(Z).sum(axis=0))
+    k, d = axes.shape
+    own = np.sqrt(axes**2 @ column_squares)
     real = values[:k] > roundings * np.finfo(dtype).eps * own + 1e-300
-    steps = -np.diff(np.r_[np.inf, values**2, 0 if len(values) < Z.shape[1] else -np.inf])
+    steps = -np.diff(np.r_[np.inf, values**2, 0 if len(values) < d else -np.inf])
     nearest, values = np.minimum(steps[:k], steps[1 : k + 1])[real], values[:k][real]
     found, axes = components[:k][real], axes[real]
     sines = np.linalg.norm(found - (found * axes).sum(axis=1, keepdims=True) * axes, axis=1)
@@ -112,18 +137,19 @@ def _has_float64(x):
 
 
 def assert_contract(pca, X, weights=None):
-    Z, unit = _decomposed(pca, X, weights)
+    known = _reference(pca, X, weights, pca.feature_weight)
     values, components = to_numpy(pca.singular_values_), to_numpy(pca.components_)
     dtype, k = components.dtype, len(values)
-    values, components = values.astype(float) / unit, components.astype(float)
-    reference, axes = _reference(Z, dtype, k)
+    values, components = values.astype(float) / known.unit, components.astype(float)
+    reference, axes = known.decomposition(dtype, k)
 
-    lengths = np.linalg.norm(components @ Z.T, axis=1)
+    lengths = np.linalg.norm(components @ known.Z.T, axis=1)
     errors = np.maximum(abs(values - reference[:k]), abs(lengths - values))
     assert (errors / (bound(reference, dtype)[:k] + 1e-300)).max() <= 1
     # Without float64, centring rounds too, so only a larger component has its axis to the bound.
     roundings = 20 if _has_float64(pca.components_) else 2000
-    assert _turns(components, axes, reference, Z, dtype, roundings).max(initial=0) <= 1
+    turns = _turns(components, axes, reference, known.column_squares, dtype, roundings)
+    assert turns.max(initial=0) <= 1
     assert np.abs(components @ components.T - np.eye(k)).max() <= 100 * np.finfo(dtype).eps
     shares = reference[:k] ** 2 / ((reference**2).sum() or 1)
     np.testing.assert_allclose(to_numpy(pca.explained_variance_ratio_), shares, 2e-4, 1e-6)
@@ -131,11 +157,11 @@ def assert_contract(pca, X, weights=None):
 
 def assert_noise(pca, X, weights=None):
     """Within 1% of the reference, or else the reference is within what the input's type rounds."""
-    Z = prepared(X, weights, pca.center, pca.standardize)
-    k, (n, d), unit = pca.n_components_, Z.shape, np.abs(Z).max() or 1.0
+    known = _reference(pca, X, weights)
+    k, (n, d), unit = pca.n_components_, known.Z.shape, known.unit
     count = n if weights is None else np.sum(weights)
     axes_left = min(max(count, n), d) - k
-    squares = singular_values(Z / unit) ** 2
+    squares = known.values**2
     found = (np.sqrt(to_numpy(pca.noise_variance_).astype(float)) / unit) ** 2
     found, expected = found * axes_left * (count - 1), squares[k:].sum()
 
