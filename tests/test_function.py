@@ -124,6 +124,7 @@ def hard_cases(dtype, reach=0.9):
 many_shapes = pytest.mark.places(where=lambda place: place.module != "jax")
 
 
+@pytest.mark.shared_out("dtype")
 @pytest.mark.parametrize(
     "options", [{}, {"center": False}, {"standardize": True}, {"weighted": True}], ids=str
 )
@@ -149,6 +150,7 @@ def test_hard_cases_meet_the_contract(place, dtype):
         check(place, X, k, **options)
 
 
+@pytest.mark.shared_out("dtype")
 @pytest.mark.parametrize(("n", "d", "k"), [(30, 5, 5), (8, 20, 8), (130, 150, 2), (150, 130, 2)])
 @many_shapes
 def test_complex_items(place, dtype, rng, n, d, k):
@@ -185,6 +187,7 @@ def test_a_few_components_need_no_large_eigh(place, rng, solved_directly):
     assert solved_directly == []
 
 
+@pytest.mark.shared_out
 def test_items_that_iteration_cannot_solve_go_on_alone(place, dtype, rng, solved_directly):
     X = batch(rng, 130, 150, 4)
     X[[0, 2]] = batch(rng, 130, 150, 2, np.linspace(1, 0.999, 129))
@@ -201,6 +204,7 @@ def test_the_iteration_that_a_gpu_runs_on_smaller_items(rng, monkeypatch, solved
     assert solved_directly == []
 
 
+@pytest.mark.shared_out
 @pytest.mark.parametrize(("n", "d"), [(20, 4), (130, 150)])
 def test_a_bad_item_gives_nan_and_leaves_the_others_alone(place, dtype, rng, n, d):
     X, weights = batch(rng, n, d, 6).astype(dtype), np.ones((6, n), dtype)

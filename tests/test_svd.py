@@ -44,6 +44,7 @@ SPECTRA = {
 }
 
 
+@pytest.mark.shared_out("dtype")
 @pytest.mark.parametrize("spectrum", SPECTRA)
 @pytest.mark.parametrize("shape", [(30, 8), (8, 30)])
 def test_each_item_meets_the_contract_even_past_its_rank(spectrum, shape, place, dtype, rng):
@@ -110,6 +111,7 @@ def test_gradients_are_finite_past_the_rank_and_under_tracers(rng):
         assert (to_numpy(gradient) * target).sum() == pytest.approx(slope, 1e-3)
 
 
+@pytest.mark.shared_out
 @pytest.mark.parametrize("standardize", [False, True])
 def test_a_result_applies_each_items_own_model(standardize, place, dtype, rng):
     X, new = (rng.normal(3, [1, 5, 20, 2], (2, 3, n, 4)).astype(dtype) for n in (20, 7))

@@ -36,6 +36,7 @@ def newton_schulz(X, eps=0.0):
     return centered @ inverse / C.trace().sqrt()
 
 
+@pytest.mark.shared_out("dtype")
 @pytest.mark.views
 @pytest.mark.parametrize("eps", [0, 0.01])
 @pytest.mark.parametrize("shape", [(30, 5), (8, 20)])
@@ -175,6 +176,7 @@ def test_tracers(eps, rng):
     assert_allclose(jax.jit(jax.grad(lambda x: (run(x) ** 3).sum()))(X), gradient, atol=1e-4)
 
 
+@pytest.mark.shared_out
 @pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
 def test_whiten_eps(estimator, place, rng, tmp_path):
     X = with_spectrum(rng, 100, 5, np.array([2, 1, 0.1, 1e-3]), mean=1).astype("float32")

@@ -89,6 +89,7 @@ def test_the_advice_works_in_a_shell_and_names_every_column(cli, name):
 TRENDS = (np.arange(24)[:, None] * [6, 3, 10] + [200, 90, 400] + X).round(1)
 
 
+@pytest.mark.pairwise
 @pytest.mark.parametrize("data", [TRENDS, TRENDS.round().astype(int)])
 @pytest.mark.parametrize("label", ["Transform:", "", None])
 def test_a_row_of_codes_stops_the_command(cli, chunking, data, label):

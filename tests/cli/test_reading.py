@@ -155,6 +155,7 @@ def test_a_late_byte_of_another_encoding_is_located(cli):
     assert cli.fit(content, "--encoding cp1252")["n_samples"] == 21_600
 
 
+@pytest.mark.pairwise
 @pytest.mark.parametrize("cell", ["about 1.5", "n/a", "", "inf", "#DIV/0!", "1e999", '"1,5"', "5%"])
 @pytest.mark.parametrize("row", [0, 20])
 def test_a_bad_cell_is_located(cli, chunking, cell, row):

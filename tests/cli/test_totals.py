@@ -18,6 +18,7 @@ def row(values, label="Итого"):
     return [*map(str, values), label]
 
 
+@pytest.mark.pairwise
 @pytest.mark.parametrize("at_top", [False, True])
 @pytest.mark.parametrize(
     ("extra", "statistics"),
@@ -204,6 +205,7 @@ def test_a_group_may_be_called_average(cli):
     )
 
 
+@pytest.mark.pairwise
 @pytest.mark.parametrize("name", ["Номер", "x", "year"])
 @pytest.mark.parametrize("start", [0, 1])
 @pytest.mark.parametrize("position", [0, 3])

@@ -24,6 +24,7 @@ def word_vectors(words=WORDS, sep=" ", end="\n"):
     return text([[word, *row[:3]] for word, row in zip(words, rows(), strict=True)], None, sep, end)
 
 
+@pytest.mark.pairwise
 @pytest.mark.parametrize(
     ("count", "sep", "end"), [("", " ", "\n"), ("24 3\n", " ", " \n"), ("", "\t", "\r\n")]
 )

@@ -53,6 +53,7 @@ def small_parts(monkeypatch):
     monkeypatch.setattr("xpca._data.CPU_BLOCK", 720)
 
 
+@pytest.mark.shared_out
 @pytest.mark.views
 @pytest.mark.parametrize("shape", [(200, 30), (30, 200)])
 def test_a_list_on_any_device(place, dtype, solver, shape, rng, small_parts):
@@ -65,6 +66,7 @@ def test_a_list_on_any_device(place, dtype, solver, shape, rng, small_parts):
     assert_allclose(to_numpy(scores), to_numpy(pca.transform(place(X))), atol=1e-4)
 
 
+@pytest.mark.shared_out
 @pytest.mark.views
 @pytest.mark.parametrize("solver", ["auto", "krylov", "full"])
 @pytest.mark.parametrize("shape", [(200, 30), (30, 500)])

@@ -5,6 +5,7 @@ Each pair gives what the dense array gives, or else is listed here with its refu
 
 import inspect
 import io
+from functools import cache
 
 import anndata
 import dask.array as da
@@ -164,19 +165,28 @@ def numbers(result):
     return np.asarray(result.detach() if isinstance(result, torch.Tensor) else result, float)
 
 
+def table():
+    """Small counts, which even float8 holds."""
+    return np.random.default_rng(0).binomial([16, 9, 5, 3, 1], 0.5, (N, D)).astype(float)
+
+
+@cache
+def dense_result(function):
+    return FUNCTIONS[function](PCA(2).fit(table()), table())
+
+
 @pytest.mark.parametrize("function", FUNCTIONS)
 @pytest.mark.parametrize("container", CONTAINERS)
-def test_the_dense_result_or_a_clear_refusal(container, function, rng, tmp_path, monkeypatch):
+def test_the_dense_result_or_a_clear_refusal(container, function, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("xpca.plot._scores.add_names", lambda *args, **style: None)  # it is slow
     monkeypatch.setattr("xpca.plot._outliers.add_names", lambda *args, **style: None)
-    X = rng.binomial([16, 9, 5, 3, 1], 0.5, (N, D)).astype(float)  # which even float8 holds
-    pca, data, call = PCA(2).fit(X), CONTAINERS[container](X), FUNCTIONS[function]
+    pca, data, call = PCA(2).fit(table()), CONTAINERS[container](table()), FUNCTIONS[function]
     if message := refusal(container, function):
         with pytest.raises((TypeError, ValueError), match=message):
             numbers(call(pca, data))
     else:
-        assert_allclose(numbers(call(pca, data)), call(pca, X), 1e-4, 1e-4)
+        assert_allclose(numbers(call(pca, data)), dense_result(function), 1e-4, 1e-4)
 
 
 def test_the_table_has_every_function_that_takes_data():

@@ -38,6 +38,7 @@ def expected(step=1, weights=None):
     return variances[::-1], abs(Z @ axes[:, ::-1])
 
 
+@pytest.mark.shared_out("offset")
 @pytest.mark.views
 @pytest.mark.places(where=lambda place: place.has_float64)
 @pytest.mark.parametrize("fit", FITS)
@@ -49,6 +50,7 @@ def test_the_variances_and_the_scores(place, fit, offset, step):
     assert_allclose(abs(to_numpy(pca.transform(X))), scores / variances**0.5, atol=1e-7)
 
 
+@pytest.mark.shared_out
 @pytest.mark.views
 @pytest.mark.parametrize(("offset", "step"), OFFSETS)
 def test_the_function_and_padding(place, offset, step):

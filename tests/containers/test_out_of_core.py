@@ -12,13 +12,13 @@ import pytest
 import scipy.sparse
 import zarr
 from dask.callbacks import Callback
-from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 
 from xpca import PCA, IncrementalPCA, stats
 
 from .. import backends
 from ..backends import to_numpy
+from ..clusters import two_workers
 from ..conftest import ROOT
 from ..reference import assert_contract, decaying, with_spectrum
 
@@ -37,6 +37,7 @@ def store(request, tmp_path):
         }[request.param]
 
 
+@pytest.mark.pairwise
 @pytest.mark.parametrize("shape", [(90, 70), (70, 90), (5, 20, 8)])
 def test_every_solver_reads_from_disk(store, solver, shape, rng):
     X = rng.standard_normal(shape).astype("float16")
@@ -79,6 +80,7 @@ except MemoryError:
     assert float(printed) == pytest.approx(1000 * 2**0.5)
 
 
+@pytest.mark.pairwise
 @pytest.mark.parametrize("shape", [(90, 70), (70, 90)])
 @pytest.mark.parametrize("chunks", [-1, (25, 30), "ragged"])
 def test_dask_with_any_chunking(solver, shape, chunks, rng):
@@ -137,11 +139,7 @@ def test_a_cluster_survives_the_loss_of_a_worker(tmp_path, rng):
             os._exit(1)
         return block
 
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path}
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
-        Client(cluster),
-    ):
+    with two_workers(tmp_path):
         lazy = da.from_array(X, (100, -1))
         assert_contract(PCA(3, svd_solver="full").fit(lazy.map_blocks(scipy.sparse.csr_array)), X)
         pca = PCA(3).fit(lazy.map_blocks(die_once, meta=X[:0]))

@@ -43,6 +43,7 @@ def test_formats(kind, rng):
         assert_allclose(to_numpy(method(FORMATS[kind](X))), method(X), rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.pairwise
 @pytest.mark.parametrize("kind", LIBRARIES)
 @pytest.mark.parametrize("shape", [(300, 90), (90, 300)])
 @pytest.mark.parametrize(
@@ -54,6 +55,7 @@ def test_options(kind, solver, shape, options, k, rng):
     assert_contract(pca, X, weights)
 
 
+@pytest.mark.pairwise
 @pytest.mark.parametrize("kind", LIBRARIES)
 @pytest.mark.parametrize("shape", [(300, 90), (90, 300)])
 @pytest.mark.parametrize(("dtype", "mean"), [("float32", 1e4), ("float64", 1.7e9)])

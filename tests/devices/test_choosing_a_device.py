@@ -84,6 +84,7 @@ def test_auto_moves_a_stream_once_it_is_long():
     assert uploads == [False] * 3 + [True] * 3
 
 
+@pytest.mark.pairwise
 @both
 @pytest.mark.parametrize("name", ["strict", "no float64", "jax"])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -111,6 +112,7 @@ def test_a_float64_stream_keeps_its_digits_beside_a_device_without(rng):
 # The bus
 
 
+@pytest.mark.pairwise
 @pretending
 @both
 @pytest.mark.parametrize("call", ["fit", "fit_transform"])

@@ -104,6 +104,7 @@ def test_under_a_pool_limit_nothing_is_lent(place, pool, estimator, rng, monkeyp
     assert_contract(estimator(3).fit(data), X)
 
 
+@pytest.mark.pairwise
 @pytest.mark.parametrize("fit", FITS)
 @pytest.mark.parametrize("standardize", [False, True])
 @pytest.mark.parametrize("size", [1e-43, 1e-39, 1e-38, 1e-36, 1e-33, 1e-29])

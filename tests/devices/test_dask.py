@@ -10,24 +10,24 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 
 from xpca import PCA, IncrementalPCA
 
-from ..backends import PLACES, assert_beside, to_numpy
+from ..backends import assert_beside, to_numpy
+from ..clusters import enter_stand_in, two_workers
 from ..reference import assert_contract, decaying
 from .test_sending import scores_of
 
 pytestmark = pytest.mark.places(where=lambda place: place.is_gpu)
 in_cupy = pytest.mark.places(where=lambda place: place.module == "cupy")
-HELD = ExitStack()  # a worker's stand-in, for as long as it lives
 
 
 def in_blocks(X, convert=np.asarray, height=100):
     return da.from_array(X, (height, -1)).map_blocks(convert, meta=convert(X[:0]))
 
 
+@pytest.mark.pairwise
 @in_cupy
 @pytest.mark.views
 @pytest.mark.parametrize("shape", [(300, 80), (80, 300)])
@@ -42,6 +42,7 @@ def test_cupy_blocks(place, dtype, solver, shape, rng):
     assert_allclose(to_numpy(scores), scores_of(pca, X[50:100]), atol=1e-5)
 
 
+@pytest.mark.pairwise
 @pytest.mark.parametrize("convert", [np.asarray, scipy.sparse.csr_matrix])
 @pytest.mark.parametrize("shape", [(300, 80), (80, 300)])
 def test_blocks_on_the_host(device, on_card, solver, convert, shape, rng):
@@ -91,29 +92,16 @@ def test_each_chunk_takes_only_its_own_weights(device, rng):
     assert sizes[0] < 2 * (X.nbytes + weights.nbytes)
 
 
-def enter_stand_in(name):
-    HELD.enter_context(PLACES[name].context())
-    if name == "pretend-cuda":
-        from ..pretend_cuda import pickling
-
-        HELD.enter_context(pickling())
-
-
 def test_workers_in_processes_of_their_own(place, device, rng, tmp_path):
     """Arrays of the card pass between the processes, as they do under dask-cuda."""
     X = decaying(rng, 600, 80, mean=10).astype("float32")
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
-    with (
-        LocalCluster(n_workers=2, local_directory=tmp_path, **options) as cluster,
-        Client(cluster) as client,
-        HELD,
-    ):
+    with two_workers(tmp_path) as client, ExitStack() as stack:
         if place.is_pretend:
             client.run(enter_stand_in, place.name)
         if place.name == "pretend-cuda":
             from ..pretend_cuda import pickling
 
-            HELD.enter_context(pickling())
+            stack.enter_context(pickling())
         for solver in "auto", "krylov", "full":
             assert_contract(PCA(3, svd_solver=solver, device=device).fit(in_blocks(X)), X)
         if place.module == "cupy":

@@ -94,6 +94,7 @@ CONTAINERS = {
 }
 
 
+@pytest.mark.pairwise
 @both
 @pytest.mark.parametrize("container", CONTAINERS)
 def test_every_container(device, room, on_card, estimator, container, X, tmp_path):
@@ -123,6 +124,7 @@ def in_two_forms(X):
     return [X[:50], scipy.sparse.csr_array(X[50:])]
 
 
+@pytest.mark.pairwise
 @pytest.mark.parametrize("kind", [np.asarray, scipy.sparse.csr_array, in_two_forms])
 @pytest.mark.parametrize("shape", [(1500, 100), (100, 1500)])
 def test_every_solver_with_weights(device, solver, kind, shape, rng, monkeypatch):
@@ -133,6 +135,7 @@ def test_every_solver_with_weights(device, solver, kind, shape, rng, monkeypatch
     assert_contract(pca.fit(kind(X), sample_weight=weights), X, weights)
 
 
+@pytest.mark.pairwise
 @pytest.mark.parametrize(
     "kind", ["bool", "uint8", "uint16", "uint32", "int64", "float16", "float64", "longdouble"]
 )
@@ -144,6 +147,7 @@ def test_every_type(device, room, on_card, kind, X):
     assert_contract(pca, X.astype(pca.components_.dtype))
 
 
+@pytest.mark.pairwise
 @both
 @pytest.mark.parametrize("library", ["numpy", "torch", "list"])
 def test_bfloat16(device, room, estimator, library, X):
@@ -170,6 +174,7 @@ def test_huge_integers_in_a_later_batch_are_refused(device):
         PCA(1, device=device).fit(lambda: iter(batches))
 
 
+@pytest.mark.pairwise
 @pytest.mark.parametrize("missing", ["mean", "impute"])
 def test_gaps(device, room, on_card, missing, X, rng):
     X[rng.random(X.shape) < 0.02], X[:, 5] = np.nan, np.nan
@@ -182,6 +187,7 @@ def test_gaps(device, room, on_card, missing, X, rng):
 MAPS = "transform inverse_transform reconstruct reconstruction_error hotelling_t2 score_samples"
 
 
+@pytest.mark.pairwise
 @pytest.mark.parametrize("method", MAPS.split())
 @pytest.mark.parametrize("rows", [0, 1, 4200])
 def test_transform_and_its_relatives(device, room, method, rows, X):
@@ -265,6 +271,7 @@ def test_scikit_learn_gets_numpy_on_both_sides(device, estimator, iris):
     assert_allclose(there.predict_proba(iris), here.predict_proba(iris), atol=1e-6)
 
 
+@pytest.mark.pairwise
 @both
 @pytest.mark.parametrize("where", ["cpu", "cuda", "cuda:0", "auto"])
 def test_data_on_the_card_keeps_its_library_and_place(place, on_card, estimator, where, X):

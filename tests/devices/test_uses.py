@@ -25,6 +25,7 @@ def on_a_gpu(test):
     return pytest.mark.views(pytest.mark.places(where=lambda place: place.is_gpu)(test))
 
 
+@pytest.mark.shared_out
 @on_a_gpu
 @pytest.mark.parametrize("draw", [plot.scores, plot.biplot, plot.outliers])
 def test_a_plot_has_the_points_of_the_same_data_on_the_host(place, draw, iris):
@@ -130,6 +131,7 @@ def test_jax_on_its_default_device(place, rng):
     assert_allclose(to_numpy(jax.jit(pca.transform)(place(X))), expected, atol=1e-5)
 
 
+@pytest.mark.pairwise
 @on_a_gpu
 @pytest.mark.parametrize("backend", ["nccl", None])
 @pytest.mark.parametrize("on_host", [False, True])

@@ -101,25 +101,35 @@ except ValueError as error:
 """
 
 
-def run_ranks(program, X, folder):
-    """What each of two ranks prints."""
+@pytest.fixture(scope="module")
+def X():
+    return decaying(np.random.default_rng(0), 200, 6, mean=1e3).astype("float32")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("ranks")
+
+
+@pytest.fixture(scope="module")
+def outputs(X, folder):
+    """What each of two ranks prints. They run both programs, and save their models in `folder`."""
     np.save(folder / "X.npy", X)
+    xpca.IncrementalPCA(3).fit(X[:100]).save(folder / "start.npz")
     env = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    program = START + program + "dist.destroy_process_group()"
+    program = START + ONCE + AGAIN + "dist.destroy_process_group()"
     commands = [[sys.executable, "-c", program, str(rank), str(folder)] for rank in range(2)]
     ranks = [subprocess.Popen(c, cwd=ROOT, env=env, stdout=subprocess.PIPE) for c in commands]
     return [rank.communicate(timeout=240)[0] for rank in ranks]
 
 
-def test_each_row_counts_once_however_often_the_ranks_meet(tmp_path, rng):
+def test_each_row_counts_once_however_often_the_ranks_meet(X, folder, outputs):
     def of_both_ranks(name):
-        first, second = (xpca.load(tmp_path / f"{name}-{rank}.npz") for rank in range(2))
+        first, second = (xpca.load(folder / f"{name}-{rank}.npz") for rank in range(2))
         assert_array_equal(first.components_, second.components_)
         return first
 
-    X = decaying(rng, 200, 6, mean=1e3).astype("float32")
-    xpca.IncrementalPCA(3).fit(X[:100]).save(tmp_path / "start.npz")
-    for printed in run_ranks(AGAIN, X, tmp_path):
+    for printed in outputs:
         assert b"cannot be counted once" in printed and printed.split()[-1] == b"150"
         assert b"mixed groups" in printed
 
@@ -134,7 +144,7 @@ def test_each_row_counts_once_however_often_the_ranks_meet(tmp_path, rng):
     assert of_both_ranks("equal rows").n_samples_seen_ == 400
 
     # Between two meetings, a rank has everyone's earlier rows and its own later ones.
-    between = xpca.load(tmp_path / "between-1.npz")
+    between = xpca.load(folder / "between-1.npz")
     assert_contract(between, rows := np.vstack([X[:100], X[101:140:2]]))
     assert_allclose(between.covariance_, np.cov(rows.T), atol=1e-5)
     fading = of_both_ranks("fading float64").partial_fit(X[:40])
@@ -142,11 +152,10 @@ def test_each_row_counts_once_however_often_the_ranks_meet(tmp_path, rng):
     assert_contract(fading, np.vstack([X, X[:40]]), 0.5 ** (ages / 30))
 
 
-def test_every_rank_gets_the_model_of_all_the_rows(tmp_path, rng):
-    X = decaying(rng, 200, 6, mean=1e3).astype("float32")
-    for printed in run_ranks(ONCE, X, tmp_path):
+def test_every_rank_gets_the_model_of_all_the_rows(X, folder, outputs):
+    for printed in outputs:
         assert b"3 features" in printed and b"equal halflife" in printed
-    first, second = (xpca.load(tmp_path / f"sketch-{rank}.npz") for rank in range(2))
+    first, second = (xpca.load(folder / f"sketch-{rank}.npz") for rank in range(2))
     assert_contract(first, X, 0.5 ** (np.arange(200)[::-1] % 100 / 80))
     assert_array_equal(first.transform(X), second.transform(X))
     for name, first in (
@@ -154,16 +163,16 @@ def test_every_rank_gets_the_model_of_all_the_rows(tmp_path, rng):
         ("apart", X[:100].astype(float) + 1e9),
     ):
         for rank in range(2):
-            pca = xpca.load(tmp_path / f"{name}-{rank}.npz")
+            pca = xpca.load(folder / f"{name}-{rank}.npz")
             assert_contract(pca, np.vstack([first, X[len(first) :]]))
     for cut in 70, 0, 200:
-        first, second = (xpca.load(tmp_path / f"{cut}-{rank}.npz") for rank in range(2))
+        first, second = (xpca.load(folder / f"{cut}-{rank}.npz") for rank in range(2))
         assert_contract(first, X)
         assert_array_equal(first.transform(X), second.transform(X))
     apart, weights = np.concat([X[::2], X[1::2].astype(float) + 1]), np.arange(200) % 10 % 3
     for name, size in ("tiny", 1e-200), ("huge", 1e200), ("small batches", 1):
         for rank in range(2):
-            assert_contract(xpca.load(tmp_path / f"{name}-{rank}.npz"), apart * size, weights)
+            assert_contract(xpca.load(folder / f"{name}-{rank}.npz"), apart * size, weights)
 
 
 def test_without_a_process_group(iris):

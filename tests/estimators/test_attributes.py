@@ -58,6 +58,7 @@ def test_the_noise_variance_is_a_scalar(estimator, X):
     assert json.loads(json.dumps(round(noise, 2))) == 0.26  # the mean of 1/3, 1/4 and 1/5
 
 
+@pytest.mark.shared_out
 @pytest.mark.views
 def test_keeping_the_first_components(estimator, place, X):
     expected = sklearn.decomposition.PCA(2, whiten=True).fit(X)

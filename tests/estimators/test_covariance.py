@@ -42,6 +42,7 @@ def test_the_covariance_needs_two_rows_and_is_a_copy(iris):
     assert_allclose(pca.covariance_, np.cov(iris.T))
 
 
+@pytest.mark.shared_out("dtype")
 @pytest.mark.views
 @pytest.mark.parametrize(
     "options",

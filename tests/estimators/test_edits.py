@@ -37,6 +37,7 @@ def reloaded(pca):
     return xpca.load(io.BytesIO(file.getvalue()))
 
 
+@pytest.mark.shared_out
 @pytest.mark.views
 @writable
 @pytest.mark.parametrize("change", [assign, write])
@@ -64,6 +65,7 @@ BAD = [
 ]
 
 
+@pytest.mark.shared_out
 @pytest.mark.views
 @pytest.mark.parametrize(("name", "bad"), [*BAD, ("singular_values_", -1), ("noise_variance_", -1)])
 def test_a_bad_assignment_is_refused_and_changes_nothing(estimator, name, bad, place, X):
@@ -75,6 +77,7 @@ def test_a_bad_assignment_is_refused_and_changes_nothing(estimator, name, bad, p
     assert_array_equal(reloaded(pca).transform(X), scores)
 
 
+@pytest.mark.shared_out
 @pytest.mark.views
 @writable
 @pytest.mark.parametrize(("name", "bad"), BAD)

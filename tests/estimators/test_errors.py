@@ -54,6 +54,7 @@ def test_one_row():
         PCA().fit(GOOD[:1])
 
 
+@pytest.mark.shared_out
 @pytest.mark.parametrize(("value", "name"), [(np.nan, "NaN"), (-np.inf, "infinity")])
 def test_the_first_bad_value_is_named(place, solver, value, name):
     X = GOOD.copy()

@@ -98,6 +98,7 @@ def assert_same_model(pca, smaller, X, atol=1e-8):
     check(pca.reconstruct(X)[:, ~USED], np.tile(means, (len(X), 1)))
 
 
+@pytest.mark.shared_out
 @pytest.mark.parametrize(
     ("n", "options"), [(5, {}), (5, {"center": False}), (40, {}), (40, {"standardize": True})]
 )

@@ -39,6 +39,7 @@ def test_it_is_pca_with_those_weights_for_any_batches(cuts, power, options):
     assert pca.n_samples_seen_ == np.count_nonzero(weights)
 
 
+@pytest.mark.shared_out
 @pytest.mark.views
 def test_large_batches_on_any_device(place, dtype, rng):
     X = drifting(rng, 6000, 240).astype(dtype)
@@ -89,6 +90,7 @@ def test_a_bad_halflife(halflife, iris):
         IncrementalPCA(halflife=halflife).partial_fit(iris)
 
 
+@pytest.mark.shared_out
 @pytest.mark.parametrize(
     "options", [{}, {"halflife": 150, "standardize": True}, {"halflife": 150, "center": False}]
 )

@@ -60,6 +60,7 @@ def fixed_point(X, k, **options):
     raise AssertionError("the reference did not converge")
 
 
+@pytest.mark.shared_out
 @pytest.mark.views
 def test_air_quality_matches_r(place, dtype, air):
     values = air.to_numpy(dtype)
@@ -114,6 +115,7 @@ def test_gaps_do_not_raise_the_share_that_wine_explains(share, rng):
     assert np.mean(found) == pytest.approx(truth, abs=0.03)
 
 
+@pytest.mark.shared_out
 @pytest.mark.parametrize("shape", [(1000, 10), (30, 200)])
 def test_shares_and_noise_are_those_of_the_whole_table(place, shape, rng):
     whole, X = table(rng, *shape, noise=1, share=0.3)

@@ -41,6 +41,7 @@ def test_any_batches_in_any_order(cuts, power, center, standardize):
     assert_allclose(pca.transform(X), whole.transform(X), rtol=1e-7)
 
 
+@pytest.mark.shared_out
 @pytest.mark.parametrize("size", [1e-25, 1, 1e18])
 def test_drifting_means(place, dtype, size, rng):
     drift = np.arange(200)[:, None] // 20 * rng.standard_normal(4) / 2
@@ -108,6 +109,7 @@ def test_a_float64_stream_resolves_what_a_product_cannot(place, n, batches, rng)
     assert_allclose(to_numpy(pca.singular_values_)[8] / (n - 1) ** 0.5, 1e-8, rtol=1e-7)
 
 
+@pytest.mark.shared_out
 @pytest.mark.parametrize("row", [0, 2500, -1])
 @pytest.mark.parametrize("batches", [1, 4, 40])
 def test_one_huge_row_hides_no_component(place, dtype, row, batches, rng):

@@ -25,6 +25,7 @@ def streamed(pca, X, weights=None, cuts=(1, 1, 2, 30, 200), put=lambda x: x):
     return pca
 
 
+@pytest.mark.shared_out
 @pytest.mark.views
 @pytest.mark.parametrize("center", [True, False])
 def test_nothing_is_lost_if_the_rank_fits(center, place, dtype, rng):
@@ -46,6 +47,7 @@ def test_nothing_is_lost_if_the_rank_is_just_max_rank(least, dtype, rng):
     assert_contract(pca, X)
 
 
+@pytest.mark.shared_out
 @pytest.mark.parametrize("order", ["as drawn", "sorted"])
 def test_variances_are_lower_bounds_and_the_rest_is_exact(order, dtype, place, rng):
     X = with_spectrum(rng, 600, 200, 1 / np.arange(1, 200) ** 0.75, mean=10).astype(dtype)
@@ -72,6 +74,7 @@ def test_steep_float32_data_of_any_size(size, rng):
     assert_contract(streamed(IncrementalPCA(8, max_rank=10), X), X)
 
 
+@pytest.mark.shared_out
 @pytest.mark.parametrize("max_rank", [4, 6, 8])
 def test_small_components_are_kept_beside_a_large_one(place, dtype, max_rank, rng):
     X = np.zeros((3000, 8))

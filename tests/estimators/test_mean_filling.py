@@ -22,6 +22,7 @@ def genotypes(rng, n, d):
     return X, np.where(np.isnan(X), np.nanmean(X, axis=0), X)
 
 
+@pytest.mark.shared_out("dtype")
 @pytest.mark.parametrize("shape", [(60, 8), (20, 50)])
 @pytest.mark.parametrize("options", [{}, {"standardize": True}, {"center": False}])
 def test_a_gap_is_its_columns_mean(place, dtype, options, shape, rng):

@@ -110,6 +110,7 @@ def test_whitening_at_any_magnitude(place, size, rng):
     close(to_numpy(pca.inverse_transform(scores)) / size, X / size)
 
 
+@pytest.mark.shared_out
 def test_signs_survive_ties(place, solver, rng):
     X = decaying(rng, 40, 2).astype("float32")
     for _ in range(10):
@@ -139,6 +140,7 @@ def test_results_follow_the_argument(place, rng):
         assert_beside(getattr(there, f"{name}_"), place(X))
 
 
+@pytest.mark.shared_out
 @pytest.mark.parametrize("shape", [(4, 15, 6), (2, 3, 5, 70)])
 @pytest.mark.parametrize("contiguous", [True, False])
 def test_leading_axes(place, solver, shape, contiguous, rng):
@@ -160,6 +162,7 @@ def test_leading_axes_over_many_ragged_blocks(rng):
     close(pca.transform(X), (X - pca.mean_) @ pca.components_.T)
 
 
+@pytest.mark.shared_out("kind")
 @pytest.mark.parametrize("kind", ["uint8", "bool", "int32"])
 def test_integers(place, solver, kind, rng):
     check_type(place, solver, kind, rng)
@@ -222,6 +225,7 @@ def test_lists_go_through_numpy(iris):
     assert_array_equal(PCA(2).fit_transform(iris.tolist()), PCA(2).fit_transform(iris))
 
 
+@pytest.mark.shared_out
 @pytest.mark.parametrize("shape", [(2000, 120), (120, 2000)])
 def test_faint_noise_is_measured_rather_than_lost_in_the_total(place, solver, shape, rng):
     X = with_spectrum(rng, *shape, [3, 2, 1]) + 1e-4 * rng.standard_normal(shape)

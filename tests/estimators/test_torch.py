@@ -154,6 +154,7 @@ def test_a_data_loader_streams_and_leaves_no_graph(rng):
     assert not pca.components_.requires_grad
 
 
+@pytest.mark.shared_out
 @pytest.mark.parametrize("options", [{}, {"whiten": True, "standardize": True}])
 @pytest.mark.views
 def test_the_module(place, options, rng):

@@ -88,6 +88,7 @@ def test_truncate_cannot_add_components(k, rng):
         PCA(2).fit(decaying(rng, 30, 6)).truncate(k)
 
 
+@pytest.mark.shared_out
 @pytest.mark.views
 def test_on_every_back_end(place, estimator, rng):
     X = place(decaying(rng, 30, 6).astype("float32"))

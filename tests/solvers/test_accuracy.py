@@ -44,6 +44,7 @@ def test_an_outlier_turns_no_other_axis(kind, size, rng):
     assert_contract(IncrementalPCA(10, **options).fit([X[:1500], X[1500:]]), X)
 
 
+@pytest.mark.shared_out
 @pytest.mark.views
 @pytest.mark.parametrize("shape", [(1000, 300), (300, 1000)])
 @pytest.mark.parametrize("kind", ["sentinel", "scaled", "uncentred"])
@@ -222,6 +223,7 @@ def spoil(monkeypatch):
     assert any(spoilt)
 
 
+@pytest.mark.pairwise
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("shape", [(6000, 400), (20_000, 130), (200, 4000)])
 @pytest.mark.parametrize("size", [1e-3, 1e-4, 1e-6])
@@ -286,6 +288,7 @@ def test_one_massive_row_that_swallows_the_next_ones(shape, rng):
             assert_contract(PCA(k).fit(X), X)
 
 
+@pytest.mark.shared_out
 @pytest.mark.parametrize("seed", range(1000, 1005))
 def test_a_flat_bulk_under_very_large_columns(place, seed):
     rng = np.random.default_rng(seed)
@@ -295,6 +298,7 @@ def test_a_flat_bulk_under_very_large_columns(place, seed):
     assert_contract(PCA(24).fit(place(X)), X)
 
 
+@pytest.mark.shared_out("dtype")
 @pytest.mark.parametrize("seed", range(4))
 def test_a_stream_does_not_count_rounding_towards_the_rank(place, dtype, seed):
     rng = np.random.default_rng(seed)

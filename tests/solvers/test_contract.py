@@ -55,6 +55,7 @@ INPUTS = {
 }
 
 
+@pytest.mark.shared_out("case")
 @pytest.mark.parametrize("case", INPUTS)
 @pytest.mark.parametrize("solver", ["auto", "gram_eigh", "full"])
 def test_every_direct_solver_meets_the_contract(place, dtype, solver, case, rng):
@@ -74,6 +75,7 @@ def test_the_covariance_meets_the_contract_even_where_auto_would_leave_it(precis
     assert_contract(PCA(k, svd_solver="covariance_eigh").fit(X), X)
 
 
+@pytest.mark.shared_out("dtype")
 @pytest.mark.parametrize("case", INPUTS)
 def test_krylov_meets_the_contract(place, dtype, case, attempts, rng):
     """Each input is tiled until it is large enough to iterate on, and its columns are scaled."""
@@ -86,6 +88,7 @@ def test_krylov_meets_the_contract(place, dtype, case, attempts, rng):
     assert attempts[0]["solver"] == "krylov"
 
 
+@pytest.mark.shared_out("solver")
 @pytest.mark.parametrize("center", [True, False])
 @pytest.mark.parametrize("standardize", [True, False])
 @pytest.mark.parametrize("shape", [(120, 70), (70, 120)])
@@ -107,6 +110,7 @@ def test_standardizing_columns_of_wildly_different_size(place, solver, rng):
     assert_contract(PCA(3, standardize=True, svd_solver=solver).fit(place(X)), X)
 
 
+@pytest.mark.shared_out
 @pytest.mark.parametrize(
     ("values", "mean"), [("gaussian", 1e3), ("two-valued", 0), ("two-valued", 1e3), ("sorted", 0)]
 )

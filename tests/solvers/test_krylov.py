@@ -23,6 +23,7 @@ SPECTRA = {
 }
 
 
+@pytest.mark.shared_out("dtype")
 @pytest.mark.places(where=lambda place: place.name not in ("strict", "pretend-cuda"))  # too slow
 @pytest.mark.parametrize("spectrum", SPECTRA)
 @pytest.mark.parametrize(("shape", "mean"), [((700, 400), 0.01), ((400, 700), 100)])

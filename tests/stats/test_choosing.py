@@ -40,6 +40,7 @@ def by_regression(X, k, standardize, folds=5):
     return np.sum(squares) / np.count_nonzero(~np.isnan(X))
 
 
+@pytest.mark.shared_out
 @pytest.mark.parametrize(
     ("shape", "share", "standardize"),
     [((60, 10), 0, True), ((60, 10), 0.1, False), ((25, 30), 0.1, True)],
@@ -101,6 +102,7 @@ def test_neither_units_nor_one_stray_value_change_the_choice(size, rng):
     assert stats.cross_validate(X * size, 8).n_components == 4
 
 
+@pytest.mark.shared_out
 def test_data_with_no_noise_gets_its_rank(dtype, place, rng):
     X = low_rank(rng, 50, 8, rank=3, noise=0).astype(dtype)
     found = stats.cross_validate(place(X))
@@ -169,6 +171,7 @@ def test_axes_that_swap_or_flip_are_paired_with_the_models(rng):
     assert np.isnan(variances).all()  # sorting two that nearly tie biases both
 
 
+@pytest.mark.shared_out
 @pytest.mark.parametrize(
     "options",
     [{}, {"standardize": True, "feature_weight": [1, 0, 2, 3]}, {"center": False, "whiten": True}],
@@ -236,6 +239,7 @@ def test_weighted_intervals_cover_the_truth(rng):
     assert np.mean(covered) >= 0.85
 
 
+@pytest.mark.shared_out
 @pytest.mark.parametrize("kind", ["counts", "a mean of 1", "a mask"])
 def test_a_weighted_model_is_refused_without_its_weights(place, kind, iris, rng):
     counts = rng.integers(0, 4, 150)

@@ -384,6 +384,7 @@ def test_parallel_analysis_is_seeded(iris):
     assert np.all(a.threshold != c.threshold)
 
 
+@pytest.mark.shared_out
 @pytest.mark.parametrize("rank", [0, 3])
 def test_parallel_analysis_works_on_the_observed_values(place, rank, rng):
     values = np.repeat(rng.normal(size=(200, 3)), 4, axis=1) * bool(rank) + rng.normal(
