@@ -1,6 +1,7 @@
 import gc
 import logging
 import os
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,7 +15,11 @@ ROOT = Path(__file__).parent.parent
 # Subprocesses use this checkout, even where it is not installed.
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 # The tests compile many small programs and run each once, so polishing their machine code is waste.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+XLA_FLAGS = "--xla_backend_optimization_level=0"
+# This flag halves the time to compile. XLA aborts on a flag that it lacks, so the series is named.
+if find_spec("jaxlib") and version("jaxlib").startswith("0.10."):
+    XLA_FLAGS += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", XLA_FLAGS)
 
 if find_spec("hypothesis"):
     from hypothesis import HealthCheck, settings
@@ -95,6 +100,12 @@ def attempts():
     yield lines
     logger.setLevel(logging.NOTSET)
     logger.removeHandler(handler)
+
+
+@pytest.fixture
+def no_layout(monkeypatch):
+    """For a test that reads only what a figure shows. Fitting its margins is most of a plot."""
+    monkeypatch.setattr("matplotlib.layout_engine.ConstrainedLayoutEngine.execute", lambda *_: None)
 
 
 @pytest.fixture

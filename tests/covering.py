@@ -1,8 +1,10 @@
 """Two marks that run only some combinations of a test's parameters, as all would repeat work.
 
-An axis is `place`, `dtype`, a fixture with parameters, or the rows of one `parametrize`.
+An axis is `place`, `dtype`, a fixture with parameters, or the rows of one `parametrize`, which go
+by its first name.
 
-`pairwise` keeps enough combinations for every value to meet every value of each other axis.
+`pairwise` keeps enough combinations for every value to meet every value of each other axis. With
+`pairwise(apart=("shape", "kind"))`, every shape and every kind runs, but they need not meet.
 
 `shared_out` keeps every combination on NumPy. The other back ends divide the values among
 themselves, so that each back end runs and each value runs on one of them. With
@@ -25,16 +27,17 @@ def pytest_pycollect_makeitem():
     tests = yield
     if not isinstance(tests, list) or len(tests) < 2 or backends.listed("XPCA_ONLY"):
         return tests
-    if tests[0].get_closest_marker("pairwise"):
-        return thinned(tests, pairs)
+    if mark := tests[0].get_closest_marker("pairwise"):
+        return thinned(tests, lambda case: pairs(case, **mark.kwargs))
     if mark := tests[0].get_closest_marker("shared_out"):
         return thinned(tests, lambda case: shares(case, mark.args))
     return tests
 
 
-def pairs(case):
+def pairs(case, apart=()):
     """What a case covers under `pairwise`."""
-    return set(combinations(case.items(), 2))
+    meeting = [(a, b) for a, b in combinations(case, 2) if {a, b} != set(apart)]
+    return {*case.items(), *((a, case[a], b, case[b]) for a, b in meeting)}
 
 
 def shares(case, named_axes):

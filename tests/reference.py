@@ -11,7 +11,7 @@ import numpy as np
 from .backends import to_numpy
 
 EPS = np.finfo(float).eps
-KNOWN, KNOWN_BYTES = {}, 2**27  # the latest references, and the size of their matrices in all
+KNOWN, KNOWN_BYTES = {}, 2**28  # the latest references, and the size of their matrices in all
 
 
 def prepared(X, weights=None, center=True, standardize=False):
@@ -95,15 +95,23 @@ class Reference:
                 return values, (self.Z.T @ vectors / values[:k] if wide else vectors).T
         return self.values, self.axes[:k]
 
+    def squares(self, dtype, k):
+        """All the squared singular values, with the sum of those after the first k exact enough."""
+        if dtype == np.float32:
+            squares = self.by_product[0] ** 2
+            if squares[k:].sum() > 1e-6 * squares.sum():  # far above the product's rounding
+                return squares
+        return self.values**2
+
 
 def _reference(pca, X, weights, feature_weight=None):
     """The latest are kept, since each solver and back end meets the same matrices."""
     feature_weight = None if feature_weight is None else to_numpy(feature_weight)
     key = pca.center, pca.standardize, *map(_digest, (X, weights, feature_weight))
-    if key not in KNOWN:
-        while sum(known.Z.nbytes for known in KNOWN.values()) > KNOWN_BYTES:
-            del KNOWN[next(iter(KNOWN))]
-        KNOWN[key] = Reference(X, weights, pca.center, pca.standardize, feature_weight)
+    known = KNOWN.pop(key, None)
+    while len(KNOWN) > 30 or sum(other.Z.nbytes for other in KNOWN.values()) > KNOWN_BYTES:
+        del KNOWN[next(iter(KNOWN))]
+    KNOWN[key] = known or Reference(X, weights, pca.center, pca.standardize, feature_weight)
     return KNOWN[key]
 
 
@@ -111,7 +119,8 @@ def _digest(x):
     if x is None:
         return None
     x = np.asarray(x)
-    return x.shape, x.dtype, hashlib.sha256(x.tobytes()).digest()
+    stored = x.T if np.isfortran(x) else x  # so that neither order is copied
+    return x.shape, x.dtype, stored is x, hashlib.sha256(stored.ravel().view("u1")).digest()
 
 
 def _turns(components, axes, values, column_squares, dtype, roundings):
@@ -161,7 +170,7 @@ def assert_noise(pca, X, weights=None):
     k, (n, d), unit = pca.n_components_, known.Z.shape, known.unit
     count = n if weights is None else np.sum(weights)
     axes_left = min(max(count, n), d) - k
-    squares = known.values**2
+    squares = known.squares(X.dtype, k)
     found = (np.sqrt(to_numpy(pca.noise_variance_).astype(float)) / unit) ** 2
     found, expected = found * axes_left * (count - 1), squares[k:].sum()
 

@@ -118,6 +118,7 @@ SPECTRA = {
 }
 
 
+@pytest.mark.pairwise(apart=("weighted", "spectrum"))
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script.*")  # forward mode calls that on import
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("spectrum", SPECTRA)

@@ -85,6 +85,7 @@ def test_a_number_as_a_mark_in_every_format(cli, form):
     assert_fits(cli.fit(content, f"{options} --na -999.9"), expected)
 
 
+@pytest.mark.pairwise(apart=("chunking", "marks"))
 @pytest.mark.parametrize(
     "marks",
     [

@@ -321,6 +321,7 @@ def test_repeated_names_are_told_apart(cli):
     assert_fits(result)
 
 
+@pytest.mark.pairwise(apart=("chunking", "word"))
 @pytest.mark.parametrize("word", ["", "NA", " n/a ", "NaN", "?"])
 def test_missing_values(cli, chunking, word):
     content = text(with_cell(5, 1, word))

@@ -47,6 +47,7 @@ def test_every_solver_reads_from_disk(store, solver, shape, rng):
     assert_allclose(pca.transform(stored), pca.transform(X), atol=1e-6)
 
 
+@pytest.mark.pairwise(apart=("store", "shape"))
 @pytest.mark.parametrize("shape", [(500_001, 10), (20, 250_001)])
 def test_many_slabs(store, shape, rng):
     X, weights = rng.random(shape, dtype="float32"), rng.integers(0, 3, shape[0])

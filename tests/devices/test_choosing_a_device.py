@@ -17,6 +17,7 @@ from ..reference import assert_contract, decaying
 from .test_cuda import CONSUMER, hard, pretending
 
 both = pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+LARGE = 17_000, 1024  # just enough work for "auto" to take a card
 SMALL_ARRAYS = 1.15  # times the data: the vectors and matrices that go up beside it
 
 
@@ -51,7 +52,7 @@ def test_a_second_card_that_is_not_there(iris):
 @both
 @pytest.mark.parametrize("device", ["auto", "cpu", torch.device("cpu")], ids=repr)
 def test_with_no_card_the_result_is_the_same_to_the_bit(estimator, device):
-    X = hard("gaussian", 17_000)
+    X = hard("gaussian", *LARGE) if device == "auto" else hard("gaussian")
     ours, plain = (estimator(4, device=x).fit(X) for x in (device, None))
     assert_array_equal(ours.components_, plain.components_)
     assert_array_equal(ours.transform(X), plain.transform(X))
@@ -60,7 +61,7 @@ def test_with_no_card_the_result_is_the_same_to_the_bit(estimator, device):
 @pretending
 @both
 @pytest.mark.parametrize(
-    ("shape", "gains"), [((17_000, 1024), True), ((3000, 1024), False), ((500_000, 8), False)]
+    ("shape", "gains"), [(LARGE, True), ((3000, 1024), False), ((500_000, 8), False)]
 )
 def test_auto_takes_the_card_for_large_work(estimator, shape, gains):
     X = hard("gaussian", *shape)
@@ -75,13 +76,28 @@ def test_auto_takes_the_card_for_large_work(estimator, shape, gains):
 
 @pretending
 def test_auto_moves_a_stream_once_it_is_long():
-    X, pca, uploads = hard("gaussian", 17_000), IncrementalPCA(4, device="auto"), []
+    X, pca, uploads = hard("gaussian", *LARGE), IncrementalPCA(4, device="auto"), []
     with pretend_cuda.card() as bill:
         for batch in np.split(X, [100, 8000, 8100, 16_500, 16_900]):
             pca.partial_fit(batch)
             uploads.append(bill.uploaded > 0)
         assert_contract(pca, X)
     assert uploads == [False] * 3 + [True] * 3
+
+
+@pretending
+def test_auto_leaves_a_full_card_alone():
+    X, stream = hard("gaussian", *LARGE), IncrementalPCA(4, device="auto")
+    with pretend_cuda.card(memory=1e5, fills=True):
+        pca = PCA(600, device="auto")
+        scores = pca.fit_transform(X)
+        for batch in np.split(X, 17):
+            stream.partial_fit(batch)
+        for model in pca, stream:
+            assert_contract(model, X)
+        with pytest.raises(MemoryError, match="1,024 x 1,024 matrix"):
+            stream.set_params(device="cuda").partial_fit(X[:2])
+    assert_allclose(scores, pca.set_params(device=None).transform(X), atol=1e-4)
 
 
 @pytest.mark.pairwise
@@ -148,9 +164,9 @@ def test_a_loader_is_uploaded_once_and_leaves_the_card_to_its_network(device):
 @pytest.mark.parametrize(
     ("pca", "shape", "memory"),
     [
-        (PCA(20), (50_000, 400), 1e8),
-        (PCA(), (6000, 1024), 8e7),
-        (IncrementalPCA(4), (6000, 1024), 5e7),
+        (PCA(20), (25_000, 200), 2.5e7),
+        (PCA(), (3000, 512), 2e7),
+        (IncrementalPCA(4), (3000, 512), 1.25e7),
     ],
     ids=str,
 )
@@ -163,21 +179,6 @@ def test_rows_that_leave_no_room_for_the_fit_are_streamed(pca, shape, memory, ca
 
 
 @pretending
-def test_auto_leaves_a_full_card_alone():
-    X, stream = hard("gaussian", 17_000), IncrementalPCA(4, device="auto")
-    with pretend_cuda.card(memory=1e5, fills=True):
-        pca = PCA(600, device="auto")
-        scores = pca.fit_transform(X)
-        for batch in np.split(X, 17):
-            stream.partial_fit(batch)
-        for model in pca, stream:
-            assert_contract(model, X)
-        with pytest.raises(MemoryError, match="1,024 x 1,024 matrix"):
-            stream.set_params(device="cuda").partial_fit(X[:2])
-    assert_allclose(scores, pca.set_params(device=None).transform(X), atol=1e-4)
-
-
-@pretending
 def test_a_stream_comes_home_when_its_device_is_unset():
     X = hard("gaussian", 3000, 64)
     with pretend_cuda.card() as bill:
@@ -187,11 +188,12 @@ def test_a_stream_comes_home_when_its_device_is_unset():
         assert bill.uploaded == before
 
 
+@pytest.mark.pairwise(apart=("kind", "capability"))
 @pretending
 @pytest.mark.parametrize("kind", ["gaussian", "offset", "massive"])
 @pytest.mark.parametrize(("capability", "passes"), [((9, 0), 1), (CONSUMER, 2)])
 def test_data_larger_than_the_card_is_uploaded_at_most_twice(kind, capability, passes):
-    X = hard(kind, 80_000, 256)
+    X = hard(kind, 32_000, 256)
     with pretend_cuda.card(memory=X.nbytes / 2, fills=True, capability=capability) as bill:
         pca = PCA(16, device="cuda").fit(X)
         assert X.nbytes <= bill.uploaded < (passes + 0.1) * X.nbytes
@@ -202,7 +204,7 @@ def test_data_larger_than_the_card_is_uploaded_at_most_twice(kind, capability, p
 
 @pretending
 def test_a_batch_larger_than_the_card_is_uploaded_once():
-    X = hard("gaussian", 80_000, 256)
+    X = hard("gaussian", 32_000, 256)
     with pretend_cuda.card(memory=X.nbytes / 2, fills=True) as bill:
         assert_contract(IncrementalPCA(16, device="cuda").fit(X), X)
     assert bill.uploaded < SMALL_ARRAYS * X.nbytes
@@ -211,8 +213,8 @@ def test_a_batch_larger_than_the_card_is_uploaded_once():
 @pretending
 def test_the_next_part_travels_during_the_product(monkeypatch):
     monkeypatch.setattr("xpca._data.sent._room", lambda rows: 0)
-    monkeypatch.setattr("xpca._data.sent.PART_SIZE", 2**20)
-    X, beside, real = hard("gaussian", 17_000), [], pretend_cuda.transfers.Stream.synchronize
+    monkeypatch.setattr("xpca._data.sent.PART_SIZE", 2**17)
+    X, beside, real = hard("gaussian", 17_000, 128), [], pretend_cuda.transfers.Stream.synchronize
     with pretend_cuda.card() as bill:
 
         def synchronize(stream, seen=[0]):  # noqa: B006

@@ -20,7 +20,8 @@ CudaBackend = pytest.importorskip("xpca._backends.torch").CudaBackend
 on_cuda = pytest.mark.places(where=lambda place: place.name.endswith("cuda"))
 pretending = pytest.mark.skipif(not PLACES["pretend-cuda"].available, reason="a card is here")
 CONSUMER = (8, 6)  # its slow float64 makes tensor cores pay on a small matrix
-ROWS, COLUMNS = 4500, 1024  # two whole runs of a product, and a remainder
+ROWS = 4500  # two whole runs of a product, and a remainder
+COLUMNS = 512  # the fewest that go to tensor cores
 
 
 @cache
@@ -31,7 +32,9 @@ def hard(kind, n=ROWS, d=COLUMNS):
     X = rng.standard_normal((n, d), dtype="float32") / np.arange(1, d + 1, dtype="float32") ** 0.5
     X = X @ np.linalg.qr(rng.standard_normal((d, d), dtype="float32"))[0]
     X /= X.std()
-    return {"gaussian": X + 1, "offset": X + 20, "two-valued": np.where(X > 0, 0.7, -0.3)}[kind]
+    if kind == "two-valued":
+        return np.where(X > 0, 0.7, -0.3)
+    return X + {"gaussian": 1, "offset": 20}[kind]
 
 
 class HalfProducts(torch.overrides.TorchFunctionMode):
@@ -62,7 +65,7 @@ def slow_float64(place, monkeypatch):
 def test_tensor_cores_meet_the_contract(
     place, slow_float64, attempts, kind, precision, wide, standardize
 ):
-    X = hard(kind)
+    X = hard(kind, ROWS, 1024 if kind == "massive" else COLUMNS)
     X = place(X.T if wide else X).to(precision)
     with HalfProducts() as products:
         pca = PCA(32, standardize=standardize, svd_solver="gram_eigh" if wide else "auto").fit(X)
@@ -71,6 +74,7 @@ def test_tensor_cores_meet_the_contract(
     assert_contract(pca, to_numpy(X.float()))
 
 
+@pytest.mark.pairwise(apart=("truncation", "precision"))
 @pretending
 @pytest.mark.parametrize("truncation", [30, 100])
 @pytest.mark.parametrize(
@@ -131,7 +135,7 @@ def test_an_older_card_gets_no_half_precision_product():
 
 @on_cuda
 def test_a_half_precision_stream_stays_on_tensor_cores(place):
-    X = place(hard("gaussian")).bfloat16()
+    X = place(hard("gaussian", ROWS, 1024)).bfloat16()
     first, *others = X.split(ROWS // 3)
     with HalfProducts() as products:
         pca = IncrementalPCA(32).partial_fit(first)
@@ -243,7 +247,7 @@ def test_no_route_gives_eigh_a_side_that_it_fails_on(pca):
 @pytest.mark.parametrize("read_first", [False, True])
 @pytest.mark.parametrize("rows", [50, ROWS])
 def test_a_pickled_stream_follows_its_arrays_to_the_cpu(place, rows, read_first):
-    X, file = hard("gaussian")[:rows, :512], io.BytesIO()
+    X, file = hard("gaussian")[:rows], io.BytesIO()
     pca = IncrementalPCA(4).partial_fit(place(X)).partial_fit(place(X))
     if read_first:
         assert pca.components_.is_cuda
@@ -260,7 +264,7 @@ def test_a_pickled_stream_follows_its_arrays_to_the_cpu(place, rows, read_first)
 @pretending
 @pytest.mark.parametrize(("kind", "k"), [("gaussian", 64), ("massive", 20)])
 def test_a_few_components_of_a_large_matrix_need_no_eigh_on_the_card(kind, k):
-    X = hard(kind)
+    X = hard(kind, ROWS, 1024)
     with pretend_cuda.card() as bill:
         assert_contract(PCA(k, svd_solver="covariance_eigh").fit(torch.from_numpy(X).cuda()), X)
     assert not bill.busy["_linalg_eigh"]

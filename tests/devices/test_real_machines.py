@@ -179,7 +179,7 @@ def test_chunks_shrink_if_memory_runs_out(rng):
 @pytest.mark.parametrize("shape", [(20, 3), (100, 8), (600, 4), (8, 20), (6, 100), (4, 600)])
 @pytest.mark.parametrize("call", ["whiten", "float64", "float32"])
 def test_small_items_are_not_factored_one_at_a_time(shape, call, rng):
-    X = rng.standard_normal((2048, *shape)).astype("float32" if call == "float32" else float)
+    X = rng.standard_normal((1024, *shape)).astype("float32" if call == "float32" else float)
     with pretend_cuda.card() as bill:
         tensor = torch.from_numpy(X).cuda()
         if call == "whiten":
@@ -287,7 +287,7 @@ def test_the_free_blocks_of_cupys_pool_count_as_free(estimator):
 
     X = hard("gaussian")
     with pretend(with_torch=True, memory=1e9):
-        POOL.cached = 0.99e9
+        POOL.cached = 0.998e9
         assert_contract(estimator().fit(PLACES["pretend-cupy"](X)), X)
 
 

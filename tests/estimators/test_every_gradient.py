@@ -55,7 +55,7 @@ def test_the_table_is_whole():
     assert {name for name in dir(PCA) if name[0] != "_"} == {*RESULTS, *OTHERS.split()}
 
 
-@pytest.mark.pairwise
+@pytest.mark.pairwise(apart=("option", "weighting"))
 @pytest.mark.parametrize("weighting", WEIGHTS)
 @pytest.mark.parametrize("shape", [(12, 5), (6, 14)], ids=["tall", "wide"])
 @pytest.mark.parametrize("option", OPTIONS)

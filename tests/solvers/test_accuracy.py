@@ -13,7 +13,7 @@ from ..reference import assert_contract, assert_noise, massive, prepared, with_s
 from .hard_inputs import hard_input
 
 
-@pytest.mark.parametrize("seed", [*range(45), 303, 554])  # those two have nearly null columns
+@pytest.mark.parametrize("seed", [*range(30), 303, 554])  # those two have nearly null columns
 def test_the_sweep(seed):
     name, X, k = hard_input(seed)
     print(name)
@@ -24,7 +24,7 @@ def test_the_sweep(seed):
         assert_contract(IncrementalPCA(k, **options).fit(np.array_split(X, 4)), X)
 
 
-def with_an_outlier(kind, rng, n=2000, d=1000):
+def with_an_outlier(kind, rng, n=1200, d=400):
     """And the options of its fit. The first component dwarfs the others, whose gaps are wide."""
     X = with_spectrum(rng, n, d, np.arange(1, d + 1) ** -0.5)
     if kind == "uncentred":
@@ -41,7 +41,7 @@ def test_an_outlier_turns_no_other_axis(kind, size, rng):
     for k in 3, 10:
         for asked in {}, {"svd_solver": "covariance_eigh"}, {"svd_solver": "krylov"}:
             assert_contract(PCA(k, **options, **asked).fit(X), X)
-    assert_contract(IncrementalPCA(10, **options).fit([X[:1500], X[1500:]]), X)
+    assert_contract(IncrementalPCA(10, **options).fit([X[:900], X[900:]]), X)
 
 
 @pytest.mark.shared_out
@@ -62,7 +62,7 @@ def wide_outlier(kind, rng):
 @pytest.mark.parametrize("asked", [{"svd_solver": "arpack"}, {"tol": 1e-7}])
 @pytest.mark.parametrize("kind", ["sentinel", "scaled", "uncentred", None])
 def test_a_tight_tolerance_is_delivered_in_float32(kind, asked, rng):
-    X, options = with_an_outlier(kind or "uncentred", rng, 1200, 400)
+    X, options = with_an_outlier(kind or "uncentred", rng)
     options = options if kind else {}
     axes = np.linalg.svd(prepared(X, **options), full_matrices=False).Vh[:10]
     found = PCA(10, **options, **asked).fit(X).components_

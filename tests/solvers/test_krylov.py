@@ -23,7 +23,7 @@ SPECTRA = {
 }
 
 
-@pytest.mark.shared_out("dtype")
+@pytest.mark.shared_out
 @pytest.mark.places(where=lambda place: place.name not in ("strict", "pretend-cuda"))  # too slow
 @pytest.mark.parametrize("spectrum", SPECTRA)
 @pytest.mark.parametrize(("shape", "mean"), [((700, 400), 0.01), ((400, 700), 100)])
@@ -96,15 +96,22 @@ def test_a_loose_tol_loosens_no_direct_solver(rng):
     assert_contract(PCA(8, svd_solver="covariance_eigh", tol=0.1).fit(X), X)
 
 
+@pytest.fixture(scope="module")
+def large_problem():
+    """A table, and the share of its variance that each number of components keeps."""
+    X = np.random.default_rng(0).standard_normal((1300, 1200)) / np.arange(1, 1201) ** 0.6
+    squares = np.linalg.svd(prepared(X := X.astype("float32")), compute_uv=False) ** 2
+    return X, np.cumsum(squares) / squares.sum()
+
+
 @pytest.mark.parametrize(
     ("solver", "fraction"),
     [("auto", 0.4), ("krylov", 0.9), ("covariance_eigh", 0.4), ("gram_eigh", 0.9)],
 )
-def test_fractions_on_large_problems(solver, fraction, rng):
-    X = (rng.standard_normal((1300, 1200)) / np.arange(1, 1201) ** 0.6).astype("float32")
-    squares = np.linalg.svd(prepared(X), compute_uv=False) ** 2
+def test_fractions_on_large_problems(solver, fraction, large_problem):
+    X, kept = large_problem
     pca = PCA(fraction, svd_solver=solver).fit(X)
-    assert pca.n_components_ == (np.cumsum(squares) / squares.sum() <= fraction).sum() + 1
+    assert pca.n_components_ == (kept <= fraction).sum() + 1
     assert_contract(pca, X)
 
 
@@ -118,12 +125,12 @@ def test_an_iteration_that_stalls_is_settled_with_no_warning(place, seed):
 
 
 def test_running_out_of_steps_is_never_silent(monkeypatch, rng):
-    X = rng.standard_normal((2000, 1500))
+    X = rng.standard_normal((1000, 750))
     monkeypatch.setattr("xpca._solvers.lanczos.MOST_STEPS", 4)
     pca = PCA(40, svd_solver="krylov").fit(X)
     assert pca.solver_ == "covariance_eigh"
     assert_contract(pca, X)
-    monkeypatch.setattr("xpca._backends.base.host_memory", lambda: 3e7)  # too little for a matrix
+    monkeypatch.setattr("xpca._backends.base.host_memory", lambda: 1.2e7)  # too little for a matrix
     with pytest.warns(AccuracyWarning, match="krylov.*No other solver fits"):
         assert PCA(40).fit(X).n_components_ == 40
 

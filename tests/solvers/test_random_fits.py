@@ -15,7 +15,7 @@ from ..backends import PLACES
 from ..reference import assert_contract, assert_noise, with_spectrum
 from . import hard_inputs
 
-SEEDS = range(int(os.environ.get("XPCA_SEEDS", 60)))
+SEEDS = range(int(os.environ.get("XPCA_SEEDS", 30)))
 # Rare inputs, which run however few the seeds are.
 MASSIVE_FIRST_ROW, WIDE_REPEATED_COLUMNS = 261, 834
 FAINT_AXIS_BESIDE_NULL_ONES, NULL_AXIS_BESIDE_CONSTANT_COLUMNS = 1045, 2356

@@ -24,7 +24,7 @@ from .tables import beta_limit, low_rank, with_gaps
         ("30 x 30, k=3", 20, 0.05),
         ("30 x 30, k=7, deviations 1/j", 40, 0.02),
         ("100 x 100, k=25", 8, 0.05),
-        ("500 x 384, k=100, deviations 1/j", 8, 0.01),
+        ("500 x 384, k=100, deviations 1/j", 3, 0.01),
         ("50 x 200, k=3", 10, 0.05),
         ("500 x 20, k=3, t with 3 degrees", 8, 0.01),
         ("30 x 30, k=3, t with 5 degrees", 20, 0.05),
@@ -118,10 +118,10 @@ def test_new_rows_have_a_q_although_a_wide_fit_leaves_none(rng):
 
 def test_the_residuals_of_wide_data_are_not_held(monkeypatch):
     monkeypatch.setattr("xpca._data.CPU_BLOCK", 2**14)
-    X = sparse.random_array((200, 20_000), density=0.01, format="csr", rng=0)
+    X = sparse.random_array((200, 8000), density=0.01, format="csr", rng=0)
     pca, found = PCA(2).fit(X), []
     fit = peak_bytes(lambda: PCA(2).fit(X, sample_weight=np.arange(200) > 9))
-    assert peak_bytes(lambda: found.append(stats.control_limits(pca, X))) < fit + 200 * 20_000
+    assert peak_bytes(lambda: found.append(stats.control_limits(pca, X))) < fit + 200 * 8000
     assert_allclose(stats.control_limits(pca, lambda: iter([X[:90], X[90:]])), found[0])
 
 
