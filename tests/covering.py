@@ -8,7 +8,8 @@ by its first name.
 
 `shared_out` keeps every combination on NumPy. The other back ends divide the values among
 themselves, so that each back end runs and each value runs on one of them. With
-`shared_out("solver")`, each back end also meets every solver.
+`shared_out("solver")`, each back end also meets every solver. With `shared_out(among=["strict"])`,
+only that back end takes a share.
 
 A real GPU runs every combination. If `XPCA_ONLY` is set, both marks are ignored.
 """
@@ -30,7 +31,7 @@ def pytest_pycollect_makeitem():
     if mark := tests[0].get_closest_marker("pairwise"):
         return thinned(tests, lambda case: pairs(case, **mark.kwargs))
     if mark := tests[0].get_closest_marker("shared_out"):
-        return thinned(tests, lambda case: shares(case, mark.args))
+        return thinned(tests, lambda case: shares(case, *mark.args, **mark.kwargs))
     return tests
 
 
@@ -40,10 +41,12 @@ def pairs(case, apart=()):
     return {*case.items(), *((a, case[a], b, case[b]) for a, b in meeting)}
 
 
-def shares(case, named_axes):
+def shares(case, *named_axes, among=backends.PLACES):
     """What a case covers under `shared_out`. No other case can stand in for one on NumPy."""
     if case["place"] == "numpy":
         return {tuple(case.items())}
+    if case["place"] not in among:
+        return set()
     return {*case.items(), *((case["place"], axis, case[axis]) for axis in named_axes)}
 
 

@@ -236,6 +236,7 @@ def test_rows_of_weight_zero_are_projected_if_they_can_be(place, rng):
     assert_allclose(found.scores[0, 1], PCA(2).fit(X[0, 2:]).transform(X[0, 1:2])[0], atol=1e-5)
 
 
+@pytest.mark.shared_out
 @pytest.mark.parametrize("shape", [(), (2, 0), (7,), (2, 4)])
 @many_shapes
 def test_leading_axes_survive_chunking(place, rng, monkeypatch, shape):

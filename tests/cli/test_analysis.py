@@ -25,6 +25,7 @@ def written(path, values):
     return frame
 
 
+@pytest.mark.pairwise(apart=("chunking", "alpha"))
 @pytest.mark.parametrize("alpha", [0.05, 0.001])
 def test_new_rows_meet_the_limits_of_the_fitted_ones(cli, chunking, alpha, rng):
     ordinary, new = np.split(low_rank(rng, 400, 12, rank=2, noise=0.3), [300])
@@ -128,7 +129,7 @@ def test_a_model_without_limits_says_what_to_do(cli, change):
     ("rank", "options"), [(3, ""), (3, "--standardize"), (3, "--missing impute"), (0, "")]
 )
 def test_cross_validation_chooses_k(cli, rank, options, rng):
-    values = with_gaps(rng, low_rank(rng, 200, 30, rank), 0.05 * ("impute" in options))
+    values = with_gaps(rng, low_rank(rng, 120, 14, rank), 0.05 * ("impute" in options))
     written("in.csv", values)
     result = cli.result(f"in.csv -k cv {options}")
     errors = xpca.stats.cross_validate(values, standardize="standardize" in options).errors

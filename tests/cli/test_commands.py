@@ -334,7 +334,8 @@ def test_transform_fills_with_the_models_mean(cli, saved_by):
     ],
 )
 def test_refusals_change_nothing(cli, line, cause):
-    cli.fit(text(), "--save m.npz")
+    Path("in.csv").write_text(text())
+    xpca.PCA().fit(pd.DataFrame(X, columns=NAMES)).save("m.npz")
     Path("soft.csv").symlink_to("in.csv")
     Path("hard.csv").hardlink_to("in.csv")
     before = {path: path.read_bytes() for path in Path().iterdir()}
@@ -342,6 +343,7 @@ def test_refusals_change_nothing(cli, line, cause):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
+@pytest.mark.usefixtures("no_layout")
 @pytest.mark.parametrize(("fault", "status"), [(OSError("disk full"), 1), (KeyboardInterrupt, 130)])
 def test_a_late_failure_leaves_every_output_as_it_was(cli, monkeypatch, fault, status):
     def fail(*_, **__):

@@ -14,7 +14,7 @@ from .tables import KINDS, X, rows, text
 
 
 @pytest.fixture
-def axes(cli, monkeypatch):
+def axes(cli, monkeypatch, no_layout):
     """Runs the command, and returns the figure's axes without the cost of rendering them."""
 
     def run(content, options, notice=""):

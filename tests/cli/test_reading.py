@@ -107,6 +107,7 @@ def test_text_without_a_header(cli, chunking, kind):
     assert_fits(cli.fit(HEADERLESS[kind]))
 
 
+@pytest.mark.pairwise(apart=("chunking", "names"))
 @pytest.mark.parametrize(
     ("names", "encoding"),
     [

@@ -47,6 +47,7 @@ def test_totals_need_not_fill_every_column(cli, chunking):
     assert_fits(cli.fit(text([*rows(), row([SUMS[0], "", SUMS[2]])])))
 
 
+@pytest.mark.pairwise(apart=("chunking", "position"))
 @pytest.mark.parametrize("position", [0, len(LONG)])
 def test_totals_beyond_the_rows_that_a_table_is_judged_by(cli, chunking, position):
     data = np.insert(LONG, position, LONG.sum(axis=0), axis=0)
@@ -102,6 +103,7 @@ def test_as_is_takes_totals_as_data_and_says_so(cli):
     assert result["notes"] == ["Taken as data (the sums of the others): line 26"]
 
 
+@pytest.mark.pairwise(apart=("chunking", "extra"))
 @pytest.mark.parametrize(
     ("extra", "lines"),
     [

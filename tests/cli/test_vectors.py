@@ -67,6 +67,7 @@ def saved(vectors=None, kind=None, **others):
     pq.write_table(pa.table({"kind": KINDS, "embedding": column, **others}), "in.pq")
 
 
+@pytest.mark.pairwise(apart=("chunking", "kind"))
 @pytest.mark.parametrize(
     "kind",
     [

@@ -29,6 +29,7 @@ def test_masks_in_lists_are_never_dropped(iris):
         PCA(2).fit(np.stack([iris, iris]), sample_weight=[iris[:, 0], masked[:, 0]])
 
 
+@pytest.mark.shared_out
 @both
 @pytest.mark.parametrize("shape", [(5,), (30, 1), (1, 5), ()])
 def test_weights_broadcast(estimator, shape, place, iris, rng):

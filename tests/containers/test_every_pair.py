@@ -6,6 +6,7 @@ Each pair gives what the dense array gives, or else is listed here with its refu
 import inspect
 import io
 from functools import cache
+from tempfile import TemporaryFile
 
 import anndata
 import dask.array as da
@@ -45,8 +46,9 @@ def in_hdf5(X):
 
 
 def in_memmap(X):
-    np.save("x.npy", X)
-    return np.load("x.npy", mmap_mode="r")
+    with TemporaryFile() as file:
+        X.tofile(file)
+        return np.memmap(file, X.dtype, "r", shape=X.shape)
 
 
 def data_loader(X):
@@ -99,7 +101,9 @@ CONTAINERS = {
 
 def drawn(draw):
     def points(pca, data):
-        ax = draw(pca, data, ax=Figure().subplots())
+        ax = Figure().subplots()
+        ax.set_axis_off()  # since placing the ticks would take longer than the rest
+        ax = draw(pca, data, ax=ax)
         arrows = [text.xy for text in ax.texts if text.get_text()]
         return ax.collections[0].get_offsets() if ax.collections else arrows
 
@@ -177,8 +181,7 @@ def dense_result(function):
 
 @pytest.mark.parametrize("function", FUNCTIONS)
 @pytest.mark.parametrize("container", CONTAINERS)
-def test_the_dense_result_or_a_clear_refusal(container, function, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_dense_result_or_a_clear_refusal(container, function, monkeypatch):
     monkeypatch.setattr("xpca.plot._scores.add_names", lambda *args, **style: None)  # it is slow
     monkeypatch.setattr("xpca.plot._outliers.add_names", lambda *args, **style: None)
     pca, data, call = PCA(2).fit(table()), CONTAINERS[container](table()), FUNCTIONS[function]

@@ -89,7 +89,8 @@ def test_statistics_and_plots_read_what_the_estimators_read(back, kind, X, monke
     assert_allclose(stats.samples(pca, data).q, (residuals**2).sum(axis=1))
     assert_allclose(stats.control_limits(pca, data), stats.control_limits(pca, X))
     for draw in plot.scores, plot.reconstruction, plot.outliers:
-        found, expected = (draw(pca, x, ax=Figure().subplots()).collections[0] for x in (data, X))
+        axes = (Figure().add_subplot(xticks=[], yticks=[]) for _ in range(2))  # ticks are slow
+        found, expected = (draw(pca, x, ax=next(axes)).collections[0] for x in (data, X))
         assert_allclose(found.get_offsets(), expected.get_offsets(), atol=1e-9)
 
 

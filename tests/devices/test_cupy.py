@@ -153,6 +153,7 @@ def test_a_stream_may_hold_some_tiny_values(place, rng):
     assert_contract(IncrementalPCA(2, standardize=True).fit(batches), X)
 
 
+@pytest.mark.shared_out
 @pytest.mark.parametrize("rows", [5000, 20_000])
 def test_a_side_stream_with_tf32(place, cupy, rows, rng):
     X = decaying(rng, rows, 256, mean=0.1).astype("float32")

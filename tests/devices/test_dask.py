@@ -56,6 +56,7 @@ def test_blocks_on_the_host(device, on_card, solver, convert, shape, rng):
     assert_allclose(scores.compute(), scores_of(pca, X), atol=1e-5)
 
 
+@pytest.mark.shared_out
 @pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
 @pytest.mark.parametrize("kind", ["uint16", "int64", "float16"])
 def test_blocks_of_other_types(device, estimator, kind, rng):

@@ -110,6 +110,7 @@ def test_every_container(device, room, on_card, estimator, container, X, tmp_pat
     assert_allclose(to_numpy(scores).reshape(-1, 3), scores_of(pca, X), atol=1e-5)
 
 
+@pytest.mark.pairwise
 @both
 @pytest.mark.parametrize("kind", ["float32", "float16"])
 def test_each_byte_is_uploaded_once(place, device, room, estimator, kind, X, monkeypatch):
@@ -204,6 +205,7 @@ def test_transform_of_one_row_uses_the_device(device, on_card, X):
     assert on_card()
 
 
+@pytest.mark.pairwise
 @both
 def test_fit_transform(device, room, estimator, X, rng):
     frame = pd.DataFrame(X, index=range(7, 4207)).add_prefix("x")
@@ -217,6 +219,7 @@ def test_fit_transform(device, room, estimator, X, rng):
         pca.fit_transform(frame, sample_weight=weights[::-1])
 
 
+@pytest.mark.pairwise
 @both
 def test_a_bad_value_is_named_and_the_model_stays(device, room, estimator, X):
     pca = estimator(3, device=device).fit(X)
@@ -258,6 +261,7 @@ def test_a_pickle_holds_nothing_of_the_card(device, estimator, X):
     assert_contract(pickle.loads(pickled), X)
 
 
+@pytest.mark.shared_out
 @both
 def test_scikit_learn_gets_numpy_on_both_sides(device, estimator, iris):
     y, name = np.repeat([0, 1, 2], 50), estimator.__name__.lower()

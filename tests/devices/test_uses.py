@@ -57,6 +57,7 @@ def sparse_on_a_gpu(test):
     return pytest.mark.usefixtures("as_on_a_gpu")(pytest.mark.views(where(test)))
 
 
+@pytest.mark.shared_out
 @sparse_on_a_gpu
 def test_sparse_input(place, solver, rng):
     X = rng.poisson(0.2, (400, 150)).astype("float32")

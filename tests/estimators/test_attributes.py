@@ -89,6 +89,7 @@ def test_variances_cannot_drop_any_but_the_last_components(estimator, X):
     assert_allclose(ours.transform(X), theirs.transform(X))
 
 
+@pytest.mark.shared_out
 @pytest.mark.views
 def test_assigned_variances_are_obeyed(estimator, place, X):
     assigned, theirs = pair(estimator, place, X)

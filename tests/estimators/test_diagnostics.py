@@ -12,6 +12,7 @@ from ..backends import assert_beside, to_numpy
 from ..reference import decaying, with_spectrum
 
 
+@pytest.mark.shared_out
 @pytest.mark.parametrize("k", [2, 6])
 @pytest.mark.parametrize("whiten", [False, True])
 def test_the_density_is_scikit_learns_whatever_the_whitening(place, k, whiten, rng):

@@ -191,6 +191,7 @@ def test_a_subclass_saves_as_the_estimator_that_it_extends(estimator, X):
     assert_array_equal(reloaded(pca).transform(X), pca.transform(X))
 
 
+@pytest.mark.shared_out
 @pytest.mark.parametrize("size", [1e-6, 0.2, 1])
 def test_a_dead_direction_is_null(estimator, size, place, X):
     X = (X - X.mean(0)) * np.float32([1, 1, 1, 0.02, 1e-8]) * np.float32(size)

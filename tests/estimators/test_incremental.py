@@ -99,6 +99,7 @@ def test_merge_gives_a_new_model(place, iris):
         a.merge(PCA().fit(X))
 
 
+@pytest.mark.shared_out
 @pytest.mark.places(where=lambda place: place.has_float64)
 @pytest.mark.parametrize("batches", [1, 7])
 @pytest.mark.parametrize("n", [300, 9000])

@@ -74,7 +74,7 @@ def test_steep_float32_data_of_any_size(size, rng):
     assert_contract(streamed(IncrementalPCA(8, max_rank=10), X), X)
 
 
-@pytest.mark.shared_out
+@pytest.mark.shared_out(among=["strict-float32", "pretend-cupy-alone"])
 @pytest.mark.parametrize("max_rank", [4, 6, 8])
 def test_small_components_are_kept_beside_a_large_one(place, dtype, max_rank, rng):
     X = np.zeros((3000, 8))

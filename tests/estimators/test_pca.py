@@ -84,6 +84,7 @@ def test_many_copies_of_one_row(place):
     assert_array_equal(to_numpy(pca.explained_variance_ratio_), 0)
 
 
+@pytest.mark.shared_out
 @pytest.mark.parametrize("standardize", [False, True])
 def test_a_constant_column_contributes_nothing(place, solver, standardize, rng):
     X = np.insert(decaying(rng, 300, 3), 1, 2024.1, axis=1).astype("float32")
@@ -168,6 +169,7 @@ def test_integers(place, solver, kind, rng):
     check_type(place, solver, kind, rng)
 
 
+@pytest.mark.shared_out
 @pytest.mark.views
 @pytest.mark.places(where=lambda place: place.module != "array_api_strict")
 def test_float16(place, solver, rng):
@@ -209,7 +211,7 @@ def test_layouts(solver, layout, rng):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_tall_fit_makes_no_copy(layout, rng):
-    X = LAYOUTS[layout](rng.random((1_000_000, 32), dtype="float32"))
+    X = LAYOUTS[layout](rng.random((600_000, 32), dtype="float32"))
     with pytest.importorskip("threadpoolctl").threadpool_limits(2):
         assert peak_bytes(lambda: PCA(4).fit(X)) < X.size * 4 / 8
 
@@ -235,6 +237,7 @@ def test_faint_noise_is_measured_rather_than_lost_in_the_total(place, solver, sh
     assert_allclose(to_numpy(pca.noise_variance_), discarded.mean(), rtol=1e-2)
 
 
+@pytest.mark.shared_out
 def test_a_row_of_weight_zero_is_gone(place, solver, rng):
     X = decaying(rng, 100, 4).astype("float32")
     X[::2] = 1e30

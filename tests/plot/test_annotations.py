@@ -33,6 +33,7 @@ def test_ten_classes_differ_in_shape_alone(pca, iris):
     assert len({cloud.get_paths()[0].vertices.tobytes() for cloud in clouds}) == 10
 
 
+@pytest.mark.usefixtures("no_layout")
 @pytest.mark.parametrize(("labels", "classes"), [(SPECIES, 3), (None, 1), (np.arange(150.0), 1)])
 def test_ellipses_lie_at_the_f_quantile(pca, iris, labels, classes):
     ax = plot.biplot(pca, iris, labels, ellipses=0.9)
@@ -84,6 +85,7 @@ def test_in_a_crowd_only_the_outermost_are_named(rng):
     assert caption(ax) == "Names: the 20 outermost points"
 
 
+@pytest.mark.usefixtures("no_layout")
 @pytest.mark.parametrize(
     ("names", "expected"),
     [
@@ -98,6 +100,7 @@ def test_kinds_of_name(pca, iris, names, expected):
     assert set(named(render(plot.scores(pca, iris[:3], names=names)))) == expected
 
 
+@pytest.mark.usefixtures("no_layout")
 @pytest.mark.parametrize("fitted_on_frame", [True, False])
 @pytest.mark.parametrize(
     ("module", "make"), [("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "table")]
@@ -121,6 +124,7 @@ def test_a_feature_may_be_the_label(arrests):
     assert_allclose(ax.collections[0].get_array(), arrests["Murder"])
 
 
+@pytest.mark.usefixtures("no_layout")
 @pytest.mark.parametrize("draw", [plot.scores, plot.biplot, plot.reconstruction, plot.outliers])
 def test_a_series_in_another_order_is_refused(arrests, draw):
     arrests = arrests[:8]
@@ -131,6 +135,7 @@ def test_a_series_in_another_order_is_refused(arrests, draw):
     assert_allclose(*(drawn(draw(pca, arrests, labels=x)) for x in unlabelled))
 
 
+@pytest.mark.usefixtures("no_layout")
 def test_gaps_are_filled_and_empty_rows_are_not_drawn(iris):
     X = iris.copy()
     X[0], X[5, 2] = np.nan, np.nan

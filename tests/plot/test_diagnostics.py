@@ -22,6 +22,7 @@ def ticks(ax):
     return [label.get_text() for label in ax.get_yticklabels()]
 
 
+@pytest.mark.usefixtures("no_layout")
 def test_outliers_among_the_states(place, arrests):
     X = place(arrests.to_numpy())
     ax = plot.outliers(PCA(2, standardize=True).fit(X), X, names=arrests.index)
@@ -44,6 +45,7 @@ def test_limits_may_come_from_other_rows(arrests):
     assert list(named(ax)) == ["Alaska"]
 
 
+@pytest.mark.usefixtures("no_layout")
 @pytest.mark.parametrize("m", [88, 300])
 def test_faults_in_new_rows_never_set_their_own_limits(m, rng):
     ordinary, new = np.split(low_rank(rng, 300 + m, 12, rank=2), [300])
@@ -66,15 +68,17 @@ def test_fitted_rows_keep_their_own_t2_limit_beside_a_reference(rng):
     assert_allclose(ax.lines[1].get_ydata(), box_limit(pca.reconstruction_error(other)))
 
 
+@pytest.mark.usefixtures("no_layout")
 def test_a_long_loader_takes_two_numbers_a_row(rng, monkeypatch):
     monkeypatch.setattr("xpca._data.CPU_BLOCK", 2**16)
     batch, peaks = rng.normal(size=(50_000, 12)).astype("float32"), []
-    for count in 10, 30:
+    for count in 6, 16:
         loader = partial(repeat, batch, count)
         peaks.append(peak_bytes(partial(plot.outliers, PCA(8).fit(loader), loader, names=False)))
-    assert peaks[1] - peaks[0] < 20 * 50_000 * (2 * 8 + 4)
+    assert peaks[1] - peaks[0] < 10 * 50_000 * (2 * 8 + 4)
 
 
+@pytest.mark.usefixtures("no_layout")
 @pytest.mark.parametrize(
     "pick",
     [
@@ -104,6 +108,7 @@ def test_contributions_lead_with_the_faulty_feature(rng):
     assert caption(ax) == "The 5 strongest of 60 features"
 
 
+@pytest.mark.usefixtures("no_layout")
 @pytest.mark.parametrize("k", [4, 12])
 def test_scree_draws_the_threshold_of_chance(k, rng):
     X = rng.normal(size=(80, 2)) @ rng.normal(size=(2, 12)) + rng.normal(size=(80, 12))
@@ -174,6 +179,7 @@ def test_bad_arguments_open_no_figure(arrests, call, message):
     assert not plt.get_fignums()
 
 
+@pytest.mark.usefixtures("no_layout")
 def test_a_sample_keeps_the_lone_outliers(rng):
     X = rng.normal(size=(200_000, 3)) * [3, 2, 1]
     X[123_456, 2], X[7, 0] = 30, 60
@@ -184,6 +190,7 @@ def test_a_sample_keeps_the_lone_outliers(rng):
     assert 20_000 < len(drawn(ax)) <= 21_000
 
 
+@pytest.mark.usefixtures("no_layout")
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_model_without_residuals_draws_t2_alone(iris, dtype):
     ax = render(plot.outliers(PCA().fit(X := iris.astype(dtype)), X))
@@ -219,6 +226,7 @@ def test_the_weaker_of_many_features_are_dots(rng):
     assert_legible(ax)
 
 
+@pytest.mark.usefixtures("no_layout")
 def test_few_loadings_are_bars(place, iris):
     names = ["a", r"$\bad{$", "_c", "50%"]
     ax = render(plot.loadings(PCA().fit(place(iris)), feature_names=names))
@@ -248,6 +256,7 @@ def test_features_along_a_scale_are_curves(rng, name):
     assert_array_equal(ax.lines[0].get_xdata(), range(51))
 
 
+@pytest.mark.usefixtures("no_layout")
 @pytest.mark.parametrize(
     ("name", "top"),
     [("gene {}".format, None), ("{}_at".format, None), (lambda i: str(i * 7 % 51), None), (str, 5)],

@@ -65,6 +65,7 @@ def test_reconstruction_says_which_features_it_chose(pca, iris):
     assert words(ax) == "2 of 4 features"
 
 
+@pytest.mark.usefixtures("no_layout")
 def test_scree_shows_shares_and_their_total(place, iris):
     shares = 100 * reference(iris)[2] / iris.var(axis=0, ddof=1).sum()
     ax = plot.scree(PCA(3).fit(place(iris)))
@@ -151,6 +152,7 @@ def test_data_without_two_directions(X):
 # What is accepted
 
 
+@pytest.mark.usefixtures("no_layout")
 def test_any_device_with_leading_axes(place, iris):
     X = place(iris.reshape(3, 50, 4))
     pca = PCA(2).fit(X)
@@ -160,6 +162,7 @@ def test_any_device_with_leading_axes(place, iris):
     assert_allclose(ax.collections[1].get_offsets(), reference(iris)[0][50:100, :2], atol=1e-4)
 
 
+@pytest.mark.usefixtures("no_layout")
 @pytest.mark.parametrize(
     ("module", "convert"),
     [
@@ -178,6 +181,7 @@ def test_incremental_models(iris):
     assert_draws_iris(IncrementalPCA(2).fit(iris), iris, iris)
 
 
+@pytest.mark.usefixtures("no_layout")
 def test_whitened_standardized_model_that_returns_frames(iris):
     pd = pytest.importorskip("pandas")
     frame = pd.DataFrame(iris, columns=NAMES)
@@ -193,6 +197,7 @@ def test_whitened_standardized_model_that_returns_frames(iris):
 # Labels
 
 
+@pytest.mark.usefixtures("no_layout")
 @pytest.mark.parametrize(
     ("labels", "expected"),
     [
@@ -214,6 +219,7 @@ def test_class_names(pca, iris, labels, expected):
     assert len(drawn(ax)) == 3
 
 
+@pytest.mark.usefixtures("no_layout")
 @pytest.mark.parametrize(
     ("module", "convert"),
     [
@@ -299,6 +305,7 @@ def test_chinese_finds_a_font(iris, new_font):
 # Large data
 
 
+@pytest.mark.usefixtures("no_layout")
 def test_a_million_points_keep_their_rare_class(rng):
     X, labels = rng.normal(size=(1_000_000, 2)), np.arange(1_000_000) % 2
     rare = [17, 500_000, 999_999]
@@ -312,6 +319,7 @@ def test_a_million_points_keep_their_rare_class(rng):
     assert words(plot.reconstruction(pca, X)) == "A sample of 2,000 of 1,000,000 points"
 
 
+@pytest.mark.usefixtures("no_layout")
 def test_a_sample_is_spread_out_and_keeps_rows_with_their_labels(place):
     n = 30_000
     X = place(np.column_stack([np.arange(n), np.zeros(n)]).reshape(3, -1, 2))

@@ -72,6 +72,7 @@ def test_a_long_table_gets_its_limits_from_a_sample(rng):
     assert np.mean(rows.q > limits.q) == pytest.approx(0.05, rel=0.2)
 
 
+@pytest.mark.shared_out(among=["strict"])
 def test_normal_rows_have_the_textbooks_limit_of_t2(place, rng):
     X = place(low_rank(rng, 300, 8, rank=2))
     expected = 2 * 299 / 298 * fisher.isf(0.01, 2, 298)
@@ -209,6 +210,7 @@ def test_rows_that_overlap_the_fitted_ones_do_not_pass_for_new_ones(case, rng):
     assert 0.5 <= np.mean(alarms) / 0.05 <= 1.7
 
 
+@pytest.mark.shared_out(among=["strict"])
 def test_weights_that_hide_the_overlap_are_asked_for(place, rng):
     X, weights = place(low_rank(rng, 60, 10, rank=3)), rng.integers(2, size=60) * 50.0 + 1
     weights[:5] = 1000

@@ -69,6 +69,7 @@ def test_contributions_and_scores_keep_the_labels_of_frames(iris):
 # Least-squares scores
 
 
+@pytest.mark.shared_out
 @pytest.mark.parametrize("options", [{}, {"standardize": True, "whiten": True}, {"center": False}])
 def test_scores_are_each_rows_least_squares(place, dtype, options, rng):
     whole = (low_rank(rng, 80, 7, rank=3) + 2).astype(dtype)

@@ -21,7 +21,7 @@ from xpca.stats import _varimax
 
 from ..backends import assert_beside, to_numpy
 from ..conftest import ROOT
-from .tables import beta_limit, box_limit, low_rank, with_gaps
+from .tables import beta_limit, box_limit, with_gaps
 
 
 @pytest.fixture
@@ -264,8 +264,9 @@ def test_gaps_are_filled_and_empty_rows_and_columns_are_left_out(place, arrests)
     assert_allclose(rotated, [[0, 0], *stats.varimax(plain).loadings], atol=1e-3)
 
 
-def test_empty_rows_and_columns_change_no_limit(place, rng):
-    values = low_rank(rng, 24, 8, rank=2, noise=0.1)
+@pytest.mark.shared_out(among=["strict"])
+def test_empty_rows_and_columns_change_no_limit(place, arrests):
+    values = arrests.to_numpy(float, copy=True)[1:, 1:]
     values[[3, 10, 20], [0, 1, 2]] = np.nan
     found, expected = (
         stats.control_limits(PCA(2, standardize=True, missing="impute").fit(X), X)
