@@ -41,7 +41,7 @@ def test_any_batches_in_any_order(cuts, power, center, standardize):
     assert_allclose(pca.transform(X), whole.transform(X), rtol=1e-7)
 
 
-@pytest.mark.shared_out
+@pytest.mark.shared_out("size")
 @pytest.mark.parametrize("size", [1e-25, 1, 1e18])
 def test_drifting_means(place, dtype, size, rng):
     drift = np.arange(200)[:, None] // 20 * rng.standard_normal(4) / 2

@@ -72,10 +72,10 @@ def test_fitted_rows_keep_their_own_t2_limit_beside_a_reference(rng):
 def test_a_long_loader_takes_two_numbers_a_row(rng, monkeypatch):
     monkeypatch.setattr("xpca._data.CPU_BLOCK", 2**16)
     batch, peaks = rng.normal(size=(50_000, 12)).astype("float32"), []
-    for count in 6, 16:
+    for count in 10, 30:
         loader = partial(repeat, batch, count)
         peaks.append(peak_bytes(partial(plot.outliers, PCA(8).fit(loader), loader, names=False)))
-    assert peaks[1] - peaks[0] < 10 * 50_000 * (2 * 8 + 4)
+    assert peaks[1] - peaks[0] < 20 * 50_000 * (2 * 8 + 4)
 
 
 @pytest.mark.usefixtures("no_layout")
