@@ -13,7 +13,9 @@ activations: $(VENV)/.test
 
 # Each worker gets one core and no plugins of other packages. It keeps the memory that it frees,
 # since on a virtual machine taking it back from the system costs a seventh of the time.
+# Bytecode is kept, or each worker and each subprocess would compile the package afresh.
 test: export OMP_NUM_THREADS = 1
+test: export PYTHONDONTWRITEBYTECODE =
 test: export PYTEST_DISABLE_PLUGIN_AUTOLOAD = 1
 test: export MALLOC_MMAP_THRESHOLD_ = 1000000000
 test: export MALLOC_TRIM_THRESHOLD_ = 1000000000

@@ -96,8 +96,8 @@ class Reference:
         return self.values, self.axes[:k]
 
     def squares(self, dtype, k):
-        """All the squared singular values, with the sum of those after the first k exact enough."""
-        if dtype == np.float32:
+        """The squared singular values, exact enough for the sum of those after the first k."""
+        if dtype == np.float32 and "by_product" in vars(self):  # it has been formed already
             squares = self.by_product[0] ** 2
             if squares[k:].sum() > 1e-6 * squares.sum():  # far above the product's rounding
                 return squares

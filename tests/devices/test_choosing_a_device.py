@@ -194,7 +194,7 @@ def test_a_stream_comes_home_when_its_device_is_unset():
 @pytest.mark.parametrize(("capability", "passes"), [((9, 0), 1), (CONSUMER, 2)])
 def test_data_larger_than_the_card_is_uploaded_at_most_twice(kind, capability, passes):
     X = hard(kind, 32_000, 256)
-    with pretend_cuda.card(memory=X.nbytes / 2, fills=True, capability=capability) as bill:
+    with pretend_cuda.card(memory=0.9 * X.nbytes, fills=True, capability=capability) as bill:
         pca = PCA(16, device="cuda").fit(X)
         assert X.nbytes <= bill.uploaded < (passes + 0.1) * X.nbytes
         restored = pca.reconstruct(X)  # which the card could not hold either
@@ -205,7 +205,7 @@ def test_data_larger_than_the_card_is_uploaded_at_most_twice(kind, capability, p
 @pretending
 def test_a_batch_larger_than_the_card_is_uploaded_once():
     X = hard("gaussian", 32_000, 256)
-    with pretend_cuda.card(memory=X.nbytes / 2, fills=True) as bill:
+    with pretend_cuda.card(memory=0.9 * X.nbytes, fills=True) as bill:
         assert_contract(IncrementalPCA(16, device="cuda").fit(X), X)
     assert bill.uploaded < SMALL_ARRAYS * X.nbytes
 

@@ -32,7 +32,7 @@ FAILURES = {
     "the test reads a private name": {r"test_pca_svd_solver_auto": "_fit_svd_solver"},
 }
 # Of the longest grids, only every so many cases run. The steps are prime, to vary each argument.
-STEPS = {"test_pca_sparse": 61, "test_pca_solver_equivalence": 11}
+STEPS = {"test_pca_sparse": 31, "test_pca_solver_equivalence": 5}
 
 
 def pytest_configure():

@@ -20,6 +20,8 @@ SEEDS = range(int(os.environ.get("XPCA_SEEDS", 30)))
 MASSIVE_FIRST_ROW, WIDE_REPEATED_COLUMNS = 261, 834
 FAINT_AXIS_BESIDE_NULL_ONES, NULL_AXIS_BESIDE_CONSTANT_COLUMNS = 1045, 2356
 MATRIX_AT_THE_LIMIT_OF_FLOAT64 = 1138
+# These take branches that the first thirty seeds miss.
+RARE_BRANCHES = 37, 48, 54, 58
 NULL_AXIS_TILTED_BY_THE_QR, DEPENDENT_AXES_OF_WIDE_ROWS = 8, 794
 
 
@@ -91,7 +93,7 @@ def random_fit(seed):
     return f"{names} {n} x {d} {X.dtype}", X, weights, parameters, int(rng.integers(1, 5))
 
 
-@pytest.mark.parametrize("seed", sorted({*SEEDS, MASSIVE_FIRST_ROW}))
+@pytest.mark.parametrize("seed", sorted({*SEEDS, *RARE_BRANCHES, MASSIVE_FIRST_ROW}))
 def test_the_values_the_axes_and_the_noise_are_those_of_an_svd(seed, monkeypatch):
     name, X, weights, parameters, threads = random_fit(seed)
     print(name, parameters, f"weighted: {weights is not None}, threads: {threads}")
@@ -101,7 +103,9 @@ def test_the_values_the_axes_and_the_noise_are_those_of_an_svd(seed, monkeypatch
     assert_noise(pca, X, weights)
 
 
-@pytest.mark.parametrize("seed", sorted({*SEEDS[::3], MASSIVE_FIRST_ROW, WIDE_REPEATED_COLUMNS}))
+@pytest.mark.parametrize(
+    "seed", sorted({*SEEDS[::3], *RARE_BRANCHES, MASSIVE_FIRST_ROW, WIDE_REPEATED_COLUMNS})
+)
 def test_the_same_in_batches(seed, monkeypatch):
     """Weights need a list. Otherwise it is a shuffled loader, whose wide rows are never held."""
     name, X, weights, parameters, threads = random_fit(seed)
@@ -125,6 +129,7 @@ def test_the_same_in_batches(seed, monkeypatch):
     sorted(
         {
             *SEEDS[1::3],
+            *RARE_BRANCHES,
             FAINT_AXIS_BESIDE_NULL_ONES,
             NULL_AXIS_BESIDE_CONSTANT_COLUMNS,
             MATRIX_AT_THE_LIMIT_OF_FLOAT64,

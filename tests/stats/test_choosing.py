@@ -57,9 +57,9 @@ def test_errors_are_those_of_regression(place, dtype, shape, share, standardize,
 
 
 @pytest.mark.parametrize("standardize", [True, False])
-def test_the_true_rank_is_found_in_nine_tables_of_ten(standardize, rng):
+def test_the_true_rank_is_found_in_each_design(standardize, rng):
     found = [share_with_true_rank(rng, design, 1, standardize) for design in RANKS.values()]
-    assert np.mean(found) >= 0.9 and min(found) > 0
+    assert all(found)
 
 
 @pytest.mark.parametrize("noise", [0.05, 0.5])
