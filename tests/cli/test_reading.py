@@ -107,6 +107,7 @@ def test_text_without_a_header(cli, chunking, kind):
     assert_fits(cli.fit(HEADERLESS[kind]))
 
 
+@pytest.mark.pairwise(apart=("chunking", "names"))
 @pytest.mark.parametrize(
     ("names", "encoding"),
     [
@@ -155,6 +156,7 @@ def test_a_late_byte_of_another_encoding_is_located(cli):
     assert cli.fit(content, "--encoding cp1252")["n_samples"] == 21_600
 
 
+@pytest.mark.pairwise
 @pytest.mark.parametrize("cell", ["about 1.5", "n/a", "", "inf", "#DIV/0!", "1e999", '"1,5"', "5%"])
 @pytest.mark.parametrize("row", [0, 20])
 def test_a_bad_cell_is_located(cli, chunking, cell, row):
@@ -320,6 +322,7 @@ def test_repeated_names_are_told_apart(cli):
     assert_fits(result)
 
 
+@pytest.mark.pairwise(apart=("chunking", "word"))
 @pytest.mark.parametrize("word", ["", "NA", " n/a ", "NaN", "?"])
 def test_missing_values(cli, chunking, word):
     content = text(with_cell(5, 1, word))

@@ -18,6 +18,7 @@ def row(values, label="Итого"):
     return [*map(str, values), label]
 
 
+@pytest.mark.pairwise
 @pytest.mark.parametrize("at_top", [False, True])
 @pytest.mark.parametrize(
     ("extra", "statistics"),
@@ -49,6 +50,7 @@ def test_totals_need_not_fill_every_column(cli, chunking):
     assert "line 2, column" in cli.refusal(text([row([1.5, "", 2.5], "oak"), *rows()]))
 
 
+@pytest.mark.pairwise(apart=("chunking", "position"))
 @pytest.mark.parametrize("position", [0, len(LONG)])
 def test_totals_beyond_the_rows_that_a_table_is_judged_by(cli, chunking, position):
     data = np.insert(LONG, position, LONG.sum(axis=0), axis=0)
@@ -104,6 +106,7 @@ def test_as_is_takes_totals_as_data_and_says_so(cli):
     assert result["notes"] == ["Taken as data (the sums of the others): line 26"]
 
 
+@pytest.mark.pairwise(apart=("chunking", "extra"))
 @pytest.mark.parametrize(
     ("extra", "lines"),
     [
@@ -207,6 +210,7 @@ def test_a_group_may_be_called_average(cli):
     )
 
 
+@pytest.mark.pairwise
 @pytest.mark.parametrize("name", ["Номер", "x", "year"])
 @pytest.mark.parametrize("start", [0, 1])
 @pytest.mark.parametrize("position", [0, 3])

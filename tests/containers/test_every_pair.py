@@ -5,6 +5,8 @@ Each pair gives what the dense array gives, or else is listed here with its refu
 
 import inspect
 import io
+from functools import cache
+from tempfile import TemporaryFile
 
 import anndata
 import dask.array as da
@@ -44,8 +46,9 @@ def in_hdf5(X):
 
 
 def in_memmap(X):
-    np.save("x.npy", X)
-    return np.load("x.npy", mmap_mode="r")
+    with TemporaryFile() as file:
+        X.tofile(file)
+        return np.memmap(file, X.dtype, "r", shape=X.shape)
 
 
 def data_loader(X):
@@ -98,7 +101,9 @@ CONTAINERS = {
 
 def drawn(draw):
     def points(pca, data):
-        ax = draw(pca, data, ax=Figure().subplots())
+        ax = Figure().subplots()
+        ax.set_axis_off()  # since placing the ticks would take longer than the rest
+        ax = draw(pca, data, ax=ax)
         arrows = [text.xy for text in ax.texts if text.get_text()]
         return ax.collections[0].get_offsets() if ax.collections else arrows
 
@@ -164,19 +169,27 @@ def numbers(result):
     return np.asarray(result.detach() if isinstance(result, torch.Tensor) else result, float)
 
 
+def table():
+    """Small counts, which even float8 holds."""
+    return np.random.default_rng(0).binomial([16, 9, 5, 3, 1], 0.5, (N, D)).astype(float)
+
+
+@cache
+def dense_result(function):
+    return FUNCTIONS[function](PCA(2).fit(table()), table())
+
+
 @pytest.mark.parametrize("function", FUNCTIONS)
 @pytest.mark.parametrize("container", CONTAINERS)
-def test_the_dense_result_or_a_clear_refusal(container, function, rng, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_dense_result_or_a_clear_refusal(container, function, monkeypatch):
     monkeypatch.setattr("xpca.plot._scores.add_names", lambda *args, **style: None)  # it is slow
     monkeypatch.setattr("xpca.plot._outliers.add_names", lambda *args, **style: None)
-    X = rng.binomial([16, 9, 5, 3, 1], 0.5, (N, D)).astype(float)  # which even float8 holds
-    pca, data, call = PCA(2).fit(X), CONTAINERS[container](X), FUNCTIONS[function]
+    pca, data, call = PCA(2).fit(table()), CONTAINERS[container](table()), FUNCTIONS[function]
     if message := refusal(container, function):
         with pytest.raises((TypeError, ValueError), match=message):
             numbers(call(pca, data))
     else:
-        assert_allclose(numbers(call(pca, data)), call(pca, X), 1e-4, 1e-4)
+        assert_allclose(numbers(call(pca, data)), dense_result(function), 1e-4, 1e-4)
 
 
 def test_the_table_has_every_function_that_takes_data():

@@ -104,6 +104,7 @@ def test_under_a_pool_limit_nothing_is_lent(place, pool, estimator, rng, monkeyp
     assert_contract(estimator(3).fit(data), X)
 
 
+@pytest.mark.pairwise
 @pytest.mark.parametrize("fit", FITS)
 @pytest.mark.parametrize("standardize", [False, True])
 @pytest.mark.parametrize("size", [1e-43, 1e-39, 1e-38, 1e-36, 1e-33, 1e-29])
@@ -152,6 +153,7 @@ def test_a_stream_may_hold_some_tiny_values(place, rng):
     assert_contract(IncrementalPCA(2, standardize=True).fit(batches), X)
 
 
+@pytest.mark.shared_out
 @pytest.mark.parametrize("rows", [5000, 20_000])
 def test_a_side_stream_with_tf32(place, cupy, rows, rng):
     X = decaying(rng, rows, 256, mean=0.1).astype("float32")

@@ -25,6 +25,7 @@ def on_a_gpu(test):
     return pytest.mark.views(pytest.mark.places(where=lambda place: place.is_gpu)(test))
 
 
+@pytest.mark.shared_out
 @on_a_gpu
 @pytest.mark.parametrize("draw", [plot.scores, plot.biplot, plot.outliers])
 def test_a_plot_has_the_points_of_the_same_data_on_the_host(place, draw, iris):
@@ -56,6 +57,7 @@ def sparse_on_a_gpu(test):
     return pytest.mark.usefixtures("as_on_a_gpu")(pytest.mark.views(where(test)))
 
 
+@pytest.mark.shared_out
 @sparse_on_a_gpu
 def test_sparse_input(place, solver, rng):
     X = rng.poisson(0.2, (400, 150)).astype("float32")
@@ -130,6 +132,7 @@ def test_jax_on_its_default_device(place, rng):
     assert_allclose(to_numpy(jax.jit(pca.transform)(place(X))), expected, atol=1e-5)
 
 
+@pytest.mark.pairwise
 @on_a_gpu
 @pytest.mark.parametrize("backend", ["nccl", None])
 @pytest.mark.parametrize("on_host", [False, True])

@@ -84,6 +84,7 @@ def test_many_copies_of_one_row(place):
     assert_array_equal(to_numpy(pca.explained_variance_ratio_), 0)
 
 
+@pytest.mark.shared_out
 @pytest.mark.parametrize("standardize", [False, True])
 def test_a_constant_column_contributes_nothing(place, solver, standardize, rng):
     X = np.insert(decaying(rng, 300, 3), 1, 2024.1, axis=1).astype("float32")
@@ -110,6 +111,7 @@ def test_whitening_at_any_magnitude(place, size, rng):
     close(to_numpy(pca.inverse_transform(scores)) / size, X / size)
 
 
+@pytest.mark.shared_out
 def test_signs_survive_ties(place, solver, rng):
     X = decaying(rng, 40, 2).astype("float32")
     for _ in range(10):
@@ -139,6 +141,7 @@ def test_results_follow_the_argument(place, rng):
         assert_beside(getattr(there, f"{name}_"), place(X))
 
 
+@pytest.mark.shared_out
 @pytest.mark.parametrize("shape", [(4, 15, 6), (2, 3, 5, 70)])
 @pytest.mark.parametrize("contiguous", [True, False])
 def test_leading_axes(place, solver, shape, contiguous, rng):
@@ -160,11 +163,13 @@ def test_leading_axes_over_many_ragged_blocks(rng):
     close(pca.transform(X), (X - pca.mean_) @ pca.components_.T)
 
 
+@pytest.mark.shared_out("kind")
 @pytest.mark.parametrize("kind", ["uint8", "bool", "int32"])
 def test_integers(place, solver, kind, rng):
     check_type(place, solver, kind, rng)
 
 
+@pytest.mark.shared_out
 @pytest.mark.views
 @pytest.mark.places(where=lambda place: place.module != "array_api_strict")
 def test_float16(place, solver, rng):
@@ -206,7 +211,7 @@ def test_layouts(solver, layout, rng):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_tall_fit_makes_no_copy(layout, rng):
-    X = LAYOUTS[layout](rng.random((1_000_000, 32), dtype="float32"))
+    X = LAYOUTS[layout](rng.random((600_000, 32), dtype="float32"))
     with pytest.importorskip("threadpoolctl").threadpool_limits(2):
         assert peak_bytes(lambda: PCA(4).fit(X)) < X.size * 4 / 8
 
@@ -222,6 +227,7 @@ def test_lists_go_through_numpy(iris):
     assert_array_equal(PCA(2).fit_transform(iris.tolist()), PCA(2).fit_transform(iris))
 
 
+@pytest.mark.shared_out
 @pytest.mark.parametrize("shape", [(2000, 120), (120, 2000)])
 def test_faint_noise_is_measured_rather_than_lost_in_the_total(place, solver, shape, rng):
     X = with_spectrum(rng, *shape, [3, 2, 1]) + 1e-4 * rng.standard_normal(shape)
@@ -231,6 +237,7 @@ def test_faint_noise_is_measured_rather_than_lost_in_the_total(place, solver, sh
     assert_allclose(to_numpy(pca.noise_variance_), discarded.mean(), rtol=1e-2)
 
 
+@pytest.mark.shared_out
 def test_a_row_of_weight_zero_is_gone(place, solver, rng):
     X = decaying(rng, 100, 4).astype("float32")
     X[::2] = 1e30

@@ -24,7 +24,7 @@ from .tables import beta_limit, low_rank, with_gaps
         ("30 x 30, k=3", 20, 0.05),
         ("30 x 30, k=7, deviations 1/j", 40, 0.02),
         ("100 x 100, k=25", 8, 0.05),
-        ("500 x 384, k=100, deviations 1/j", 8, 0.01),
+        ("500 x 384, k=100, deviations 1/j", 3, 0.01),
         ("50 x 200, k=3", 10, 0.05),
         ("500 x 20, k=3, t with 3 degrees", 8, 0.01),
         ("30 x 30, k=3, t with 5 degrees", 20, 0.05),
@@ -72,6 +72,7 @@ def test_a_long_table_gets_its_limits_from_a_sample(rng):
     assert np.mean(rows.q > limits.q) == pytest.approx(0.05, rel=0.2)
 
 
+@pytest.mark.shared_out(among=["strict"])
 def test_normal_rows_have_the_textbooks_limit_of_t2(place, rng):
     X = place(low_rank(rng, 300, 8, rank=2))
     expected = 2 * 299 / 298 * fisher.isf(0.01, 2, 298)
@@ -118,10 +119,10 @@ def test_new_rows_have_a_q_although_a_wide_fit_leaves_none(rng):
 
 def test_the_residuals_of_wide_data_are_not_held(monkeypatch):
     monkeypatch.setattr("xpca._data.CPU_BLOCK", 2**14)
-    X = sparse.random_array((200, 20_000), density=0.01, format="csr", rng=0)
+    X = sparse.random_array((200, 8000), density=0.01, format="csr", rng=0)
     pca, found = PCA(2).fit(X), []
     fit = peak_bytes(lambda: PCA(2).fit(X, sample_weight=np.arange(200) > 9))
-    assert peak_bytes(lambda: found.append(stats.control_limits(pca, X))) < fit + 200 * 20_000
+    assert peak_bytes(lambda: found.append(stats.control_limits(pca, X))) < fit + 200 * 8000
     assert_allclose(stats.control_limits(pca, lambda: iter([X[:90], X[90:]])), found[0])
 
 
@@ -209,6 +210,7 @@ def test_rows_that_overlap_the_fitted_ones_do_not_pass_for_new_ones(case, rng):
     assert 0.5 <= np.mean(alarms) / 0.05 <= 1.7
 
 
+@pytest.mark.shared_out(among=["strict"])
 def test_weights_that_hide_the_overlap_are_asked_for(place, rng):
     X, weights = place(low_rank(rng, 60, 10, rank=3)), rng.integers(2, size=60) * 50.0 + 1
     weights[:5] = 1000

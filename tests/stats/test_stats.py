@@ -260,10 +260,19 @@ def test_gaps_are_filled_and_empty_rows_and_columns_are_left_out(place, arrests)
     )
 
     plain = PCA(2, standardize=True).fit(complete)
-    bare = PCA(2, standardize=True, missing="impute").fit(values)
-    assert_allclose(stats.control_limits(pca, X), stats.control_limits(bare, values), rtol=1e-2)
     rotated = to_numpy(stats.varimax(pca).loadings)
     assert_allclose(rotated, [[0, 0], *stats.varimax(plain).loadings], atol=1e-3)
+
+
+@pytest.mark.shared_out(among=["strict"])
+def test_empty_rows_and_columns_change_no_limit(place, arrests):
+    values = arrests.to_numpy(float, copy=True)[1:, 1:]
+    values[[3, 10, 20], [0, 1, 2]] = np.nan
+    found, expected = (
+        stats.control_limits(PCA(2, standardize=True, missing="impute").fit(X), X)
+        for X in (place(np.pad(values, ((1, 0), (1, 0)), constant_values=np.nan)), values)
+    )
+    assert_allclose(found, expected, rtol=1e-2)
 
 
 def test_gaps_in_masked_arrays_and_nullable_columns(arrests):
@@ -384,6 +393,7 @@ def test_parallel_analysis_is_seeded(iris):
     assert np.all(a.threshold != c.threshold)
 
 
+@pytest.mark.shared_out
 @pytest.mark.parametrize("rank", [0, 3])
 def test_parallel_analysis_works_on_the_observed_values(place, rank, rng):
     values = np.repeat(rng.normal(size=(200, 3)), 4, axis=1) * bool(rank) + rng.normal(
