@@ -425,7 +425,8 @@ def test_imports_are_lazy():
     code = """import sys, xpca
 assert "xpca._cli" not in sys.modules
 import xpca._cli
-print(sorted({*xpca._cli.EXTRA} & {*sys.modules}))"""
+extra = "pyarrow chardetng_py webencodings xopen python_calamine tqdm matplotlib".split()
+print([name for name in extra if name in sys.modules])"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
 

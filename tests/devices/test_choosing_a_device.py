@@ -134,7 +134,7 @@ def test_a_float64_stream_keeps_its_digits_beside_a_device_without(rng):
 @pytest.mark.parametrize("call", ["fit", "fit_transform"])
 @pytest.mark.parametrize("form", ["array", "shards", "float16", "bfloat16", "wide"])
 def test_data_that_fits_is_uploaded_once(estimator, call, form):
-    X = torch.from_numpy(hard("gaussian", 30_000, 128))
+    X = torch.from_numpy(hard("gaussian", 60_000, 128))
     X = X.to(getattr(torch, form)) if form.endswith("16") else X
     X = X.T if form == "wide" and estimator is PCA else X
     with pretend_cuda.card(memory=2.2 * X.nbytes if estimator is PCA else 1e9, fills=True) as bill:

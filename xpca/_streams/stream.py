@@ -16,7 +16,7 @@ from .. import _data
 from .._backends import Array, Backend, DType, backend_of, move, worker_for
 from .._data.dense import DenseRows
 from .._data.integers import largest_exact
-from .._data.joining import height_of, joined
+from .._data.joining import joined
 from .._data.lost_digits import require_exact_integers
 from .._data.moments import Moments
 from .._data.rows import Rows, coarser
@@ -43,7 +43,9 @@ class Stream:
     single: bool  # whether results are float32
     input_eps: Array  # as in `Rows`: the coarsest of any batch
     like: Array  # an empty array of the user's library and device
-    buffer: tuple[Rows, ...] = ()
+    # The values and weights of each small batch. They are bare arrays, and not `Rows`, since those
+    # name their device, and a pickle may be loaded onto another.
+    buffer: tuple[tuple[Array, Array], ...] = ()
     buffered_count: int = 0  # of the rows in the buffer that have positive weight
     halflife: float | None = None  # the halflife by which the buffered rows will age the others
     batch_test: BatchTest | None = None  # the test of the last batch, which may serve for the next
@@ -79,6 +81,10 @@ class Stream:
     def width(self) -> int:
         return self.moments.shift.shape[0]
 
+    @property
+    def buffered_height(self) -> int:
+        return sum(values.shape[0] for values, _ in self.buffer)
+
     def add(self, rows: Rows, request: Request, halflife: float | None) -> Self:
         stream = self if halflife == self.halflife else self.flushed(request)
         eps = coarser(self.input_eps, rows.stored_eps)
@@ -89,8 +95,9 @@ class Stream:
             return (stream.flushed(request) if halflife else stream)._taking(rows, request)
         with copy.backend.exact():
             count = stream.buffered_count + copy.counts()[0]
-        stream = replace(stream, buffer=(*stream.buffer, copy), buffered_count=count)
-        is_full = height_of(stream.buffer) >= self._buffer_height(rows)
+        buffer = (*stream.buffer, (copy.array, copy.weights))
+        stream = replace(stream, buffer=buffer, buffered_count=count)
+        is_full = stream.buffered_height >= self._buffer_capacity(rows)
         return stream.flushed(request) if is_full else stream
 
     def flushed(self, request: Request) -> Self:
@@ -155,7 +162,7 @@ class Stream:
         return replace(
             self,
             summary=self._summary_on(backend, self.single),
-            buffer=tuple(_rows_on(backend, batch) for batch in self.buffer),
+            buffer=tuple(_moved(backend, *batch) for batch in self.buffer),
             batch_test=None,
             start=None,
         )
@@ -188,7 +195,7 @@ class Stream:
     def _solved(self, request: Request) -> tuple[Solution, Self]:
         stream, found = self, None
         start = self._start_for(request)
-        if start is not None and height_of(self.buffer) < _fewest_to_merge(self.width):
+        if start is not None and self.buffered_height < _fewest_to_merge(self.width):
             rows, decay = None, 1.0
             if self.buffer:
                 rows, decay = decayed(self._buffered_rows(), self.halflife)
@@ -264,7 +271,7 @@ class Stream:
         growth = 2 if precision == "double" else 8
         return replace(self, retry_at=self.retry_at | {precision: growth * count})
 
-    def _buffer_height(self, batch: Rows) -> float:
+    def _buffer_capacity(self, batch: Rows) -> float:
         """How many rows like these are gathered before they are added to the summary."""
         if not self.moments.backend.gpu:
             return _fewest_to_merge(self.width)
@@ -284,7 +291,7 @@ class Stream:
         if batch.sparse or self.max_rank:
             return False
         if self.moments.backend.gpu and self.rows:  # A first batch is often the only one.
-            return 4 * n <= self._buffer_height(batch)
+            return 4 * n <= self._buffer_capacity(batch)
         return n < GATHERED_ROWS and n <= batch.block_height(GATHERED_ROWS // 2)
 
     def _copy_to_buffer(self, batch: Rows) -> Rows | None:
@@ -304,10 +311,12 @@ class Stream:
         limit = 2.0**60 if np.all(batch.input_eps) else largest_exact(source.eps(batch.dtype))
         if not (largest < limit and heaviest < 2.0**60):  # NaN fails too.
             return None
-        return _rows_on(self.moments.backend, DenseRows(values, source, weights=weights))
+        values, weights = _moved(self.moments.backend, values, weights)
+        return DenseRows(values, self.moments.backend, weights=weights)
 
     def _buffered_rows(self) -> Rows:
-        whole = joined(self.buffer)
+        backend = self.moments.backend
+        whole = joined([DenseRows(x, backend, weights=weights) for x, weights in self.buffer])
         return _data.read(whole.array, whole.weights, natively=True)
 
 
@@ -316,13 +325,14 @@ def _fewest_to_merge(d: int) -> float:
     return max(GATHERED_ROWS, d / 2)
 
 
-def _rows_on(backend: Backend, rows: Rows) -> Rows:
-    """Buffered rows on that back end. Half precision is widened, as not every library has it."""
-    if rows.backend == backend:
-        return rows
-    dtype = backend.float_type(single=rows.backend.eps(rows.array.dtype) > FLOAT64.eps)
-    weights = None if rows.weights is None else move(rows.weights, backend, backend.double)
-    return DenseRows(move(rows.array, backend, dtype), backend, weights=weights)
+def _moved(backend: Backend, values: Array, weights: Array) -> tuple[Array, Array]:
+    """A batch on that back end. Half precision is widened, as not every library has it."""
+    source = backend_of(values)
+    if source == backend:
+        return values, weights
+    dtype = backend.float_type(single=source.eps(values.dtype) > FLOAT64.eps)
+    weights = None if weights is None else move(weights, backend, backend.double)
+    return move(values, backend, dtype), weights
 
 
 def _no_rows(d: int, backend: Backend, dtype: DType, max_rank: int | None) -> Moments | Factor:
