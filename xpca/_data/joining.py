@@ -22,10 +22,6 @@ def joined(parts: Sequence[Rows]) -> Rows:
     return replace(first, array=array, weights=weights, samples=tuple(array.shape[:1]), start=0)
 
 
-def height_of(parts: Iterable[Rows]) -> int:
-    return sum(part.shape[0] for part in parts)
-
-
 def copies(batch: Rows) -> list[Rows]:
     """Copies of the batch's parts, since a loader may fill the same buffer with its next batch."""
     return [joined([part]) for part in batch.parts()]
