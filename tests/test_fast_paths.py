@@ -51,15 +51,12 @@ def test_only_a_large_mean_is_subtracted_before_a_product(spy, mean, rng):
     assert bool(copies) == bool(mean)
 
 
-@pytest.mark.parametrize(("density", "ways"), [(0.005, ["sparse"]), (0.05, ["panels"]), (0.2, [])])
-def test_the_way_to_a_sparse_scatter_follows_the_density(spy, density, ways, rng):
-    calls = {
-        "sparse": spy("_data.sparse_formats._SciPy.sparse_scatter"),
-        "panels": spy("_data.sparse.Sparse._scatter_by_panels"),
-    }
-    X = scipy.sparse.csr_array(rng.random((400, 1030)) < density)
+@pytest.mark.parametrize(("density", "stays_sparse"), [(0.005, True), (0.2, False)])
+def test_the_way_to_a_sparse_scatter_follows_the_density(spy, density, stays_sparse, rng):
+    products = spy("_data.sparse_formats._SciPy.sparse_scatter")
+    X = scipy.sparse.csr_array(rng.random((400, 200)) < density)
     _data.read(X).array.astype(float).scatter()
-    assert [way for way in calls if calls[way]] == ways
+    assert bool(products) == stays_sparse
 
 
 def test_a_few_factors_are_solved_for_all_rows_at_once(spy, rng):

@@ -78,7 +78,7 @@ def test_one_hot_rows_over_many_blocks(kind, solver, rng):
 
 
 @pytest.mark.parametrize("kind", LIBRARIES)
-@pytest.mark.parametrize("density", [0.005, 0.05, 0.2], ids=["sparse", "panels", "dense"])
+@pytest.mark.parametrize("density", [0.005, 0.2], ids=["sparse", "dense"])
 def test_each_way_to_the_scatter(kind, density, rng):
     n, d = 2100, 1030
     X = (rng.random((n, d)) < density) * np.float32(0.7)  # repeated values round the worst

@@ -7,38 +7,27 @@ module has what every library shares, and sparse_formats.py supplies each librar
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from functools import cached_property
 from itertools import accumulate
-from operator import iadd
 from typing import Any, Self
 
 from .._backends import Array, Backend, DType
-from .._backends.base import PRODUCT_RUN
 from .._backends.memory import CPU_BLOCK
-from .._threads import fold_map
 from .rows import Rows, total
 
 # A block of this many rows outweighs the dense vectors that go with each block.
 SPARSE_HEIGHT = 2**14
 # The product of 4 d dense rows outweighs adding its d x d result to the sum.
 DENSE_ROWS = 4
-# A dense panel of this many columns stays in cache while sparse columns are multiplied by it.
-PANEL_WIDTH = 256
 
 
-def quickest_scatter(density: float, d: int, gpu: bool) -> tuple[str, float]:
-    """The quickest way to form a sparse block's scatter, and its work beside a dense product's."""
+def quickest_scatter(density: float, gpu: bool) -> tuple[str, float]:
+    """The quicker way to form a sparse block's scatter, and its work beside a dense product's."""
     dense = 1.3  # Filling in the zeros adds 30% to the product.
-    if gpu:
-        # cuSPARSE's sparse-by-sparse product fails, or gives zeros, past about 1e9 terms.
-        return "dense", dense
-    # That product multiplies only pairs of stored entries, and breaks even where 3% are stored.
+    # A sparse-by-sparse product multiplies only pairs of stored entries, and breaks even where 3%
+    # are stored. cuSPARSE's fails, or gives zeros, past about 1e9 terms.
     sparse = dense * (density / 0.03) ** 2
-    # Sparse columns times dense panels form one triangle, which saves little with few panels.
-    panels = 0.2 + 12 * density
-    if d >= 4 * PANEL_WIDTH and panels < min(dense, sparse):
-        return "panels", panels
-    if sparse < dense:
+    if sparse < dense and not gpu:
         return "sparse", sparse
     return "dense", dense
 
@@ -148,33 +137,13 @@ class Sparse(ABC):
 
     def scatter(self) -> Array:
         backend, (n, d) = self.backend, self.shape
-        way, _ = quickest_scatter(self.density, d, backend.gpu)
+        way, _ = quickest_scatter(self.density, backend.gpu)
         if way == "sparse":
             return self.astype(backend.double).sparse_scatter()
-        if way == "panels":
-            return self._scatter_by_panels()
         size = 2**24 if backend.gpu else CPU_BLOCK  # A smaller block would leave a GPU idle.
         height = max(size // d, DENSE_ROWS * d)
         pieces = (self[start : start + height, :].dense() for start in range(0, n, height))
         return total(map(backend.scatter, pieces))
-
-    def _scatter_by_panels(self) -> Array:
-        """One triangle, from sparse columns times dense panels that stay in cache."""
-        backend, (n, d) = self.backend, self.shape
-        threads = backend.threads()
-        tops = range(0, n, PRODUCT_RUN)
-        lefts = range(0, d, PANEL_WIDTH)
-        pieces = fold_map(list, lambda top: self[top : top + PRODUCT_RUN, :].T, tops, threads)
-        scatter = backend.xp.empty((d, d), dtype=backend.double, device=backend.device)
-
-        def fill(left: int) -> None:
-            terms = (p[left:, :].times(p[left : left + PANEL_WIDTH, :].dense().T) for p in pieces)
-            sums = reduce(iadd, terms, backend.cast(next(terms), backend.double))
-            scatter[left:, left : left + PANEL_WIDTH] = sums
-            scatter[left : left + PANEL_WIDTH, left:] = sums.T
-
-        fold_map(list, fill, lefts, threads)
-        return scatter
 
     def _column_sums_of(self, function: Callable[[Array], Array]) -> Array:
         """The column sums of a function of the entries, in double precision."""

@@ -222,7 +222,7 @@ def _direct_work(problem: Problem, route: Route) -> float:
     n, d, dimension = problem.n, problem.d, route.dimension
     product = n * d * dimension / 2 * _relative_cost(problem, route.precision)
     if problem.density is not None and not route.transposed:
-        product *= quickest_scatter(problem.density, d, problem.gpu)[1]
+        product *= quickest_scatter(problem.density, problem.gpu)[1]
     # Solving costs about as much as multiplying the matrix by so many vectors: those of Lanczos for
     # a few pairs, or the equal of `eigh` for many.
     vectors = min(4 * (problem.k or dimension) + 128, 4 * dimension)
