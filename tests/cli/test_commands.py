@@ -312,6 +312,8 @@ def test_transform_fills_with_the_models_mean(cli, saved_by):
         ("fit in.csv --skip-lines 0", "line numbers"),
         ("fit in.csv --skip-lines 5-3", "line numbers"),
         ("fit in.csv --skip-lines 1-99", "no rows"),
+        ("fit in.csv --sep ab", "one punctuation mark"),
+        ("fit in.csv --columns ,", "expected column names"),
         ("fit in.csv --columns 3-1", "backwards"),
         ("fit in.csv --columns 2-9", "The file has 4"),
         ("fit in.csv --label 1-2", "one column"),

@@ -132,3 +132,21 @@ def test_nothing_is_densified_whole(rng):
     pca = PCA(5)
     assert peak_bytes(lambda: pca.fit_transform(X)) < 500e6  # dense, X takes 16 GB
     assert_allclose(pca.transform(X).var(axis=0, ddof=1), pca.explained_variance_, rtol=1e-8)
+
+
+def test_sparse_tensors_that_cannot_be_fitted_are_refused(rng):
+    X = pytest.importorskip("torch").tensor(counts(rng, 12, 4))
+    refusals = {
+        "two axes, not 3": X.reshape(3, 4, 4).to_sparse(),
+        "dense axes": X.to_sparse(1),
+        "Gradients do not flow": X.to_sparse().requires_grad_(),
+    }
+    for cause, tensor in refusals.items():
+        with pytest.raises(ValueError, match=cause):
+            PCA(2).fit(tensor)
+
+
+def test_iteration_over_sparse_and_dense_batches(rng):
+    X = counts(rng, 600, 200)
+    batches = [scipy.sparse.csr_array(X[:300]), X[300:]]
+    assert_contract(PCA(4, svd_solver="krylov").fit(batches), X)

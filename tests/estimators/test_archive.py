@@ -194,6 +194,12 @@ def test_a_failed_save_leaves_the_old_file(iris, path, monkeypatch):
     assert list(path.parent.iterdir()) == [path]
 
 
+def test_a_devices_name_is_not_an_array_to_load_like(iris, path):
+    xpca.PCA(2).fit(iris).save(path)
+    with pytest.raises(TypeError, match="like must be an array, not a str"):
+        xpca.load(path, like="cuda")
+
+
 def test_a_private_file_stays_private(iris, path):
     path.touch()
     path.chmod(0o600)

@@ -201,3 +201,19 @@ def test_a_dead_direction_is_null(estimator, size, place, X):
     if size > 1e-3:
         assert pca.to_torch().cpu().half()(torch.tensor(X).half()).isfinite().all()
     assert estimator(whiten=True).fit_transform(X.astype(float))[:, 4].std() > 0.99
+
+
+def test_assigning_a_smaller_count_keeps_the_first_components(estimator, X):
+    pca = estimator(3).fit(X)
+    scores = pca.transform(X)
+    with pytest.raises(ValueError, match="at most 3"):
+        pca.n_components_ = 4
+    pca.n_components_ = 2
+    assert_allclose(pca.transform(X), scores[:, :2], atol=1e-12)
+
+
+def test_assigned_names_must_be_one_for_each_column(estimator, X):
+    pca = estimator(3).fit(X)
+    with pytest.raises(ValueError, match="but got 1"):
+        pca.feature_names_in_ = ["only"]
+    assert not hasattr(pca, "feature_names_in_")

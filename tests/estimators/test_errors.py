@@ -29,6 +29,7 @@ def masked():
         (GOOD[:, :1], None, "n_components=2 is more than"),
         (GOOD + 1j, None, "Complex"),
         (GOOD.astype(str), None, "Expected numbers"),
+        ([[1.0, 2.0], [3.0]], None, "one array"),
         (masked(), None, "masked entry at row 6, column 2"),
         (list(masked()), None, "masked entry at row 6, column 2"),
         (np.where(GOOD > 0, 1.7e308, -1.7e308), None, "too large"),
@@ -86,6 +87,16 @@ def test_bad_parameters(name, value):
 def test_mle_needs_tall_data():
     with pytest.raises(ValueError, match="at least as many rows"):
         PCA("mle").fit(GOOD.T)
+
+
+def test_no_rows_have_no_score():
+    with pytest.raises(ValueError, match="0 samples"):
+        PCA(2).fit(GOOD).score(GOOD[:0])
+
+
+def test_a_stream_takes_no_weights_for_all_its_batches():
+    with pytest.raises(ValueError, match="each batch's weights to partial_fit"):
+        IncrementalPCA(2).fit(iter([GOOD, GOOD]), sample_weight=np.ones(20))
 
 
 def test_wrong_width():

@@ -162,6 +162,7 @@ def test_the_module(place, options, rng):
     pca = PCA(2, **options).fit(place(X))
     module, rows = pca.to_torch().cpu(), torch.from_numpy(X)
     assert not list(module.parameters())
+    assert "n_features=5, n_components=2" in repr(module)
     assert_allclose(to_numpy(module(rows)), pca.transform(X), atol=1e-5)
     assert_allclose(to_numpy(module.inverse_transform(module(rows))), pca.reconstruct(X), rtol=1e-6)
     assert module.to(torch.float64)(rows).dtype == torch.float64
