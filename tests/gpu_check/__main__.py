@@ -18,7 +18,7 @@ PLACES = {"cuda": "cuda,cupy,jax", "cpu": "pretend-cuda,pretend-cupy,jax"}
 # Shares of the whole time. Most steps take far less, and the tests get what they leave.
 SMOKE, WORKLOAD, PEERS = 0.1, 0.1, 0.15
 LEAST_SMOKE, LEAST_WORKLOAD = 120, 30  # seconds, under any deadline; CuPy may have to compile
-LEAST_HOST_PEERS = 120  # seconds; scikit-learn fits 16 GB on the CPU
+LEAST_HOST = 120  # seconds; 16 GB are made on the host, and then uploaded or fitted there
 MOST_WORKERS = 8  # each holds a CUDA context, of about half a gigabyte
 REHEARSED = [
     *(f"tests/devices/test_{name}.py" for name in ("uses", "sending", "real_machines")),
@@ -52,12 +52,12 @@ def steps(device, workloads):
         step(f"Smoke fit, {name}", SMOKE, "smoke", name, least=LEAST_SMOKE)
         for name in places.split(",")
     )
-    yield from (
-        step(f"Speed, {name}", WORKLOAD, "speed", name, least=LEAST_WORKLOAD) for name in workloads
-    )
+    for name in workloads:
+        least = LEAST_HOST if name == "host" else LEAST_WORKLOAD
+        yield step(f"Speed, {name}", WORKLOAD, "speed", name, least=least)
     if "host" in workloads:
         title = "scikit-learn and cuML, host"
-        yield step(title, WORKLOAD, "peers", "host", least=LEAST_HOST_PEERS, reserve=2 * PEERS)
+        yield step(title, WORKLOAD, "peers", "host", least=LEAST_HOST, reserve=2 * PEERS)
     tests = REHEARSED if device == "cpu" else ["tests"]
     yield Step("Tests", pytest_arguments(device, tests), 1, reserve=PEERS)
     if device == "cpu":  # on a card these are among the others, if Dask is installed

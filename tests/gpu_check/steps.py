@@ -79,7 +79,8 @@ def slowest_kernels(fit, rehearsing):
 
     from ..benchmarks import report
 
-    with profile(activities=[ProfilerActivity.CPU if rehearsing else ProfilerActivity.CUDA]) as run:
+    activity = ProfilerActivity.CPU if rehearsing else ProfilerActivity.CUDA
+    with profile(activities=[activity], acc_events=True) as run:
         fit()
         torch.cuda.synchronize()
     clock = "self_cpu_time_total" if rehearsing else "self_device_time_total"
