@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 from xpca import PCA, IncrementalPCA, steps
 
 from ..backends import to_numpy
-from ..reference import assert_contract, assert_noise, massive, prepared, with_spectrum
+from ..reference import assert_contract, assert_noise, massive, prepared, rtol_for, with_spectrum
 from .hard_inputs import hard_input
 
 
@@ -251,6 +251,18 @@ def test_an_error_that_is_spread_thinly_is_found_out(error, spoil, rng):
     spoil("float32", 400, lambda product, block: product - 2e-4 * len(block) * loss)
     X = X.astype("float32")
     assert_contract(PCA(64, svd_solver="covariance_eigh").fit(X), X)
+
+
+def test_probes_accept_a_tolerable_error_and_do_not_understate_it(spoil, attempts, rng):
+    """Spread over four axes, this error looks too large until the third pass of probes."""
+    X = with_spectrum(rng, 6000, 40, np.arange(1, 41) ** -2.0)
+    _, values, axes = np.linalg.svd(prepared(X), full_matrices=False)
+    tolerance = 2 * rtol_for(X.dtype) * values**2
+    error = 0.4 * axes[-4:].T * tolerance[-4:] @ axes[-4:]
+    spoil("float64", 40, lambda product, block: product + error * len(block) / len(X))
+    assert_contract(PCA().fit(X), X)
+    [attempt] = attempts
+    assert attempt["test"] == "probed" and 0.4 < attempt["error"] <= 1
 
 
 def test_a_direction_that_the_product_loses_is_found_out(spoil, rng):

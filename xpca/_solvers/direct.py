@@ -56,7 +56,8 @@ def solve_in_float64(
     # deflation's. That saves nothing if each pass uploads the rows.
     can_probe = Z.rows is not None and not _uploads_again(Z)
     if can_probe and enough < of_product < 3000:
-        measured = max(probed_errors(Z, S, T.leading(T.k + SPARE), Z.backend.double, enough))
+        leading = T.leading(T.k + SPARE)
+        measured = max(probed_errors(Z, S, leading, Z.backend.double, enough, most_passes=3))
         if measured <= enough:
             error = error * (measured / of_product)
             test, of_product = "probed", measured
@@ -81,7 +82,8 @@ def solve_in_low_precision(Z: Centered, request: Request, dtype: DType) -> Spect
     if _uploads_again(Z):
         of_pairs, of_noise, projected = _both_tests_in_one_pass(Z, S, T, adding)
     else:
-        of_pairs, of_noise = probed_errors(Z, S, T, dtype, 1 - of_solver)
+        # A third pass of probes would save little, since Rayleigh-Ritz takes only one wider pass.
+        of_pairs, of_noise = probed_errors(Z, S, T, dtype, 1 - of_solver, most_passes=2)
     share = max(of_pairs, of_noise) + of_solver + T.eigh_error()
     if share <= 1 or of_noise > 1:  # Only a better product can mend the discarded variance.
         return Spectrum(values, V, "probed", share)
@@ -93,7 +95,7 @@ def solve_in_low_precision(Z: Centered, request: Request, dtype: DType) -> Spect
 
 
 def probed_errors(
-    Z: Centered, S: Array, T: Tolerance, dtype: DType, enough: float
+    Z: Centered, S: Array, T: Tolerance, dtype: DType, enough: float, most_passes: int
 ) -> tuple[float, float]:
     """Freivalds's test of S, which was multiplied in `dtype`.
 
@@ -103,12 +105,16 @@ def probed_errors(
     probes = Probes.of(T)
     image = product_error(Z, S, probes.vectors, dtype)
     error, of_noise = probes.errors(image)
-    # The probes' estimate of the norm is high where the error is spread over many directions. One
-    # step of power iteration brings it up to three times nearer. That takes another thin pass,
-    # which for many pairs is less than any other remedy.
-    if enough < error < 3 and of_noise <= 1 and T.k > 2 * SPARE:
-        again = probes.following(image)
-        error = again.errors(product_error(Z, S, again.vectors, dtype))[0] ** 0.5
+    # The estimate ‖F G‖ is too high where the error is spread over many directions. After j passes,
+    # power iteration gives the j-th root of ‖F**j G‖, which is a few times nearer to ‖F‖. For many
+    # pairs, a thin pass takes less time than any other remedy.
+    worth_iterating = error < 3 and of_noise <= 1 and T.k > 2 * SPARE
+    passes = 1
+    while worth_iterating and error > enough and passes < most_passes:
+        probes = probes.following(image)
+        image = product_error(Z, S, probes.vectors, dtype)
+        passes += 1
+        error = probes.errors(image)[0] ** (1 / passes)
     return error, of_noise
 
 
