@@ -25,8 +25,9 @@ def quickest_scatter(density: float, gpu: bool) -> tuple[str, float]:
     """The quicker way to form a sparse block's scatter, and its work beside a dense product's."""
     dense = 1.3  # Filling in the zeros adds 30% to the product.
     # A sparse-by-sparse product multiplies only pairs of stored entries, and breaks even where 3%
-    # are stored. cuSPARSE's fails, or gives zeros, past about 1e9 terms.
+    # are stored.
     sparse = dense * (density / 0.03) ** 2
+    # A GPU never uses it, because cuSPARSE's product fails, or gives zeros, past about 1e9 terms.
     if sparse < dense and not gpu:
         return "sparse", sparse
     return "dense", dense

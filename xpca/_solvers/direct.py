@@ -82,7 +82,7 @@ def solve_in_low_precision(Z: Centered, request: Request, dtype: DType) -> Spect
     if _uploads_again(Z):
         of_pairs, of_noise, projected = _both_tests_in_one_pass(Z, S, T, adding)
     else:
-        # A third pass of probes would save little, since Rayleigh-Ritz takes only one wider pass.
+        # If the probes fail, Rayleigh-Ritz below takes one wider pass, so a third saves little.
         of_pairs, of_noise = probed_errors(Z, S, T, dtype, 1 - of_solver, most_passes=2)
     share = max(of_pairs, of_noise) + of_solver + T.eigh_error()
     if share <= 1 or of_noise > 1:  # Only a better product can mend the discarded variance.
@@ -106,7 +106,7 @@ def probed_errors(
     image = product_error(Z, S, probes.vectors, dtype)
     error, of_noise = probes.errors(image)
     # The estimate ‖F G‖ is too high where the error is spread over many directions. After j passes,
-    # power iteration gives the j-th root of ‖F**j G‖, which is a few times nearer to ‖F‖. For many
+    # power iteration gives the j-th root of ‖F**j G‖, which falls towards ‖F‖ as j grows. For many
     # pairs, a thin pass takes less time than any other remedy.
     worth_iterating = error < 3 and of_noise <= 1 and T.k > 2 * SPARE
     passes = 1
